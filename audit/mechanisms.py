@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from pinqpy import PrivateTable, agg, col
 from pinqpy.learn import DecisionTree
-from pinqpy.privacy import bounding, panprivate
+from pinqpy.mechanisms import bounding, panprivate
+from pinqpy.mechanisms.sparse_vector import SparseVector
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.sparse_vector import SparseVector
 from pinqpy.publish import release_histogram
 from pinqpy.stream import RunningHistogram, RunningSum
 from pinqpy.validity import ReusableHoldout

@@ -43,7 +43,10 @@ IDS = {
 }
 LIMITS = {
     "pinqpy.plan.limits.MAX_MATCHES": 2,
-    "pinqpy.curator.quantiles._batches": lambda survey, *_: ([range(len(survey.reader.groups))], 4),  # room for 4 cells
+    "pinqpy.strategy.quantiles._batches": lambda survey, *_: (
+        [range(len(survey.reader.groups))],
+        4,
+    ),  # 4 cells
 }
 """Low limits outside the engine. Half of the analyses get each, on all neighbours alike."""
 QUIET = {"database": None, "deadline": None, "suppress_health_check": list(hypothesis.HealthCheck)}

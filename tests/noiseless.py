@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pinqpy.privacy.rejection import choose
+from pinqpy.mechanisms.rejection import choose
 
 
 def switch_noise_off(monkeypatch):
@@ -16,11 +16,11 @@ def switch_noise_off(monkeypatch):
 
     monkeypatch.setattr("pinqpy.privacy.noise.Noise.add_to", lambda noise, totals: totals)
     monkeypatch.setattr("pinqpy.privacy.noise.Noise.cutoff", lambda noise, probability: 1)
-    monkeypatch.setattr("pinqpy.privacy.selection.permute_and_flip", best)
-    monkeypatch.setattr("pinqpy.privacy.selection.exponential", best)
-    monkeypatch.setattr("pinqpy.privacy.rejection.choose", lambda choices: choose(replace(choices, tick=1)))
-    monkeypatch.setattr("pinqpy.privacy.sparse_cells._successes", lambda chance, size: np.zeros(0, np.int64))
-    monkeypatch.setattr("pinqpy.privacy.keys.Sieve.apply", keep_all)
-    monkeypatch.setattr("pinqpy.privacy.bounding.choose_max_rows", lambda *_: 2**20)
-    monkeypatch.setattr("pinqpy.curator.estimates._LEGIBLE", 0)
-    monkeypatch.setattr("pinqpy.privacy.bounding._trim", lambda side, end, tolerated: end)
+    monkeypatch.setattr("pinqpy.mechanisms.selection.permute_and_flip", best)
+    monkeypatch.setattr("pinqpy.mechanisms.selection.exponential", best)
+    monkeypatch.setattr("pinqpy.mechanisms.rejection.choose", lambda choices: choose(replace(choices, tick=1)))
+    monkeypatch.setattr("pinqpy.mechanisms.sparse_cells._successes", lambda chance, size: np.zeros(0, np.int64))
+    monkeypatch.setattr("pinqpy.mechanisms.partition_selection.Sieve.apply", keep_all)
+    monkeypatch.setattr("pinqpy.mechanisms.bounding.choose_max_rows", lambda *_: 2**20)
+    monkeypatch.setattr("pinqpy.estimate.estimates._LEGIBLE", 0)
+    monkeypatch.setattr("pinqpy.mechanisms.bounding._trim", lambda side, end, tolerated: end)

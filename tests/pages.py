@@ -12,7 +12,7 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-from pinqpy.curator.dataset import load
+from pinqpy.io.dataset import load
 
 ROOT = Path(__file__).parent.parent
 PORT = "8731"

@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 
 from pinqpy.engine.execution import Execution
-from pinqpy.privacy import rejection, selection
-from pinqpy.privacy.continual import Continual
+from pinqpy.mechanisms import rejection, selection
+from pinqpy.mechanisms.continual import Continual
+from pinqpy.mechanisms.partition_selection import Sieve
+from pinqpy.mechanisms.privtree import PrivTree
+from pinqpy.mechanisms.sparse_cells import Sifter
+from pinqpy.mechanisms.sparse_vector import SparseVector
 from pinqpy.privacy.conversion import epsilon_of
-from pinqpy.privacy.keys import Sieve
 from pinqpy.privacy.noise import Laplace, Noise
-from pinqpy.privacy.privtree import PrivTree
-from pinqpy.privacy.sparse_cells import Sifter
-from pinqpy.privacy.sparse_vector import SparseVector
 from tests import shifts
 
 SLACK = 1 + 1e-9  # costs are shown as floats

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from audit.targets.common import NUMBERS, ROWS, SEEDS, paying, splice
 from pinqpy import Database, DataWarning, PinqError, agg
-from pinqpy.curator import dataset
-from pinqpy.engine.files.options import TYPES
+from pinqpy.io import dataset
+from pinqpy.io.options import TYPES
 
 SETTINGS = (
     'delimiter = "\\t"', 'delimiter = ","', 'decimal = "."', 'decimal = ","', "skip = 2", "header = false",

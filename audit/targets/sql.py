@@ -9,7 +9,7 @@ from sqlglot import exp
 import pinqpy.sql  # noqa: F401 (now, while imports are instrumented)
 from audit.targets.common import NUMBERS, ROWS, SEEDS, opened, paying, splice
 from pinqpy import Database
-from pinqpy.plan.functions import FUNCTIONS
+from pinqpy.expressions.functions import FUNCTIONS
 
 WORDS = (
     *FUNCTIONS, *map(str, NUMBERS), *ROWS.column_names, "NULL", "TRUE", "*", "''", "'%'", "'('", "'9999-12-31'",

@@ -8,8 +8,8 @@ import numpy as np
 
 from pinqpy.api.expr import to_expr
 from pinqpy.errors import QueryError
+from pinqpy.expressions.schema import Schema
 from pinqpy.plan.aggregates import Agg, filtered
-from pinqpy.plan.schema import Schema
 
 Bounds = tuple[Any, Any] | None
 

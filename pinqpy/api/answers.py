@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pinqpy.curator.answers import Amount, Answer, Estimate, Floats, Interval
 from pinqpy.curator.curator import from_bytes, to_bytes
-from pinqpy.curator.estimates import Count, Error, Total, whole_numbers
-from pinqpy.curator.histograms import Blur, Design, HistogramAnswer
+from pinqpy.estimate.answers import Amount, Answer, Estimate, Floats, Interval
+from pinqpy.estimate.estimates import Count, Error, Total, whole_numbers
+from pinqpy.strategy.histograms import Blur, Design, HistogramAnswer
 
 __all__ = [
     "Amount",

@@ -9,12 +9,12 @@ import pyarrow as pa
 from pinqpy.api.agg import Aggregation
 from pinqpy.api.expr import to_expr
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Expr, columns_of
+from pinqpy.expressions.types.arrays import decoded
 from pinqpy.plan.aggregates import Agg
-from pinqpy.plan.expr import Expr, columns_of
 from pinqpy.plan.queries import Key
-from pinqpy.plan.schema import Field, Schema
 from pinqpy.plan.tables import Order, field_of
-from pinqpy.plan.types.arrays import decoded
 
 _OPTIONS = ("epsilon", "delta", "rho", "within", "max_rows")
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from pinqpy.api.display import html_table
-from pinqpy.curator.answers import Amount, Guarantee
 from pinqpy.curator.gate import Gate, Record
+from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Plan
 
 

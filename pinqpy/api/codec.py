@@ -16,8 +16,8 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from pinqpy.api.wire import CONSTANTS, PLAIN, Writer, is_object, unpack
 from pinqpy.curator.gate import Gate
 from pinqpy.errors import QueryError, did_you_mean
-from pinqpy.plan.expr import Expr, post_order
-from pinqpy.plan.node import Node
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import Expr, post_order
 from pinqpy.plan.queries import Aggregate, Query, TableQuery
 from pinqpy.plan.report import Report, answer_of
 from pinqpy.plan.tables import Cut, Plan, Scan, SetOperation
@@ -28,7 +28,6 @@ MAX_OBJECTS = 200_000
 METHODS = [name for name in vars(Gate) if not name.startswith(("_", "add_"))]
 """What an analyst may ask of a gate. Opening data is the curator's act."""
 
-_ROOMS = ("pinqpy.plan.", "pinqpy.curator.", "pinqpy.privacy.")
 _ABSTRACT = (Node, Expr, Plan, Cut, SetOperation, Query, TableQuery)
 
 hints = cache(get_type_hints)
@@ -43,7 +42,7 @@ class Codec:
         return (hints(getattr(Gate, method))["return"] for method in METHODS)
 
     def _admits(self, kind: type) -> bool:
-        return kind.__module__.startswith(_ROOMS)
+        return kind.__module__.startswith("pinqpy.")
 
     @cached_property
     def classes(self) -> dict[str, Any]:
@@ -52,8 +51,9 @@ class Codec:
         pending = list(self._roots())
         while pending:
             pending += get_args(kind := pending.pop())
-            if isinstance(kind, type) and self._admits(kind) and _name(kind) not in found:
-                found[_name(kind)] = kind
+            if isinstance(kind, type) and self._admits(kind) and found.get(kind.__name__) is not kind:
+                if found.setdefault(kind.__name__, kind) is not kind:
+                    raise TypeError(f"Two classes would have the tag {kind.__name__}.")
                 pending += [*kind.__subclasses__(), *(hints(kind)[name] for name in _fields(kind))]
         return {
             name: kind
@@ -67,9 +67,9 @@ class Codec:
         return self.classes[name]
 
     def _parts(self, value: Any) -> tuple[str, dict[str, Any]]:
-        kind = self._class(_name(type(value)))
+        kind = self._class(type(value).__name__)
         names = ["value"] if isinstance(value, Enum) else _fields(kind)
-        return _name(kind), {name: getattr(value, name) for name in names}
+        return kind.__name__, {name: getattr(value, name) for name in names}
 
     def _build(self, name: str, parts: dict[str, Any]) -> Any:
         return self._class(name)(**parts)
@@ -174,10 +174,6 @@ def _fits(value: Any, kind: Any) -> bool:
     if kind in (int, float):  # which a bool is not
         return type(value) in ((int,) if kind is int else (int, float, Fraction))
     return origin is None and isinstance(value, kind)
-
-
-def _name(kind: type) -> str:
-    return f"{kind.__module__.removeprefix('pinqpy.')}.{kind.__name__}"
 
 
 @cache

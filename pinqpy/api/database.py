@@ -7,10 +7,10 @@ from typing import Any, Self
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.table import PrivateTable
 from pinqpy.curator.curator import Curator
-from pinqpy.curator.dataset import load
 from pinqpy.curator.gate import Ask, Gate
 from pinqpy.curator.opening import Declaration, Via
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.io.dataset import load
 from pinqpy.plan.tables import Plan
 
 

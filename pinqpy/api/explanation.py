@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pinqpy.api.display import html_table, plain, rounded, text_table
-from pinqpy.curator.answers import Amount
 from pinqpy.curator.gate import Ask, Forecast
-from pinqpy.curator.jobs import Margin, Step
+from pinqpy.estimate.answers import Amount
+from pinqpy.strategy.jobs import Margin, Step
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

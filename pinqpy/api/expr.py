@@ -6,12 +6,12 @@ from typing import Literal, NoReturn
 import pyarrow as pa
 
 from pinqpy.errors import QueryError
-from pinqpy.plan import expr as nodes
-from pinqpy.plan.bind import cast_to
-from pinqpy.plan.expr import Call, Column, Expr
-from pinqpy.plan.schema import Schema
-from pinqpy.plan.types import logical, type_named
-from pinqpy.plan.types.constants import as_array, constant
+from pinqpy.expressions import tree as nodes
+from pinqpy.expressions.bind import cast_to
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Call, Column, Expr
+from pinqpy.expressions.types import logical, type_named
+from pinqpy.expressions.types.constants import as_array, constant
 
 
 def _node(value: object) -> Expr:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from pinqpy.api.expr import Expression, to_expr
 from pinqpy.errors import QueryError
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Call, Column, Expr, conjuncts, substitute
 from pinqpy.plan import build
-from pinqpy.plan.expr import Call, Column, Expr, conjuncts, substitute
 from pinqpy.plan.limits import whole
-from pinqpy.plan.schema import Schema
 from pinqpy.plan.tables import Plan
 
 

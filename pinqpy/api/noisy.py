@@ -9,9 +9,9 @@ from pinqpy.api.agg import Aggregation, Bounds
 from pinqpy.api.arguments import aggregates
 from pinqpy.api.explanation import Explanation
 from pinqpy.api.release import Release
-from pinqpy.curator.answers import Answer
 from pinqpy.curator.gate import Ask, Gate
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.estimate.answers import Answer
 from pinqpy.plan.queries import Aggregate, Key
 from pinqpy.plan.tables import Plan
 

@@ -4,8 +4,8 @@ from numbers import Real
 from typing import Any, Self
 
 from pinqpy.api.display import plain, with_margin
-from pinqpy.curator.answers import Amount, Answer, Estimate
 from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Amount, Answer, Estimate
 
 
 def check_confidence(confidence: object) -> float:

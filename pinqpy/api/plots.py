@@ -5,9 +5,9 @@ from io import BytesIO
 import numpy as np
 
 from pinqpy.api.display import plain, rounded
-from pinqpy.curator.answers import Answer, Estimate
-from pinqpy.curator.jobs import Margin
 from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Answer, Estimate
+from pinqpy.strategy.jobs import Margin
 
 try:
     from matplotlib.axes import Axes

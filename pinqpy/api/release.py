@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from pinqpy.api.display import html_table, plain, text_table, with_margin
 from pinqpy.api.numbers import Answered, check_confidence
-from pinqpy.curator.answers import Answer, Estimate, as_arrow
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.estimate.answers import Answer, Estimate, as_arrow
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

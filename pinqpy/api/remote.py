@@ -12,9 +12,9 @@ from weakref import finalize
 
 from pinqpy.api.codec import METHODS, Codec, RequestCodec
 from pinqpy.api.database import Database
-from pinqpy.curator.answers import Amount, Guarantee
 from pinqpy.curator.gate import Gate
 from pinqpy.errors import BudgetExceeded, PinqError, QueryError, ServerError
+from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Scan
 
 PAUSES = (0, 0.2, 1)

@@ -12,15 +12,15 @@ from pinqpy.api.noisy import Aggregable, Spending, split
 from pinqpy.api.numbers import FoundBounds, NoisyFloat, NoisyInt, Quantiles, number
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.release import Release
-from pinqpy.curator.answers import Answer
 from pinqpy.curator.curator import Curator
 from pinqpy.curator.gate import Ask, Gate
 from pinqpy.curator.opening import Declaration, Via
 from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Answer
+from pinqpy.expressions.schema import UNIT, Schema
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan import build, tables
-from pinqpy.plan.expr import Expr
 from pinqpy.plan.queries import FindBounds, Select, Top
-from pinqpy.plan.schema import UNIT, Schema
 from pinqpy.plan.tables import Kind, Plan
 
 Candidate = TypeVar("Candidate")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, TypeVar
 from pinqpy.api.agg import Bounds
 from pinqpy.api.noisy import Spending, split
 from pinqpy.errors import QueryError
+from pinqpy.expressions.types import FLOAT, as_bounds
 from pinqpy.plan.thresholds import AboveThreshold, Scores
-from pinqpy.plan.types import FLOAT, as_bounds
 
 if TYPE_CHECKING:
     from pinqpy.api.table import PrivateTable

@@ -18,10 +18,10 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.curator.curator import from_bytes, to_bytes
-from pinqpy.plan.types import BINARY, BOOL, FLOAT, STRING, logical, type_name, type_named
-from pinqpy.plan.types.arrays import decoded, numbers, text_bytes, truth, wrap
-from pinqpy.plan.types.constants import constant
-from pinqpy.plan.types.kinds import LIMITS
+from pinqpy.expressions.types import BINARY, BOOL, FLOAT, STRING, logical, type_name, type_named
+from pinqpy.expressions.types.arrays import decoded, numbers, text_bytes, truth, wrap
+from pinqpy.expressions.types.constants import constant
+from pinqpy.expressions.types.kinds import LIMITS
 
 PLAIN = {type(None), bool, int, str}
 _SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {

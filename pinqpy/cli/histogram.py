@@ -8,17 +8,17 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from pinqpy import Database
-from pinqpy.api.saved import write_new
 from pinqpy.cli import options as o
 from pinqpy.cli.output import check_plot, save_plot
 from pinqpy.cli.terminal import open_database
 from pinqpy.errors import DataError
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.types import FLOAT, INT
+from pinqpy.expressions.types.kinds import LIMITS
 from pinqpy.plan.histograms import METHODS
-from pinqpy.plan.schema import Schema
 from pinqpy.plan.tables import Kind
-from pinqpy.plan.types import FLOAT, INT
-from pinqpy.plan.types.kinds import LIMITS
 from pinqpy.publish import Histogram, even, release_histogram
+from pinqpy.storage.files import write_new
 from pinqpy.waiting import elapsed, printable
 
 BINS = (

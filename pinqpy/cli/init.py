@@ -13,9 +13,9 @@ from typer import Argument, BadParameter, Option
 from pinqpy import Database
 from pinqpy.cli.options import assignment, given
 from pinqpy.cli.terminal import opening
-from pinqpy.curator.dataset import VERSION, Dataset, load, parse
-from pinqpy.curator.draft import draft
 from pinqpy.errors import DataError, QueryError
+from pinqpy.io.dataset import VERSION, Dataset, load, parse
+from pinqpy.io.draft import draft
 from pinqpy.waiting import printable
 
 

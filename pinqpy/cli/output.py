@@ -18,7 +18,7 @@ from pinqpy import Release
 from pinqpy.api.display import plain, text_table
 from pinqpy.cli.options import Format
 from pinqpy.cli.terminal import say
-from pinqpy.curator.answers import Amount
+from pinqpy.estimate.answers import Amount
 from pinqpy.waiting import printable
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")

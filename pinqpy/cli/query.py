@@ -9,9 +9,9 @@ from pinqpy import Database, Release
 from pinqpy.cli import options as o
 from pinqpy.cli.output import check_plot, print_release, save_plot
 from pinqpy.cli.terminal import open_database
+from pinqpy.expressions.types import FLOAT, INT
 from pinqpy.plan.queries import Aggregate, Query
 from pinqpy.plan.report import Report
-from pinqpy.plan.types import FLOAT, INT
 from pinqpy.waiting import elapsed, printable
 
 COSTS = ("epsilon", "rho", "within")

@@ -17,7 +17,7 @@ from pinqpy.cli.output import print_arrow
 from pinqpy.cli.query import COSTS, answer
 from pinqpy.cli.terminal import complain, open_database, say
 from pinqpy.errors import PinqError, QueryError, did_you_mean
-from pinqpy.plan.types import type_name
+from pinqpy.expressions.types import type_name
 from pinqpy.waiting import printable
 
 SETTINGS = {"epsilon": float, "rho": float, "within": float, "delta": float, "max_rows": int, "max_matches": int}

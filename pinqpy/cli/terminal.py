@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pinqpy import Database
-from pinqpy.curator.dataset import load
 from pinqpy.errors import DataWarning
+from pinqpy.io.dataset import load
 from pinqpy.waiting import elapsed, printable
 
 _IN_COMMANDS = {

@@ -9,13 +9,12 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from pinqpy.curator import choices, grants, histograms, holdout, report, thresholds, trees  # noqa: F401 (for their jobs)
-from pinqpy.curator.answers import Amount, Answer, Guarantee
+from pinqpy.curator import grants  # noqa: F401 (for their jobs)
 from pinqpy.curator.gate import Ask, Balance, Forecast, Record
-from pinqpy.curator.jobs import Context, Job, prepare
 from pinqpy.curator.opening import Declaration, Holdings
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
 from pinqpy.errors import BudgetExceeded, QueryError
+from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Kind, Plan, Scan
 from pinqpy.plan.text import describe, describe_step
@@ -24,6 +23,15 @@ from pinqpy.privacy.accounts import account_of
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 from pinqpy.privacy.stability import stabilities
+from pinqpy.strategy import (
+    choices,  # noqa: F401 (for their jobs)
+    histograms,  # noqa: F401 (for their jobs)
+    holdout,  # noqa: F401 (for their jobs)
+    report,  # noqa: F401 (for their jobs)
+    thresholds,  # noqa: F401 (for their jobs)
+    trees,  # noqa: F401 (for their jobs)
+)
+from pinqpy.strategy.jobs import Context, Job, prepare
 from pinqpy.waiting import elapsed
 
 

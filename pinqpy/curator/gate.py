@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from pinqpy.curator.answers import Amount, Answer, Guarantee
-from pinqpy.curator.jobs import Step
 from pinqpy.curator.opening import Declaration
+from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Plan, Scan
 from pinqpy.plan.thresholds import CheckHoldout
+from pinqpy.strategy.jobs import Step
 
 
 @dataclass(frozen=True)

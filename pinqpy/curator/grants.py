@@ -2,13 +2,13 @@
 
 import pyarrow as pa
 
-from pinqpy.curator.answers import Amount, Answer
-from pinqpy.curator.jobs import Context, Job, Step, prepare
 from pinqpy.engine.execution import Execution
 from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Amount, Answer
 from pinqpy.plan.queries import Grant
 from pinqpy.plan.tables import Kind, Part, walk
 from pinqpy.privacy.cost import Cost
+from pinqpy.strategy.jobs import Context, Job, Step, prepare
 
 
 class GrantJob(Job):

@@ -17,12 +17,12 @@ from pinqpy.engine import spark
 from pinqpy.engine.catalog import Catalog
 from pinqpy.engine.execution import Execution
 from pinqpy.errors import DataError, DataWarning, QueryError, did_you_mean
-from pinqpy.plan.expr import Call, Column, Expr, Literal
+from pinqpy.expressions.schema import UNIT, Field, Schema
+from pinqpy.expressions.tree import Call, Column, Expr, Literal
+from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, as_bounds, canonical
 from pinqpy.plan.limits import whole
-from pinqpy.plan.schema import UNIT, Field, Schema
 from pinqpy.plan.tables import Filter, Kind, Plan, Scan, walk
 from pinqpy.plan.totals import Census, Groups, Mass, Tally
-from pinqpy.plan.types import DATE, FLOAT, INT, TIMESTAMP, as_bounds, canonical
 from pinqpy.privacy.ledger import Ledger
 
 

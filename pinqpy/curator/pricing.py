@@ -7,13 +7,13 @@ from numbers import Real
 from os import PathLike
 from typing import Any
 
-from pinqpy.curator.answers import Guarantee
 from pinqpy.curator.gate import Ask
-from pinqpy.curator.jobs import Job
 from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Guarantee
 from pinqpy.privacy.conversion import epsilon_of, rho_for
 from pinqpy.privacy.cost import Cost, show
 from pinqpy.privacy.ledger import Ledger
+from pinqpy.strategy.jobs import Job
 
 
 def open_ledger(ask: Ask, zcdp: bool, path: str | PathLike[str] | None, create: bool) -> Ledger:

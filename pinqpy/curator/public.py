@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pinqpy.engine.inputs import to_table
+from pinqpy.io.inputs import to_table
 
 
 def read_public(data: Any) -> pa.Table:

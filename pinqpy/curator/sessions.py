@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from secrets import token_hex
 from typing import Any
 
-from pinqpy.curator.answers import Answer
 from pinqpy.engine.execution import Execution
 from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Answer
 from pinqpy.plan.tables import Plan
 from pinqpy.plan.thresholds import Scores
 

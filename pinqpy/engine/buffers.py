@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.plan.types.arrays import Mask, numbers, present
+from pinqpy.expressions.types.arrays import Mask, numbers, present
 
 Codes = NDArray[np.int64]
 

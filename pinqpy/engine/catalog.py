@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.execution import Execution
-from pinqpy.engine.inputs import file_sets, located, to_table
 from pinqpy.engine.people import Owner, People, follow, owners
 from pinqpy.engine.slices import PERSON, collect
 from pinqpy.engine.sources import MemorySource
 from pinqpy.engine.streamed import units
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.errors import DataError, QueryError, did_you_mean
-from pinqpy.plan.types.arrays import decoded
+from pinqpy.expressions.types.arrays import decoded
+from pinqpy.io.inputs import file_sets, located, to_table
 
 
 class Catalog:

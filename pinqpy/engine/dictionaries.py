@@ -10,8 +10,8 @@ from pinqpy.engine.buffers import Codes, address
 from pinqpy.engine.codebook import Codebook, is_text
 from pinqpy.engine.offsets import fitting, stored_spans
 from pinqpy.engine.slices import in_parallel, spans, whole
-from pinqpy.plan.types import canonical, conform
-from pinqpy.plan.types.arrays import decoded
+from pinqpy.expressions.types import canonical, conform
+from pinqpy.expressions.types.arrays import decoded
 
 _SAMPLE = 2**14
 

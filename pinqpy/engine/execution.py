@@ -19,8 +19,8 @@ from pinqpy.engine.sums import Totals
 from pinqpy.engine.totals import Tallier, expressions
 from pinqpy.engine.trees import Growth
 from pinqpy.engine.weights import Sizes, Weights
-from pinqpy.plan.bind import bind
-from pinqpy.plan.expr import Expr
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Kind, Plan
 from pinqpy.plan.totals import Activity, Census, Groups, Tally
 from pinqpy.plan.trees import LeafCells

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes, address, valued
 from pinqpy.engine.codebook import Codebook, is_text
+from pinqpy.expressions.types.arrays import decoded, numbers
 from pinqpy.plan.totals import Groups
-from pinqpy.plan.types.arrays import decoded, numbers
 
 _FEW = 2**13
 

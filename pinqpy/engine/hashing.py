@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import is_integral
-from pinqpy.plan.types.arrays import decoded, numbers, present
+from pinqpy.expressions.types.arrays import decoded, numbers, present
 
 Hashes = NDArray[np.uint64]
 

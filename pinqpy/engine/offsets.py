@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import address
-from pinqpy.plan.types import BINARY, STRING
-from pinqpy.plan.types.kinds import MAX_TEXT
+from pinqpy.expressions.types import BINARY, STRING
+from pinqpy.expressions.types.kinds import MAX_TEXT
 
 MAX_BYTES = 2**30
 """The most text that one array is given. It is half the room, since `upper` can add half."""

@@ -12,8 +12,8 @@ from pinqpy.engine.dictionaries import encode, indices
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.slices import in_parallel, whole
 from pinqpy.errors import DataError
-from pinqpy.plan.types import INT, STRING, conform
-from pinqpy.plan.types.arrays import Mask, decoded, numbers, truth
+from pinqpy.expressions.types import INT, STRING, conform
+from pinqpy.expressions.types.arrays import Mask, decoded, numbers, truth
 
 Owner = Callable[[pa.Array], pa.Array]
 """From a slice of a column, in its logical type, to the int64 code of each row's person, or null."""

@@ -9,17 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.engine.buffers import both
-from pinqpy.engine.evaluate import evaluate, passes
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.offsets import copies
-from pinqpy.engine.optimize import through
 from pinqpy.engine.slices import PERSON, Slice, Task, spans
 from pinqpy.errors import QueryError
-from pinqpy.plan.bind import Bound, bind
-from pinqpy.plan.expr import Call, Column, Expr, Literal, columns_of, conjuncts
+from pinqpy.expressions.bind import Bound, bind
+from pinqpy.expressions.evaluate import evaluate, passes
+from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, conjuncts
+from pinqpy.expressions.types import INT, STRING
+from pinqpy.expressions.types.arrays import Mask, numbers
+from pinqpy.optimize.rewrite import through
 from pinqpy.plan.tables import Allocation, Explode, Filter, Part, Partition, Plan, Project
-from pinqpy.plan.types import INT, STRING
-from pinqpy.plan.types.arrays import Mask, numbers
 
 Step = Callable[[Slice], Iterable[Slice]]
 

@@ -10,9 +10,9 @@ from pinqpy.engine.groups import Lookup
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Sums, Totals
 from pinqpy.engine.totals import Kernel, kernel
+from pinqpy.expressions.types.arrays import numbers
 from pinqpy.plan.ranks import Occupied, Parts, Zoom
 from pinqpy.plan.totals import Tally
-from pinqpy.plan.types.arrays import numbers
 
 _SIEVE = 2**18
 _BACKLOG = 2**19

@@ -8,13 +8,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes, valued
-from pinqpy.engine.evaluate import evaluate
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.slices import PERSON, Slice
 from pinqpy.engine.weights import Weights
-from pinqpy.plan.bind import Bound
-from pinqpy.plan.expr import Expr
-from pinqpy.plan.types.arrays import Mask, numbers
+from pinqpy.expressions.bind import Bound
+from pinqpy.expressions.evaluate import evaluate
+from pinqpy.expressions.tree import Expr
+from pinqpy.expressions.types.arrays import Mask, numbers
 
 Values = tuple[NDArray[Any], Mask | None]
 """Numbers, and which of them are neither null nor NaN, or None if all. The others hold anything at all."""

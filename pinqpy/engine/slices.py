@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.plan.types.arrays import decoded
+from pinqpy.expressions.types.arrays import decoded
 
 T = TypeVar("T")
 

@@ -14,9 +14,9 @@ from pinqpy.engine.buffers import Codes
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.dictionaries import encode, variety
 from pinqpy.engine.slices import PERSON, Slice, Stream, whole
-from pinqpy.plan.schema import opened
-from pinqpy.plan.types import INT, conform, logical
-from pinqpy.plan.types.arrays import present
+from pinqpy.expressions.schema import opened
+from pinqpy.expressions.types import INT, conform, logical
+from pinqpy.expressions.types.arrays import present
 
 
 class Source(Protocol):

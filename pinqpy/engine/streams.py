@@ -10,17 +10,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine import operators, pipeline, slices
-from pinqpy.engine.evaluate import passes
 from pinqpy.engine.operators.blocks import each_slice
 from pinqpy.engine.operators.memory import remembered
-from pinqpy.engine.optimize import optimize
 from pinqpy.engine.pipeline import Needs
 from pinqpy.engine.slices import PERSON, Slice, Stream
 from pinqpy.engine.sources import MemorySource, Source
 from pinqpy.engine.streamed.source import FileSource
-from pinqpy.plan.expr import Expr, columns_of
+from pinqpy.expressions.evaluate import passes
+from pinqpy.expressions.tree import Expr, columns_of
+from pinqpy.expressions.types.arrays import decoded, without_nan
+from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import Concat, Filter, Kind, Plan, Scan, walk
-from pinqpy.plan.types.arrays import decoded, without_nan
 
 if TYPE_CHECKING:
     from pinqpy.engine.catalog import Catalog

@@ -12,8 +12,8 @@ from pinqpy.engine.buffers import Codes
 from pinqpy.engine.grids import Placer
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Sums, Totals, added, scaled
-from pinqpy.plan.expr import Expr
-from pinqpy.plan.node import Node
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan.totals import OCTAVES, Mass, Measure, Octaves, PowerSum, Tally
 
 

@@ -12,9 +12,9 @@ from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Sums, Totals, added
 from pinqpy.engine.totals import Kernel, kernel
 from pinqpy.engine.weights import Weights
+from pinqpy.expressions.types.arrays import numbers
 from pinqpy.plan.totals import Tally
 from pinqpy.plan.trees import Candidates, LeafCells, Router
-from pinqpy.plan.types.arrays import numbers
 
 
 class _Binned:

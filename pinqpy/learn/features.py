@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Column
+from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT
+from pinqpy.expressions.types.arrays import numbers, wrap
+from pinqpy.expressions.types.constants import MICROSECONDS_IN
 from pinqpy.plan.axes import ORDERED
-from pinqpy.plan.expr import Column
-from pinqpy.plan.schema import Field, Schema
 from pinqpy.plan.trees import Feature
-from pinqpy.plan.types import BOOL, DATE, FLOAT, INT
-from pinqpy.plan.types.arrays import numbers, wrap
-from pinqpy.plan.types.constants import MICROSECONDS_IN
 
 _CLOCK = [MICROSECONDS_IN[unit] for unit in ("day", "hour", "minute", "second")]
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.api.saved import File, check_version, read_bytes, write_new
 from pinqpy.errors import DataError, QueryError
+from pinqpy.expressions.tree import Column
+from pinqpy.expressions.types import BINARY, INT, type_name, type_named
+from pinqpy.expressions.types.arrays import numbers, wrap
+from pinqpy.expressions.types.constants import as_array, cast_all
 from pinqpy.learn.model import Model
-from pinqpy.plan.expr import Column
 from pinqpy.plan.trees import MAX_DEPTH, MAX_TOTALS, Feature
-from pinqpy.plan.types import BINARY, INT, type_name, type_named
-from pinqpy.plan.types.arrays import numbers, wrap
-from pinqpy.plan.types.constants import as_array, cast_all
+from pinqpy.storage.files import File, check_version, read_bytes, write_new
 
 FORMAT, VERSION = "pinqpy.learn.DecisionTree", 1
 _LARGEST = 1e300

@@ -9,11 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.errors import DataError, QueryError
+from pinqpy.expressions.types import FLOAT, INT, conform, logical
+from pinqpy.expressions.types.arrays import decoded, without_nan
+from pinqpy.expressions.types.constants import cast_all
 from pinqpy.plan.axes import Positions
 from pinqpy.plan.trees import Candidates, Feature, Router
-from pinqpy.plan.types import FLOAT, INT, conform, logical
-from pinqpy.plan.types.arrays import decoded, without_nan
-from pinqpy.plan.types.constants import cast_all
 
 _BATCH_ROWS = 2**16
 _EVIDENT = 2

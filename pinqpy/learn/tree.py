@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from pinqpy.api.noisy import split
 from pinqpy.api.public import public_columns
-from pinqpy.api.saved import File
 from pinqpy.api.table import PrivateTable
 from pinqpy.errors import DataError, QueryError, did_you_mean
 from pinqpy.learn import files, views
 from pinqpy.learn.features import features_of, target_of
 from pinqpy.learn.model import Model, as_numpy, cells_of
 from pinqpy.plan.trees import FitTree
+from pinqpy.storage.files import File
 
 if TYPE_CHECKING:
     from pinqpy.api.plots import Chart

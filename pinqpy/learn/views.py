@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pinqpy.api.display import plain
+from pinqpy.expressions.tree import Literal
 from pinqpy.learn.model import Model
-from pinqpy.plan.expr import Literal
 from pinqpy.plan.limits import whole
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import pyarrow as pa
 
 from pinqpy.errors import QueryError, did_you_mean
-from pinqpy.plan.bind import bind
-from pinqpy.plan.expr import Call, Expr, Literal
-from pinqpy.plan.node import Node
-from pinqpy.plan.schema import Field, Schema
-from pinqpy.plan.types import BOOL, FLOAT, INT
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Call, Expr, Literal
+from pinqpy.expressions.types import BOOL, FLOAT, INT
 
 COUNTS = ("count", "count_distinct")
 SPREADS = ("variance", "stddev", "var_pop", "stddev_pop")

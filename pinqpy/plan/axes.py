@@ -10,11 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.errors import QueryError
-from pinqpy.plan.expr import Call, Column, Expr, Literal, conjoin
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import Call, Column, Expr, Literal, conjoin
+from pinqpy.expressions.types.arrays import numbers, wrap
+from pinqpy.expressions.types.kinds import FLOAT, INT, INT_MAX, LIMITS, type_name
 from pinqpy.plan.limits import MAX_GROUPS, whole
-from pinqpy.plan.node import Node
-from pinqpy.plan.types.arrays import numbers, wrap
-from pinqpy.plan.types.kinds import FLOAT, INT, INT_MAX, LIMITS, type_name
 
 MAX_BINS = 10**13
 """Of one column. A float still tells places within the last of them apart."""

@@ -11,10 +11,11 @@ from secrets import token_hex
 import pyarrow as pa
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.bind import bind, cast_to
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Column, Expr, Literal
+from pinqpy.expressions.types import common_type, type_name
 from pinqpy.plan.aggregates import Agg
-from pinqpy.plan.bind import bind, cast_to
-from pinqpy.plan.expr import Column, Expr, Literal
-from pinqpy.plan.schema import Schema
 from pinqpy.plan.tables import (
     MIXES_PEOPLE,
     Concat,
@@ -31,7 +32,6 @@ from pinqpy.plan.tables import (
     Skip,
     Take,
 )
-from pinqpy.plan.types import common_type, type_name
 
 Named = Iterable[tuple[str, Expr]]
 

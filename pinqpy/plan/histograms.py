@@ -6,14 +6,14 @@ A *cell* is one bin of each axis. Cells are numbered in order, the last axis var
 from math import prod
 
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.expressions.tree import Expr
+from pinqpy.expressions.types import type_name
 from pinqpy.plan.axes import Axis, Categories, Edges, Even
-from pinqpy.plan.expr import Expr
 from pinqpy.plan.limits import MAX_GROUPS, whole
 from pinqpy.plan.queries import TableQuery
 from pinqpy.plan.tables import comparable
 from pinqpy.plan.text import question
 from pinqpy.plan.totals import Measure
-from pinqpy.plan.types import type_name
 
 DENSE, SPARSE = ("flat", "tree"), ("filter", "sample")
 METHODS = ("auto", *DENSE, *SPARSE, "partition")

@@ -6,11 +6,11 @@ from typing import Any
 import pyarrow as pa
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan.aggregates import EXTREMES, Agg
-from pinqpy.plan.expr import Expr
 from pinqpy.plan.limits import whole
-from pinqpy.plan.node import Node
-from pinqpy.plan.schema import Field, Schema
 from pinqpy.plan.tables import Kind, Plan, check_keys, check_name, comparable, field_of
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.plan.expr import Expr
-from pinqpy.plan.node import Node
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan.totals import Measure
 
 Cells = NDArray[np.int64]

@@ -4,13 +4,13 @@ from collections.abc import Set
 from functools import cached_property
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import columns_of
+from pinqpy.expressions.types import INT
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import COUNTS
-from pinqpy.plan.expr import columns_of
 from pinqpy.plan.queries import Aggregate, Query
-from pinqpy.plan.schema import Field, Schema
 from pinqpy.plan.text import question
-from pinqpy.plan.types import INT
 
 PRIVATE_ROWS = "This would return private rows. Ask for aggregates of them, such as COUNT(*), or for DISTINCT keys."
 

@@ -14,12 +14,12 @@ from typing import ClassVar, TypeVar
 import pyarrow as pa
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.bind import Bound, bind, bind_condition, merge, narrow, with_nulls
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Column, Expr
 from pinqpy.plan.aggregates import Agg
-from pinqpy.plan.bind import Bound, bind, bind_condition, merge, narrow, with_nulls
-from pinqpy.plan.expr import Column, Expr
 from pinqpy.plan.limits import MAX_NESTING, MAX_STEPS, whole
-from pinqpy.plan.node import Node
-from pinqpy.plan.schema import Field, Schema
 
 T = TypeVar("T")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from functools import singledispatch
 
+from pinqpy.expressions.tree import Column
 from pinqpy.plan import tables as t
-from pinqpy.plan.expr import Column
 from pinqpy.plan.queries import Aggregate, FindBounds, Query, Select, Top
 
 _LONGEST = 2_000

@@ -5,9 +5,9 @@ from numbers import Real
 from typing import Any
 
 from pinqpy.errors import QueryError
-from pinqpy.plan.expr import Expr
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan.limits import whole
-from pinqpy.plan.node import Node
 from pinqpy.plan.queries import TableQuery
 from pinqpy.plan.tables import Kind, Plan
 from pinqpy.plan.text import question

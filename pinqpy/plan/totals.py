@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.plan.expr import Expr
-from pinqpy.plan.node import Node
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Plan
 
 FINE = 2**32

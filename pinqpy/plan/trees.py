@@ -14,16 +14,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import Column
+from pinqpy.expressions.types import FLOAT
+from pinqpy.expressions.types.arrays import canonical, numbers, where_valid, without_nan
 from pinqpy.plan.axes import ORDERED, Positions, rising
-from pinqpy.plan.expr import Column
 from pinqpy.plan.limits import whole
-from pinqpy.plan.node import Node
 from pinqpy.plan.queries import TableQuery
 from pinqpy.plan.tables import check_keys
 from pinqpy.plan.text import question
 from pinqpy.plan.totals import Measure
-from pinqpy.plan.types import FLOAT
-from pinqpy.plan.types.arrays import canonical, numbers, where_valid, without_nan
 
 CRITERIA = ("gini", "entropy", "max")
 SPLITTERS = ("select", "counts")

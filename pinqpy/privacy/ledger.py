@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import SMALLEST, ZERO, Cost, show
-from pinqpy.privacy.storage import ROOT, Node, Store, unshareable
+from pinqpy.storage.ledger import ROOT, Node, Store, unshareable
 
 # The tree counts in steps of 1 / GRID, so its numbers never grow. Any float that `Cost.of` accepts lies on the grid,
 # and so does its ε²/2. Of other fractions, a charge is rounded up and a limit down.

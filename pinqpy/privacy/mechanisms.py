@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pinqpy.privacy import selection
+from pinqpy.mechanisms import selection
 from pinqpy.privacy.conversion import loss_range
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints

@@ -7,8 +7,8 @@ for one row added to one input; the triangle inequality then gives the same fact
 from collections.abc import Callable
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.tree import Column, Expr, columns_of, substitute
 from pinqpy.plan import tables as t
-from pinqpy.plan.expr import Column, Expr, columns_of, substitute
 from pinqpy.plan.limits import MAX_ROWS
 
 Repeats = Callable[[t.Plan, tuple[Expr, ...]], int]

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, as_keys, type_name
+from pinqpy.expressions.types.arrays import numbers, wrap
+from pinqpy.expressions.types.constants import as_array, cast_all
 from pinqpy.plan.axes import MAX_BINS, ORDERED, Axis, Categories, Edges, Even
 from pinqpy.plan.limits import whole
-from pinqpy.plan.schema import Field, Schema
-from pinqpy.plan.types import BOOL, DATE, FLOAT, INT, as_keys, type_name
-from pinqpy.plan.types.arrays import numbers, wrap
-from pinqpy.plan.types.constants import as_array, cast_all
 
 DEFAULT_BINS = 1024
 

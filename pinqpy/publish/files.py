@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.api.answers import Amount, Blur, Design, HistogramAnswer, from_bytes, to_bytes
-from pinqpy.api.saved import File, check_version, read_bytes
 from pinqpy.errors import DataError, QueryError
+from pinqpy.expressions.types import FLOAT, type_name, type_named
 from pinqpy.plan.axes import Axis, Categories, Edges, Even
 from pinqpy.plan.histograms import DENSE, check_axes
-from pinqpy.plan.types import FLOAT, type_name, type_named
+from pinqpy.storage.files import File, check_version, read_bytes
 
 FORMAT, VERSION = "pinqpy histogram", 1
 _DAMAGE = (BadZipFile, EOFError, OSError, RuntimeError, pa.ArrowException, QueryError)

@@ -12,20 +12,20 @@ from pinqpy.api.display import plain
 from pinqpy.api.noisy import Spending, split
 from pinqpy.api.numbers import Answered, NoisyInt, number
 from pinqpy.api.release import Release
-from pinqpy.api.saved import File, write_new
 from pinqpy.api.table import PrivateTable
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.expressions.schema import Field
+from pinqpy.expressions.types.arrays import wrap
 from pinqpy.plan.axes import Axis, Ordered
 from pinqpy.plan.build import spare_name
 from pinqpy.plan.histograms import DENSE, PublishHistogram
 from pinqpy.plan.limits import MAX_GROUPS, whole
-from pinqpy.plan.schema import Field
-from pinqpy.plan.types.arrays import wrap
 from pinqpy.publish import files, quantiles, synthetic
 from pinqpy.publish.bins import axes_of, axis_of
 from pinqpy.publish.boxes import Boxes, Filtered, Partition, Sampled
 from pinqpy.publish.grids import Grid
 from pinqpy.publish.slices import Slices, place, select
+from pinqpy.storage.files import File, write_new
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

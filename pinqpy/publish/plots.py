@@ -8,9 +8,9 @@ import numpy as np
 
 from pinqpy.api.answers import Floats
 from pinqpy.api.plots import INK, Chart, label
+from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP
+from pinqpy.expressions.types.arrays import numbers
 from pinqpy.plan.axes import Axis, Categories, Ordered
-from pinqpy.plan.types import DATE, FLOAT, INT, TIMESTAMP
-from pinqpy.plan.types.arrays import numbers
 from pinqpy.publish.boxes import Boxes
 from pinqpy.publish.grids import Grid
 from pinqpy.publish.slices import Slices

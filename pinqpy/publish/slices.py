@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from pinqpy.api.answers import Floats
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.expressions.types import DATE, FLOAT, INT, STRING, as_keys
 from pinqpy.plan.axes import Axis, Categories, Ordered
-from pinqpy.plan.types import DATE, FLOAT, INT, STRING, as_keys
 from pinqpy.publish.bins import stored
 
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from pinqpy.api.answers import Floats
 from pinqpy.errors import QueryError
+from pinqpy.expressions.types.arrays import wrap
 from pinqpy.plan.axes import Axis, Ordered
-from pinqpy.plan.types.arrays import wrap
 from pinqpy.publish.boxes import Boxes
 from pinqpy.publish.grids import Grid
 from pinqpy.publish.slices import value_at

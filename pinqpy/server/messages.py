@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pinqpy.curator.answers import Amount
 from pinqpy.errors import PinqError
+from pinqpy.estimate.answers import Amount
 
 MAX_BODY = 16 * 2**20
 """Bytes in a request."""

@@ -14,16 +14,16 @@ from pinqpy.api.codec import Codec, RequestCodec, check, hints
 from pinqpy.api.database import Database
 from pinqpy.api.release import Release
 from pinqpy.api.wire import by_value
-from pinqpy.curator.answers import Amount, Answer, Estimate, as_arrow
 from pinqpy.curator.curator import Curator, to_bytes
 from pinqpy.curator.gate import Ask, Forecast, Gate
-from pinqpy.curator.layouts import pick_method
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.estimate.answers import Amount, Answer, Estimate, as_arrow
+from pinqpy.expressions.types import type_name
 from pinqpy.plan.histograms import DENSE, PublishHistogram
 from pinqpy.plan.queries import Aggregate, Query
 from pinqpy.plan.tables import Allocation, Part, Plan, fold
-from pinqpy.plan.types import type_name
 from pinqpy.server import messages as m
+from pinqpy.strategy.layouts import pick_method
 
 
 class Limited(Curator):

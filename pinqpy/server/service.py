@@ -10,9 +10,9 @@ from threading import Event, Thread
 from time import monotonic
 from typing import Any, cast
 
-from pinqpy.curator.answers import Amount
 from pinqpy.curator.curator import Curator
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
+from pinqpy.estimate.answers import Amount
 from pinqpy.privacy.ledger import Account, Ledger
 from pinqpy.server import messages
 from pinqpy.server.desks import Desk, Desks

@@ -24,9 +24,9 @@ import sqlglot.dialects.duckdb  # noqa: F401
 import pinqpy.sql  # noqa: F401 (both are imported once, and not by each worker)
 from pinqpy.api.codec import Codec, RequestCodec
 from pinqpy.api.wire import by_value
-from pinqpy.curator.answers import Amount
 from pinqpy.curator.curator import Curator, from_bytes, to_bytes
 from pinqpy.errors import BudgetExceeded, QueryError
+from pinqpy.estimate.answers import Amount
 from pinqpy.privacy.ledger import Charge, Ledger
 from pinqpy.server import messages
 from pinqpy.server.messages import Problem, Refused, Reply, Request

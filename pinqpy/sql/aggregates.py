@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.bind import cast_to
+from pinqpy.expressions.tree import Literal
+from pinqpy.expressions.types import BOOL
 from pinqpy.plan.aggregates import Agg, filtered
-from pinqpy.plan.bind import cast_to
-from pinqpy.plan.expr import Literal
-from pinqpy.plan.types import BOOL
 from pinqpy.sql.text import only, unsupported
 
 if TYPE_CHECKING:

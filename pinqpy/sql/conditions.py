@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from sqlglot import exp
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.tree import Column, Expr, columns_of
 from pinqpy.plan import build
-from pinqpy.plan.bind import bind
-from pinqpy.plan.expr import Column, Expr, columns_of
 from pinqpy.plan.tables import Kind, Plan
 from pinqpy.sql.aggregates import has_aggregate
 from pinqpy.sql.context import Context

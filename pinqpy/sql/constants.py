@@ -6,10 +6,10 @@ from typing import Any
 from sqlglot import exp
 
 from pinqpy.errors import QueryError
-from pinqpy.plan.bind import bind
-from pinqpy.plan.expr import Expr, Literal, columns_of
-from pinqpy.plan.schema import Schema
-from pinqpy.plan.types.constants import constant
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Expr, Literal, columns_of
+from pinqpy.expressions.types.constants import constant
 from pinqpy.sql.text import Refusal
 
 Params = Sequence[Any] | Mapping[str, Any] | None

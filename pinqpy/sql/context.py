@@ -7,15 +7,15 @@ from typing import Any
 from sqlglot import exp
 
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Column, Expr, columns_of, substitute
+from pinqpy.expressions.types import as_bounds
 from pinqpy.plan.aggregates import COUNTS, Agg
-from pinqpy.plan.bind import bind
 from pinqpy.plan.build import columns
-from pinqpy.plan.expr import Column, Expr, columns_of, substitute
 from pinqpy.plan.queries import Aggregate, Key
 from pinqpy.plan.report import answer_of
-from pinqpy.plan.schema import Schema
 from pinqpy.plan.tables import Group, Kind, Plan, Project, walk
-from pinqpy.plan.types import as_bounds
 from pinqpy.sql.scope import Scope
 from pinqpy.sql.text import at
 

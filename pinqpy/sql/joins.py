@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.tree import Call, Column, Expr, columns_of, conjuncts, post_order
 from pinqpy.plan import build
-from pinqpy.plan.expr import Call, Column, Expr, columns_of, conjuncts, post_order
 from pinqpy.plan.tables import Filter, Kind, Plan
 from pinqpy.sql.context import Options
 from pinqpy.sql.scalar import junction

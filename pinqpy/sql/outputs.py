@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from sqlglot import ErrorLevel, exp
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan import build
-from pinqpy.plan.bind import bind
-from pinqpy.plan.expr import Expr
 from pinqpy.plan.limits import whole
 from pinqpy.plan.report import PRIVATE_ROWS
 from pinqpy.plan.tables import Kind, Order, Plan

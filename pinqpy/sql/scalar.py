@@ -7,12 +7,12 @@ from typing import Any
 from sqlglot import exp
 
 from pinqpy.errors import QueryError, did_you_mean
-from pinqpy.plan.bind import bind, cast_to
-from pinqpy.plan.expr import Call, Column, Expr, Literal, columns_of
-from pinqpy.plan.functions import FUNCTIONS
-from pinqpy.plan.schema import Schema
-from pinqpy.plan.types import BOOL, DATE, FLOAT, type_named
-from pinqpy.plan.types.constants import as_array, parse_interval
+from pinqpy.expressions.bind import bind, cast_to
+from pinqpy.expressions.functions import FUNCTIONS
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of
+from pinqpy.expressions.types import BOOL, DATE, FLOAT, type_named
+from pinqpy.expressions.types.constants import as_array, parse_interval
 from pinqpy.sql.aggregates import is_aggregate
 from pinqpy.sql.constants import literal, number, parameter, value_of
 from pinqpy.sql.scope import Scope, name_of

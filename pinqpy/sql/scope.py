@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from pinqpy.errors import QueryError, did_you_mean
-from pinqpy.plan.expr import Column, Expr
-from pinqpy.plan.schema import Schema
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Column, Expr
 from pinqpy.sql.text import only
 
 

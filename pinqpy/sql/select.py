@@ -6,12 +6,12 @@ from dataclasses import replace
 from sqlglot import exp
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold
+from pinqpy.expressions.types import NULL
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import EXTREMES, Agg
-from pinqpy.plan.expr import Call, Column, Expr, Literal, columns_of, fold
-from pinqpy.plan.schema import Field, Schema
 from pinqpy.plan.tables import Order, Plan
-from pinqpy.plan.types import NULL
 from pinqpy.sql.aggregates import has_aggregate, read_aggregate
 from pinqpy.sql.conditions import Membership, filtered, membership_as_value, read_conditions
 from pinqpy.sql.context import Context

@@ -6,11 +6,11 @@ from dataclasses import replace
 from sqlglot import exp
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Column, Expr, Literal
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import Agg
-from pinqpy.plan.expr import Column, Expr, Literal
 from pinqpy.plan.limits import MAX_NESTING
-from pinqpy.plan.schema import Field, Schema
 from pinqpy.plan.tables import Cut, Distinct, Filter, ForgetPerson, Group, Join, Plan, Project, Take
 from pinqpy.sql.context import Context
 from pinqpy.sql.joins import Condition, Pool, join

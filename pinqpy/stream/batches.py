@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from pinqpy.api.public import public_columns, public_table
 from pinqpy.engine.operators.index import Index
 from pinqpy.errors import DataError, QueryError
+from pinqpy.expressions.types import BINARY, BOOL, FLOAT, INT, NULL, STRING, as_keys, canonical, conform, logical
+from pinqpy.expressions.types.arrays import decoded, numbers, truth
+from pinqpy.expressions.types.constants import as_array, exactly
 from pinqpy.plan.limits import whole
-from pinqpy.plan.types import BINARY, BOOL, FLOAT, INT, NULL, STRING, as_keys, canonical, conform, logical
-from pinqpy.plan.types.arrays import decoded, numbers, truth
-from pinqpy.plan.types.constants import as_array, exactly
 
 MAX_EVENTS = 10**15  # stated as one number
 _SINGLE = pa.float32()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pinqpy.api.answers import from_bytes, to_bytes
 from pinqpy.engine.operators.index import rows_by_code
-from pinqpy.plan.types.arrays import numbers
+from pinqpy.expressions.types.arrays import numbers
 from pinqpy.stream.store import Store
 
 

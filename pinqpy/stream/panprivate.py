@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from pinqpy.api.answers import Amount, Answer, Count, Error, Estimate, whole_numbers
 from pinqpy.api.numbers import NoisyInt, number
-from pinqpy.api.saved import File
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
+from pinqpy.mechanisms.panprivate import Tally
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.panprivate import Tally
+from pinqpy.storage.files import File
 from pinqpy.stream import batches
 from pinqpy.stream.paying import Payer, pay
 from pinqpy.stream.store import Store, pack, unpack, unshareable

@@ -13,13 +13,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.api.answers import Amount, Count, Error, Total, whole_numbers
-from pinqpy.api.saved import File
 from pinqpy.errors import BudgetExceeded, DataError, QueryError, did_you_mean
+from pinqpy.mechanisms.continual import continual
 from pinqpy.plan.limits import whole
-from pinqpy.privacy.continual import continual
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.files import Damage
 from pinqpy.privacy.integers import Ints, add
+from pinqpy.storage.files import File
+from pinqpy.storage.sqlite import Damage
 from pinqpy.stream import batches
 from pinqpy.stream.caps import Caps
 from pinqpy.stream.paying import Payer, pay

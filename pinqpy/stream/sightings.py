@@ -15,11 +15,11 @@ from pinqpy.api.answers import Error, Estimate, Floats, Interval, Total, from_by
 from pinqpy.api.numbers import NoisyFloat, NoisyInt
 from pinqpy.engine.hashing import hash_rows
 from pinqpy.errors import DataError
+from pinqpy.expressions.types import BINARY
+from pinqpy.expressions.types.constants import MAX_KEYS
+from pinqpy.mechanisms.panprivate import Marks
 from pinqpy.plan.limits import whole
-from pinqpy.plan.types import BINARY
-from pinqpy.plan.types.constants import MAX_KEYS
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.panprivate import Marks
 from pinqpy.stream import batches
 from pinqpy.stream.panprivate import Estimated, PanPrivate
 from pinqpy.stream.paying import Payer

@@ -12,10 +12,10 @@ from zlib import crc32
 
 import numpy as np
 
-from pinqpy.api.saved import File
 from pinqpy.errors import QueryError
-from pinqpy.privacy.files import FAILURES, Damage, Format, connect, resolved
 from pinqpy.privacy.integers import Ints
+from pinqpy.storage.files import File
+from pinqpy.storage.sqlite import FAILURES, Damage, Format, connect, resolved
 
 FORMAT = Format(
     "state",

@@ -13,9 +13,9 @@ from pinqpy.api.numbers import NoisyFloat, NoisyInt, number
 from pinqpy.api.release import Release
 from pinqpy.engine.grids import Placer
 from pinqpy.errors import DataError, QueryError
+from pinqpy.expressions.types import FLOAT, as_bounds
+from pinqpy.expressions.types.arrays import numbers, truth
 from pinqpy.plan.totals import FINE, Grid
-from pinqpy.plan.types import FLOAT, as_bounds
-from pinqpy.plan.types.arrays import numbers, truth
 from pinqpy.privacy.integers import Ints, widen
 from pinqpy.stream import batches
 from pinqpy.stream.running import Events, Options, Running

@@ -31,10 +31,10 @@ from pinqpy.api.numbers import NoisyFloat, check_confidence
 from pinqpy.api.table import PrivateTable
 from pinqpy.api.thresholds import scores_of
 from pinqpy.errors import QueryError
+from pinqpy.expressions.types import BOOL, FLOAT, INT
 from pinqpy.plan.limits import whole
 from pinqpy.plan.tables import Allocation, Filter, Kind, Plan, Project, Scan, field_of, walk
 from pinqpy.plan.thresholds import real
-from pinqpy.plan.types import BOOL, FLOAT, INT
 
 
 class Transfer(NamedTuple):

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 
 from pinqpy.api.expr import coalesce, col, expr, greatest, lit, to_expr, when
-from pinqpy.engine.evaluate import evaluate
 from pinqpy.errors import QueryError
-from pinqpy.plan.bind import bind
-from pinqpy.plan.schema import Field, Schema
-from pinqpy.plan.types import canonical, logical
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.evaluate import evaluate
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.types import canonical, logical
 
 COLUMNS = {
     "n": pa.array([-7, 2, None]),

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from pinqpy import Database, DataError, Via, col
-from pinqpy.curator.dataset import Budget, load
-from pinqpy.curator.draft import draft
+from pinqpy.io.dataset import Budget, load
+from pinqpy.io.draft import draft
 
 SHOP = """
 version = 1

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from pinqpy import PrivateTable, QueryError
-from pinqpy.curator.aggregate import AggregateJob
 from pinqpy.plan.tables import Kind
+from pinqpy.strategy.aggregate import AggregateJob
 
 
 def test_a_query_that_takes_what_remains_is_calibrated_to_that(monkeypatch):

@@ -6,7 +6,7 @@ import sys
 import pyarrow as pa
 
 from pinqpy import PrivateTable
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Part, Partition
 from tests.curator.test_replay import rows_of
 

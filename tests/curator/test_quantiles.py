@@ -3,15 +3,15 @@ import pyarrow as pa
 import pytest
 from scipy.stats import ks_2samp
 
-from pinqpy.curator.quantiles import describe_quantiles, release_quantiles
 from pinqpy.curator.reader import Reader
 from pinqpy.engine.catalog import Catalog
-from pinqpy.plan.expr import Column
-from pinqpy.plan.schema import Field, Schema
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Column
+from pinqpy.mechanisms import rejection
 from pinqpy.plan.tables import Kind, Scan
 from pinqpy.plan.totals import Groups
-from pinqpy.privacy import rejection
 from pinqpy.privacy.cost import Cost
+from pinqpy.strategy.quantiles import describe_quantiles, release_quantiles
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -98,7 +98,7 @@ def test_order_and_slicing_change_no_total(monkeypatch):
 def test_what_was_fetched_ahead_changes_no_probability(monkeypatch):
     table, cost = np.tile(np.random.default_rng(3).lognormal(3, 1, 120).round(), (2000, 1)), Cost(rho=0.5)
     ahead = ask_rows(table, (0, 500), [0.4, 0.5], cost)
-    monkeypatch.setattr("pinqpy.curator.line.ZoomedLine.focus", lambda *window: None)
+    monkeypatch.setattr("pinqpy.mechanisms.line.ZoomedLine.focus", lambda *window: None)
     for one, other in zip(ahead, ask_rows(table, (0, 500), [0.4, 0.5], cost), strict=True):
         assert ks_2samp(one.values, other.values, method="asymp").pvalue > 0.001
         assert ks_2samp(one.highs, other.highs, method="asymp").pvalue > 0.001
@@ -140,7 +140,7 @@ def test_any_cost_and_empty_groups_give_ordered_answers_within_bounds(cost, boun
 
 
 def test_masses_past_int64_stay_exact(monkeypatch):
-    monkeypatch.setattr("pinqpy.curator.quantiles.PERSON_STEPS", 2**40)
+    monkeypatch.setattr("pinqpy.strategy.quantiles.PERSON_STEPS", 2**40)
     (median,) = ask({"x": np.arange(5001), "u": np.arange(5001)}, (0, 9999), cost=Cost(epsilon=99), max_rows=1)
     assert median.lows[0] < median.values[0] == 2500 < median.highs[0] < 2520
 

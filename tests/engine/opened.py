@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from pinqpy.engine import slices
 from pinqpy.engine.catalog import Catalog
-from pinqpy.plan.schema import Field, Schema
+from pinqpy.expressions.schema import Field, Schema
 from pinqpy.plan.tables import Kind, Scan
 
 

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from pinqpy import PrivateTable, col
-from pinqpy.engine.files import ReadOptions, read
-from pinqpy.engine.files.text import _connect
 from pinqpy.errors import DataError, DataWarning
+from pinqpy.io.files import ReadOptions, read
+from pinqpy.io.text import _connect
 from tests.engine.opened import opened
 
 CLEAN = 'id,name,pay,born\n1,Zoë,1200.5,1990-03-14\n2,"Li, Wei",-3,1973-11-02\n3,,,\n'
@@ -273,7 +273,7 @@ def test_adult_survives_csv(tmp_path, adult):
 
 def test_parquet_needs_no_duckdb(tmp_path):
     pq.write_table(pa.table(ROWS), path := tmp_path / "x.parquet")
-    code = "import sys; sys.modules.update(duckdb=None); from pinqpy.engine.files import read; "
+    code = "import sys; sys.modules.update(duckdb=None); from pinqpy.io.files import read; "
     code += "print(read(sys.argv[1]).count_rows())"
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True).strip() == "3"
 
@@ -295,7 +295,7 @@ def test_duckdb_does_not_rewrite_text_in_json(load, text):
 
 def test_an_offset_leads_to_utc_whatever_the_machines_zone(tmp_path):
     (path := tmp_path / "x.csv").write_text(column("13/02/2024 10:00+02"))
-    code = "import sys; from pinqpy.engine.files import *; "
+    code = "import sys; from pinqpy.io.files import *; "
     code += "print(read(sys.argv[1], ReadOptions(date_formats=['%d/%m/%Y %H:%M%z']))['x'][0].as_py())"
     shown = subprocess.check_output(
         [sys.executable, "-c", code, path], text=True, env=os.environ | {"TZ": "Asia/Tokyo"}

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pinqpy.engine.groups import GroupCoder, Lookup
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.totals import Groups
 from tests.engine.operators.harness import plain
 

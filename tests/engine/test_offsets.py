@@ -8,9 +8,9 @@ import pytest
 from pinqpy import DataError, PrivateTable
 from pinqpy.engine import offsets
 from pinqpy.engine.people import People
-from pinqpy.plan.expr import Call, Column
+from pinqpy.expressions.tree import Call, Column
+from pinqpy.expressions.types.arrays import decoded
 from pinqpy.plan.tables import Explode, Project
-from pinqpy.plan.types.arrays import decoded
 from tests.engine.opened import opened
 
 LIMIT, LONG = 20_000, "x" * 5000

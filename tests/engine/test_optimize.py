@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinqpy.engine.optimize import optimize
+from pinqpy.expressions.tree import Column, Literal, columns_of
+from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import Agg
-from pinqpy.plan.expr import Column, Literal, columns_of
 from pinqpy.plan.tables import Concat, Distinct, Except, Filter, ForgetPerson, Group, Join, Partition, Skip, Take, walk
 from tests.engine.operators.harness import Engine, call, columns
 

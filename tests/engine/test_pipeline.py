@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from pinqpy.engine import operators, streams
 from pinqpy.engine.slices import PERSON, collect
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.build import partition, with_columns
-from pinqpy.plan.expr import Column
 from pinqpy.plan.tables import Allocation, Concat, Distinct, Explode, Filter, Part, Partition, Project
 from pinqpy.plan.totals import Groups, Mass, Tally
 from tests.engine.opened import opened, tiny_slices

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pinqpy.engine.grids import Placer
 from pinqpy.engine.sums import Sums, added
 from pinqpy.engine.weights import Sizes
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Filter
 from pinqpy.plan.totals import FINE, OCTAVES, Activity, Grid, Groups, Mass, Octaves, PowerSum, Tally
 from tests.engine.opened import opened, tiny_slices

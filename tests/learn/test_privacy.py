@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, agg, col
-from pinqpy.curator import trees as job
 from pinqpy.curator.gate import Ask
+from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
-from pinqpy.plan.expr import Column
+from pinqpy.mechanisms.splits import CRITERIA
 from pinqpy.plan.trees import Feature, FitTree
-from pinqpy.privacy.splits import CRITERIA
+from pinqpy.strategy import trees as job
 from tests.replay import replay
 
 pytestmark = pytest.mark.usefixtures("seeded")

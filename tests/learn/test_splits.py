@@ -6,11 +6,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
+from pinqpy.mechanisms.splits import CRITERIA
 from pinqpy.plan import trees
 from pinqpy.plan.limits import MAX_ROWS
 from pinqpy.plan.totals import FINE
 from pinqpy.privacy.integers import narrow
-from pinqpy.privacy.splits import CRITERIA
 
 TEXTBOOK = {
     "max": lambda n: n.sum() - n.max(),

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from examples import tree as census
 from pinqpy import DataError, PrivateTable, QueryError, col
+from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
 from pinqpy.learn.features import features_of
-from pinqpy.plan.expr import Column
 from pinqpy.plan.totals import Groups, Mass, Tally
 from pinqpy.plan.trees import CRITERIA, SPLITTERS, Feature, LeafCells
 

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinqpy.api.expr import Expression, coalesce, col, greatest, least, lit, when
-from pinqpy.engine.evaluate import evaluate, passes
 from pinqpy.errors import QueryError
-from pinqpy.plan.bind import bind, bind_condition, merge, narrow, value_range, with_nulls
-from pinqpy.plan.expr import MAX_DEPTH, MAX_SIZE, Call, columns_of, conjoin, conjuncts, substitute
-from pinqpy.plan.schema import Field, Schema
-from pinqpy.plan.types import DATE, FLOAT, INT, NULL, STRING, TIMESTAMP, canonical
+from pinqpy.expressions.bind import bind, bind_condition, merge, narrow, value_range, with_nulls
+from pinqpy.expressions.evaluate import evaluate, passes
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import MAX_DEPTH, MAX_SIZE, Call, columns_of, conjoin, conjuncts, substitute
+from pinqpy.expressions.types import DATE, FLOAT, INT, NULL, STRING, TIMESTAMP, canonical
 
 SCHEMA = Schema(
     (

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pinqpy.engine.evaluate import evaluate, passes
 from pinqpy.errors import QueryError
-from pinqpy.plan.bind import bind
-from pinqpy.plan.expr import Call, Column, Expr, Literal
-from pinqpy.plan.functions import FUNCTIONS
-from pinqpy.plan.schema import Field, Schema
-from pinqpy.plan.types import BOOL, DATE, DURATION, FLOAT, INT, STRING, TIME, TIMESTAMP, canonical
-from pinqpy.plan.types.kinds import MAX_TEXT
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.evaluate import evaluate, passes
+from pinqpy.expressions.functions import FUNCTIONS
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Call, Column, Expr, Literal
+from pinqpy.expressions.types import BOOL, DATE, DURATION, FLOAT, INT, STRING, TIME, TIMESTAMP, canonical
+from pinqpy.expressions.types.kinds import MAX_TEXT
 
 DAYS = [date(1, 1, 1), date(1969, 12, 31), date(2000, 2, 29), date(2021, 1, 3), date(2024, 12, 31), date(9999, 12, 31)]
 FLOATS = [

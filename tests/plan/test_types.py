@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pinqpy.errors import QueryError
-from pinqpy.plan.types import (
+from pinqpy.expressions.types import (
     BINARY,
     BOOL,
     DATE,

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pinqpy.privacy import bounding
+from pinqpy.mechanisms import bounding
 from pinqpy.privacy.cost import Cost
 
 SIZE = st.integers(1, 12)

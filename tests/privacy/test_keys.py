@@ -6,10 +6,10 @@ from math import isqrt
 import numpy as np
 import pytest
 
+from pinqpy.mechanisms.partition_selection import MAX_KEYS, sieve_for_rows, sieves_for_people
 from pinqpy.plan.totals import FINE
 from pinqpy.privacy.conversion import epsilon_of
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.keys import MAX_KEYS, sieve_for_rows, sieves_for_people
 
 DELTA = Fraction(1, 10**6)
 

@@ -8,10 +8,10 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import chisquare
 
-from pinqpy.privacy import rejection
+from pinqpy.mechanisms import rejection
+from pinqpy.mechanisms.quantiles import SHARE_BITS, Places, Quantiles
+from pinqpy.mechanisms.rejection import HALVING, WEIGHTS
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.quantiles import SHARE_BITS, Places, Quantiles
-from pinqpy.privacy.rejection import HALVING, WEIGHTS
 
 STEPS = 8
 HALF, QUARTILES = [Fraction(1, 2)], [Fraction(i, 4) for i in (1, 2, 3)]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pinqpy.privacy.selection import exponential, permute_and_flip
+from pinqpy.mechanisms.selection import exponential, permute_and_flip
 
 mechanisms = pytest.mark.parametrize("mechanism", [exponential, permute_and_flip])
 

@@ -3,7 +3,7 @@
 import pytest
 
 from pinqpy import Database, QueryError, agg, col
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Take
 from tests.curator.test_replay import rows_of
 

@@ -18,9 +18,9 @@ from fractions import Fraction
 import pytest
 
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
-from pinqpy.privacy import storage
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
+from pinqpy.storage import ledger as storage
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -219,7 +219,7 @@ def test_another_program_cannot_move_charges_to_a_write_ahead_log(path):
 
 def test_a_child_that_closes_its_inherited_connection_leaves_the_parents_commit_alone(path, monkeypatch):
     """SQLite warns against that close, which may undo a transaction. The connection is idle at a fork, so has none."""
-    monkeypatch.setattr("pinqpy.privacy.files.WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("pinqpy.storage.sqlite.WAIT_SECONDS", 0.01)
     ledger, writing = Ledger(TOTAL, path), FORK.Event()
 
     def child():
@@ -238,7 +238,7 @@ def test_a_child_that_closes_its_inherited_connection_leaves_the_parents_commit_
 
 
 def test_a_file_that_stays_locked_is_not_called_damaged(path, monkeypatch):
-    monkeypatch.setattr("pinqpy.privacy.files.WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("pinqpy.storage.sqlite.WAIT_SECONDS", 0.01)
     ledger = Ledger(TOTAL, path)
     with closing(sqlite3.connect(path)) as reader:
         reader.executescript("BEGIN; SELECT * FROM nodes")

@@ -8,11 +8,11 @@ import pytest
 
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, col
 from pinqpy.curator.gate import Ask
+from pinqpy.expressions.types import FLOAT, INT
+from pinqpy.mechanisms.privtree import PrivTree
 from pinqpy.plan.axes import Categories, Edges, Even
 from pinqpy.plan.histograms import PublishHistogram
-from pinqpy.plan.types import FLOAT, INT
 from pinqpy.privacy.noise import Laplace
-from pinqpy.privacy.privtree import PrivTree
 from pinqpy.publish import release_histogram
 from tests.replay import replay
 

@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from pinqpy import PrivateTable
-from pinqpy.privacy import sparse_cells
+from pinqpy.mechanisms import sparse_cells
+from pinqpy.mechanisms.sparse_cells import HighPass, ThresholdSample
 from pinqpy.privacy.noise import Laplace
-from pinqpy.privacy.sparse_cells import HighPass, ThresholdSample
 from pinqpy.publish import release_histogram
 
 pytestmark = pytest.mark.usefixtures("seeded")

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 
 from pinqpy import PrivateTable, QueryError, ServerError, connect
 from pinqpy.api.codec import METHODS
-from pinqpy.curator.aggregate import AggregateJob
 from pinqpy.publish import release_histogram
 from pinqpy.server import messages
 from pinqpy.server.schedule import GRACE, Schedule
+from pinqpy.strategy.aggregate import AggregateJob
 
 COUNT = {"sql": "SELECT k, COUNT(*) AS n FROM t GROUP BY k", "epsilon": 0.1}
 

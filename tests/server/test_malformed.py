@@ -16,12 +16,12 @@ def counting(name="n", cap=(1, 1, 0), sent=("query", "ask"), **agg):
     parts = {"source": {"object": 1}, "max_rows": None, "keys": [{"object": 3}], "aggregates": [[name, {"object": 4}]]}
     objects = [
         ["table", {"name": "t"}],
-        ["plan.tables.Allocation", {"source": {"object": 0}, "nonce": "", **amounts}],
-        ["plan.expr.Column", {"name": "secret"}],
-        ["plan.queries.Key", {"name": "key", "value": {"object": 2}}],
-        ["plan.aggregates.Agg", {"function": "count", **agg}],
-        ["plan.queries.Aggregate", parts],
-        ["curator.gate.Ask", {"epsilon": 1, "delta": 1e-4}],
+        ["Allocation", {"source": {"object": 0}, "nonce": "", **amounts}],
+        ["Column", {"name": "secret"}],
+        ["Key", {"name": "key", "value": {"object": 2}}],
+        ["Agg", {"function": "count", **agg}],
+        ["Aggregate", parts],
+        ["Ask", {"epsilon": 1, "delta": 1e-4}],
     ]
     arguments = [[argument, {"object": {"query": 5, "ask": 6}[argument]}] for argument in sent]
     return json.dumps({"objects": objects, "value": {"dict": arguments}}).encode()

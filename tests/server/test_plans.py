@@ -12,9 +12,9 @@ import pytest
 
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, ServerError, col, connect
 from pinqpy.api.codec import Codec, RequestCodec
+from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
 from pinqpy.plan import tables
-from pinqpy.plan.expr import Column
 from pinqpy.publish import release_histogram
 from pinqpy.stream import RunningCount
 from pinqpy.validity import ReusableHoldout
@@ -27,17 +27,17 @@ TABLE, SOURCE = ["table", {"name": "t"}], {"object": 0}
     [
         [["table", {"name": "/etc/passwd"}]],
         [["table", {"name": ["t"]}]],
-        [["plan.tables.Scan", {"name": "t"}]],
-        [["curator.curator.Curator", {}]],
+        [["Scan", {"name": "t"}]],
+        [["Curator", {}]],
         [["os.system", {"command": "true"}]],
-        [TABLE, ["plan.tables.Cut", {"source": SOURCE, "count": 1}]],
-        [TABLE, ["plan.tables.Take", {"source": SOURCE, "count": True}]],
-        [TABLE, ["plan.tables.Take", {"source": SOURCE, "count": 1, "digest": {"bytes": "00"}}]],
-        [TABLE, ["plan.tables.Part", {"source": SOURCE, "index": 0}]],
-        [TABLE, ["plan.tables.Distinct", {"source": {"object": 1}}]],
-        [TABLE, ["plan.tables.Concat", {"sources": {"list": [SOURCE]}}]],
-        [TABLE, ["plan.expr.Literal", {"value": SOURCE}]],
-        [["plan.expr.Literal", {"value": {"pickle": "80"}}]],
+        [TABLE, ["Cut", {"source": SOURCE, "count": 1}]],
+        [TABLE, ["Take", {"source": SOURCE, "count": True}]],
+        [TABLE, ["Take", {"source": SOURCE, "count": 1, "digest": {"bytes": "00"}}]],
+        [TABLE, ["Part", {"source": SOURCE, "index": 0}]],
+        [TABLE, ["Distinct", {"source": {"object": 1}}]],
+        [TABLE, ["Concat", {"sources": {"list": [SOURCE]}}]],
+        [TABLE, ["Literal", {"value": SOURCE}]],
+        [["Literal", {"value": {"pickle": "80"}}]],
     ],
     ids=str,
 )

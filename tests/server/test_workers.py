@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from pinqpy import QueryError, ServerError, col
-from pinqpy.curator.aggregate import AggregateJob
 from pinqpy.curator.opening import Holdings
 from pinqpy.engine.catalog import Catalog
 from pinqpy.engine.execution import Execution
 from pinqpy.plan.tables import Allocation, Concat
 from pinqpy.server import messages, workers
+from pinqpy.strategy.aggregate import AggregateJob
 from pinqpy.validity import ReusableHoldout
 
 COUNT = {"sql": "SELECT k, COUNT(*) AS n FROM t GROUP BY k", "epsilon": 0.1}

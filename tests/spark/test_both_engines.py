@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinqpy import Database, PrivateTable, agg
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.totals import Census
 from tests import generated
 from tests.api import test_answers, test_people

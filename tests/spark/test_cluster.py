@@ -16,8 +16,8 @@ import pytest
 from benchmarks.harness import peak_bytes
 from pinqpy import Database, DataError, DataWarning, PrivateTable, QueryError, Via, agg, col
 from pinqpy.engine.slices import Slice
+from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
-from pinqpy.plan.expr import Column
 from pinqpy.plan.tables import ForgetPerson
 from pinqpy.plan.totals import FINE, Census, Groups, Mass, Tally
 from pinqpy.publish import release_histogram

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from pinqpy import PrivateTable, QueryError
-from pinqpy.curator.aggregate import AggregateJob
 from pinqpy.curator.gate import Ask
 from pinqpy.plan.report import Report
 from pinqpy.plan.tables import Join, Kind
 from pinqpy.sql import compile_sql
+from pinqpy.strategy.aggregate import AggregateJob
 
 GROUPS = 400
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from pinqpy.privacy.continual import Toeplitz, Tree, continual
+from pinqpy.mechanisms.continual import Toeplitz, Tree, continual
 from pinqpy.privacy.cost import Cost
 from pinqpy.stream import RunningCount, RunningHistogram, RunningSum
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from pinqpy import BudgetExceeded, DataError, PinqError, QueryError
+from pinqpy.mechanisms.panprivate import Marks
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.panprivate import Marks
 from pinqpy.stream import PanPrivateCount, PanPrivateDensity, PanPrivateDistinct, RunningCount
 
 pytestmark = pytest.mark.usefixtures("seeded")

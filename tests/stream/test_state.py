@@ -24,7 +24,7 @@ def path(tmp_path):
 @pytest.mark.parametrize("cost", [{"rho": 0.01}, {"epsilon": 0.1}])
 def test_resuming_at_every_step_changes_nothing(cost, path, monkeypatch):
     def open_at(step, state):
-        monkeypatch.setattr("pinqpy.privacy.continual.Continual._draw", lambda _, n: pattern[:n] * step)
+        monkeypatch.setattr("pinqpy.mechanisms.continual.Continual._draw", lambda _, n: pattern[:n] * step)
         return RunningSum(bounds=(0, 9), steps=30, state=state, **cost)
 
     pattern = np.arange(1, 99) ** 2 * 10**12

@@ -10,7 +10,7 @@ import pytest
 
 from examples import holdout as example
 from pinqpy import BudgetExceeded, Database, PrivateTable, QueryError, col
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.thresholds import CheckHoldout, Scores
 from pinqpy.privacy.noise import Gaussian
 from pinqpy.validity import ReusableHoldout

@@ -11,9 +11,9 @@ import pytest
 from scipy import stats
 
 from pinqpy import QueryError
+from pinqpy.mechanisms.sparse_vector import SparseVector
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import Laplace, Noise
-from pinqpy.privacy.sparse_vector import SparseVector
 
 
 def round_law(vector, values, hit):

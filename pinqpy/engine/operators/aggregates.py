@@ -15,8 +15,8 @@ from pinqpy.engine.operators.blocks import Rows, in_blocks, pick
 from pinqpy.engine.operators.index import count_codes, number
 from pinqpy.engine.operators.ranks import nth_smallest, ordinals
 from pinqpy.engine.operators.store import Store
+from pinqpy.expressions.types import BOOL, FLOAT, INT
 from pinqpy.plan.aggregates import COUNTS, EXTREMES, Agg
-from pinqpy.plan.types import BOOL, FLOAT, INT
 
 Floats = NDArray[np.float64]
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.buffers import address
 from pinqpy.engine.slices import Slice, Stream, Task, collect, in_parallel, spans, whole
-from pinqpy.plan.types.arrays import Mask, decoded, numbers
+from pinqpy.expressions.types.arrays import Mask, decoded, numbers
 
 T = TypeVar("T")
 

@@ -19,8 +19,8 @@ from pinqpy.engine.operators.blocks import Rows, in_blocks, in_shares, pick
 from pinqpy.engine.operators.index import Index, count_codes, rows_by_code
 from pinqpy.engine.operators.ranks import Ordinals, nth_smallest, ordinals
 from pinqpy.engine.slices import PERSON
+from pinqpy.expressions.types.arrays import Mask
 from pinqpy.plan.tables import Order
-from pinqpy.plan.types.arrays import Mask
 
 Criterion = Callable[[Rows], Ordinals]
 """Ranks the given rows, which are in ascending order."""

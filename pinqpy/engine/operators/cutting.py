@@ -17,16 +17,16 @@ from pinqpy.engine.operators.piles import condense
 from pinqpy.engine.operators.ranks import number_ordinals
 from pinqpy.engine.operators.reading import hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
-from pinqpy.engine.optimize import optimize
 from pinqpy.engine.pipeline import only
 from pinqpy.engine.slices import Slice, Stream, whole
 from pinqpy.engine.sources import MemorySource
 from pinqpy.errors import QueryError
-from pinqpy.plan.expr import Call, Column, Literal
+from pinqpy.expressions.tree import Call, Column, Literal
+from pinqpy.expressions.types import FLOAT, INT
+from pinqpy.expressions.types.arrays import Mask, numbers, present
+from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import Cut, Filter, Order, Partition, Plan, Scan, Take
 from pinqpy.plan.totals import Groups
-from pinqpy.plan.types import FLOAT, INT
-from pinqpy.plan.types.arrays import Mask, numbers, present
 
 if TYPE_CHECKING:
     from pinqpy.engine.streams import Streams

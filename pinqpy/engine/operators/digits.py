@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pinqpy.engine.buffers import Codes, is_integral
 from pinqpy.engine.operators.blocks import in_blocks
-from pinqpy.plan.types.arrays import numbers, present, wrap
+from pinqpy.expressions.types.arrays import numbers, present, wrap
 
 
 @dataclass(frozen=True)

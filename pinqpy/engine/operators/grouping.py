@@ -13,8 +13,8 @@ from pinqpy.engine.operators.piles import condense
 from pinqpy.engine.operators.reading import hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.slices import Stream
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan.aggregates import Agg
-from pinqpy.plan.expr import Expr
 from pinqpy.plan.tables import Distinct, Group, Intersect, Plan, SetOperation
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary, table_of
 from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches
-from pinqpy.plan.types.arrays import decoded, numbers
+from pinqpy.expressions.types.arrays import decoded, numbers
 
 _CACHED_SLOTS = 2**22
 """A table of this many slots stays in the processor's last cache."""

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import both
-from pinqpy.engine.evaluate import passes
 from pinqpy.engine.operators.blocks import Rows, each_slice, gather, stream_of
 from pinqpy.engine.operators.cuts import first_rows
 from pinqpy.engine.operators.cutting import shuffle_of
@@ -17,12 +16,13 @@ from pinqpy.engine.operators.matches import Matches
 from pinqpy.engine.operators.reading import hidden, own, person, read
 from pinqpy.engine.operators.store import Store, most_rows
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold
+from pinqpy.expressions.bind import bind_condition
+from pinqpy.expressions.evaluate import passes
+from pinqpy.expressions.schema import UNIT, Schema
+from pinqpy.expressions.tree import Column, Expr, columns_of
+from pinqpy.expressions.types.arrays import Mask
 from pinqpy.plan import limits
-from pinqpy.plan.bind import bind_condition
-from pinqpy.plan.expr import Column, Expr, columns_of
-from pinqpy.plan.schema import UNIT, Schema
 from pinqpy.plan.tables import Join, Kind, Plan
-from pinqpy.plan.types.arrays import Mask
 
 if TYPE_CHECKING:
     from pinqpy.engine.streams import Streams

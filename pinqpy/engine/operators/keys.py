@@ -17,9 +17,9 @@ from pinqpy.engine.operators.reading import hidden, person, read
 from pinqpy.engine.operators.store import contiguous
 from pinqpy.engine.operators.unique import sorted_runs, unique
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold, in_parallel
+from pinqpy.expressions.types import INT
+from pinqpy.expressions.types.arrays import numbers
 from pinqpy.plan.totals import FINE, Census, Groups
-from pinqpy.plan.types import INT
-from pinqpy.plan.types.arrays import numbers
 
 if TYPE_CHECKING:
     from pinqpy.engine.execution import Execution

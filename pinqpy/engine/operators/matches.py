@@ -11,7 +11,7 @@ from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.operators.index import Index, count_codes, rows_by_code
 from pinqpy.engine.operators.store import batches
 from pinqpy.engine.slices import Slice
-from pinqpy.plan.types.arrays import present
+from pinqpy.expressions.types.arrays import present
 
 
 class Matches:

@@ -17,8 +17,8 @@ from pinqpy.engine.operators.index import Index, number
 from pinqpy.engine.operators.piles import condense
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.slices import Slice, Stream, fold, whole
+from pinqpy.expressions.types.arrays import decoded, numbers
 from pinqpy.plan.aggregates import EXTREMES, Agg
-from pinqpy.plan.types.arrays import decoded, numbers
 
 
 class Grouping:

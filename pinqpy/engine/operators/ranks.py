@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pinqpy.engine.operators.blocks import Rows, in_blocks
 from pinqpy.engine.operators.index import count_codes, number
 from pinqpy.engine.operators.store import contiguous
-from pinqpy.plan.types.arrays import numbers
+from pinqpy.expressions.types.arrays import numbers
 
 Ordinals = NDArray[np.uint64]
 

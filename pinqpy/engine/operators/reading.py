@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from pinqpy.engine.codebook import is_text
-from pinqpy.engine.evaluate import evaluate
 from pinqpy.engine.operators.blocks import each_slice
 from pinqpy.engine.slices import PERSON, Slice, Stream
-from pinqpy.plan.bind import bind
-from pinqpy.plan.expr import Column, Expr, columns_of
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.evaluate import evaluate
+from pinqpy.expressions.tree import Column, Expr, columns_of
+from pinqpy.expressions.types import canonical
 from pinqpy.plan.tables import Kind, Plan
-from pinqpy.plan.types import canonical
 
 if TYPE_CHECKING:
     from pinqpy.engine.streams import Streams

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from pinqpy.engine.offsets import MAX_BYTES, longest
 from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.slices import whole
-from pinqpy.plan.types import BINARY, STRING
-from pinqpy.plan.types.arrays import decoded
+from pinqpy.expressions.types import BINARY, STRING
+from pinqpy.expressions.types.arrays import decoded
 
 _FEW = 2**12
 

@@ -19,7 +19,7 @@ from pinqpy.engine.spark.execution import SparkExecution
 from pinqpy.engine.spark.partition import Input, Setting, scan_of
 from pinqpy.engine.spark.stages import Route
 from pinqpy.errors import DataError, QueryError
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Scan
 
 PARTITION_BYTES = 2**27

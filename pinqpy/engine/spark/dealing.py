@@ -13,9 +13,9 @@ from pinqpy.engine.operators.blocks import gather
 from pinqpy.engine.operators.index import count_codes, number, rows_by_code
 from pinqpy.engine.slices import PERSON, Slice, Stream, spans, whole
 from pinqpy.engine.spark.wire import Piece, pack
-from pinqpy.plan.types import INT, STRING
-from pinqpy.plan.types.arrays import decoded, numbers
-from pinqpy.plan.types.kinds import MAX_TEXT
+from pinqpy.expressions.types import INT, STRING
+from pinqpy.expressions.types.arrays import decoded, numbers
+from pinqpy.expressions.types.kinds import MAX_TEXT
 
 PIECE_BYTES = 2**24
 _FEW = 2**12

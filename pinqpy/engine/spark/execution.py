@@ -20,11 +20,11 @@ from pinqpy.engine.spark.partition import Input, Partition, scan_of
 from pinqpy.engine.spark.stages import Route, Stage, last_stage
 from pinqpy.engine.sums import Totals, added
 from pinqpy.engine.totals import expressions, kernel
-from pinqpy.plan.bind import bind
-from pinqpy.plan.expr import Expr, columns_of
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.tree import Expr, columns_of
+from pinqpy.expressions.types import INT
 from pinqpy.plan.tables import Join, Kind, Plan, Scan, walk
 from pinqpy.plan.totals import Activity, Census, Tally
-from pinqpy.plan.types import INT
 
 if TYPE_CHECKING:
     from pinqpy.engine.spark.catalog import SparkCatalog

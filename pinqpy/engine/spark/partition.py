@@ -20,15 +20,15 @@ from pinqpy.engine.operators.blocks import gather, stream_of
 from pinqpy.engine.operators.cutting import cut
 from pinqpy.engine.operators.index import Index
 from pinqpy.engine.operators.reading import own, read
-from pinqpy.engine.optimize import optimize
 from pinqpy.engine.people import People
 from pinqpy.engine.slices import PERSON, Slice, Stream
 from pinqpy.engine.sources import Source
 from pinqpy.engine.spark.dealing import PIECE_BYTES, deal, rejoined, rows_of
 from pinqpy.engine.spark.wire import Piece, unpack
-from pinqpy.plan.schema import Field, Schema
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.types import INT
+from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import ForgetPerson, Kind, Plan, Scan, Take
-from pinqpy.plan.types import INT
 
 
 class SnapshotChangedError(Exception):

@@ -7,9 +7,9 @@ stage. In a table of rows, a step that compares rows gets them shuffled by what 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from pinqpy.engine.optimize import optimize
-from pinqpy.plan.expr import Column, Expr
-from pinqpy.plan.node import Node
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import Column, Expr
+from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import (
     Concat,
     Cut,

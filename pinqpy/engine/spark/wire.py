@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyspark.cloudpickle import CloudPickler
 
-from pinqpy.plan.expr import post_order
-from pinqpy.plan.node import Node
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import post_order
 
 SCHEMA = "parts array<binary>, rows bigint, bucket bigint, input bigint, seal bigint"
 _INTERVAL = b"interval"

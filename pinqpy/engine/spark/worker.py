@@ -25,11 +25,11 @@ from pinqpy.engine.spark.partition import Partition, Setting
 from pinqpy.engine.spark.stages import Route
 from pinqpy.engine.spark.wire import Piece, loads, pieces_of, to_batch
 from pinqpy.engine.sums import Totals
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
+from pinqpy.expressions.types import canonical, conform, logical
+from pinqpy.expressions.types.arrays import decoded, numbers
 from pinqpy.plan.tables import Plan, Scan
 from pinqpy.plan.totals import Activity, Census, Tally
-from pinqpy.plan.types import canonical, conform, logical
-from pinqpy.plan.types.arrays import decoded, numbers
 
 Batches = Iterable[pa.RecordBatch]
 Public = Mapping[str, pa.Table]

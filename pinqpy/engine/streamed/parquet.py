@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.slices import Slice
 from pinqpy.engine.streamed.pieces import Piece
-from pinqpy.plan.types import STRING, logical
+from pinqpy.expressions.types import STRING, logical
 
 _BUFFER = 2**20
 """Bytes read at a time from a column, however long its row group is."""

@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine.evaluate import passes
 from pinqpy.engine.streamed.pieces import Piece
-from pinqpy.plan.bind import Bound
-from pinqpy.plan.functions.table import Term
-from pinqpy.plan.types import DATE, FLOAT, INT, STRING, TIMESTAMP, conform
-from pinqpy.plan.types.arrays import Mask, decoded, numbers, truth, without_nan
+from pinqpy.expressions.bind import Bound
+from pinqpy.expressions.evaluate import passes
+from pinqpy.expressions.functions.table import Term
+from pinqpy.expressions.types import DATE, FLOAT, INT, STRING, TIMESTAMP, conform
+from pinqpy.expressions.types.arrays import Mask, decoded, numbers, truth, without_nan
 
 _ORDERED = (INT, FLOAT, DATE, TIMESTAMP, STRING)
 _WIDENINGS = ((INT, FLOAT), (DATE, TIMESTAMP))

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pinqpy.engine import inputs, offsets
+from pinqpy.engine import offsets
 from pinqpy.engine.codebook import Codebook, is_text
 from pinqpy.engine.dictionaries import indices
 from pinqpy.engine.people import Owner
@@ -16,11 +16,12 @@ from pinqpy.engine.streamed import skipping
 from pinqpy.engine.streamed.pieces import Piece
 from pinqpy.engine.streamed.snapshot import Snapshot
 from pinqpy.errors import DataError, QueryError
-from pinqpy.plan.bind import Bound
-from pinqpy.plan.schema import opened
-from pinqpy.plan.types import INT, conform
-from pinqpy.plan.types.arrays import present
-from pinqpy.plan.types.kinds import MAX_TEXT
+from pinqpy.expressions.bind import Bound
+from pinqpy.expressions.schema import opened
+from pinqpy.expressions.types import INT, conform
+from pinqpy.expressions.types.arrays import present
+from pinqpy.expressions.types.kinds import MAX_TEXT
+from pinqpy.io import inputs
 
 LARGE = 2**24
 """More rows than this are too many to keep a few bytes of each, where there is another way."""

@@ -10,7 +10,7 @@ from pinqpy.engine.people import Owner, People, owners
 from pinqpy.engine.slices import Slice, Stream, fold
 from pinqpy.engine.streamed.skipping import ends_of
 from pinqpy.engine.streamed.source import FileSource
-from pinqpy.plan.types import INT, STRING, canonical
+from pinqpy.expressions.types import INT, STRING, canonical
 
 _SPAN = 2**25
 """So many codes take little memory, however few of them are in use."""

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pinqpy.engine import slices
 from pinqpy.engine.catalog import Catalog
 from pinqpy.engine.operators import census
-from pinqpy.plan.expr import Call, Column, Expr, Literal
-from pinqpy.plan.schema import Field, Schema
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.plan.tables import Kind, Scan
 
 COLUMNS = {

@@ -6,7 +6,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import ForgetPerson, Order, Partition, Skip, Take
 from pinqpy.plan.totals import FINE, Census, Groups
 from tests.engine.operators.harness import SCALARS, Engine, columns, key_names, rows_of, slice_sizes, tables

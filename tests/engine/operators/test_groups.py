@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.build import columns, select
-from pinqpy.plan.expr import Column
 from pinqpy.plan.tables import Distinct, Except, Group, Intersect
 from tests.engine.operators.harness import COLUMNS, SCALARS, Engine, key_names, rows_of, slice_sizes, tables
 

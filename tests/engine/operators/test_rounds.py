@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from pinqpy.engine import slices
-from pinqpy.plan.expr import Column
-from pinqpy.plan.schema import Field, Schema
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Filter, Kind, Scan
 from pinqpy.plan.totals import Census, Groups
 from tests.engine.operators.harness import Engine, call, columns, rows_of

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.streamed.source import FileSource
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.aggregates import FUNCTIONS, Agg
-from pinqpy.plan.expr import Column
 from pinqpy.plan.tables import Distinct, Filter, Group
 from pinqpy.plan.totals import Census
 from tests import generated

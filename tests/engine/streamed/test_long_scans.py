@@ -16,7 +16,7 @@ from benchmarks.harness import peak_bytes
 from pinqpy import PrivateTable, agg
 from pinqpy.engine import slices
 from pinqpy.engine.streamed.parquet import RowGroups
-from pinqpy.plan.expr import Column
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.totals import Census
 from tests.engine.opened import tiny_slices
 

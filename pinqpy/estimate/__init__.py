@@ -1,0 +1,1 @@
+"""From noisy numbers to answers and their intervals."""

@@ -1,0 +1,80 @@
+"""Runs a bound expression on a slice of conformed rows. It keeps no state, so threads can share an expression."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pinqpy.expressions.bind import Bound
+from pinqpy.expressions.functions.table import Function, Term
+from pinqpy.expressions.types import BOOL
+from pinqpy.expressions.types.arrays import Mask, Value, truth
+
+
+@dataclass
+class _Coded:
+    """A value for each entry of a column's dictionary, and the entry of each row."""
+
+    entries: pa.Array
+    codes: pa.Array
+
+
+def evaluate(bound: Bound, columns: Mapping[str, pa.Array], length: int) -> pa.Array:
+    """The value for each row. A plain column is returned as it is. A float result may hold NaN, which means null."""
+    if len(bound.steps) == 1 and bound.inputs:
+        return columns[bound.steps[0].name]
+    result = _rows(_run(bound, columns, masks=()))
+    return pa.repeat(result, length) if isinstance(result, pa.Scalar) else result
+
+
+def passes(bound: Bound, columns: Mapping[str, pa.Array], length: int) -> Mask:
+    """Where a condition is true, as a new array."""
+    if bound.type != BOOL:  # the constant NULL
+        return np.zeros(length, bool)
+    mask: Mask = _truth(_run(bound, columns, masks=bound.only_tested))
+    return mask if mask.ndim else np.full(length, mask)
+
+
+def _run(bound: Bound, columns: Mapping[str, pa.Array], masks: Container[Term]) -> Any:
+    values: dict[Term, Any] = {}
+    last_use = bound.last_use
+    for term in bound.steps:
+        if term.function is None:
+            values[term] = term.scalar if term.is_constant else _read(columns[term.name])
+            continue
+        values[term] = _apply(term.function, [values[arg] for arg in term.args], term in masks)
+        for arg in term.args:
+            if last_use[arg] is term:
+                values.pop(arg, None)
+    return values[bound.steps[-1]]
+
+
+def _read(column: pa.Array) -> pa.Array | _Coded:
+    if not isinstance(column, pa.DictionaryArray):
+        return column
+    entries, codes = column.dictionary, column.indices
+    if len(entries) >= len(codes):
+        return entries.take(codes)
+    if codes.null_count:  # null gets an entry, as a function may have a value for it
+        codes = codes.cast(pa.int32(), safe=False).fill_null(len(entries))
+        entries = pa.concat_arrays([entries, pa.nulls(1, entries.type)])
+    return _Coded(entries, codes)
+
+
+def _apply(function: Function, args: list[Any], as_mask: bool) -> Any:
+    coded = [arg for arg in args if isinstance(arg, _Coded)]
+    if coded and all(isinstance(arg, pa.Scalar) or getattr(arg, "codes", None) is coded[0].codes for arg in args):
+        return _Coded(function(*(arg.entries if isinstance(arg, _Coded) else arg for arg in args)), coded[0].codes)
+    if as_mask and function.mask:
+        return function.mask(*map(_truth if function.params[0] == BOOL else _rows, args))
+    return function(*map(_rows, args))
+
+
+def _rows(value: Any) -> Value:
+    return value.entries.take(value.codes) if isinstance(value, _Coded) else value
+
+
+def _truth(value: Any) -> Any:
+    return truth(value.entries).take(value.codes.to_numpy()) if isinstance(value, _Coded) else truth(value)

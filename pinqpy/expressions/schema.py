@@ -1,0 +1,94 @@
+"""What is public about a table: its columns, their types, and what is known of their values."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.types import as_keys
+
+UNIT = "unit"
+"""The `origin` of a column that names the person."""
+SINGLE = {b"bits": b"32"}
+"""The metadata of an opened column of 32-bit floats."""
+
+
+def opened(types: Mapping[str, pa.DataType], stored: pa.Schema) -> pa.Schema:
+    """The logical `types` of a source's columns."""
+    single = {field.name for field in stored if field.type == pa.float32()}
+    return pa.schema(pa.field(name, type, metadata=SINGLE if name in single else None) for name, type in types.items())
+
+
+class Field(Node):
+    """A column. Bounds, keys and origin make answers better; privacy never rests on their being true."""
+
+    name: str
+    type: pa.DataType
+    nullable: bool = True
+    bounds: tuple[Any, Any] | None = None
+    """Both ends, inclusive. An end that is not known is None."""
+    keys: pa.Array | None = None
+    """The values that get a row when grouping, null among them if it gets one."""
+    origin: str | None = None
+    """The source column that this one copies or refers to, in a table with a unit."""
+    identifies: bool = False
+    """Whether a value belongs to one person, as those of a unit and of its foreign keys do."""
+    implied: bool = False
+    """Whether the plan shows that every row has one of `keys`. A row can fall outside keys that were only listed."""
+    enforced: tuple[Any, Any] | None = None
+    """Like `bounds`, but only what the plan shows to be true of every row. Declared bounds play no part in it."""
+    single: bool = False
+    """Whether the source holds 32-bit floats, whose 0.1 is not the 0.1 of 64 bits."""
+
+    @staticmethod
+    def of(column: pa.Field) -> "Field":
+        """From a column of an opened table."""
+        return Field(column.name, column.type, single=column.metadata == SINGLE)
+
+    def as_keys(self, values: Any) -> pa.Array:
+        """Keys that a user lists for this column."""
+        return as_keys(values, self.type, f"The keys of {self.name!r}", self.single)
+
+
+class Schema(Node):
+    fields: tuple[Field, ...]
+
+    def __post_init__(self) -> None:
+        if len(self._by_name) < len(self.fields):
+            [(twice, _)] = Counter(field.name for field in self.fields).most_common(1)
+            raise QueryError(f"Two columns are named {twice!r}. Give one of them another name.")
+        super().__post_init__()
+
+    @cached_property
+    def _by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._by_name)
+
+    def __getitem__(self, name: str) -> Field:
+        if not isinstance(name, str) or name not in self._by_name:
+            raise QueryError(f"There is no column {name!r}. {did_you_mean(name, self._by_name)}")
+        return self._by_name[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    def __iter__(self) -> Iterator[Field]:
+        return iter(self.fields)
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            f"{field.name!r}: {field.type}"
+            + (", from {} to {}".format(*field.bounds) if field.bounds else "")
+            + ("" if field.keys is None else f", {len(field.keys):,} keys")
+            for field in self.fields
+        )

@@ -1,0 +1,126 @@
+"""Between Arrow and numpy without copies: what every kernel is made of."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pinqpy.expressions.types.kinds import BOOL, FLOAT, LIMITS
+
+Value: TypeAlias = Any
+"""An Arrow array, or an Arrow scalar that stands for every row."""
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def numbers(value: Value) -> Any:
+    """A numpy view of fixed-width values as stored, or of a dictionary's indices. A null holds any value at all."""
+    type = value.type.index_type if isinstance(value, pa.DictionaryArray) else value.type
+    if isinstance(value, pa.Scalar):
+        return _dtype(type).type((value.value if pa.types.is_temporal(type) else value.as_py()) or 0)
+    if not len(value) or pa.types.is_null(type):
+        return np.zeros(len(value), _dtype(type))
+    if pa.types.is_boolean(type):
+        return _bits(value, 1).view(np.int8)
+    return np.frombuffer(value.buffers()[1], dtype := _dtype(type), len(value), value.offset * dtype.itemsize)
+
+
+def _dtype(type: pa.DataType) -> np.dtype[Any]:
+    if pa.types.is_null(type) or pa.types.is_boolean(type):
+        return np.dtype(np.int64)
+    letter = "f" if pa.types.is_floating(type) else "u" if pa.types.is_unsigned_integer(type) else "i"
+    return np.dtype(f"{letter}{type.byte_width}")
+
+
+def text_bytes(text: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+    """The offsets of some text, and the bytes from the first offset to the last."""
+    _, offsets, data = text.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset) if len(text) else np.zeros(1, np.int32)
+    return ends, np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
+
+
+def _bits(array: pa.Array, buffer: int) -> Mask:
+    start, skip = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=start)
+    return np.unpackbits(packed, count=skip + len(array), bitorder="little")[skip:].view(np.bool_)
+
+
+def _pack(mask: Mask) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def present(array: pa.Array) -> Mask | None:
+    """Which values are not null, or None if all."""
+    if not array.null_count:
+        return None
+    return np.zeros(len(array), np.bool_) if pa.types.is_null(array.type) else _bits(array, 0)
+
+
+def where_valid(mask: Any, *values: Value) -> Any:
+    """`mask`, but false where one of `values` is null. None stands for a mask that is true everywhere."""
+    for value in values:
+        if isinstance(value, pa.Array) and (valid := present(value)) is not None:
+            mask = valid if mask is None else mask & valid
+    return mask
+
+
+def truth(value: Value | Mask) -> Any:
+    """Where a boolean is true, and so neither false nor null."""
+    if isinstance(value, pa.Scalar):
+        return np.bool_(value.as_py())
+    if isinstance(value, pa.Array):
+        return where_valid(_bits(value, 1), value) if len(value) else np.zeros(0, bool)
+    return value
+
+
+def wrap(values: NDArray[Any], type: pa.DataType, valid: Mask | None = None) -> pa.Array:
+    """Stored values as an Arrow array, null where not `valid`."""
+    if type == BOOL:
+        data = _pack(values)
+    else:
+        data = pa.py_buffer(np.ascontiguousarray(values, "f8" if type == FLOAT else f"i{type.byte_width}"))
+    return pa.Array.from_buffers(type, len(values), [None if valid is None else _pack(valid), data])
+
+
+def only(keep: Value, value: Value) -> Value:
+    """`value` where `keep` is true, and null elsewhere."""
+    return pc.if_else(keep, value, pa.scalar(None, value.type))
+
+
+def within_limits(values: NDArray[Any], type: pa.DataType, valid: Mask | None = None) -> pa.Array:
+    """As `wrap`, and null too where a date or time lies beyond the limits of its type."""
+    low, high = LIMITS[type]
+    if len(values) and (values.min() < low or values.max() > high):
+        inside = (values >= low) & (values <= high)
+        valid = inside if valid is None else valid & inside
+    return wrap(values, type, valid)
+
+
+def without_nan(value: Value) -> Value:
+    """NaN as null. An array without any is returned as it is, after one pass."""
+    if value.type != FLOAT or isinstance(value, pa.Scalar):
+        return value
+    values = numbers(value)
+    real = values == values
+    return value if real.all() else wrap(values, FLOAT, where_valid(real, value))
+
+
+def canonical(array: pa.Array) -> pa.Array:
+    """One representation for each value, for whatever groups, joins, hashes or sorts: NaN is null and −0.0 is 0.0."""
+    if isinstance(array, pa.ChunkedArray):
+        return pa.chunked_array([canonical(chunk) for chunk in array.chunks], array.type)
+    if pa.types.is_list(array.type):
+        return map_items(array, canonical)
+    return without_nan(pc.add(array, 0.0)) if array.type == FLOAT else array
+
+
+def map_items(lists: pa.Array, change: Any) -> pa.Array:
+    """Lists of any kind as plain lists, with `change` applied to their items."""
+    offsets = np.zeros(len(lists) + 1, np.int32)
+    offsets[1:] = np.cumsum(numbers(pc.list_value_length(lists).fill_null(0)))
+    return pa.ListArray.from_arrays(pa.array(offsets), change(lists.flatten()), mask=lists.is_null())
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array

@@ -1,0 +1,1 @@
+"""Opening data: frames, files and dataset files."""

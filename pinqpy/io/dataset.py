@@ -1,0 +1,189 @@
+"""Dataset files: the tables, what is public about them, the budget and the ledger, in TOML."""
+
+import os
+import shlex
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from pinqpy.curator.opening import Declaration, Via
+from pinqpy.errors import DataError, PinqError, did_you_mean
+from pinqpy.io import files
+from pinqpy.privacy.cost import Cost
+
+VERSION = 1
+
+# What each section may hold, and of which kinds.
+TEXT, NUMBER, WHOLE, FLAG = "text in quotes", "a number", "a whole number", "true or false"
+LIST, TEXTS, SECTION, UNIT = "a list", "a list of texts", "a table of settings", "a column's name or a table"
+KINDS = {
+    TEXT: (str,),
+    NUMBER: (int, float),
+    WHOLE: (int,),
+    FLAG: (bool,),
+    LIST: (list,),
+    TEXTS: (list,),
+    SECTION: (dict,),
+    UNIT: (str, dict),
+}
+TOP = {"version": WHOLE, "ledger": TEXT, "budget": SECTION, "tables": SECTION}
+BUDGET = {"epsilon": NUMBER, "delta": NUMBER, "rho": NUMBER, "zcdp": FLAG}
+PERSON = {"unit": UNIT, "rows_per_unit": WHOLE, "missing_unit": TEXT}
+READING = {
+    "delimiter": TEXT,
+    "decimal": TEXT,
+    "skip": WHOLE,
+    "header": FLAG,
+    "footer": WHOLE,
+    "encoding": TEXT,
+    "date_formats": TEXTS,
+    "nulls": TEXTS,
+}
+TABLE = {"file": TEXT, "public": FLAG, **PERSON, **READING, "columns": SECTION}
+COLUMN = {"type": TEXT, "bounds": LIST, "keys": LIST, "null_key": FLAG}
+VIA = {part.name: TEXT for part in fields(Via)}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The arguments of `Database` that state one."""
+
+    epsilon: float | None = None
+    delta: float | None = None
+    rho: float | None = None
+    zcdp: bool = False
+
+
+@dataclass(frozen=True)
+class Table(Declaration):
+    name: str = ""
+    file: Path = Path()
+    public: bool = False
+    options: files.ReadOptions = field(default_factory=files.ReadOptions)
+
+    def read(self) -> Any:
+        return files.read(self.file, self.options)
+
+    def declaration(self) -> dict[str, Any]:
+        """The arguments of `Database.add_private` after the name and the data."""
+        return {part.name: getattr(self, part.name) for part in fields(Declaration)}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Path
+    budget: Budget
+    ledger: Path
+    tables: tuple[Table, ...]
+    """Each after the table that its `Via` leads to."""
+
+    def terms(self) -> dict[str, Any]:
+        """The arguments of `Database`. A ledger that is gone must not turn into a new budget."""
+        if not self.ledger.exists():
+            raise DataError(
+                f"The ledger {self.ledger} is missing, and with it the record of what was spent. Put it back. "
+                f"If this data was never queried, start its budget with: pinqpy init {shlex.quote(str(self.path))}"
+            )
+        return {**asdict(self.budget), "ledger": self.ledger}
+
+
+def load(path: str | os.PathLike[str]) -> Dataset:
+    """Read and check a dataset file. It opens neither the data nor the ledger."""
+    file = Path(path).expanduser()
+    if file.suffix.lower() != ".toml":
+        raise DataError(f"{file} is not a dataset file, whose name ends in .toml. `pinqpy init` drafts one from data.")
+    try:
+        settings = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise DataError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeError:
+        raise DataError(f"{file} is not in UTF-8. Save it so.") from None
+    except (ValueError, RecursionError) as error:
+        hint = "Text goes in straight quotes, and a path with backslashes in single ones."
+        raise DataError(f"{file} is not valid TOML: {error}. {hint}") from None
+    return parse(settings, file)
+
+
+def parse(settings: dict[str, Any], path: Path) -> Dataset:
+    """The dataset that a file at `path` with these settings describes."""
+    try:
+        if (version := settings.get("version", VERSION)) != VERSION:
+            raise DataError(
+                f"version is {version!r}. This pinqpy reads version = {VERSION}; upgrade it for later ones."
+            )
+        _check(settings, "the top level", TOP, required=TOP)
+        budget = Budget(**_check(settings["budget"], "[budget]", BUDGET))
+        Cost.of(budget.epsilon, budget.delta, budget.rho)
+        if not settings["tables"]:
+            raise DataError('there is no table. Add [tables.NAME] with file = "...".')
+        folder = path.resolve().parent
+        tables = {name: _table(name, table, folder) for name, table in settings["tables"].items()}
+        return Dataset(path, budget, folder / Path(settings["ledger"]).expanduser(), _parents_first(tables))
+    except PinqError as error:
+        raise DataError(f"In {path}: {error}") from None
+
+
+def _check(section: Any, where: str, allowed: Mapping[str, str], required: Iterable[str] = ()) -> dict[str, Any]:
+    if not isinstance(section, dict):
+        raise DataError(f"{where} must be {SECTION} such as {{ {next(iter(allowed))} = ... }}, not {section!r}.")
+    for name, value in section.items():
+        if name not in allowed:
+            homes = {"the top level": TOP, "[budget]": BUDGET, "[tables.NAME]": TABLE, "a column": COLUMN}
+            hints = (f"It is a setting of {home}." for home, names in homes.items() if name in names)
+            raise DataError(f"{where} has no setting {name!r}. {next(hints, did_you_mean(name, allowed))}")
+        kind = allowed[name]
+        if type(value) not in KINDS[kind] or (kind == TEXTS and not all(isinstance(item, str) for item in value)):
+            raise DataError(f"{name} in {where} must be {kind}, not {value!r}.")
+    for name in required:
+        if name not in section:
+            raise DataError(f"{where} needs the setting {name!r}.")
+    return section
+
+
+def _table(name: str, settings: Any, folder: Path) -> Table:
+    where = f"[tables.{name}]"
+    _check(settings, where, TABLE, required=["file"])
+    columns = {
+        column: _check(known, f"column {column!r} of {where}", COLUMN)
+        for column, known in settings.get("columns", {}).items()
+    }
+    person = {key: settings[key] for key in PERSON if key in settings}
+    if isinstance(person.get("unit"), dict):
+        person["unit"] = Via(**_check(person["unit"], f"the unit of {where}", VIA, required=VIA))
+    bounds = {column: tuple(known["bounds"]) for column, known in columns.items() if "bounds" in known}
+    keys = {}
+    for column, known in columns.items():
+        if "keys" in known:
+            keys[column] = known["keys"] + [None] * known.get("null_key", False)  # TOML has no null
+        elif "null_key" in known:
+            raise DataError(f"column {column!r} of {where} has null_key and no keys. List them.")
+    if settings.get("public") and (person or bounds or keys):
+        raise DataError(f"{where} is public, so it has no unit, and its own values are its bounds and keys.")
+    types = {column: known["type"] for column, known in columns.items() if "type" in known}
+    try:
+        return Table(
+            name=name,
+            file=folder / Path(settings["file"]).expanduser(),
+            public=settings.get("public", False),
+            options=files.ReadOptions(types, **{key: settings[key] for key in READING if key in settings}),
+            bounds=bounds,
+            keys=keys,
+            **person,
+        )
+    except PinqError as error:
+        raise DataError(f"{where}: {error}") from None
+
+
+def _parents_first(tables: dict[str, Table]) -> tuple[Table, ...]:
+    parents = {name: [table.unit.table] if isinstance(table.unit, Via) else [] for name, table in tables.items()}
+    try:
+        order = list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        raise DataError(f"the units of {' → '.join(error.args[1])} form a circle. Give one a column.") from None
+    for name in order:
+        if name not in tables:
+            raise DataError(f"a unit leads to {name!r}, which is not a table. {did_you_mean(name, tables)}")
+    return tuple(tables[name] for name in order)

@@ -1,0 +1,98 @@
+"""Files to Arrow. Whatever is wrong or doubtful about a file is said here, at opening."""
+
+import glob
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pinqpy.errors import DataError, did_you_mean
+from pinqpy.io.options import PROGRESS, TYPES, ReadOptions, type_name
+
+__all__ = ["ReadOptions", "read", "type_name"]
+
+FORMATS = {
+    **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".psv", ".txt"], "csv"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "json"),
+}
+COMPRESSIONS = (".gz", ".zst", ".bz2", ".lz4")
+
+
+def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> Any:  # noqa: B008 (frozen)
+    """A file, folder or glob: Parquet as a `pyarrow.dataset.Dataset`, the rest as a `pyarrow.Table`."""
+    try:
+        root, files = _find(pattern := Path(path).expanduser().absolute())
+        PROGRESS.info("reading %s", Path(path).name)
+        formats = {_format(file) for file in files}
+        if len(formats) > 1:
+            raise DataError("it holds files of several formats. Choose some with a glob, such as *.csv.")
+        match formats.pop():
+            case "parquet":
+                from pinqpy.io.parquet import read_parquet
+
+                return read_parquet(files, root, partial(_declared, options), lambda: map(str, _find(pattern)[1]))
+            case "arrow":
+                data = pa.concat_tables(map(_read_arrow, files), promote_options="default")
+            case "csv" | "json" as format:
+                from pinqpy.io.text import read_csv, read_json
+
+                data = (read_csv if format == "csv" else read_json)(files, options)
+            case _:
+                raise DataError(f"its format is unknown. Save it as one of {', '.join(FORMATS)}.")
+        return _with_types(data, options)
+    except (DataError, OSError, pa.ArrowException) as error:
+        raise DataError(f"Cannot read {os.fspath(path)}: {error}") from None
+
+
+def _format(file: Path) -> str | None:
+    name = Path(file.name.lower())
+    return FORMATS.get((name.with_suffix("") if name.suffix in COMPRESSIONS else name).suffix)
+
+
+def _find(path: Path) -> tuple[Path, list[Path]]:
+    """The deepest folder that `path` names outright, and the files."""
+    root = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    if path.is_file():
+        return root, [path]
+    if path.is_dir():
+        # Names that start with . or _ are the markers and unfinished work of Spark and its like.
+        found = [file for file in path.rglob("*") if not any(p[0] in "._" for p in file.relative_to(path).parts)]
+    else:
+        found = [root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)]
+    files = sorted(file for file in found if file.is_file())
+    if path.is_dir() and (unknown := [file for file in files if not _format(file)]):
+        raise DataError(f"{unknown[0].name} in it is not a data file. Choose the files with a glob, such as *.parquet.")
+    if not files:
+        raise DataError("there is no such file." if not path.is_dir() else "the folder has no data files.")
+    return root, files
+
+
+def _read_arrow(file: Path) -> pa.Table:
+    with pa.input_stream(str(file)) as stream:
+        content = stream.read_buffer()  # not mapped, since a source is a snapshot
+    is_file = content[:6].to_pybytes() == b"ARROW1"
+    table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(content).read_all()
+    table.validate(full=True)
+    return table
+
+
+def _declared(options: ReadOptions, schema: pa.Schema) -> dict[str, pa.DataType]:
+    """The columns that must be cast, with their new types."""
+    for column in options.types:
+        if column not in schema.names:
+            raise DataError(f"it has no column {column!r}. {did_you_mean(column, schema.names)}")
+    return {c: TYPES[name] for c, name in options.types.items() if type_name(schema.field(c).type) != name}
+
+
+def _with_types(table: pa.Table, options: ReadOptions) -> pa.Table:
+    """Casts now, so that no cast can fail in a query."""
+    for column, kind in _declared(options, table.schema).items():
+        try:
+            table = table.set_column(table.schema.get_field_index(column), column, table[column].cast(kind))
+        except pa.ArrowException as error:
+            raise DataError(f"column {column!r} cannot have the type {options.types[column]}: {error}") from None
+    return table

@@ -1,0 +1,1 @@
+"""The mechanisms, one module for each family, with its proof."""

@@ -1,0 +1,150 @@
+"""How rows lie along a scale: known coarsely at first, and exactly wherever a mechanism looks.
+
+How much is fetched, and in how many rounds, depends on the data. It changes no place that the mechanism settles, and so
+no probability.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pinqpy.curator.reader import Reader
+from pinqpy.expressions.tree import Expr
+from pinqpy.mechanisms.quantiles import SHARE_BITS, Places
+from pinqpy.plan.ranks import LENGTH_BITS, Floats, Occupied, Parts, Scale
+from pinqpy.privacy.entropy import Coins
+from pinqpy.privacy.integers import Ints, magnitude, narrow, widen
+
+LINE_GROUPS = 2 ** (63 - LENGTH_BITS)
+"""The groups of one line, which lie end to end in an int64."""
+
+_PARTS = 2**18  # in one round
+_FIRST_BITS = 12  # a group's first parts: more would slow small tables, fewer would add a round to large ones
+
+
+class Blocks(NamedTuple):
+    """The runs of 2**bits keys that have any mass, in order of their first keys."""
+
+    keys: Ints
+    bits: Ints
+    mass: Ints
+    rows: Ints
+
+    def take(self, at: Ints | slice) -> "Blocks":
+        return Blocks(*(column[at] for column in self))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Rounds of totals on one value."""
+
+    reader: Reader
+    value: Expr
+    scale: Scale
+    steps: int
+
+    def overview(self) -> Blocks:
+        groups, bits = np.arange(len(self.reader.groups)), self.scale.bits
+        return self._parts(groups, None, bits, max(_finer(bits, len(groups)), bits - _FIRST_BITS))
+
+    def zoom(self, blocks: Blocks, room: int) -> Blocks:
+        """What is inside blocks of one size: their cells, if these are sure to number at most `room`, or else parts."""
+        bits = int(blocks.bits[0])
+        numbers = blocks.keys >> bits
+        if (finer := _finer(bits, len(numbers))) == 0 or np.minimum(blocks.rows, 1 << bits).sum() > room:
+            return self._parts(numbers, pa.array(numbers), bits, finer)
+        keys, mass = self.reader.totals(Occupied(self.value, self.scale, self.steps, pa.array(numbers), bits))[0]
+        return Blocks(keys, np.zeros_like(keys), mass, np.zeros_like(keys))  # rows matter only where there is a zoom
+
+    def _parts(self, numbers: Ints, listed: pa.Array | None, bits: int, finer: int) -> Blocks:
+        (totals,) = self.reader.totals(Parts(self.value, self.scale, self.steps, listed, bits, finer))
+        totals = narrow(totals).reshape(-1, len(numbers) << bits - finer)
+        at = (totals[0] > 0).nonzero()[0]
+        keys = numbers[at >> bits - finer] << bits | (at << finer) % (1 << bits)
+        return Blocks(keys, np.full_like(keys, finer), totals[0][at], totals[-1][at])
+
+
+def _finer(bits: int, blocks: int) -> int:
+    return max(0, bits - max(1, (_PARTS // max(blocks, 1)).bit_length() - 1))
+
+
+class ZoomedLine:
+    """A `Line` for a range of groups, which it numbers from 0. A point is a length along the scale, in fine steps."""
+
+    def __init__(self, survey: Survey, overview: Blocks, groups: range, room: int) -> None:
+        self._survey, self._groups, self._room = survey, groups, room
+        self.end = survey.scale.length << SHARE_BITS
+        first, last = overview.keys.searchsorted([group << survey.scale.bits for group in (groups.start, groups.stop)])
+        self._lay_out(overview.take(slice(first, last)))
+
+    def _lay_out(self, blocks: Blocks) -> None:
+        """Position i + 1 of each array is for block i. An empty block leads, so that every point follows one."""
+        scale, self._blocks = self._survey.scale, blocks
+        groups, cells = (blocks.keys >> scale.bits) - self._groups.start, blocks.keys & (1 << scale.bits) - 1
+        starts = scale.starts(cells)
+        self._starts = np.append(-1, groups << LENGTH_BITS | starts)
+        self._lengths = np.append(1, scale.starts(np.minimum(cells + (1 << blocks.bits), scale.size)) - starts)
+        self._settled = np.append(True, blocks.bits == 0)
+        self._through = np.append(0, blocks.mass).cumsum()
+        self._firsts = self._through[groups.searchsorted(np.arange(len(self._groups) + 1))]
+        self._most = magnitude(np.diff(self._firsts)) << SHARE_BITS + 2
+        self._mass = widen(np.append(0, blocks.mass), self._most)
+
+    def total(self, groups: Ints) -> Ints:
+        return widen(self._firsts[groups + 1] - self._firsts[groups], self._most) << SHARE_BITS
+
+    def locate(self, groups: Ints, points: Ints, settle: bool) -> Places:
+        lengths = groups << LENGTH_BITS | points >> SHARE_BITS
+        if settle:
+            self._open(lambda: self._unsettled(lengths))
+        at, offsets, inside = self._find(lengths)
+        mass = self._mass[at] * inside
+        before = widen(self._through[at] - self._firsts[groups], self._most) - mass << SHARE_BITS
+        share = (offsets * inside << SHARE_BITS | points & (1 << SHARE_BITS) - 1) // self._lengths[at]
+        return Places(before, mass, share, self._settled[at] | ~inside)
+
+    def _find(self, lengths: Ints) -> tuple[Ints, Ints, Coins]:
+        at = self._starts.searchsorted(lengths, side="right") - 1
+        offsets = lengths - self._starts[at]
+        return at, offsets, offsets < self._lengths[at]
+
+    def _unsettled(self, lengths: Ints) -> Ints:
+        at, _, inside = self._find(lengths)
+        return np.unique(at[inside & ~self._settled[at]] - 1)
+
+    def guess(self, groups: Ints, ranks: Ints) -> Ints:
+        ranks = np.clip(ranks, 0, self.total(groups))
+        at = self._through.searchsorted(self._firsts[groups] + narrow(-(-ranks >> SHARE_BITS)))
+        before = widen(self._through[at] - self._firsts[groups], self._most) - self._mass[at] << SHARE_BITS
+        share = narrow(-((before - ranks) // np.maximum(self._mass[at], 1)))
+        starts = self._starts[at] & (1 << LENGTH_BITS) - 1
+        return np.where(ranks > 0, (starts << SHARE_BITS) + share * self._lengths[at], 0)
+
+    def focus(self, fractions: Floats, radius: float, grain: float) -> None:
+        """Fetch ahead, within a radius of mass around each fraction of each group, until no block outweighs `grain`."""
+        firsts, lasts = self._firsts[:-1, None], self._firsts[1:, None]
+        centres = firsts + (lasts - firsts) * fractions
+        lows, highs = ((centres + sign * radius).clip(firsts, lasts).astype(np.int64) for sign in (-1, 1))
+
+        def wanted() -> Ints:
+            size = len(self._through) + 1
+            opens, closes = self._through.searchsorted(lows.ravel(), "right"), self._through.searchsorted(highs.ravel())
+            near = (np.bincount(opens, minlength=size) - np.bincount(closes + 1, minlength=size)).cumsum()[1:-1] > 0
+            blocks = self._blocks
+            near &= blocks.bits > 0
+            # Light blocks can wait until a point falls in them, unless all can be settled in this round.
+            return (near if blocks.rows[near].sum() <= self._room else near & (blocks.mass > grain)).nonzero()[0]
+
+        self._open(wanted)
+
+    def _open(self, wanted: Callable[[], Ints]) -> None:
+        while (at := wanted()).size:
+            bits = self._blocks.bits[at]
+            at = at[bits == bits.max()]
+            inner = self._survey.zoom(self._blocks.take(at), self._room)
+            kept = Blocks(*(np.delete(column, at) for column in self._blocks))
+            places = inner.keys.searchsorted(kept.keys)
+            self._lay_out(Blocks(*(np.insert(new, places, old) for new, old in zip(inner, kept, strict=True))))

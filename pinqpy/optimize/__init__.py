@@ -1,0 +1,1 @@
+"""Quicker plans for the same rows."""

@@ -1,0 +1,175 @@
+"""Noisy aggregates by group, in rounds: the keys, max_rows and bounds where they are unknown, then the answers."""
+
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from pinqpy.curator.reader import Reader
+from pinqpy.engine.execution import Execution
+from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Answer, Columns, Estimate, Exact
+from pinqpy.mechanisms.bounding import tolerated_people
+from pinqpy.plan.aggregates import COUNTS, Agg
+from pinqpy.plan.build import spare_name
+from pinqpy.plan.limits import MAX_GROUPS
+from pinqpy.plan.queries import Aggregate
+from pinqpy.plan.tables import Kind
+from pinqpy.plan.totals import Groups
+from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.mechanisms import calibrate
+from pinqpy.strategy.blocks import COUNT, Block, leeway, sort_into_blocks
+from pinqpy.strategy.distinct import DistinctCount
+from pinqpy.strategy.jobs import Context, Job, Step, prepare
+from pinqpy.strategy.keys import RARE_KEYS, KeySearch
+from pinqpy.strategy.moments import Moments, release_moments
+from pinqpy.strategy.previews import Previews
+from pinqpy.strategy.quantiles import release_quantiles
+from pinqpy.strategy.ranges import BOUNDS_SHARE, Range, find_ranges
+from pinqpy.strategy.subject import Findings, Subject
+
+
+class _Costs(NamedTuple):
+    """Shares that are fixed before any row is read, and add up to the whole."""
+
+    keys: Cost
+    each: Cost
+    """Of a distinct count or a block, before it pays its part of the searches for max_rows and bounds."""
+    bounds: dict[Range, Cost]
+    blocks: dict[Block, Cost]
+
+
+class AggregateJob(Job):
+    def __init__(self, query: Aggregate, context: Context) -> None:
+        self._query = query
+        self._subject = subject = Subject.of(query.source, query.max_rows, context)
+        self._groups = self._settle_keys()
+        aggs = list(dict.fromkeys(agg for _, agg in query.aggregates))
+        if isinstance(self._groups, KeySearch) and not subject.weighted:
+            aggs = [agg for agg in aggs if agg != COUNT]  # the search for keys counts the rows
+        self._distinct = {
+            agg: DistinctCount(subject, self._groups.by, agg.value, context)
+            for agg in aggs
+            if agg.function == "count_distinct" and agg.value is not None
+        }
+        self._blocks = sort_into_blocks([agg for agg in aggs if agg not in self._distinct], query.source.schema)
+
+    def _settle_keys(self) -> Groups | KeySearch:
+        by = tuple(key.value for key in self._query.keys)
+        listed = tuple(self._query.schema[key.name].keys for key in self._query.keys)
+        if unknown := [key.name for key, keys in zip(self._query.keys, listed, strict=True) if keys is None]:
+            self.needs_delta = (
+                f"Grouping by {', '.join(unknown)} needs public keys, or a budget with delta to select them privately. "
+                f"Declare keys={{{unknown[0]!r}: [...]}}, or open the table with delta=1e-6."
+            )
+            return KeySearch(self._subject, by, listed)
+        groups = Groups(by, listed, self._query.crossed)
+        if (size := groups.__len__()) > MAX_GROUPS:  # len() itself overflows
+            raise QueryError(f"These keys make {size:,} groups, and the limit is {MAX_GROUPS:,}. List fewer keys.")
+        return groups
+
+    def _divide(self, cost: Cost) -> _Costs:
+        answers, selects = len(self._blocks) + len(self._distinct), isinstance(self._groups, KeySearch)
+        # Finding people's keys is hard, and gets half. Counting rows to find them is one more answer.
+        keys_share = Fraction(selects, 2 if answers and self._subject.weighted else answers + 1)
+        each = replace(cost, delta=Fraction(0)) * ((1 - keys_share) / max(answers, 1))
+        left = self._subject.left_of(each)
+        unknown = [block.range for block in self._blocks if block.range and not block.range.known]
+        bounds = {sought: left * (BOUNDS_SHARE * unknown.count(sought)) for sought in unknown}
+        blocks = {block: left * (1 - BOUNDS_SHARE if block.range in bounds else 1) for block in self._blocks}
+        return _Costs(replace(cost * keys_share, delta=cost.delta), each, bounds, blocks)
+
+    def run(self, execution: Execution, cost: Cost) -> Answer:
+        findings, costs, groups = Findings(), self._divide(cost), self._groups
+        estimates: dict[Agg, Estimate] = {}
+        values = (agg.value for _, agg in self._query.aggregates if agg.value is not None)
+        execution.expect(self._subject.source, (*groups.by, *values))
+        if isinstance(groups, KeySearch):
+            groups, counts = groups.run(execution, costs.keys)
+            findings.notes.append(RARE_KEYS)
+            if counts is not None:
+                estimates[COUNT] = counts
+        if len(groups):
+            estimates |= {agg: job.run(execution, groups, costs.each, findings) for agg, job in self._distinct.items()}
+            if self._blocks:
+                estimates |= self._release_blocks(execution, groups, costs, findings)
+        columns: Columns = dict(zip(self._query.schema.names, groups.columns(), strict=False))
+        for name, agg in self._query.aggregates:
+            nothing = np.zeros(0, np.int64) if agg.function in COUNTS else np.full(len(groups), np.nan)
+            columns[name] = estimates.get(agg) or Exact(nothing)
+        return findings.answer(columns)
+
+    def _release_blocks(
+        self, execution: Execution, groups: Groups, costs: _Costs, findings: Findings
+    ) -> dict[Agg, Estimate]:
+        ways, euclidean = len(self._blocks), self._euclidean(costs.each, groups)
+        reader = self._subject.read(
+            execution, groups, costs.each * ways, findings, ways, leeway(self._blocks), euclidean=euclidean
+        )
+        searches = {r: (cost, self._tolerated(r, costs.each, reader)) for r, cost in costs.bounds.items()}
+        found = find_ranges(reader, searches, findings)
+        estimates: dict[Agg, Estimate] = {}
+        moments = []
+        for block, cost in costs.blocks.items():
+            bounded = block.range and found.get(block.range, block.range)
+            if not block.quantiles:
+                moments.append((Moments.of(block, bounded, self._subject.weighted), cost))
+            elif bounded and bounded.known:
+                released = release_quantiles(reader, bounded.value, (bounded.low, bounded.high), block.fractions, cost)
+                estimates |= {agg: released[block.fractions.index(agg.fraction or 0.0)] for agg in block.aggs}
+        return estimates | release_moments(reader, moments, euclidean)
+
+    def _euclidean(self, cost: Cost, groups: Groups) -> bool:
+        """Whether to weight people by the Euclidean length of their rows by group, which is at most their number.
+
+        Gaussian noise needs no more. A person moves a group's cells by at most their mass there, in sum and so in
+        length; hence all cells by at most the length of their masses. Quantiles keep to the sum.
+        """
+        spread = self._subject.weighted and len(groups) > 1
+        return spread and bool(cost.rho) and not any(block.quantiles for block in self._blocks)
+
+    def _tolerated(self, unknown: Range, each: Cost, reader: Reader) -> int:
+        """Rows beyond the bounds. Narrow bounds lessen the noise of moments, and do nothing for quantiles.
+
+        A row beyond a bound is seldom twice as far out, so it costs less than a person beyond max_rows.
+        """
+        if any(block.quantiles and block.range == unknown for block in self._blocks):
+            return 0
+        return 2 * tolerated_people(calibrate(self._subject.left_of(each), reader.reach), len(reader.groups))
+
+    def explain(self, cost: Cost) -> list[Step]:
+        costs, previews, steps = self._divide(cost), Previews(self._query.aggregates), []
+        if isinstance(self._groups, KeySearch):
+            steps.append(self._groups.explain(costs.keys, [] if self._subject.weighted else previews.names(COUNT)))
+        if self._blocks:
+            steps += self._subject.explain(costs.each * len(self._blocks))
+            steps += [sought.explain(cost) for sought, cost in costs.bounds.items()]
+            steps += previews.of_blocks(costs.blocks, self._subject)
+        for agg, job in self._distinct.items():
+            steps += [*job.subject.explain(costs.each), previews.of_distinct(agg, job, costs.each)]
+        return steps
+
+
+class PresentKeysJob(Job):
+    """Which public keys occur: those whose noisy count is clear of 0. One answer in a hundred has one by chance."""
+
+    def __init__(self, query: Aggregate, context: Context) -> None:
+        self._count = spare_name("rows", query.schema)
+        max_rows = query.max_rows or (1 if query.source.kind is Kind.PEOPLE else None)
+        self._job = AggregateJob(replace(query, max_rows=max_rows, aggregates=((self._count, Agg("count")),)), context)
+
+    def run(self, execution: Execution, cost: Cost) -> Answer:
+        keys = dict(self._job.run(execution, cost).columns)
+        counts = keys.pop(self._count)
+        lows, _ = counts.interval(1 - 0.02 / max(len(counts.values), 1))
+        return Answer(keys, (RARE_KEYS,)).take(np.flatnonzero(lows > 0))
+
+    def explain(self, cost: Cost) -> list[Step]:
+        return [replace(step, purpose="select keys", margins=()) for step in self._job.explain(cost)]
+
+
+@prepare.register
+def _(query: Aggregate, context: Context) -> Job:
+    job = AggregateJob(query, context)
+    return job if query.aggregates or job.needs_delta else PresentKeysJob(query, context)
