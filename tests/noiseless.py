@@ -20,7 +20,7 @@ def switch_noise_off(monkeypatch):
     monkeypatch.setattr("pinqpy.mechanisms.selection.exponential", best)
     monkeypatch.setattr("pinqpy.mechanisms.rejection.choose", lambda choices: choose(replace(choices, tick=1)))
     monkeypatch.setattr("pinqpy.mechanisms.sparse_cells._successes", lambda chance, size: np.zeros(0, np.int64))
-    monkeypatch.setattr("pinqpy.mechanisms.partition_selection.Sieve.apply", keep_all)
+    monkeypatch.setattr("pinqpy.mechanisms.partition_selection.KeyThreshold.apply", keep_all)
     monkeypatch.setattr("pinqpy.mechanisms.bounding.choose_max_rows", lambda *_: 2**20)
     monkeypatch.setattr("pinqpy.estimate.estimates._LEGIBLE", 0)
     monkeypatch.setattr("pinqpy.mechanisms.bounding._trim", lambda side, end, tolerated: end)

@@ -14,7 +14,7 @@ import pytest
 from pinqpy.engine.execution import Execution
 from pinqpy.mechanisms import rejection, selection
 from pinqpy.mechanisms.continual import Continual
-from pinqpy.mechanisms.partition_selection import Sieve
+from pinqpy.mechanisms.partition_selection import KeyThreshold
 from pinqpy.mechanisms.privtree import PrivTree
 from pinqpy.mechanisms.sparse_cells import Sifter
 from pinqpy.mechanisms.sparse_vector import SparseVector
@@ -169,7 +169,7 @@ def recording(script=None):
         patch.setattr(rejection, "choose", choose_among_many)
         patch.setattr(Noise, "add_to", lambda noise, totals: play(noise, totals, lambda: add_to(noise, totals)))
         patch.setattr(Execution, "census", noted_census)
-        patch.setattr(Sieve, "apply", sift)
+        patch.setattr(KeyThreshold, "apply", sift)
         for name in ("permute_and_flip", "exponential"):
             patch.setattr(selection, name, chooser(name))
         yield calls
@@ -226,7 +226,7 @@ def loss_between(first, second):
     loss, levels, tests, steps = Loss(), [], [], []
     for one, other in zip(first, second, strict=True):
         mechanism, a, b = one.mechanism, one.totals, other.totals
-        if isinstance(mechanism, Sieve):
+        if isinstance(mechanism, KeyThreshold):
             loss.add(mechanism.noise, [a[key] - b[key] for key in a.keys() & b.keys()])
             alone = [float(mechanism.threshold - (a | b)[key]) for key in a.keys() ^ b.keys()]
             loss.delta += float(mechanism.noise.tail(alone).sum())

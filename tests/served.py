@@ -8,7 +8,7 @@ import uvicorn
 
 from pinqpy import connect
 from pinqpy.cli.serve import KEEP_ALIVE, listen
-from pinqpy.curator.gate import Ask
+from pinqpy.curator.gate import RequestedBudget
 from pinqpy.server.app import create_app
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.service import Service
@@ -68,7 +68,9 @@ class Server(ExitStack):
     def token(self, name="ann", **cap):
         """By default, for the whole budget."""
         total = self.service.tokens.total
-        return self.service.tokens.add(name, Ask(**cap) if cap else Ask(total.epsilon or None, rho=total.rho or None))
+        return self.service.tokens.add(
+            name, RequestedBudget(**cap) if cap else RequestedBudget(total.epsilon or None, rho=total.rho or None)
+        )
 
     def connect(self, name="ann", **cap):
         return connect(self.url, token=self.token(name, **cap))

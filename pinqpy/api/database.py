@@ -7,7 +7,7 @@ from typing import Any, Self
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.table import PrivateTable
 from pinqpy.curator.curator import Curator
-from pinqpy.curator.gate import Ask, Gate
+from pinqpy.curator.gate import Gate, RequestedBudget
 from pinqpy.curator.opening import Declaration, Via
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.io.dataset import load
@@ -29,7 +29,7 @@ class Database(Queryable):
         zcdp: bool = False,
         ledger: str | PathLike[str] | None = None,
     ) -> None:
-        self._gate = Curator.open(Ask(epsilon, delta, rho), zcdp, ledger)
+        self._gate = Curator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
 
     @classmethod
     def _of(cls, gate: Gate) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pinqpy.api.display import html_table, plain, rounded, text_table
-from pinqpy.curator.gate import Ask, Forecast
+from pinqpy.curator.gate import Forecast, RequestedBudget
 from pinqpy.estimate.answers import Amount
 from pinqpy.strategy.jobs import Margin, Step
 
@@ -15,7 +15,7 @@ _Section = tuple[list[str], list[list[str]], list[bool]]
 
 
 class Explanation:
-    def __init__(self, forecast: Callable[[Ask], Forecast], ask: Ask) -> None:
+    def __init__(self, forecast: Callable[[RequestedBudget], Forecast], ask: RequestedBudget) -> None:
         self._at, self._ask, self._forecast = forecast, ask, forecast(ask)
 
     @property
@@ -45,7 +45,7 @@ class Explanation:
         here = self.cost.rho if in_rho else self.cost.epsilon
         costs = [here * 10 ** (step / 10) for step in range(-10, 11)]
         delta = self.cost.delta or None
-        asks = [Ask(rho=cost, delta=delta) if in_rho else Ask(cost, delta) for cost in costs]
+        asks = [RequestedBudget(rho=cost, delta=delta) if in_rho else RequestedBudget(cost, delta) for cost in costs]
         return plot_trade_off("ρ" if in_rho else "ε", costs, [_margins(self._at(ask)) for ask in asks])
 
     def _headline(self) -> list[str]:

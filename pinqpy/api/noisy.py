@@ -9,7 +9,7 @@ from pinqpy.api.agg import Aggregation, Bounds
 from pinqpy.api.arguments import aggregates
 from pinqpy.api.explanation import Explanation
 from pinqpy.api.release import Release
-from pinqpy.curator.gate import Ask, Gate
+from pinqpy.curator.gate import Gate, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Answer
 from pinqpy.plan.queries import Aggregate, Key
@@ -32,11 +32,11 @@ class Spending(TypedDict, total=False):
     """With a unit: the most rows' worth that a person counts for. Found privately unless given."""
 
 
-def split(options: Mapping[str, Any], known: Set[str] = Spending.__optional_keys__) -> tuple[Ask, Any]:
+def split(options: Mapping[str, Any], known: Set[str] = Spending.__optional_keys__) -> tuple[RequestedBudget, Any]:
     """What to spend, and max_rows."""
     for name in options.keys() - known:
         raise QueryError(f"There is no option {name}=. {did_you_mean(name, sorted(known))}")
-    return Ask(*map(options.get, ("epsilon", "delta", "rho", "within"))), options.get("max_rows")
+    return RequestedBudget(*map(options.get, ("epsilon", "delta", "rho", "within"))), options.get("max_rows")
 
 
 class Aggregable(ABC, Generic[Whole, Real, Several]):
@@ -95,7 +95,7 @@ class Aggregable(ABC, Generic[Whole, Real, Several]):
         split(spending)
         return self._present(self._gate.answer(*self._query(named, spending)), several)
 
-    def _query(self, named: object, more: Mapping[str, Any]) -> tuple[Aggregate, Ask]:
+    def _query(self, named: object, more: Mapping[str, Any]) -> tuple[Aggregate, RequestedBudget]:
         options = {name: value for name, value in more.items() if name in Spending.__optional_keys__}
         asked = aggregates(self._plan.schema, named, {name: more[name] for name in more if name not in options})
         ask, max_rows = split(options)

@@ -9,7 +9,7 @@ from pinqpy.api.explanation import Explanation
 from pinqpy.api.joins import caps
 from pinqpy.api.noisy import Spending, split
 from pinqpy.api.release import Release
-from pinqpy.curator.gate import Ask, Gate
+from pinqpy.curator.gate import Gate, RequestedBudget
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Plan
 
@@ -44,7 +44,7 @@ class Queryable(ABC):
         query, ask = self._compile(text, params, **options)
         return Explanation(lambda ask: self._gate.explain(query, ask, " ".join(text.split())), ask)
 
-    def _compile(self, text: str, params: Params = None, **options: Any) -> tuple[Query, Ask]:
+    def _compile(self, text: str, params: Params = None, **options: Any) -> tuple[Query, RequestedBudget]:
         from pinqpy.sql import compile_sql  # sqlglot is slow to import
 
         ask, max_rows = split(options, SqlOptions.__optional_keys__)

@@ -13,7 +13,7 @@ from pinqpy.api.numbers import FoundBounds, NoisyFloat, NoisyInt, Quantiles, num
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.release import Release
 from pinqpy.curator.curator import Curator
-from pinqpy.curator.gate import Ask, Gate
+from pinqpy.curator.gate import Gate, RequestedBudget
 from pinqpy.curator.opening import Declaration, Via
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer
@@ -48,7 +48,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         name: str = "t",
     ) -> None:
         declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys)
-        curator = Curator.open(Ask(epsilon, delta, rho), zcdp, ledger)
+        curator = Curator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
         self._gate, self._plan, self.name = curator, curator.add_private(name, data, declared), name
 
     @classmethod
@@ -125,7 +125,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
 
     def limit_rows(self, k: int) -> "PrivateTable":
         """At most `k` rows of each person, as a table with no unit and stability k, in which people may mix."""
-        return self._then(tables.ForgetPerson(self._plan, k))
+        return self._then(tables.Truncation(self._plan, k))
 
     def group_by(self, /, *columns: object, keys: Any = None, **named: object) -> "Grouped":
         """`keys` lists the public groups: values of the one column, lists by name, tuples, or a table or release."""
@@ -151,7 +151,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         self, *, epsilon: float | None = None, delta: float | None = None, rho: float | None = None
     ) -> "PrivateTable":
         """The same table under a smaller cap of its own. Nothing is set aside: it spends from this budget too."""
-        limit = self._gate.limit(self._plan, Ask(epsilon, delta, rho))
+        limit = self._gate.limit(self._plan, RequestedBudget(epsilon, delta, rho))
         return self._then(tables.Allocation(self._plan, *limit, token_hex(16)))
 
     def noisy_select(

@@ -10,7 +10,7 @@ from pinqpy.cli.options import DatasetFile, Format, Output
 from pinqpy.cli.output import print_arrow
 from pinqpy.cli.terminal import open_ledger, say
 from pinqpy.curator.curator import Curator
-from pinqpy.curator.gate import Ask
+from pinqpy.curator.gate import RequestedBudget
 from pinqpy.server.tokens import Tokens, loss
 
 token = Typer(name="token", no_args_is_help=True, help="Let analysts use `pinqpy serve`, each with a cap of their own.")
@@ -28,7 +28,7 @@ def add(
 ) -> None:
     """Print a new token, once. Only its hash is kept."""
     tokens = _tokens(dataset)
-    print(tokens.add(name, Ask(epsilon, delta, rho)))
+    print(tokens.add(name, RequestedBudget(epsilon, delta, rho)))
     open_caps = [loss(a.cap) - loss(tokens.spent(a)) for a in tokens.all() if not a.revoked]
     if sum(max(cap, 0) for cap in open_caps) > loss(left := tokens.remaining()) * (1 + 1e-9):
         say(f"warning: the caps add up to more than the {left} that remains. Who spends first leaves others less.")

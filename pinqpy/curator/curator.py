@@ -10,7 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from pinqpy.curator import grants  # noqa: F401 (for their jobs)
-from pinqpy.curator.gate import Ask, Balance, Forecast, Record
+from pinqpy.curator.gate import Balance, Forecast, Record, RequestedBudget
 from pinqpy.curator.opening import Declaration, Holdings
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
 from pinqpy.errors import BudgetExceeded, QueryError
@@ -45,7 +45,7 @@ class Curator:
     root: Path = ()
 
     @classmethod
-    def open(cls, total: Ask, zcdp: bool, ledger: str | PathLike[str] | None, create: bool = True) -> Self:
+    def open(cls, total: RequestedBudget, zcdp: bool, ledger: str | PathLike[str] | None, create: bool = True) -> Self:
         return cls(open_ledger(total, zcdp, ledger, create), Holdings())
 
     def add_private(self, name: str, data: Any, declared: Declaration) -> Scan:
@@ -62,7 +62,7 @@ class Curator:
         self.holdings.tables_of([plan])  # it holds whether or not their files have changed
         return self._stability(plan)
 
-    def answer(self, query: Query, ask: Ask, text: str | None = None) -> Answer:
+    def answer(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Answer:
         job, account, asked = self._check(query, ask)
         try:
             charge = self.ledger.charge(account, asked, text or describe(query), self.holder)
@@ -80,7 +80,7 @@ class Curator:
         with elapsed("Answering"), self.holdings.catalog.execution() as execution:
             return session.advance(execution, request.scores)
 
-    def explain(self, query: Query, ask: Ask, text: str | None = None) -> Forecast:
+    def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
         job, account, asked = self._check(query, ask)
         trail = {
             step: (describe_step(step), None if step.kind is Kind.PEOPLE else stability)
@@ -91,7 +91,7 @@ class Curator:
         cost, remaining = Amount.of(self.ledger.price(asked)), Amount.of(self.ledger.remaining(account))
         return Forecast(text or describe(query), cost, remaining, tuple(trail.values()), tuple(job.explain(asked)))
 
-    def _check(self, query: Query, ask: Ask) -> tuple[Job, Account, Cost]:
+    def _check(self, query: Query, ask: RequestedBudget) -> tuple[Job, Account, Cost]:
         self.holdings.check(query.sources)
         job = prepare(query, Context(self._stability, partial(self.holdings.sessions.keep, self.holder)))
         account = account_of(query.sources, self.root, self.holdings.snapshot)
@@ -109,7 +109,7 @@ class Curator:
     def _stability(self, plan: Plan) -> int:
         return stabilities(plan, self.holdings.repeats)[plan]
 
-    def limit(self, plan: Plan, ask: Ask) -> tuple[Fraction, Fraction, Fraction]:
+    def limit(self, plan: Plan, ask: RequestedBudget) -> tuple[Fraction, Fraction, Fraction]:
         cap = self.ledger.price(Cost.of(ask.epsilon, ask.delta, ask.rho))
         if ask.delta is None:
             cap = with_share_of_delta(cap, cap, self.ledger.limit(self._account(plan)))

@@ -17,7 +17,7 @@ from pinqpy.strategy.jobs import Step
 
 
 @dataclass(frozen=True)
-class Ask:
+class RequestedBudget:
     """What a query may spend, as the user typed it."""
 
     epsilon: Any = None
@@ -75,14 +75,14 @@ class Gate(Protocol):
 
     def stability(self, plan: Plan) -> int: ...
 
-    def answer(self, query: Query, ask: Ask, text: str | None = None) -> Answer: ...
+    def answer(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Answer: ...
 
     def resume(self, request: CheckHoldout) -> Answer:
         """Go on with a session that this holder paid for."""
 
-    def explain(self, query: Query, ask: Ask, text: str | None = None) -> Forecast: ...
+    def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast: ...
 
-    def limit(self, plan: Plan, ask: Ask) -> tuple[Fraction, Fraction, Fraction]:
+    def limit(self, plan: Plan, ask: RequestedBudget) -> tuple[Fraction, Fraction, Fraction]:
         """The ε, δ and ρ of a cap on `plan`, in the budget's currency."""
 
     def balance(self, plan: Plan | None) -> Balance: ...

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from pinqpy.curator.sessions import Sessions
 from pinqpy.engine import spark
-from pinqpy.engine.catalog import Catalog
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.execution import Execution
 from pinqpy.errors import DataError, DataWarning, QueryError, did_you_mean
 from pinqpy.expressions.schema import UNIT, Field, Schema
@@ -22,7 +22,7 @@ from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, as_bounds, canonical
 from pinqpy.plan.limits import whole
 from pinqpy.plan.tables import Filter, Kind, Plan, Scan, walk
-from pinqpy.plan.totals import Census, Groups, Mass, Tally
+from pinqpy.plan.totals import Groups, KeyCounts, Tally, WeightedCount
 from pinqpy.privacy.ledger import Ledger
 
 
@@ -67,7 +67,7 @@ class Declaration:
 
 
 class Engine(Protocol):
-    """All that the curator asks of the place where rows are kept. `Catalog` says what each method does."""
+    """All that the curator asks of the place where rows are kept. `LocalEngine` says what each method does."""
 
     def open(self, name: str, data: Any, unit: str | None = None) -> pa.Schema: ...
     def drop(self, name: str) -> None: ...
@@ -82,7 +82,7 @@ class Engine(Protocol):
 class Holdings:
     """The tables of one database."""
 
-    catalog: Engine = field(default_factory=Catalog)
+    catalog: Engine = field(default_factory=LocalEngine)
     scans: dict[str, Scan] = field(default_factory=dict)
     snapshot: str = field(default_factory=lambda: token_hex(16))
     """Names this opening of the data. Parts are disjoint only within one."""
@@ -151,7 +151,7 @@ class Holdings:
         value, exact = Column(unit.name), Literal(2.0 ** (24 if unit.single else 53))
         odd = Call("or", (Call("ne", (value, Call("floor", (value,)))), Call("ge", (Call("abs", (value,)), exact))))
         with self.catalog.execution() as execution:
-            [[count]] = execution.totals(Tally(Filter(table, odd), Groups(), (Mass(None, 1),)))
+            [[count]] = execution.totals(Tally(Filter(table, odd), Groups(), (WeightedCount(None, 1),)))
         if count:
             raise DataError(
                 f"The unit {unit.name!r} has fractions or rounded numbers, so two people such as 1.1 and 1.10 could "
@@ -190,7 +190,7 @@ class Holdings:
         """The most rows of a public table that share a value of `keys`."""
         if (public, keys) not in self._repeats:
             with self.catalog.execution() as execution:
-                values, counts = execution.census(Census(public, keys))
+                values, counts = execution.census(KeyCounts(public, keys))
             matchable = np.all([column.is_valid().to_numpy(zero_copy_only=False) for column in values], axis=0)
             self._repeats[public, keys] = int(np.max(counts * matchable, initial=0))
         return self._repeats[public, keys]

@@ -7,7 +7,7 @@ from numbers import Real
 from os import PathLike
 from typing import Any
 
-from pinqpy.curator.gate import Ask
+from pinqpy.curator.gate import RequestedBudget
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Guarantee
 from pinqpy.privacy.conversion import epsilon_of, rho_for
@@ -16,7 +16,7 @@ from pinqpy.privacy.ledger import Ledger
 from pinqpy.strategy.jobs import Job
 
 
-def open_ledger(ask: Ask, zcdp: bool, path: str | PathLike[str] | None, create: bool) -> Ledger:
+def open_ledger(ask: RequestedBudget, zcdp: bool, path: str | PathLike[str] | None, create: bool) -> Ledger:
     """With `zcdp`, the budget is the largest (ρ, δ/2) that guarantees the stated (ε, δ)."""
     total = Cost.of(ask.epsilon, ask.delta, ask.rho)
     if zcdp and total.epsilon:
@@ -42,7 +42,7 @@ def with_share_of_delta(asked: Cost, price: Cost, budget: Cost) -> Cost:
     return replace(asked, delta=budget.delta * min(share, Fraction(1)))
 
 
-def least_cost(job: Job, ask: Ask, in_rho: bool) -> Cost:
+def least_cost(job: Job, ask: RequestedBudget, in_rho: bool) -> Cost:
     """The least cost of four digits at which every margin of `job` is at most `ask.within`."""
     if (ask.epsilon, ask.delta, ask.rho) != (None, None, None):
         raise QueryError("within= chooses the cost. Leave out epsilon=, delta= and rho=.")

@@ -19,7 +19,7 @@ from pinqpy.expressions.types.arrays import decoded
 from pinqpy.io.inputs import file_sets, located, to_table
 
 
-class Catalog:
+class LocalEngine:
     def __init__(self) -> None:
         self.salt = secrets.randbits(64)
         """Makes every cut keep the same rows in each query, and nobody know which."""

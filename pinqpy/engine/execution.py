@@ -22,11 +22,11 @@ from pinqpy.engine.weights import Sizes, Weights
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Kind, Plan
-from pinqpy.plan.totals import Activity, Census, Groups, Tally
+from pinqpy.plan.totals import Activity, Groups, KeyCounts, Tally
 from pinqpy.plan.trees import LeafCells
 
 if TYPE_CHECKING:
-    from pinqpy.engine.catalog import Catalog
+    from pinqpy.engine.catalog import LocalEngine
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ T = TypeVar("T")
 class Execution(Streams):
     """Later rounds also reuse the codes of groups, and people's numbers of rows."""
 
-    def __init__(self, catalog: "Catalog") -> None:
+    def __init__(self, catalog: "LocalEngine") -> None:
         super().__init__(catalog)
         self._coders: dict[Groups, GroupCoder] = {}
         self._sizes: dict[tuple[Plan, Groups, bool], Sizes] = {}
@@ -62,7 +62,7 @@ class Execution(Streams):
     def activity(self, request: Activity) -> Codes:
         return self._sizes_of(request).people_above(request.sizes)
 
-    def census(self, request: Census) -> tuple[list[pa.Array], Totals]:
+    def census(self, request: KeyCounts) -> tuple[list[pa.Array], Totals]:
         return operators.census(replace(request, source=self._optimize(request.source)), self)
 
     def _sizes_of(self, request: Tally | Activity) -> Sizes:

@@ -9,12 +9,12 @@ from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Sums
 from pinqpy.engine.totals import Kernel, kernel
 from pinqpy.plan.axes import Ordered
-from pinqpy.plan.histograms import CellMass
+from pinqpy.plan.histograms import CellCounts
 from pinqpy.plan.totals import Tally
 
 
 @kernel.register
-def _(measure: CellMass, tally: Tally) -> Kernel:
+def _(measure: CellCounts, tally: Tally) -> Kernel:
     def add(rows: Rows, sums: Sums) -> None:
         cells, later_keys = np.zeros(len(rows), np.int64), len(tally.groups)
         for axis, value in zip(measure.axes, measure.values, strict=True):

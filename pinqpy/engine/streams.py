@@ -23,13 +23,13 @@ from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import Concat, Filter, Kind, Plan, Scan, walk
 
 if TYPE_CHECKING:
-    from pinqpy.engine.catalog import Catalog
+    from pinqpy.engine.catalog import LocalEngine
 
 
 class Streams:
     """Later rounds reuse what earlier ones worked out: operators' results and filters' masks."""
 
-    def __init__(self, catalog: "Catalog") -> None:
+    def __init__(self, catalog: "LocalEngine") -> None:
         self.catalog = catalog
         self.files: set[FileSource] = set()
         """The sources in files that have been read."""

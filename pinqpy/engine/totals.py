@@ -14,7 +14,7 @@ from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Sums, Totals, added, scaled
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
-from pinqpy.plan.totals import OCTAVES, Mass, Measure, Octaves, PowerSum, Tally
+from pinqpy.plan.totals import OCTAVES, Measure, Octaves, PowerSum, Tally, WeightedCount
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Tallier:
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
         # Masses come last, to find their values worked out already.
-        measures = sorted(tally.measures, key=lambda measure: isinstance(measure, Mass))
+        measures = sorted(tally.measures, key=lambda measure: isinstance(measure, WeightedCount))
         self._kernels = {part: kernel(part, tally) for measure in measures for part in self._parts(measure)[0]}
 
     def start(self) -> list[Sums]:
@@ -66,11 +66,11 @@ class Tallier:
 
     def _parts(self, measure: Measure) -> tuple[list[Measure], int]:
         """Measures whose sum, times a factor, is `measure`. Masses share one count, and each takes off its nulls."""
-        if not isinstance(measure, Mass):
+        if not isinstance(measure, WeightedCount):
             return [measure], 1
         steps = 1 if self._tally.max_rows is None else measure.steps
         nulls = [] if measure.value is None else [_LessNulls(measure.value, steps)]
-        return [Mass(None, steps), *nulls], measure.steps // steps
+        return [WeightedCount(None, steps), *nulls], measure.steps // steps
 
 
 class _LessNulls(Measure):
@@ -81,7 +81,7 @@ class _LessNulls(Measure):
 
 
 @kernel.register
-def _(measure: Mass, tally: Tally) -> Kernel:
+def _(measure: WeightedCount, tally: Tally) -> Kernel:
     """Only of all rows: see `Tallier._parts`."""
     return Kernel(
         len(tally.groups),

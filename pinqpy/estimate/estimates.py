@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.estimate.answers import Estimate, Floats, Interval
-from pinqpy.plan.totals import FINE
+from pinqpy.plan.totals import FIXED_POINT
 from pinqpy.privacy.noise import Noise, margin_factor
 
 _MOST = 2**61  # a count and its margin fit in int64
@@ -58,7 +58,7 @@ class Count(Estimate):
         """Independent counts of the same rows, averaged by inverse variance."""
         values, error = counts[0].values, counts[0].error
         if len(counts) > 1:
-            precision = np.array([(count.error.std + count.error.grain / FINE) ** -2 for count in counts])
+            precision = np.array([(count.error.std + count.error.grain / FIXED_POINT) ** -2 for count in counts])
             shares = precision / precision.sum()
             values = shares @ np.stack([count.values for count in counts])
             std, grain = np.linalg.norm(shares * np.array([(c.error.std, c.error.grain) for c in counts]).T, axis=1)
@@ -108,7 +108,7 @@ class Cells:
         Noise alone would put a tiny group at a bound, so it is topped up with mass shared out as that of all groups.
         """
         masses, std = np.maximum(self.masses, 0), self.error.std
-        pooled = np.maximum(self.masses.sum(axis=1, keepdims=True), 0) + std * masses.shape[1] ** 0.5 + 1 / FINE
+        pooled = np.maximum(self.masses.sum(axis=1, keepdims=True), 0) + std * masses.shape[1] ** 0.5 + 1 / FIXED_POINT
         masses = masses + np.maximum(_LEGIBLE * std - self.masses.sum(axis=0), 0) * pooled / pooled.sum()
         masses = np.where(masses.any(axis=0), masses, 1)
         return np.asarray((weights * masses).sum(axis=0) / masses.sum(axis=0))
@@ -124,7 +124,7 @@ class Cells:
         lead = 1 - terms * blur
         centre = (mean - terms * blur * middle) / lead
         spread = terms * (mean - middle) ** 2 + lead * ((weights - middle) ** 2).sum(axis=0)
-        half = np.sqrt(blur * spread) / lead + 1 / FINE  # rows were rounded to the grid
+        half = np.sqrt(blur * spread) / lead + 1 / FIXED_POINT  # rows were rounded to the grid
         return np.where(known, centre - half, -np.inf), np.where(known, centre + half, np.inf)
 
     def mean_interval(self, confidence: float) -> Interval:

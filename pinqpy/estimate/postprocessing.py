@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine.catalog import Catalog
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Columns
 from pinqpy.estimate.derived import as_numbers
@@ -51,10 +51,10 @@ class Postprocessing:
                 return table.take(np.flatnonzero(truth(table.values(step.condition).cast(pa.bool_())))).columns
             case t.Concat():
                 return {name: stack([part.columns[name] for part in inputs]) for name in step.schema.names}
-            case t.Cut() if not step.per:
+            case t.Limit() if not step.per:
                 order = table.order(step.order_by)
                 return table.take(order[: step.count] if isinstance(step, t.Take) else order[step.count :]).columns
-            case t.Cut():
+            case t.Limit():
                 inputs = [table.take(table.order(step.order_by))]
             case t.Join() if len(table) * len(inputs[1]) > MAX_GROUPS and (step.how in _PAIRING or step.condition):
                 _check_pairs(_count_pairs(step, *inputs))
@@ -77,7 +77,7 @@ def _keeps_margins(step: t.Plan, noisy: Set[str]) -> bool:
 
 def _needs_engine(step: t.Plan) -> bool:
     return isinstance(step, t.Join | t.Distinct | t.Group | t.SetOperation) or (
-        isinstance(step, t.Cut) and bool(step.per)
+        isinstance(step, t.Limit) and bool(step.per)
     )
 
 
@@ -98,7 +98,7 @@ def _numbered(step: t.Plan) -> tuple[t.Plan, list[t.Scan]]:
             return replace(step, left=scans[0], right=scans[1]), scans
         case t.Join():
             plan: t.Plan = replace(step, left=scans[0], right=scans[1])
-        case t.Cut():
+        case t.Limit():
             plan = replace(step, source=scans[0], order_by=first)
         case _:
             plan = t.Take(scans[0], 1, first, tuple(map(Column, step.schema.names)))
@@ -107,7 +107,7 @@ def _numbered(step: t.Plan) -> tuple[t.Plan, list[t.Scan]]:
 
 def _run(numbered: tuple[t.Plan, list[t.Scan]], inputs: list[Sheet]) -> pa.Table:
     """In a catalog that holds nothing private. The rows come back sorted."""
-    (plan, scans), catalog = numbered, Catalog()
+    (plan, scans), catalog = numbered, LocalEngine()
     for scan, table in zip(scans, inputs, strict=True):
         numbers = {name: np.arange(len(table)) for name in scan.schema.names if name not in table.schema}
         catalog.open(scan.name, pa.table(table.arrays(table.schema.names) | numbers))

@@ -12,7 +12,7 @@ from math import isqrt
 import numpy as np
 from numpy.typing import NDArray
 
-from pinqpy.plan.totals import FINE
+from pinqpy.plan.totals import FIXED_POINT
 from pinqpy.privacy.conversion import rho_for
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints
@@ -27,7 +27,7 @@ _ROUNDS = (Fraction(1, 4), Fraction(3, 4))
 
 
 @dataclass(frozen=True)
-class Sieve:
+class KeyThreshold:
     noise: Noise
     threshold: int
     vote: int
@@ -40,27 +40,30 @@ class Sieve:
         return passed, noisy[passed]
 
 
-def sieve_for_rows(cost: Cost, stability: int) -> Sieve:
+def sieve_for_rows(cost: Cost, stability: int) -> KeyThreshold:
     """For counts of rows. A change of j ≤ c rows makes at most j new keys, none above c, and each passes at δ/c."""
     noise = calibrate(cost, stability)
-    return Sieve(noise, stability + noise.cutoff(cost.delta / stability), stability)
+    return KeyThreshold(noise, stability + noise.cutoff(cost.delta / stability), stability)
 
 
-def sieves_for_people(cost: Cost, max_keys: int) -> list[Sieve]:
-    """For rounds of votes, in which a person with k ≤ max_keys keys not yet found gives each ⌊FINE/√k⌋.
+def sieves_for_people(cost: Cost, max_keys: int) -> list[KeyThreshold]:
+    """For rounds of votes, in which a person with k ≤ max_keys keys not yet found gives each ⌊FIXED_POINT/√k⌋.
 
-    The votes have Euclidean length FINE at most, and sum to FINE·√max_keys at most. A cheap first round finds the
-    common keys, so that the second one's votes go to the rarer (DP-SIPS: Swanberg, Desfontaines and Haney 2023).
+    The votes have Euclidean length FIXED_POINT at most, and sum to FIXED_POINT·√max_keys at most. A cheap first
+    round finds the common keys, so that the second one's votes go to the rarer (DP-SIPS: Swanberg, Desfontaines and
+    Haney 2023).
     """
     if cost.epsilon and max_keys <= _FEW_KEYS:
-        return [_sieve(calibrate(cost, isqrt(max_keys * FINE**2)), cost.delta, max_keys)]
+        return [_sieve(calibrate(cost, isqrt(max_keys * FIXED_POINT**2)), cost.delta, max_keys)]
     if cost.epsilon:
         # Half of δ is for the thresholds. Given that they hold, the rounds are ρ-zCDP, and so (ε, δ/2)-DP.
         cost = Cost(delta=cost.delta / 2, rho=rho_for(cost.epsilon, cost.delta / 2))
     shares = _ROUNDS if max_keys > 1 else (Fraction(1),)
-    return [_sieve(Gaussian(FINE**2 / (2 * cost.rho * share)), cost.delta * share, max_keys) for share in shares]
+    return [_sieve(Gaussian(FIXED_POINT**2 / (2 * cost.rho * share)), cost.delta * share, max_keys) for share in shares]
 
 
-def _sieve(noise: Noise, delta: Fraction, max_keys: int) -> Sieve:
+def _sieve(noise: Noise, delta: Fraction, max_keys: int) -> KeyThreshold:
     """A person with k keys makes at most k new ones, each with their own vote alone, and each passes at δ/k."""
-    return Sieve(noise, max(isqrt(FINE**2 // k) + noise.cutoff(delta / k) for k in range(1, max_keys + 1)), FINE)
+    return KeyThreshold(
+        noise, max(isqrt(FIXED_POINT**2 // k) + noise.cutoff(delta / k) for k in range(1, max_keys + 1)), FIXED_POINT
+    )

@@ -60,7 +60,7 @@ def check_axes(axes: tuple[Axis, ...]) -> int:
     return cells
 
 
-class CellMass(Measure):
+class CellCounts(Measure):
     """The mass of each cell. The tally's groups cross the keys of the `Categories`, and hold only rows in bins.
 
     If `sparse`, a row of the cells that occur, in order, and a row of their masses. Such answers add up cell by cell.

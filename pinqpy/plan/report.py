@@ -70,7 +70,7 @@ def _noisy_columns(step: t.Plan, inputs: list[Set[str]]) -> Set[str]:
     match step:
         case t.Project():
             return {name for name, value in step.outputs if columns_of(value) & noisy}
-        case t.Filter() | t.Join() | t.Concat() | t.Cut() | t.Distinct():
+        case t.Filter() | t.Join() | t.Concat() | t.Limit() | t.Distinct():
             return noisy.intersection(step.schema.names)
         case t.Group() | t.SetOperation() if not noisy:
             return noisy

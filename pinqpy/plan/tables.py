@@ -1,7 +1,7 @@
 """Plans for tables. Each checks itself when it is made, so a plan that exists is valid, whoever built it.
 
 Tables are multisets. In a table of people every row also carries its person, out of any query's reach, and every step
-that compares rows compares only rows of one person. So only `ForgetPerson` lets people mix.
+that compares rows compares only rows of one person. So only `Truncation` lets people mix.
 """
 
 from collections.abc import Callable, Iterator
@@ -174,7 +174,7 @@ class Order(Node):
     nulls_first: bool = False
 
 
-class Cut(Plan):
+class Limit(Plan):
     """Splits the rows of each key of `per` after the first `count`. A salted hash of the whole row breaks ties."""
 
     source: Plan
@@ -190,15 +190,15 @@ class Cut(Plan):
         return self.source.schema
 
 
-class Take(Cut):
+class Take(Limit):
     """The rows before the cut."""
 
 
-class Skip(Cut):
+class Skip(Limit):
     """The rows after the cut."""
 
 
-class ForgetPerson(Plan):
+class Truncation(Plan):
     """At most `count` rows of each person, chosen as by `Take`, as a table of rows."""
 
     source: Plan

@@ -23,11 +23,11 @@ def describe_step(step: t.Plan) -> str:
             return f"select_many {step.column}, up to {step.max_rows:,}"
         case t.Group():
             return f"group by {_list(step.keys) or 'nothing'}: {_named(step.aggregates)}"
-        case t.Cut():
+        case t.Limit():
             order = _list(f"{order.value}{' descending' * order.descending}" for order in step.order_by)
             per = _list(step.per)
             return f"{type(step).__name__.lower()} {step.count:,}{per and f' for each {per}'}{order and f' by {order}'}"
-        case t.ForgetPerson():
+        case t.Truncation():
             return f"limit_rows {step.count:,}"
         case t.Join():
             keys = _list(f"{left} = {right}" for left, right in zip(step.left_keys, step.right_keys, strict=True))

@@ -15,7 +15,7 @@ from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Plan
 
-FINE = 2**32
+FIXED_POINT = 2**32
 """Steps of a grid whose rounding stays far below the noise at a billion rows."""
 
 OCTAVES = 96
@@ -60,7 +60,7 @@ class Measure(Node):
     """One array of totals."""
 
 
-class Mass(Measure):
+class WeightedCount(Measure):
     """For each group, the mass of the rows where `value` is not null, or of all its rows."""
 
     value: Expr | None
@@ -110,11 +110,11 @@ class Activity(Node):
     euclidean: bool = False
 
 
-class Census(Node):
+class KeyCounts(Node):
     """Asks which combinations of `by` occur, in any order, each with a positive total.
 
     In a table of rows the total is the number of rows. In a table of people, each keeps at most `max_keys` of their
-    keys outside `found`, by a salted hash of person and key, and with k kept adds ⌊FINE / √k⌋ to each.
+    keys outside `found`, by a salted hash of person and key, and with k kept adds ⌊FIXED_POINT / √k⌋ to each.
     """
 
     source: Plan

@@ -35,7 +35,7 @@ def _rule(step: t.Plan, inputs: list[int], repeats: Repeats) -> int:
         # Each step makes a person's rows from that person's rows and public ones alone.
         return 1
     match step:
-        case t.Scan(rows_per_unit=rows) | t.ForgetPerson(count=rows):
+        case t.Scan(rows_per_unit=rows) | t.Truncation(count=rows):
             return rows
         case t.Filter() | t.Project() | t.Partition() | t.Part() | t.Allocation():
             # A row makes at most one row, whatever the others are.
@@ -92,7 +92,7 @@ def _matches(side: t.Plan, keys: tuple[Expr, ...], repeats: Repeats) -> int:
             case t.Project(outputs=outputs):
                 copies: dict[str, Expr] = {name: value for name, value in outputs if isinstance(value, Column)}
                 shared = {substitute(key, copies) for key in shared if copies.keys() >= set(columns_of(key))}
-            case t.Filter() | t.Cut() | t.Distinct() | t.Partition() | t.Part() | t.Allocation():
+            case t.Filter() | t.Limit() | t.Distinct() | t.Partition() | t.Part() | t.Allocation():
                 pass  # These only drop rows.
             case _:
                 raise QueryError(

@@ -15,7 +15,7 @@ from pinqpy.api.database import Database
 from pinqpy.api.release import Release
 from pinqpy.api.wire import by_value
 from pinqpy.curator.curator import Curator, to_bytes
-from pinqpy.curator.gate import Ask, Forecast, Gate
+from pinqpy.curator.gate import Forecast, Gate, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer, Estimate, as_arrow
 from pinqpy.expressions.types import type_name
@@ -29,10 +29,10 @@ from pinqpy.strategy.layouts import pick_method
 class Limited(Curator):
     """A curator who refuses, before the charge, what is known to be too large to send."""
 
-    def answer(self, query: Query, ask: Ask, text: str | None = None) -> Answer:
+    def answer(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Answer:
         return super().answer(_small_enough(query), ask, text)
 
-    def explain(self, query: Query, ask: Ask, text: str | None = None) -> Forecast:
+    def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
         return super().explain(_small_enough(query), ask, text)
 
 
@@ -111,7 +111,7 @@ class Operations:
         _check_caps(arguments.values())
         return m.Reply(self.replies.dumps(getattr(self.gate, method)(**arguments)), m.BYTES)
 
-    def _compile(self, body: bytes) -> tuple[Query, Ask, str]:
+    def _compile(self, body: bytes) -> tuple[Query, RequestedBudget, str]:
         try:
             options = m.SqlRequest.model_validate_json(body.removeprefix(BOM_UTF8)).model_dump(exclude_none=True)
         except ValidationError as error:

@@ -8,7 +8,7 @@ from secrets import token_urlsafe
 from sqlite3 import Connection
 from typing import Any
 
-from pinqpy.curator.gate import Ask
+from pinqpy.curator.gate import RequestedBudget
 from pinqpy.curator.pricing import with_share_of_delta
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.privacy.cost import Cost
@@ -36,7 +36,7 @@ class Tokens:
         self._ledger, self.total = ledger, ledger.total
         ledger.transact(lambda db: db.execute(TABLE), write=True)
 
-    def add(self, name: str, ask: Ask) -> str:
+    def add(self, name: str, ask: RequestedBudget) -> str:
         """A new token. A name whose token was revoked keeps its spending and its history."""
         if not re.fullmatch(r"\w[\w.@+' -]{0,99}", name):
             raise QueryError(f"{name!r} cannot name an analyst. Use up to 100 letters, digits, spaces and . @ + - _ '")

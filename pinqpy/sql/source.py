@@ -11,7 +11,7 @@ from pinqpy.expressions.tree import Column, Expr, Literal
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_NESTING
-from pinqpy.plan.tables import Cut, Distinct, Filter, ForgetPerson, Group, Join, Plan, Project, Take
+from pinqpy.plan.tables import Distinct, Filter, Group, Join, Limit, Plan, Project, Take, Truncation
 from pinqpy.sql.context import Context
 from pinqpy.sql.joins import Condition, Pool, join
 from pinqpy.sql.scalar import Scalars, call
@@ -147,8 +147,8 @@ class Source:
         only(table, "this")
         count, exact = Scalars(Scope([])).constant(node.expressions[1], "The number of rows"), self.context.exact()
         if isinstance(table, exp.Column):
-            return ForgetPerson(exact.table(table.name), count), table.name
-        return ForgetPerson(exact.query(table.this), count), ""
+            return Truncation(exact.table(table.name), count), table.name
+        return Truncation(exact.query(table.this), count), ""
 
 
 class Subqueries:
@@ -192,7 +192,7 @@ class Subqueries:
             return not plan.keys or self._is_one_row(plan.source)
         if isinstance(plan, Take) and plan.count <= 1 and not plan.per:
             return True
-        adds_none = isinstance(plan, Filter | Project | Cut | Distinct | Join)
+        adds_none = isinstance(plan, Filter | Project | Limit | Distinct | Join)
         return adds_none and all(map(self._is_one_row, plan.inputs))
 
 

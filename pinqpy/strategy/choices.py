@@ -11,7 +11,7 @@ from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Answer, Estimate
 from pinqpy.expressions.tree import Literal
 from pinqpy.plan.queries import FindBounds, Select, Top
-from pinqpy.plan.totals import FINE, Grid, Groups, PowerSum
+from pinqpy.plan.totals import FIXED_POINT, Grid, Groups, PowerSum
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.mechanisms import choose, describe_choice
 from pinqpy.strategy.aggregate import AggregateJob
@@ -30,7 +30,7 @@ class SelectJob(Job):
         bounded = Range.of(Literal(0.0), query.source.schema, query.bounds)
         low, high = bounded.low, bounded.high
         # From `low` up, a row adds between 0 and its mass to every score. That shifts all sums alike, if null is 0.
-        grid = Grid(low, high, low, high - low or 1.0, FINE)
+        grid = Grid(low, high, low, high - low or 1.0, FIXED_POINT)
         scores = (Range.of(score, query.source.schema, query.bounds).filled for score in query.scores)
         self._measures = tuple(PowerSum(score, grid, 1) for score in scores)
 
@@ -38,7 +38,7 @@ class SelectJob(Job):
         findings = Findings()
         reader = self._subject.read(execution, Groups(), cost, findings)
         scores = np.concatenate(reader.totals(*self._measures))
-        position = choose(self._subject.left_of(cost), scores, reader.reach * FINE)
+        position = choose(self._subject.left_of(cost), scores, reader.reach * FIXED_POINT)
         return findings.answer({"position": pa.array([position])})
 
     def explain(self, cost: Cost) -> list[Step]:

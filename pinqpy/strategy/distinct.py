@@ -7,8 +7,8 @@ from pinqpy.engine.execution import Execution
 from pinqpy.estimate.answers import Estimate
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Call, Column, Expr
-from pinqpy.plan.tables import Distinct, Filter, ForgetPerson, Partition, Project
-from pinqpy.plan.totals import Groups, Mass
+from pinqpy.plan.tables import Distinct, Filter, Partition, Project, Truncation
+from pinqpy.plan.totals import Groups, WeightedCount
 from pinqpy.privacy.cost import Cost
 from pinqpy.strategy.blocks import COUNT
 from pinqpy.strategy.jobs import Context
@@ -30,7 +30,11 @@ class DistinctCount:
     def run(self, execution: Execution, groups: Groups, cost: Cost, findings: Findings) -> Estimate:
         groups, subject = replace(groups, by=self._by), self.subject
         if self._shared:
-            enough = int(self._cut(execution, groups, 1).totals(Mass(None, 1))[0].sum()) if subject.searches else None
+            enough = (
+                int(self._cut(execution, groups, 1).totals(WeightedCount(None, 1))[0].sum())
+                if subject.searches
+                else None
+            )
             reader = self._cut(execution, groups, subject.read(execution, groups, cost, findings, enough=enough).reach)
         else:
             reader = subject.read(execution, groups, cost, findings)
@@ -40,5 +44,5 @@ class DistinctCount:
         rows = self.subject.source
         for key, keys in zip(groups.by, groups.keys, strict=True):  # so that no place goes to a row outside the groups
             rows = Partition(rows, key, keys.unique(), None, "")
-        # ForgetPerson has stability `count`, and Distinct keeps it.
-        return Reader(execution, Distinct(ForgetPerson(rows, count)), groups, count, None)
+        # Truncation has stability `count`, and Distinct keeps it.
+        return Reader(execution, Distinct(Truncation(rows, count)), groups, count, None)

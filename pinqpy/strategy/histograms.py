@@ -18,7 +18,7 @@ from pinqpy.expressions.tree import Column, conjoin
 from pinqpy.mechanisms.privtree import PrivTree
 from pinqpy.mechanisms.sparse_cells import HighPass, ThresholdSample
 from pinqpy.plan.axes import Categories, Ordered
-from pinqpy.plan.histograms import DENSE, SPARSE, CellMass, PublishHistogram
+from pinqpy.plan.histograms import DENSE, SPARSE, CellCounts, PublishHistogram
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import Cost
@@ -110,7 +110,7 @@ class HistogramJob(Job):
         # A range has the noise of many cells, which calls for a lower max_rows than one count would.
         reader = self._subject.read(execution, groups, cost, findings, min(isqrt(prod(map(len, ordered))), 16))
         values = tuple(Column(axis.name) for axis in self._axes)
-        (totals,) = reader.totals(CellMass(self._axes, values, self._steps, method not in DENSE))
+        (totals,) = reader.totals(CellCounts(self._axes, values, self._steps, method not in DENSE))
         release = self._dense if method in DENSE else self._sparse if method in SPARSE else self._partition
         design, places, noisy = release(totals, self._subject.left_of(cost), int(reader.reach) * self._steps)
         columns = {name: pa.array(place) for name, place in places.items()} | {"count": pa.array(self._rows(noisy))}

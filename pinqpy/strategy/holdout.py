@@ -5,7 +5,7 @@ One charge pays for a noisy count, and for `overfits` rounds of the sparse vecto
 the answer; one that seems large ends the round, and is released with fresh noise.
 
 Each gap is measured in units of the furthest that a value can lie from its training average, which is public. So a row
-moves the gap, and its absolute value, by at most FINE, up or down. The bar comes from the noisy count alone.
+moves the gap, and its absolute value, by at most FIXED_POINT, up or down. The bar comes from the noisy count alone.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ from pinqpy.expressions.tree import Expr
 from pinqpy.mechanisms.sparse_vector import SparseVector
 from pinqpy.plan.tables import Plan
 from pinqpy.plan.thresholds import OpenHoldout, Scores
-from pinqpy.plan.totals import FINE, Groups, Mass, PowerSum
+from pinqpy.plan.totals import FIXED_POINT, Groups, PowerSum, WeightedCount
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.mechanisms import calibrate, describe
 from pinqpy.privacy.noise import Noise
@@ -60,7 +60,7 @@ class Doubt:
 
 
 def _margin(noise: Noise, miss: float) -> float:
-    return noise.cutoff(Fraction(miss / 2)) / FINE
+    return noise.cutoff(Fraction(miss / 2)) / FIXED_POINT
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +88,8 @@ class Checked(Estimate):
         passed = doubt.threshold * doubt.rows * width + unit * doubt.of_test(miss)
         radius = np.where(self.overfit, unit * doubt.of_total(miss), passed)
         ends = np.array([self.training + (self.gaps + side * radius) / size for side in (-1, 1) for size in sizes])
-        lows = np.minimum(ends.min(axis=0) - unit / FINE, self.values)  # rows were rounded to the grid
-        highs = np.maximum(ends.max(axis=0) + unit / FINE, self.values)
+        lows = np.minimum(ends.min(axis=0) - unit / FIXED_POINT, self.values)  # rows were rounded to the grid
+        highs = np.maximum(ends.max(axis=0) + unit / FIXED_POINT, self.values)
         return np.fmax(lows, self.lows), np.fmin(highs, self.highs)  # an untested score is NaN, and gets its bounds
 
 
@@ -118,7 +118,7 @@ class Holdout(Session):
         grids = list(map(around, training.tolist(), lows.tolist(), highs.tolist()))
         spans = np.array([grid.span for grid in grids])
         widths = np.maximum((highs - lows) / abs(spans), 1)  # in those units; a constant gets a bar too
-        bars = [ceil(bar) for bar in doubt.threshold * doubt.rows * widths * FINE]
+        bars = [ceil(bar) for bar in doubt.threshold * doubt.rows * widths * FIXED_POINT]
 
         reader = Reader(execution, subject.source, Groups(), subject.stability, subject.max_rows)
         exact = np.concatenate(reader.totals(*(PowerSum(*pair, 1) for pair in zip(values, grids, strict=True))))
@@ -126,7 +126,10 @@ class Holdout(Session):
         if not found and not left:
             raise BudgetExceeded(USED_UP)
         gaps, overfit = np.zeros(len(values)), np.zeros(len(values), bool)
-        gaps[found], overfit[found] = doubt.total_noise.add_to(exact[found]).astype(float) * spans[found] / FINE, True
+        gaps[found], overfit[found] = (
+            doubt.total_noise.add_to(exact[found]).astype(float) * spans[found] / FIXED_POINT,
+            True,
+        )
 
         averages = (training + gaps / doubt.rows).clip(lows, highs)
         untested = slice(len(values) if left else found[-1] + 1, None)
@@ -142,7 +145,9 @@ class Holdout(Session):
         """Exact, since the table is public. With no rows, the lower bounds: a bad guess only makes an overfit."""
         grids = [around(float(bounded.low), float(bounded.low), float(bounded.high)) for bounded in ranges]
         measures = (PowerSum(*pair, 1) for pair in zip(values, grids, strict=True))
-        [mass], *sums = Reader(execution, self.training, Groups(), 1, None).totals(Mass(None, FINE), *measures)
+        [mass], *sums = Reader(execution, self.training, Groups(), 1, None).totals(
+            WeightedCount(None, FIXED_POINT), *measures
+        )
         shares = np.concatenate(sums).astype(float) / max(mass, 1)
         return np.array([grid.low + share * grid.span for grid, share in zip(grids, shares, strict=True)])
 
@@ -155,11 +160,11 @@ class OpenHoldoutJob(Job):
     def run(self, execution: Execution, cost: Cost) -> Answer:
         query, findings, part = self._query, Findings(), self._part(cost)
         reader = self._subject.read(execution, Groups(), cost, findings, self._parts)
-        noise = calibrate(part, reader.reach * FINE)
-        vector = SparseVector(part * (TEST_PARTS * self._overfits), reader.reach * FINE, self._overfits)
-        rows = max(int(noise.add_to(*reader.totals(Mass(None, FINE)))[0]) / FINE, 1.0)
+        noise = calibrate(part, reader.reach * FIXED_POINT)
+        vector = SparseVector(part * (TEST_PARTS * self._overfits), reader.reach * FIXED_POINT, self._overfits)
+        rows = max(int(noise.add_to(*reader.totals(WeightedCount(None, FIXED_POINT)))[0]) / FIXED_POINT, 1.0)
         # Five standard deviations of a fair coin's average, and over four of the noise in a test of such a score.
-        blur = 2 * (vector.threshold_noise.std + vector.value_noise.std) / FINE
+        blur = 2 * (vector.threshold_noise.std + vector.value_noise.std) / FIXED_POINT
         threshold = float(query.threshold or min((2.5 * sqrt(reader.reach * rows) + blur) / rows, 1))
         if blur > rows * min(2 * threshold, 0.2):
             findings.reasons.append(

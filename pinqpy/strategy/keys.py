@@ -12,9 +12,9 @@ from pinqpy.estimate.answers import Amount
 from pinqpy.estimate.estimates import Survivors, whole_numbers
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
-from pinqpy.mechanisms.partition_selection import MAX_KEYS, Sieve, sieve_for_rows, sieves_for_people
+from pinqpy.mechanisms.partition_selection import MAX_KEYS, KeyThreshold, sieve_for_rows, sieves_for_people
 from pinqpy.plan.limits import MAX_GROUPS
-from pinqpy.plan.totals import Census, Groups
+from pinqpy.plan.totals import Groups, KeyCounts
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.mechanisms import describe
 from pinqpy.strategy.jobs import Margin, Step
@@ -34,7 +34,7 @@ class KeySearch:
     def _max_keys(self) -> int | None:
         return min(self.subject.max_rows or MAX_KEYS, MAX_KEYS) if self.subject.weighted else None
 
-    def _sieves(self, cost: Cost) -> list[Sieve]:
+    def _sieves(self, cost: Cost) -> list[KeyThreshold]:
         if self._max_keys is None:
             return [sieve_for_rows(cost, self.subject.stability)]
         return sieves_for_people(cost, self._max_keys)
@@ -44,7 +44,7 @@ class KeySearch:
         found: Groups | None = None
         types = [bind(key, self.subject.source.schema).type for key in self.by]
         for sieve in self._sieves(cost):
-            keys, totals = execution.census(Census(self.subject.source, self.by, self._max_keys, found))
+            keys, totals = execution.census(KeyCounts(self.subject.source, self.by, self._max_keys, found))
             passed, noisy = sieve.apply(totals)
             # A census of much text has wider offsets, which would tell of the keys that did not pass.
             keys = [column.take(passed).cast(kind) for column, kind in zip(keys, types, strict=True)]

@@ -11,7 +11,7 @@ from pinqpy.estimate.estimates import Average, Cells, Count, Error, Spread, Tota
 from pinqpy.expressions.tree import Call, Expr, Literal
 from pinqpy.mechanisms.moments import cells
 from pinqpy.plan.aggregates import SPREADS, Agg
-from pinqpy.plan.totals import FINE, Grid, Mass, Measure, PowerSum
+from pinqpy.plan.totals import FIXED_POINT, Grid, Measure, PowerSum, WeightedCount
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.mechanisms import calibrate
@@ -56,30 +56,30 @@ class Moments:
             return None
         low, high = self.range.low, self.range.high
         origin, span = (0, max(high, low, key=abs)) if self._from_zero else (low, high - low)
-        span, steps = span or 1, FINE
+        span, steps = span or 1, FIXED_POINT
         if isinstance(low, int):  # a multiple of the span, so that whole numbers are not rounded
             fractions = self.weighted or not self._functions.isdisjoint(SPREADS)
-            steps = min(abs(span) * (max(FINE // abs(span), 1) if fractions else 1), 2**53)
+            steps = min(abs(span) * (max(FIXED_POINT // abs(span), 1) if fractions else 1), 2**53)
         return Grid(low, high, origin, span, steps)
 
     @property
     def _steps(self) -> int:
-        return self._grid.steps if self._grid else FINE if self.weighted else 1
+        return self._grid.steps if self._grid else FIXED_POINT if self.weighted else 1
 
     @cached_property
     def _sums(self) -> tuple[Measure, ...]:
         if self.value is None or self._grid is None:
-            return (Mass(self.value, self._steps),)
+            return (WeightedCount(self.value, self._steps),)
         first = PowerSum(self.value, self._grid, 1)
         if self._from_zero:
-            return (Mass(None, self._steps), first) if COUNT in self.aggs else (first,)
+            return (WeightedCount(None, self._steps), first) if COUNT in self.aggs else (first,)
         second = () if self._functions.isdisjoint(SPREADS) else (PowerSum(self.value, self._grid, 2),)
-        return Mass(self.value, self._steps), first, *second
+        return WeightedCount(self.value, self._steps), first, *second
 
     @cached_property
     def measures(self) -> tuple[Measure, ...]:
         counts_nulls = COUNT in self.aggs and self.nullable and not self._from_zero
-        return (*self._sums, Mass(None, self._steps)) if counts_nulls else self._sums
+        return (*self._sums, WeightedCount(None, self._steps)) if counts_nulls else self._sums
 
     def release(self, totals: list[Ints], cost: Cost, reach: int) -> dict[Agg, Estimate]:
         """From the totals of `measures`. A row's mass is shared out between the cells, so each gets the whole cost."""

@@ -14,7 +14,7 @@ from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Call, Expr, Literal
 from pinqpy.expressions.types import BOOL, FLOAT, INT, as_bounds
 from pinqpy.mechanisms.bounding import find_bounds
-from pinqpy.plan.totals import FINE, Octaves
+from pinqpy.plan.totals import FIXED_POINT, Octaves
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.mechanisms import calibrate, describe
 from pinqpy.strategy.jobs import Step
@@ -100,7 +100,9 @@ def find_ranges(reader: Reader, searches: Mapping[Range, tuple[Cost, int]], find
     A search has a cost, and about how many rows may lie beyond each end.
     """
     # Few people come near max_rows, so a lower one loses little mass here and much noise.
-    reader, steps = (replace(reader, max_rows=-(-reader.max_rows // 8)), FINE) if reader.max_rows else (reader, 1)
+    reader, steps = (
+        (replace(reader, max_rows=-(-reader.max_rows // 8)), FIXED_POINT) if reader.max_rows else (reader, 1)
+    )
     histograms = reader.totals(*(Octaves(unknown.value, steps) for unknown in searches)) if searches else []
     ranges = {}
     for (unknown, (cost, tolerated)), octaves in zip(searches.items(), histograms, strict=True):

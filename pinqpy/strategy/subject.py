@@ -11,7 +11,7 @@ from pinqpy.engine.execution import Execution
 from pinqpy.estimate.answers import Amount, Answer, Columns
 from pinqpy.expressions.schema import UNIT
 from pinqpy.mechanisms import bounding
-from pinqpy.plan.tables import Distinct, Explode, ForgetPerson, Group, Kind, Plan
+from pinqpy.plan.tables import Distinct, Explode, Group, Kind, Plan, Truncation
 from pinqpy.plan.totals import Activity, Groups
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.mechanisms import calibrate, describe_choice
@@ -42,7 +42,7 @@ class Subject:
     @classmethod
     def of(cls, source: Plan, max_rows: int | None, context: Context) -> Self:
         if source.kind is Kind.PEOPLE and _one_row_each(source):
-            source, max_rows = ForgetPerson(source, 1), None  # which drops nothing, and needs no search
+            source, max_rows = Truncation(source, 1), None  # which drops nothing, and needs no search
         return cls(source, context.stability(source), max_rows)
 
     @property

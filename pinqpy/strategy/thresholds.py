@@ -13,7 +13,7 @@ from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Call, Expr, Literal
 from pinqpy.mechanisms.sparse_vector import SparseVector
 from pinqpy.plan.thresholds import AboveThreshold, Scores
-from pinqpy.plan.totals import FINE, Grid, Groups, PowerSum
+from pinqpy.plan.totals import FIXED_POINT, Grid, Groups, PowerSum
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import add
 from pinqpy.strategy.jobs import Context, Job, Step, prepare
@@ -29,8 +29,8 @@ def ranges_of(scores: Scores, schema: Schema) -> list[Range]:
 
 
 def around(origin: float, low: float, high: float) -> Grid:
-    """Measures from `origin`, in units of the way to the further bound, which may be down. A row adds at most FINE."""
-    return Grid(low, high, origin, max(high - origin, low - origin, key=abs) or 1.0, FINE)
+    """Measures from `origin`, in units of the way to the further bound, which may be down."""
+    return Grid(low, high, origin, max(high - origin, low - origin, key=abs) or 1.0, FIXED_POINT)
 
 
 def _clamped(score: Range, grid: Grid) -> Expr:
@@ -48,13 +48,13 @@ class AboveThresholdJob(Job):
         grid = around(0.0, float(min(r.low for r in ranges)), float(max(r.high for r in ranges)))
         self._measures = tuple(PowerSum(_clamped(bounded, grid), grid, 1) for bounded in ranges)
         self._sign, self._monotone = (1 if grid.span > 0 else -1), not grid.signed
-        self._bar = ceil(Fraction(float(query.threshold)) / Fraction(abs(grid.span)) * FINE)
+        self._bar = ceil(Fraction(float(query.threshold)) / Fraction(abs(grid.span)) * FIXED_POINT)
 
     def run(self, execution: Execution, cost: Cost) -> Answer:
         findings = Findings()
         reader = self._subject.read(execution, Groups(), cost, findings)
         sums = self._sign * np.concatenate(reader.totals(*self._measures)).astype(object)
-        vector = SparseVector(self._subject.left_of(cost), reader.reach * FINE, monotone=self._monotone)
+        vector = SparseVector(self._subject.left_of(cost), reader.reach * FIXED_POINT, monotone=self._monotone)
         found, _ = vector.hits(add(sums, -self._bar))
         return findings.answer({"position": pa.array([next(iter(found), None)], pa.int64())})
 

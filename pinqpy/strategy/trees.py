@@ -17,7 +17,7 @@ from pinqpy.engine.execution import Execution
 from pinqpy.estimate.answers import Amount, Answer
 from pinqpy.mechanisms.splits import CRITERIA
 from pinqpy.plan.tables import Kind
-from pinqpy.plan.totals import FINE, Groups, Mass
+from pinqpy.plan.totals import FIXED_POINT, Groups, WeightedCount
 from pinqpy.plan.trees import Candidates, FitTree, LeafCells
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints, magnitude, widen
@@ -38,7 +38,7 @@ class TreeJob(Job):
         # A tree compares shares, not totals. So it needs no search for max_rows: 1 has the most mass for its noise.
         max_rows = (query.max_rows or 1) if query.source.kind is Kind.PEOPLE else None
         self._subject = Subject.of(query.source, max_rows, context)
-        self._steps = FINE if self._subject.weighted else 1
+        self._steps = FIXED_POINT if self._subject.weighted else 1
         self._candidates = Candidates(query.features)
         # Before the data speaks, each feature is as likely as any other, however many tests it has.
         self._handicaps = np.log(np.bincount(self._candidates.feature))[self._candidates.feature].tolist()
@@ -103,7 +103,7 @@ class TreeJob(Job):
         return np.asarray(self._criterion.scores(sides, self._steps) + unsplit)
 
     def _count(self, reader: Reader, cost: Cost) -> float:
-        [masses] = reader.totals(Mass(None, self._steps))
+        [masses] = reader.totals(WeightedCount(None, self._steps))
         [noisy] = calibrate(cost, reader.reach * self._steps).add_to(np.array([sum(masses.tolist())], object))
         return max(int(noisy), 0) / self._steps
 
@@ -116,7 +116,7 @@ class TreeJob(Job):
         classes, criterion = len(self._query.classes), self._criterion
 
         def blur(share: Fraction) -> float:
-            return calibrate(cost * share, self._subject.reach * FINE).std / FINE
+            return calibrate(cost * share, self._subject.reach * FIXED_POINT).std / FIXED_POINT
 
         def serves(depth: int) -> bool:
             shortfall = blur(Fraction(1, depth + 1)) * criterion.slope / criterion.parts * log(len(self._candidates))

@@ -15,7 +15,7 @@ from pinqpy.engine.grids import Placer
 from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.types import FLOAT, as_bounds
 from pinqpy.expressions.types.arrays import numbers, truth
-from pinqpy.plan.totals import FINE, Grid
+from pinqpy.plan.totals import FIXED_POINT, Grid
 from pinqpy.privacy.integers import Ints, widen
 from pinqpy.stream import batches
 from pinqpy.stream.running import Events, Options, Running
@@ -47,13 +47,13 @@ class RunningCount(Running[NoisyInt]):
 class RunningSum(Running[NoisyFloat]):
     """A step takes a table with `column`, a list of values, or one event's value. Each is clamped to `bounds`."""
 
-    _grid = FINE
+    _grid = FIXED_POINT
 
     def __init__(self, column: str | None = None, *, bounds: tuple[float, float], **options: Unpack[Options]) -> None:
         self._column = {"column": batches.column_name(column, "column")}
         low, high = map(float, as_bounds(bounds, FLOAT, "The bounds"))
         self._span = max(high, low, key=abs) or 1.0
-        self._placer = Placer(Grid(low, high, 0, self._span, FINE))
+        self._placer = Placer(Grid(low, high, 0, self._span, FIXED_POINT))
         super().__init__({"bounds": [low, high]}, options)
 
     def _amounts_in(self, batch: Any) -> Ints:
@@ -62,13 +62,13 @@ class RunningSum(Running[NoisyFloat]):
     def _events(self, values: pa.Array) -> tuple[NDArray[np.bool_], Events]:
         values = batches.floats(values)
         with np.errstate(over="ignore"):  # infinity is clamped like any number
-            return truth(values.is_valid()), self._placer.terms(numbers(values.drop_null()) * 1.0, FINE, 1)
+            return truth(values.is_valid()), self._placer.terms(numbers(values.drop_null()) * 1.0, FIXED_POINT, 1)
 
     def _add_up(self, events: Events) -> Ints:
-        return np.asarray(widen(events, len(events) * FINE).sum(keepdims=True))
+        return np.asarray(widen(events, len(events) * FIXED_POINT).sum(keepdims=True))
 
     def _publish(self, total: Ints, before: int, step: int) -> NoisyFloat:
-        estimate = self._estimate(total, before, step, self._span / FINE)
+        estimate = self._estimate(total, before, step, self._span / FIXED_POINT)
         result: NoisyFloat = number(Answer({"sum": estimate}, cost=self.cost), "sum")
         return result
 

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import ks_2samp
 
 from pinqpy.curator.reader import Reader
-from pinqpy.engine.catalog import Catalog
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column
 from pinqpy.mechanisms import rejection
@@ -22,7 +22,7 @@ choose = rejection.choose
 
 def ask(data, bounds, fractions=(0.5,), cost=ONE, groups=None, max_rows=None):
     """Quantiles of x, by g if there are `groups`, and with `max_rows` for each person u."""
-    catalog = Catalog()
+    catalog = LocalEngine()
     columns = Schema(tuple(Field(field.name, field.type) for field in catalog.open("t", data)))
     if max_rows:
         catalog.set_unit("t", "u")

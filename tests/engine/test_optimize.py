@@ -9,7 +9,7 @@ from pinqpy.expressions.tree import Column, Literal, columns_of
 from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import Agg
-from pinqpy.plan.tables import Concat, Distinct, Except, Filter, ForgetPerson, Group, Join, Partition, Skip, Take, walk
+from pinqpy.plan.tables import Concat, Distinct, Except, Filter, Group, Join, Partition, Skip, Take, Truncation, walk
 from tests.engine.operators.harness import Engine, call, columns
 
 values = st.sampled_from([0, 1, 2, None])
@@ -78,7 +78,7 @@ def test_nothing_moves_through_a_cut():
     people = Engine().open(pa.table({"who": [1], "x": [1]}), "who")
     source = Filter(Distinct(people), call("gt", Column("who"), 0))
     parts = Partition(source, Column("x"), pa.array([1]), 1, "nonce")
-    for cut in Take(source, 1), Skip(source, 1), ForgetPerson(source, 1), parts:
+    for cut in Take(source, 1), Skip(source, 1), Truncation(source, 1), parts:
         plan = Filter(cut, call("eq", Column("x"), 1))
         assert optimize(plan) == plan
 

@@ -13,7 +13,7 @@ from pinqpy.engine.slices import PERSON, collect
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.build import partition, with_columns
 from pinqpy.plan.tables import Allocation, Concat, Distinct, Explode, Filter, Part, Partition, Project
-from pinqpy.plan.totals import Groups, Mass, Tally
+from pinqpy.plan.totals import Groups, Tally, WeightedCount
 from tests.engine.opened import opened, tiny_slices
 from tests.engine.operators.harness import call, plain, rows_of, slice_sizes, tables
 
@@ -109,6 +109,8 @@ def test_rounds_share_work_and_queries_do_not(calls):
         with catalog.execution() as execution:
             execution.expect(Distinct(filtered), [SMALL, TEXT])
             for plan, counts in (filtered, [3, 3, 2]), (Distinct(filtered), [2, 2, 1]):
-                rounds = [execution.totals(Tally(plan, Groups(), (Mass(value, 1),))) for value in (None, SMALL, TEXT)]
+                rounds = [
+                    execution.totals(Tally(plan, Groups(), (WeightedCount(value, 1),))) for value in (None, SMALL, TEXT)
+                ]
                 assert [totals[0][0] for totals in rounds] == counts
         assert calls == {"stream": query, "passes": query}

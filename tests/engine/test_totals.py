@@ -17,7 +17,7 @@ from pinqpy.engine.sums import Sums, added
 from pinqpy.engine.weights import Sizes
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Filter
-from pinqpy.plan.totals import FINE, OCTAVES, Activity, Grid, Groups, Mass, Octaves, PowerSum, Tally
+from pinqpy.plan.totals import FIXED_POINT, OCTAVES, Activity, Grid, Groups, Octaves, PowerSum, Tally, WeightedCount
 from tests.engine.opened import opened, tiny_slices
 from tests.engine.operators.harness import call
 
@@ -25,7 +25,7 @@ X = Column("x")
 HUGE = sys.float_info.max
 ints = st.integers(-9, 9) | st.sampled_from([-(2**63), 2**63 - 1, 2**62, 2**62 + 5]) | st.integers(-(2**63), 2**63 - 1)
 floats = st.floats() | st.floats(-9, 9) | st.sampled_from([HUGE, -HUGE, 5e-324, -0.0])
-steps = st.sampled_from([1, 7, 3600, FINE, 2**53 - 1, 2**53])
+steps = st.sampled_from([1, 7, 3600, FIXED_POINT, 2**53 - 1, 2**53])
 
 
 @st.composite
@@ -82,7 +82,7 @@ def test_terms_of_integers_are_near_their_exact_values(grid, values):
 def test_totals_match_the_oracle_in_any_order_and_chunking(rows, max_rows, by_key, steps, slice_rows, random):
     keys, grid = ["b", None, "a"], Grid(-2.0, 6.0, -2.0, 8.0, steps)
     groups = Groups((Column("key"),), (pa.array(keys),)) if by_key else Groups()
-    measures = (Mass(None, steps), Mass(X, steps), PowerSum(X, grid, 1), PowerSum(X, grid, 2))
+    measures = (WeightedCount(None, steps), WeightedCount(X, steps), PowerSum(X, grid, 1), PowerSum(X, grid, 2))
     schema = pa.schema({"who": pa.int64(), "key": pa.string(), "x": pa.float64(), "kept": pa.bool_()})
 
     def run(rows):
@@ -132,7 +132,7 @@ def test_large_integers_are_not_rounded(unit, factor):
 def test_totals_pass_int64(by):
     data = {"x": np.full(5000, -1.0), "key": np.zeros(5000, int)}
     groups = Groups(by, (pa.array([0]),) * len(by))
-    found = totals(data, Mass(X, 2**53), PowerSum(X, Grid(-1.0, 1.0, 0.0, 1.0, 2**53), 1), groups=groups)
+    found = totals(data, WeightedCount(X, 2**53), PowerSum(X, Grid(-1.0, 1.0, 0.0, 1.0, 2**53), 1), groups=groups)
     assert found == [[5000 * 2**53], [-5000 * 2**53]]
 
 
@@ -159,7 +159,9 @@ def test_booleans_and_dates_are_numbers():
 
 def test_a_computed_nan_is_null_and_warns_of_nothing():
     value = call("subtract", X, X)
-    assert totals({"x": [inf, 1.0, nan]}, Mass(value, 1), PowerSum(value, Grid(-1.0, 1.0, -1.0, 2.0, 10), 1)) == [
+    assert totals(
+        {"x": [inf, 1.0, nan]}, WeightedCount(value, 1), PowerSum(value, Grid(-1.0, 1.0, -1.0, 2.0, 10), 1)
+    ) == [
         [1],
         [5],
     ]
@@ -201,10 +203,10 @@ def test_activity_counts_rows_in_the_groups_alone():
 
 def test_people_are_never_tallied_without_a_bound():
     with pytest.raises(ValueError, match="max_rows"):
-        totals({"who": [1]}, Mass(None, 1), unit="who")
+        totals({"who": [1]}, WeightedCount(None, 1), unit="who")
 
 
-@pytest.mark.parametrize("steps", [3, 7, FINE - 1])
+@pytest.mark.parametrize("steps", [3, 7, FIXED_POINT - 1])
 def test_rounding_leaves_no_cell_of_a_variance_below_zero(steps):
     """Near the upper bound, a term can round up while its square rounds down."""
     placer, values = Placer(Grid(0.0, 1.0, 0.0, 1.0, steps)), 1 - np.linspace(0, 2, 200) / steps

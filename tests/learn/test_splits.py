@@ -9,7 +9,7 @@ from scipy.stats import entropy
 from pinqpy.mechanisms.splits import CRITERIA
 from pinqpy.plan import trees
 from pinqpy.plan.limits import MAX_ROWS
-from pinqpy.plan.totals import FINE
+from pinqpy.plan.totals import FIXED_POINT
 from pinqpy.privacy.integers import narrow
 
 TEXTBOOK = {
@@ -31,7 +31,7 @@ def test_every_criterion_of_a_query_has_its_sensitivity():
 
 
 @pytest.mark.parametrize("name", CRITERIA)
-@given(masses=st.lists(sizes, min_size=2, max_size=4), added=sizes, steps=st.sampled_from([1, FINE]))
+@given(masses=st.lists(sizes, min_size=2, max_size=4), added=sizes, steps=st.sampled_from([1, FIXED_POINT]))
 @example(masses=[0, 2**70], added=1, steps=1)
 @example(masses=[0, MAX_ROWS - 1], added=3, steps=1)
 def test_added_mass_raises_the_impurity_by_at_most_its_slope(name, masses, added, steps):
@@ -47,6 +47,6 @@ def test_the_slope_is_reached(name):
 @pytest.mark.parametrize("name", CRITERIA)
 @given(rows=st.lists(st.integers(0, 9) | st.integers(0, 10**8), min_size=2, max_size=5).filter(any))
 def test_the_impurity_is_the_textbooks(name, rows):
-    for steps in 1, FINE:
+    for steps in 1, FIXED_POINT:
         ours = impurity(name, [n * steps for n in rows], steps) / CRITERIA[name].parts / steps
         assert ours == pytest.approx(TEXTBOOK[name](np.array(rows, float)), abs=0.01 + 2e-5 * sum(rows))

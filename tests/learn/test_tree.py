@@ -16,7 +16,7 @@ from pinqpy import DataError, PrivateTable, QueryError, col
 from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
 from pinqpy.learn.features import features_of
-from pinqpy.plan.totals import Groups, Mass, Tally
+from pinqpy.plan.totals import Groups, Tally, WeightedCount
 from pinqpy.plan.trees import CRITERIA, SPLITTERS, Feature, LeafCells
 
 KEYS = {"city": ["Ely", "Rye"], "y": ["a", "b", "c"]}
@@ -94,7 +94,7 @@ def test_rows_that_were_kept_give_the_totals_of_a_fresh_pass():
         for splits, leaves in ([3], [2]), ([3, 21, 12], [6, 3]), ([22], [1, 2]):
             level = LeafCells(features, pa.array(splits), pa.array(leaves), 1)
             [kept] = execution.totals(Tally(table._plan, groups, (level,)))
-            fresh, _ = execution.totals(Tally(table._plan, groups, (level, Mass(None, 1))))
+            fresh, _ = execution.totals(Tally(table._plan, groups, (level, WeightedCount(None, 1))))
             assert kept.any() and (kept == fresh).all()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pinqpy.mechanisms.partition_selection import MAX_KEYS, sieve_for_rows, sieves_for_people
-from pinqpy.plan.totals import FINE
+from pinqpy.plan.totals import FIXED_POINT
 from pinqpy.privacy.conversion import epsilon_of
 from pinqpy.privacy.cost import Cost
 
@@ -16,14 +16,14 @@ DELTA = Fraction(1, 10**6)
 
 def leak(sieves, keys):
     """The chance that a round shows one of the `keys` that one person alone has."""
-    return sum(keys * float(sieve.noise.tail(sieve.threshold - isqrt(FINE**2 // keys))) for sieve in sieves)
+    return sum(keys * float(sieve.noise.tail(sieve.threshold - isqrt(FIXED_POINT**2 // keys))) for sieve in sieves)
 
 
 @pytest.mark.parametrize("cost", [Cost(1, DELTA), Cost(0, DELTA, Fraction(1, 8))], ids=str)
 @pytest.mark.parametrize("max_keys", [5, MAX_KEYS])
 def test_the_rounds_and_the_conversion_share_one_cost(cost, max_keys):
     sieves = sieves_for_people(cost, max_keys)
-    rho = sum(FINE**2 / (2 * sieve.noise.variance) for sieve in sieves)
+    rho = sum(FIXED_POINT**2 / (2 * sieve.noise.variance) for sieve in sieves)
     left = DELTA - Fraction(max(leak(sieves, keys) for keys in range(1, max_keys + 1)))
     assert left >= 0
     assert 0.99 < (rho / cost.rho if cost.rho else epsilon_of(rho, left) / cost.epsilon) <= 1

@@ -21,7 +21,7 @@ def counting(name="n", cap=(1, 1, 0), sent=("query", "ask"), **agg):
         ["Key", {"name": "key", "value": {"object": 2}}],
         ["Agg", {"function": "count", **agg}],
         ["Aggregate", parts],
-        ["Ask", {"epsilon": 1, "delta": 1e-4}],
+        ["RequestedBudget", {"epsilon": 1, "delta": 1e-4}],
     ]
     arguments = [[argument, {"object": {"query": 5, "ask": 6}[argument]}] for argument in sent]
     return json.dumps({"objects": objects, "value": {"dict": arguments}}).encode()

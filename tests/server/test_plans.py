@@ -30,7 +30,7 @@ TABLE, SOURCE = ["table", {"name": "t"}], {"object": 0}
         [["Scan", {"name": "t"}]],
         [["Curator", {}]],
         [["os.system", {"command": "true"}]],
-        [TABLE, ["Cut", {"source": SOURCE, "count": 1}]],
+        [TABLE, ["Limit", {"source": SOURCE, "count": 1}]],
         [TABLE, ["Take", {"source": SOURCE, "count": True}]],
         [TABLE, ["Take", {"source": SOURCE, "count": 1, "digest": {"bytes": "00"}}]],
         [TABLE, ["Part", {"source": SOURCE, "index": 0}]],

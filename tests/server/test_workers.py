@@ -11,7 +11,7 @@ import pytest
 
 from pinqpy import QueryError, ServerError, col
 from pinqpy.curator.opening import Holdings
-from pinqpy.engine.catalog import Catalog
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.execution import Execution
 from pinqpy.plan.tables import Allocation, Concat
 from pinqpy.server import messages, workers
@@ -154,7 +154,7 @@ def test_a_holdout_that_fails_to_read_a_file_fails_like_any_query(curator, serve
             check()
         return totals(execution, tally)
 
-    monkeypatch.setattr(Catalog, "check", check)
+    monkeypatch.setattr(LocalEngine, "check", check)
     monkeypatch.setattr(Execution, "totals", read)
     database = serve(curator).connect()
     holdout = ReusableHoldout(database["t"], database["p"].with_columns(x="n"), epsilon=1)

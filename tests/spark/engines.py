@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from pinqpy.curator.opening import Holdings
-from pinqpy.engine.catalog import Catalog
+from pinqpy.engine.catalog import LocalEngine
 
 MARKS = [
     pytest.mark.xdist_group("spark"),
@@ -30,11 +30,11 @@ def mirrored(frame_of, widths=(2,)):
     add_private = Holdings.add_private
 
     def add_to_both(holdings, name, data, *rest):
-        from pinqpy.engine.spark.catalog import SparkCatalog
+        from pinqpy.engine.spark.catalog import SparkEngine
 
         frame = frame_of(data, widths[len(holdings.scans) % len(widths)])
         if not isinstance(holdings.catalog, Both):
-            holdings.catalog = Both(SparkCatalog(holdings.catalog, frame))
+            holdings.catalog = Both(SparkEngine(holdings.catalog, frame))
         holdings.catalog.originals[name] = data
         return add_private(holdings, name, frame, *rest)
 
@@ -44,7 +44,7 @@ def mirrored(frame_of, widths=(2,)):
 
 class Both:
     def __init__(self, spark):
-        self.spark, self.local, self.originals = spark, Catalog(), {}
+        self.spark, self.local, self.originals = spark, LocalEngine(), {}
         self.local.sources.update(spark.local.sources)
         self.local.salt = spark.local.salt
         self.head, self.check = spark.head, spark.check

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pinqpy import Database, PrivateTable, agg
 from pinqpy.expressions.tree import Column
-from pinqpy.plan.totals import Census
+from pinqpy.plan.totals import KeyCounts
 from tests import generated
 from tests.api import test_answers, test_people
 from tests.curator import test_replay
@@ -86,7 +86,7 @@ def test_generated_plans_have_the_same_rows_and_totals(hostile, seeded, data, un
         table = data.draw(generated.plans(people))(database)
         with table._gate.holdings.catalog.execution() as execution:
             rows = table.limit_rows(10**6) if people else table
-            execution.census(Census(rows._plan, tuple(map(Column, generated.COLUMNS))))
+            execution.census(KeyCounts(rows._plan, tuple(map(Column, generated.COLUMNS))))
         data.draw(generated.questions(people, "delta"))(table)
 
 

@@ -18,8 +18,8 @@ from pinqpy import Database, DataError, DataWarning, PrivateTable, QueryError, V
 from pinqpy.engine.slices import Slice
 from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
-from pinqpy.plan.tables import ForgetPerson
-from pinqpy.plan.totals import FINE, Census, Groups, Mass, Tally
+from pinqpy.plan.tables import Truncation
+from pinqpy.plan.totals import FIXED_POINT, Groups, KeyCounts, Tally, WeightedCount
 from pinqpy.publish import release_histogram
 from tests.spark.engines import MARKS, mirrored
 
@@ -76,7 +76,7 @@ def test_quantiles_trees_and_histograms_have_the_local_totals(people, noise_off)
 
 def test_totals_pass_64_bits_when_they_are_merged(plain):
     with plain._gate.holdings.catalog.execution() as execution:
-        (total,) = execution.totals(Tally(plain._plan, Groups(), (Mass(None, 2**52),)))
+        (total,) = execution.totals(Tally(plain._plan, Groups(), (WeightedCount(None, 2**52),)))
     assert total.tolist() == [3000 * 2**52]
 
 
@@ -238,9 +238,11 @@ def test_a_giant_does_not_have_to_fit_in_memory(spark, monkeypatch):
 
     def aggregate():
         partition = Partition(setting, pieces, {})
-        assert len(partition.collect(ForgetPerson(scan, 3))) == 3
-        assert partition.totals(Tally(scan, Groups(), (Mass(None, FINE),), max_rows=4))[0].tolist() == [4 * FINE]
-        assert partition.census(Census(scan, (Column("x"),), max_keys=4))[1].tolist() == [FINE // 2] * 4
+        assert len(partition.collect(Truncation(scan, 3))) == 3
+        assert partition.totals(Tally(scan, Groups(), (WeightedCount(None, FIXED_POINT),), max_rows=4))[0].tolist() == [
+            4 * FIXED_POINT
+        ]
+        assert partition.census(KeyCounts(scan, (Column("x"),), max_keys=4))[1].tolist() == [FIXED_POINT // 2] * 4
 
     assert peak_bytes(aggregate) < 256 * size * 16 / 4
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pinqpy import PrivateTable, QueryError
-from pinqpy.curator.gate import Ask
+from pinqpy.curator.gate import RequestedBudget
 from pinqpy.plan.report import Report
 from pinqpy.plan.tables import Join, Kind
 from pinqpy.sql import compile_sql
@@ -73,7 +73,7 @@ def test_a_private_table_cannot_pose_as_public(db):
     report = compile_sql("SELECT COUNT(*) + 1 AS n FROM t", tables)
     forged = Report(Join(report.plan, replace(tables["u"], protects=Kind.PUBLIC), (), ()), report.aggregates)
     with pytest.raises(QueryError, match="another table"):
-        db._gate.answer(forged, Ask(epsilon=1))
+        db._gate.answer(forged, RequestedBudget(epsilon=1))
 
 
 @pytest.mark.parametrize(

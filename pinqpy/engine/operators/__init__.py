@@ -13,7 +13,7 @@ from pinqpy.engine.operators.joins import join
 from pinqpy.engine.operators.keys import census
 from pinqpy.engine.operators.memory import remembered
 from pinqpy.engine.slices import Stream
-from pinqpy.plan.tables import Cut, Distinct, ForgetPerson, Group, Join, Partition, Plan, SetOperation, Take
+from pinqpy.plan.tables import Distinct, Group, Join, Limit, Partition, Plan, SetOperation, Take, Truncation
 
 if TYPE_CHECKING:
     from pinqpy.engine.streams import Streams
@@ -43,9 +43,9 @@ def _run(plan: Plan, columns: set[str], streams: "Streams") -> Stream:
             return set_operation(plan, columns, streams)
         case Join():
             return join(plan, columns, streams)
-        case Cut():
+        case Limit():
             return cut(plan, columns, streams)
-        case ForgetPerson(source, count):
+        case Truncation(source, count):
             return cut(Take(source, count), columns, streams)
         case Partition(max_parts=int(count)):
             return limit_parts(plan, count, columns, streams)

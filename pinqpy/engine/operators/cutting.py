@@ -25,7 +25,7 @@ from pinqpy.expressions.tree import Call, Column, Literal
 from pinqpy.expressions.types import FLOAT, INT
 from pinqpy.expressions.types.arrays import Mask, numbers, present
 from pinqpy.optimize.rewrite import optimize
-from pinqpy.plan.tables import Cut, Filter, Order, Partition, Plan, Scan, Take
+from pinqpy.plan.tables import Filter, Limit, Order, Partition, Plan, Scan, Take
 from pinqpy.plan.totals import Groups
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def shuffle_of(streams: "Streams") -> Shuffle:
     return Shuffle(streams.catalog.salt, streams.catalog.people.values)
 
 
-def cut(plan: Cut, columns: set[str], streams: "Streams") -> Stream:
+def cut(plan: Limit, columns: set[str], streams: "Streams") -> Stream:
     """Reads every column, whichever are asked for, so that each query finds the same rows."""
     names, people = plan.schema.names, person(plan)
     per, orders = hidden("key", plan.per), hidden("order", (order.value for order in plan.order_by))
@@ -53,7 +53,7 @@ def cut(plan: Cut, columns: set[str], streams: "Streams") -> Stream:
     return stream_of(table.select(sorted(columns)), first if isinstance(plan, Take) else ~first)
 
 
-def _shortlist(plan: Cut, streams: "Streams") -> Plan:
+def _shortlist(plan: Limit, streams: "Streams") -> Plan:
     """The source, less rows that come strictly after `count` others of a few slices. Their other columns go unread."""
     order = plan.order_by[0]
     stored = streams.catalog.sources.get(plan.source.name) if isinstance(plan.source, Scan) else None

@@ -19,7 +19,7 @@ from pinqpy.engine.operators.unique import sorted_runs, unique
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold, in_parallel
 from pinqpy.expressions.types import INT
 from pinqpy.expressions.types.arrays import numbers
-from pinqpy.plan.totals import FINE, Census, Groups
+from pinqpy.plan.totals import FIXED_POINT, Groups, KeyCounts
 
 if TYPE_CHECKING:
     from pinqpy.engine.execution import Execution
@@ -34,7 +34,7 @@ _ROWS = "\0rows"
 """How many rows a row stands for."""
 
 
-def census(request: Census, execution: "Execution") -> tuple[list[pa.Array], Totals]:
+def census(request: KeyCounts, execution: "Execution") -> tuple[list[pa.Array], Totals]:
     by, people, max_keys = hidden("key", request.by), person(request.source), request.max_keys
     stream = partial(read, execution, request.source, by, people, by)
     large = execution.is_large(request.source)
@@ -73,11 +73,11 @@ def add_up(keys: pa.Table, weights: Totals | int) -> Weighed:
 
 
 def weigh_people(pairs: pa.Table, max_keys: int, found: Groups | None, shuffle: Shuffle) -> Weighed:
-    """A person's k keys get ⌊FINE / √k⌋ each, so the squares of what a person adds come to at most FINE²."""
+    """A person's k keys get ⌊FIXED_POINT / √k⌋ each, so the squares of what a person adds come to at most FINE²."""
     pairs, people, kept = _cut_keys(pairs, max_keys, found, shuffle)
     sizes = np.minimum(count_codes(people.codes, len(people)), max_keys)
     weights = np.bincount(sizes)
-    weights[weights > 0] = [isqrt(FINE**2 // size) for size in np.flatnonzero(weights).tolist()]
+    weights[weights > 0] = [isqrt(FIXED_POINT**2 // size) for size in np.flatnonzero(weights).tolist()]
     return add_up(pick(pairs.drop_columns(PERSON), kept), weights.take(sizes).take(people.codes.take(kept)))
 
 

@@ -8,7 +8,7 @@ Importing this module does not import pyspark.
 import sys
 from typing import Any
 
-from pinqpy.engine.catalog import Catalog
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.errors import DataError
 
 
@@ -20,7 +20,7 @@ def is_frame(data: object) -> bool:
 
 def engine_for(data: Any, engine: Any, settled: bool) -> Any:
     """The engine of a database that gets the private table `data`. The first such table has `settled` it."""
-    is_local = isinstance(engine, Catalog)
+    is_local = isinstance(engine, LocalEngine)
     if is_frame(data) != is_local:
         return engine
     if settled:
@@ -28,9 +28,9 @@ def engine_for(data: Any, engine: Any, settled: bool) -> Any:
             "The private tables of a database are all Spark DataFrames, or none is. "
             "Convert the local ones with spark.createDataFrame."
         )
-    from pinqpy.engine.spark.catalog import SparkCatalog
+    from pinqpy.engine.spark.catalog import SparkEngine
 
-    return SparkCatalog(engine, data) if is_local else engine.local
+    return SparkEngine(engine, data) if is_local else engine.local
 
 
 def on_driver(data: Any) -> Any:

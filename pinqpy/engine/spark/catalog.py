@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_type
 
-from pinqpy.engine.catalog import Catalog
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.spark import is_frame, worker
 from pinqpy.engine.spark.cluster import Frame, JobError, Snapshot, cluster_of
@@ -38,15 +38,15 @@ class Table:
         return self.snapshot.frame.select(map(self.schema.names.index, names), input)
 
 
-class SparkCatalog:
-    """A `Catalog` whose private tables are frozen on the executors."""
+class SparkEngine:
+    """A `LocalEngine` whose private tables are frozen on the executors."""
 
-    def __init__(self, local: Catalog, frame: DataFrame) -> None:
+    def __init__(self, local: LocalEngine, frame: DataFrame) -> None:
         self.local = local
         """The public tables, and the salt."""
         self.cluster = cluster_of(_checked(frame).sparkSession)
         self.tables: dict[str, Table] = {}
-        self._shapes = Catalog()  # each table with no rows, which is enough to check names, types and units
+        self._shapes = LocalEngine()  # each table with no rows, which is enough to check names, types and units
         self._broadcasts: dict[str, Any] = {}
 
     def open(self, name: str, data: Any, unit: str | None = None) -> pa.Schema:
@@ -158,7 +158,7 @@ class SparkCatalog:
 
 def fetched(data: DataFrame) -> pa.Table:
     """A public DataFrame's rows, on the driver."""
-    catalog, name = SparkCatalog(Catalog(), data), "the public table"
+    catalog, name = SparkEngine(LocalEngine(), data), "the public table"
     schema = catalog.open(name, data)
     try:
         with _opening(name):

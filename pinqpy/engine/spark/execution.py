@@ -24,10 +24,10 @@ from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types import INT
 from pinqpy.plan.tables import Join, Kind, Plan, Scan, walk
-from pinqpy.plan.totals import Activity, Census, Tally
+from pinqpy.plan.totals import Activity, KeyCounts, Tally
 
 if TYPE_CHECKING:
-    from pinqpy.engine.spark.catalog import SparkCatalog
+    from pinqpy.engine.spark.catalog import SparkEngine
 
 FAN_IN = 64
 """The partitions whose totals one task merges."""
@@ -36,7 +36,7 @@ FAN_IN = 64
 class SparkExecution(Execution):
     """Public plans are left to the local engine, which knows no private table. Later rounds reuse the shuffles."""
 
-    def __init__(self, spark: "SparkCatalog", local: Execution) -> None:
+    def __init__(self, spark: "SparkEngine", local: Execution) -> None:
         super().__init__(local.catalog)
         self.files = local.files  # whose catalog vouches for them afterwards
         self._spark, self._cluster = spark, spark.cluster
@@ -65,7 +65,7 @@ class SparkExecution(Execution):
         job = partial(worker.activity, replace(request, source=stage.plan))
         return self._merged(self._run(stage, _reads(*request.groups.by), job), [added])[0]
 
-    def census(self, request: Census) -> tuple[list[pa.Array], Totals]:
+    def census(self, request: KeyCounts) -> tuple[list[pa.Array], Totals]:
         """The keys stay on the cluster, since one of them may be a person. The driver gets those that it `take`s."""
         if request.source.kind is Kind.PUBLIC:
             return super().census(request)

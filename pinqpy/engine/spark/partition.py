@@ -13,7 +13,7 @@ from tempfile import TemporaryFile
 import pyarrow as pa
 
 from pinqpy.engine import slices
-from pinqpy.engine.catalog import Catalog
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.operators.blocks import gather, stream_of
@@ -28,7 +28,7 @@ from pinqpy.engine.spark.wire import Piece, unpack
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.types import INT
 from pinqpy.optimize.rewrite import optimize
-from pinqpy.plan.tables import ForgetPerson, Kind, Plan, Scan, Take
+from pinqpy.plan.tables import Kind, Plan, Scan, Take, Truncation
 
 
 class SnapshotChangedError(Exception):
@@ -64,7 +64,7 @@ class Partition(Execution):
     """The local engine, on the pieces that one task was given."""
 
     def __init__(self, setting: Setting, pieces: Iterable[Piece], public: Mapping[str, pa.Table]) -> None:
-        super().__init__(Catalog())
+        super().__init__(LocalEngine())
         self.catalog.salt, self._room, received = setting.salt, setting.room, defaultdict(list)
         for piece in _stored(pieces, setting.room):
             if piece.seal is not None and piece.seal not in setting.seals:
@@ -87,11 +87,11 @@ class Partition(Execution):
         return self.inputs[scan.name] if scan.name in self.inputs else super()._source(scan)
 
     def _operator(self, plan: Plan, columns: frozenset[str]) -> Stream:
-        if isinstance(plan, ForgetPerson) and self.is_large(plan):
+        if isinstance(plan, Truncation) and self.is_large(plan):
             plan = replace(plan, source=self._contenders(plan))
         return super()._operator(plan, columns)
 
-    def _contenders(self, plan: ForgetPerson) -> Scan:
+    def _contenders(self, plan: Truncation) -> Scan:
         """Fewer rows, of which the cut keeps the same. They are found a share at a time, with the rest on disk.
 
         Equal rows fall in one share and stay or go together, so each keeps its place in the cut's order. And a row

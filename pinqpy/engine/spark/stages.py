@@ -12,16 +12,16 @@ from pinqpy.expressions.tree import Column, Expr
 from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import (
     Concat,
-    Cut,
     Distinct,
-    ForgetPerson,
     Group,
     Join,
     Kind,
+    Limit,
     Plan,
     Scan,
     SetOperation,
     Take,
+    Truncation,
     walk,
 )
 
@@ -71,7 +71,7 @@ def _operator(plan: Plan) -> Stage:
     match plan:
         case Scan():
             return Stage(plan, loose=True)
-        case ForgetPerson():
+        case Truncation():
             return Stage(plan)
         case Concat(sources):
             stages = {source: last_stage(source) for source in dict.fromkeys(sources)}
@@ -92,7 +92,7 @@ def _operator(plan: Plan) -> Stage:
             return _shuffled(plan, source=_by_whole_row(source))
         case Group(source, keys):
             return _shuffled(plan, source=Route(source, tuple(map(Column, keys))))
-        case Cut(source):  # which optimizes its own input
+        case Limit(source):  # which optimizes its own input
             top = plan if isinstance(plan, Take) and plan.order_by and not plan.per else None
             return _shuffled(plan, source=Route(optimize(source), plan.per, top))
     raise TypeError(f"{type(plan).__name__} has no stage.")

@@ -29,7 +29,7 @@ from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import canonical, conform, logical
 from pinqpy.expressions.types.arrays import decoded, numbers
 from pinqpy.plan.tables import Plan, Scan
-from pinqpy.plan.totals import Activity, Census, Tally
+from pinqpy.plan.totals import Activity, KeyCounts, Tally
 
 Batches = Iterable[pa.RecordBatch]
 Public = Mapping[str, pa.Table]
@@ -175,7 +175,7 @@ def merge(merges: Sequence[Merge], batches: Batches, _: Public) -> Iterator[Piec
         yield _answer(reduce(add, answers, first))
 
 
-def census(request: Census, buckets: Sequence[int], execution: Execution) -> Iterator[Piece]:
+def census(request: KeyCounts, buckets: Sequence[int], execution: Execution) -> Iterator[Piece]:
     keys, weights = execution.census(request)
     names = [*hidden("key", request.by)]
     table = table_of(dict(zip([*names, TOTAL], [*keys, weights], strict=True)), len(weights))

@@ -9,7 +9,7 @@ import pyarrow as pa
 from hypothesis import strategies as st
 
 from pinqpy.engine import slices
-from pinqpy.engine.catalog import Catalog
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.operators import census
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
@@ -67,7 +67,7 @@ def rows_of(table, names=None):
 
 class Engine:
     def __init__(self, slice_rows=slices.SLICE_ROWS, salt=7):
-        self.catalog, self.slice_rows = Catalog(), slice_rows
+        self.catalog, self.slice_rows = LocalEngine(), slice_rows
         self.catalog.salt = salt
 
     def open(self, table, unit=None, public=False):

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinqpy.expressions.tree import Column
-from pinqpy.plan.tables import ForgetPerson, Order, Partition, Skip, Take
-from pinqpy.plan.totals import FINE, Census, Groups
+from pinqpy.plan.tables import Order, Partition, Skip, Take, Truncation
+from pinqpy.plan.totals import FIXED_POINT, Groups, KeyCounts
 from tests.engine.operators.harness import SCALARS, Engine, columns, key_names, rows_of, slice_sizes, tables
 
 orders = st.lists(st.builds(Order, st.sampled_from(columns(*SCALARS)), st.booleans(), st.booleans()), max_size=2)
@@ -68,14 +68,14 @@ def test_a_new_row_pushes_out_at_most_one(table, count, order_by, per):
 def test_a_person_keeps_the_same_rows_whoever_else_is_there(table, count):
     together, alone = Engine(), Engine()
     own = table.filter([who == "bo" for who in table["who"].to_pylist()] or pa.array([], pa.bool_()))
-    kept = together.rows(ForgetPerson(together.open(table, "who"), count))
+    kept = together.rows(Truncation(together.open(table, "who"), count))
     assert Counter(row for row in kept.elements() if row[0] == "bo") == alone.rows(Take(alone.open(own, "who"), count))
 
 
 def test_a_rare_value_is_kept_as_rarely_as_it_occurs():
     engine = Engine()
     table = pa.table({"who": [who for who in range(3000) for _ in range(100)], "x": (["A"] * 99 + ["B"]) * 3000})
-    assert 10 <= engine.rows(ForgetPerson(engine.open(table, "who"), 1), ["x"])["B",] <= 60
+    assert 10 <= engine.rows(Truncation(engine.open(table, "who"), 1), ["x"])["B",] <= 60
 
 
 def test_take_draws_on_every_value():
@@ -108,7 +108,7 @@ def test_max_parts_keeps_all_rows_of_some_listed_keys(table, count, slice_rows, 
 @given(tables(), key_names.filter(len), slice_sizes)
 def test_a_census_of_rows_counts_them(table, by, slice_rows):
     engine = Engine(slice_rows)
-    assert engine.census(Census(engine.open(table), columns(*by))) == Counter(rows_of(table, by))
+    assert engine.census(KeyCounts(engine.open(table), columns(*by))) == Counter(rows_of(table, by))
 
 
 @settings(max_examples=40)
@@ -119,13 +119,15 @@ def test_a_census_of_people_adds_up_what_each_gives_alone(table, max_keys, any_f
 
     def totals(rows):
         engine = Engine(slice_rows)
-        return engine.census(Census(engine.open(rows, "who"), groups.by, max_keys, groups if found else None))
+        return engine.census(KeyCounts(engine.open(rows, "who"), groups.by, max_keys, groups if found else None))
 
     expected = Counter()
     for who in set(table["who"].to_pylist()):
         own = table.filter([person == who for person in table["who"].to_pylist()])
         keys, weights = set(rows_of(own, ["text", "small"])) - set(found), totals(own)
         assert set(weights) <= keys
-        assert list(weights.values()) == [isqrt(FINE**2 // len(weights)) for _ in range(min(len(keys), max_keys))]
+        assert list(weights.values()) == [
+            isqrt(FIXED_POINT**2 // len(weights)) for _ in range(min(len(keys), max_keys))
+        ]
         expected.update(weights)
     assert totals(table) == expected

@@ -10,7 +10,7 @@ from pinqpy.engine import slices
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Filter, Kind, Scan
-from pinqpy.plan.totals import Census, Groups
+from pinqpy.plan.totals import Groups, KeyCounts
 from tests.engine.operators.harness import Engine, call, columns, rows_of
 
 NUMBERS = range(200)
@@ -53,7 +53,7 @@ def test_a_second_census_equals_one_by_itself(people):
     by = columns("rest")
 
     def census(execution, found):
-        (keys,), totals = execution.census(Census(scan, by, 3, found))
+        (keys,), totals = execution.census(KeyCounts(scan, by, 3, found))
         return dict(zip(keys.to_pylist(), totals.tolist(), strict=True))
 
     found = Groups(by, (pa.array(range(10)),), crossed=False)

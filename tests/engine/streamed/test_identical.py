@@ -16,7 +16,7 @@ from pinqpy.engine.streamed.source import FileSource
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.aggregates import FUNCTIONS, Agg
 from pinqpy.plan.tables import Distinct, Filter, Group
-from pinqpy.plan.totals import Census
+from pinqpy.plan.totals import KeyCounts
 from tests import generated
 from tests.engine.opened import opened, tiny_slices
 from tests.engine.operators import harness
@@ -101,7 +101,7 @@ def test_groups_distinct_rows_and_keys_are_the_same(save, table, keys, unit, dat
     for engine, source in (Engine(), table), (Engine(data.draw(st.sampled_from([2, 1000]))), save(table)):
         scan = engine.open(source, unit)
         plans = Group(scan, tuple(keys), (("one", one), ("n", Agg("count")))), Distinct(scan)
-        results.append([*map(engine.rows, plans), engine.census(Census(scan, columns("small", *keys), unit and 2))])
+        results.append([*map(engine.rows, plans), engine.census(KeyCounts(scan, columns("small", *keys), unit and 2))])
     assert results[0] == results[1]
 
 
@@ -109,7 +109,7 @@ def test_a_census_of_one_text_key_counts_the_rows_that_pass(save):
     table = pa.table({"k": ["a", "b", "c", "a", "a", None] * 3 + ["a", "b", "b"] * 9, "x": range(45)})
     engine = Engine(1000)
     rows = Filter(engine.open(save(table, 9)), harness.call("ne", Column("k"), "c"))
-    assert engine.census(Census(rows, columns("k"))) == {("a",): 18, ("b",): 21}
+    assert engine.census(KeyCounts(rows, columns("k"))) == {("a",): 18, ("b",): 21}
 
 
 def test_sums_and_spreads_of_floats_agree_to_the_last_bit(save):

@@ -17,14 +17,14 @@ from pinqpy import PrivateTable, agg
 from pinqpy.engine import slices
 from pinqpy.engine.streamed.parquet import RowGroups
 from pinqpy.expressions.tree import Column
-from pinqpy.plan.totals import Census
+from pinqpy.plan.totals import KeyCounts
 from tests.engine.opened import tiny_slices
 
 
 def census(table, column):
     """Without the curator, whose own work on keys would hide the engine's."""
     with table._gate.holdings.catalog.execution() as execution:
-        return execution.census(Census(table._plan, (Column(column),), 1))
+        return execution.census(KeyCounts(table._plan, (Column(column),), 1))
 
 
 KEYS = {"k": range(7)}
