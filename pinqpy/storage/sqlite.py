@@ -26,7 +26,7 @@ def resolved(path: os.PathLike[str] | str | None) -> Path | None:
 
 def connect(path: Path | None) -> sqlite3.Connection:
     address = f"{path.as_uri()}?mode=rw" if path else ":memory:"  # rw never creates a file
-    return sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(address, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
 
 
 @dataclass(frozen=True)
