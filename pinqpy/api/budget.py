@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pinqpy.api.display import html_table
+from pinqpy.api.display import a_person_is, html_table
 from pinqpy.curator.gate import Gate, Record
 from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Plan
@@ -27,6 +27,11 @@ class Budget:
         """What one more query here can spend. For a part, that includes what its dearest sibling has spent more."""
         return self._gate.balance(self._plan).remaining
 
+    @property
+    def privacy_unit(self) -> str:
+        """What a person is, in words: one row, up to so many rows, or all rows with one value of a column."""
+        return self._gate.balance(self._plan).privacy_unit
+
     def guarantee(self, delta: Any = None) -> Guarantee:
         """The (ε, δ) of the whole budget. A budget in ρ has one for each `delta`, by default twice its own δ."""
         return self._gate.guarantee(self._plan, delta)
@@ -41,10 +46,12 @@ class Budget:
         return [amount.describe(in_rho=bool(balance.total.rho)) for amount in amounts]
 
     def __repr__(self) -> str:
-        return "Budget of {}: spent {}; remaining {}".format(*self._amounts())
+        amounts = "Budget of {}: spent {}; remaining {}".format(*self._amounts())
+        return "\n".join([amounts, *a_person_is(self.privacy_unit)])
 
     def _repr_html_(self) -> str:
         total, spent = self.total, self.spent
         share = spent.rho / total.rho if total.rho else spent.epsilon / total.epsilon
         meter = f'<progress value="{share:.4f}" style="width:20em"></progress> {share:.0%} spent'
-        return html_table(["budget", "spent", "remaining"], [self._amounts()], [False] * 3) + meter
+        notes = a_person_is(self.privacy_unit)
+        return html_table(["budget", "spent", "remaining"], [self._amounts()], [False] * 3, notes) + meter

@@ -14,6 +14,11 @@ def plain(value: object) -> str:
     return "null" if value is None else printable(str(value)).replace("\n", r"\n")
 
 
+def a_person_is(privacy_unit: str) -> list[str]:
+    """A line of text, or none for a database with no private table."""
+    return [f"A person is {plain(privacy_unit)}."] if privacy_unit else []
+
+
 def rounded(value: float, margin: float) -> str:
     """`value` to the second digit of `margin`."""
     if isinstance(value, int):

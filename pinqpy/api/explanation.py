@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from pinqpy.api.display import html_table, plain, rounded, text_table
+from pinqpy.api.display import a_person_is, html_table, plain, rounded, text_table
 from pinqpy.curator.gate import Forecast, RequestedBudget
 from pinqpy.estimate.answers import Amount
 from pinqpy.strategy.jobs import Margin, Step
@@ -53,7 +53,8 @@ class Explanation:
         short = any(a > b * (1 + 1e-9) for a, b in ((cost.epsilon, left.epsilon), (cost.delta, left.delta)))
         verdict = "more than the" if short else "out of the"
         remains = left.describe(in_rho=bool(cost.rho))
-        return [plain(self._forecast.query), f"This would cost {cost}, {verdict} {remains} that remains."]
+        price = f"This would cost {cost}, {verdict} {remains} that remains."
+        return [plain(self._forecast.query), price, *a_person_is(self._forecast.privacy_unit)]
 
     def _sections(self) -> list[_Section]:
         trail = [
@@ -72,8 +73,9 @@ class Explanation:
         return "\n\n".join(["\n".join(self._headline()), *(text_table(*section) for section in self._sections())])
 
     def _repr_html_(self) -> str:
-        query, cost = self._headline()
-        return html_table([query], [[cost]], [False]) + "".join(html_table(*section) for section in self._sections())
+        query, *lines = self._headline()
+        headline = html_table([query], [[line] for line in lines], [False])
+        return headline + "".join(html_table(*section) for section in self._sections())
 
 
 def _margins(forecast: Forecast) -> list[Margin]:

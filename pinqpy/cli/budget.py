@@ -6,17 +6,25 @@ import pyarrow as pa
 from typer import Argument
 
 from pinqpy.api.budget import Budget
+from pinqpy.api.display import a_person_is
 from pinqpy.cli.options import DatasetFile, Format, Output
 from pinqpy.cli.output import print_arrow, print_json
 from pinqpy.cli.terminal import open_ledger
 from pinqpy.errors import QueryError
+from pinqpy.io.dataset import load
+from pinqpy.plan.text import describe_units
 
 Number = Annotated[int | None, Argument(help="Print the answer to the query with this number again, for free.")]
 
 
 def budget(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
-    """Show the whole budget, what is spent and what remains."""
-    print_budget(open_ledger(dataset).budget, format)
+    """Show the whole budget, what is spent, what remains, and what a person is."""
+    units = {
+        table.name: (table.unit if isinstance(table.unit, str) else None) if table.unit else table.rows_per_unit or 1
+        for table in load(dataset).tables
+        if not table.public
+    }
+    print_budget(open_ledger(dataset).budget, describe_units(units), format)
 
 
 def history(dataset: DatasetFile, number: Number = None, format: Output = Format.TABLE) -> None:
@@ -29,12 +37,14 @@ def _currencies(budget: Budget) -> list[str]:
     return ["rho" if total.rho else "epsilon", *["delta"] * bool(total.delta)]
 
 
-def print_budget(budget: Budget, format: Format) -> None:
+def print_budget(budget: Budget, privacy_unit: str, format: Format) -> None:
     amounts = {"total": budget.total, "spent": budget.spent, "remaining": budget.remaining}
     if format is Format.JSON:
-        return print_json(amounts)
+        return print_json(amounts | {"privacy_unit": privacy_unit})
     columns = {name: [getattr(amount, name) for amount in amounts.values()] for name in _currencies(budget)}
     print_arrow(pa.table({"budget": list(amounts), **columns}), format)
+    if format is Format.TABLE:
+        print(*a_person_is(privacy_unit))
     if format is Format.TABLE and budget.total.rho and budget.total.delta:
         print("All of it guarantees ε = {:.6g}, δ = {:.6g}.".format(*budget.guarantee()))
 

@@ -113,7 +113,7 @@ class Session:
                 case "tables", ():
                     self._print_tables()
                 case "budget", ():
-                    print_budget(self.database.budget, self.format)
+                    print_budget(self.database.budget, self.database.budget.privacy_unit, self.format)
                 case "history", () | (_,):
                     print_history(self.database.budget, int(values[0]) if values else None, self.format)
                 case "format", (value,):

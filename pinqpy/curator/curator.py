@@ -17,7 +17,7 @@ from pinqpy.errors import BudgetExceeded, QueryError
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Kind, Plan, Scan
-from pinqpy.plan.text import describe, describe_step
+from pinqpy.plan.text import describe, describe_step, privacy_unit
 from pinqpy.plan.thresholds import CheckHoldout
 from pinqpy.privacy.accounts import account_of
 from pinqpy.privacy.cost import Cost
@@ -89,7 +89,8 @@ class Curator:
             if step.kind is not Kind.PUBLIC
         }
         cost, remaining = Amount.of(self.ledger.price(asked)), Amount.of(self.ledger.remaining(account))
-        return Forecast(text or describe(query), cost, remaining, tuple(trail.values()), tuple(job.explain(asked)))
+        steps, unit = tuple(job.explain(asked)), privacy_unit(self.tables().values())
+        return Forecast(text or describe(query), cost, remaining, tuple(trail.values()), steps, unit)
 
     def _check(self, query: Query, ask: RequestedBudget) -> tuple[Job, Account, Cost]:
         self.holdings.check(query.sources)
@@ -117,7 +118,8 @@ class Curator:
 
     def balance(self, plan: Plan | None) -> Balance:
         account, ledger = self._account(plan), self.ledger
-        return Balance(*(Amount.of(read(account)) for read in (ledger.limit, ledger.spent, ledger.remaining)))
+        total, spent, remaining = (Amount.of(read(account)) for read in (ledger.limit, ledger.spent, ledger.remaining))
+        return Balance(total, spent, remaining, privacy_unit(self.tables().values()))
 
     def guarantee(self, plan: Plan | None, delta: Any) -> Guarantee:
         return guarantee_of(self.ledger.limit(self._account(plan)), delta)

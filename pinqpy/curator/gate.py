@@ -36,6 +36,7 @@ class Forecast:
     trail: tuple[tuple[str, int | None], ...]
     """Each private step of the plan with its stability, or None where it is a table of people."""
     steps: tuple[Step, ...]
+    privacy_unit: str
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Balance:
     total: Amount
     spent: Amount
     remaining: Amount
+    privacy_unit: str
 
 
 @dataclass(frozen=True)

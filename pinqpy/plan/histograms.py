@@ -47,6 +47,11 @@ class PublishHistogram(TableQuery):
                 raise QueryError("spurious is for method='filter' and 'sample'. Name one of them, or leave it out.")
         super().__post_init__()
 
+    @property
+    def cells(self) -> int:
+        """The other methods show the cells that pass a threshold, and "auto" is dense only for about a million."""
+        return prod(map(len, self.axes)) if self.method in DENSE else self.spurious or 1
+
 
 def check_axes(axes: tuple[Axis, ...]) -> int:
     """The number of cells."""

@@ -10,6 +10,12 @@ MAX_NESTING = 64
 """Steps inside one another that need all of their input or have several: groups, joins, cuts, set operations."""
 MAX_GROUPS = 10_000_000
 """Groups in an answer."""
+MAX_ANSWER_CELLS = 50_000_000
+"""Groups times columns, over all of a query's aggregates."""
+CELL_BYTES = 32
+"""So much text among an answer's keys counts as one more cell. So no column outgrows Arrow's 32-bit offsets."""
+MAX_SCORES = 100_000
+"""Scores in one request."""
 MAX_ROWS = 1_000_000_000
 """`max_rows`, `rows_per_unit`, and a table's stability."""
 MAX_MATCHES = 10_000

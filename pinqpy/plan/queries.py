@@ -1,20 +1,39 @@
 """Questions that cost budget. The curator has one job for each class."""
 
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Expr
+from pinqpy.expressions.types import BINARY, STRING
 from pinqpy.plan.aggregates import EXTREMES, Agg
-from pinqpy.plan.limits import whole
+from pinqpy.plan.limits import CELL_BYTES, MAX_ANSWER_CELLS, MAX_GROUPS, MAX_SCORES, whole
 from pinqpy.plan.tables import Kind, Plan, check_keys, check_name, comparable, field_of
 
 
 class Query(Node):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_size(MAX_ANSWER_CELLS)
+
+    @property
+    def cells(self) -> int:
+        """The values that the query releases, as far as its plan shows."""
+        return 1
+
+    def check_size(self, most: int, limit: str = "the limit") -> None:
+        if self.cells > most:
+            raise QueryError(
+                f"This query has {self.cells:,} cells (groups times columns, and one for each {CELL_BYTES} bytes of "
+                f"text), and {limit} is {most:,}. Ask for fewer groups or aggregates."
+            )
+
     @property
     def sources(self) -> tuple[Plan, ...]:
         """Every table that the query reads. The charge and the caps follow from these."""
@@ -67,7 +86,17 @@ class Aggregate(TableQuery):
         if not self.crossed and (len(lengths) != 1 or -1 in lengths):
             raise QueryError("A table of keys needs a column for each of the query's keys.")
         super().__post_init__()
-        _ = self.schema
+
+    @cached_property
+    def cells(self) -> int:
+        listed = [self.schema[key.name].keys for key in self.keys]
+        if any(keys is None for keys in listed):
+            return len(self.schema)  # partition selection decides on the groups
+        groups = prod(map(len, listed)) if self.crossed else len(listed[0])
+        if groups > MAX_GROUPS:
+            raise QueryError(f"These keys make {groups:,} groups, and the limit is {MAX_GROUPS:,}. List fewer keys.")
+        text = sum(groups // len(keys) * _text_bytes(keys) for keys in listed if len(keys))
+        return groups * len(self.schema) + text // CELL_BYTES
 
     @cached_property
     def schema(self) -> Schema:
@@ -81,6 +110,10 @@ class Aggregate(TableQuery):
             return Field(key.name, field.type, keys=field.keys)
         check_keys(key.listed, field)
         return Field(key.name, field.type, keys=key.listed)
+
+
+def _text_bytes(keys: pa.Array) -> int:
+    return int(pc.sum(pc.binary_length(keys), min_count=0).as_py()) if keys.type in (STRING, BINARY) else 0
 
 
 class Top(Query):
@@ -97,12 +130,20 @@ class Top(Query):
     def sources(self) -> tuple[Plan, ...]:
         return self.aggregate.sources
 
+    @property
+    def cells(self) -> int:
+        return self.aggregate.cells
+
 
 class Select(TableQuery):
     """The position of a score with a high sum, each row's being clamped to `bounds`."""
 
     scores: tuple[Expr, ...]
     bounds: tuple[Any, Any]
+
+    def __post_init__(self) -> None:
+        whole(len(self.scores), "The number of candidates", least=0, most=MAX_SCORES)
+        super().__post_init__()
 
 
 class Grant(Query):

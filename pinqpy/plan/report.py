@@ -38,6 +38,10 @@ class Report(Query):
             raise QueryError("This query reads no private table, so it needs no noise. Ask a private table.")
         super().__post_init__()
 
+    @property
+    def cells(self) -> int:
+        return sum(aggregate.cells for aggregate in self.aggregates)
+
     @cached_property
     def answers(self) -> dict[t.Plan, Aggregate]:
         return {answer_of(aggregate): aggregate for aggregate in self.aggregates}

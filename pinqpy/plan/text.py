@@ -1,8 +1,9 @@
 """Plans and queries in words, for the history and for explanations."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import singledispatch
 
+from pinqpy.expressions.schema import UNIT
 from pinqpy.expressions.tree import Column
 from pinqpy.plan import tables as t
 from pinqpy.plan.queries import Aggregate, FindBounds, Query, Select, Top
@@ -67,6 +68,31 @@ def question(query: Query) -> str:
         case FindBounds():
             return f"bounds of {query.value}"
     return type(query).__name__.lower()
+
+
+def privacy_unit(scans: Iterable[t.Scan]) -> str:
+    """What a person is in these tables."""
+
+    def unit(scan: t.Scan) -> int | str | None:
+        if scan.protects is t.Kind.ROWS:
+            return scan.rows_per_unit
+        return next((field.name for field in scan.schema if field.origin == UNIT), None)
+
+    return describe_units({scan.name: unit(scan) for scan in scans if scan.protects is not t.Kind.PUBLIC})
+
+
+def describe_units(units: Mapping[str, int | str | None]) -> str:
+    """By table: a person's most rows, the column that names them, or None where rows refer to another table's."""
+    tables: dict[str, list[str]] = {}
+    for name, unit in units.items():
+        if isinstance(unit, int):
+            rows = "one row" if unit == 1 else f"up to {unit:,} rows"
+        else:
+            rows = "the rows that refer to theirs" if unit is None else f"all rows with one value of {unit!r}"
+        tables.setdefault(rows, []).append(name)
+    if len(units) == 1:
+        return _list(tables)
+    return "; ".join(f"{rows} in {_list(names)}" for rows, names in tables.items())
 
 
 def _named(pairs: Iterable[tuple[str, object]]) -> str:

@@ -7,13 +7,10 @@ from typing import Any
 from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
-from pinqpy.plan.limits import whole
+from pinqpy.plan.limits import MAX_SCORES, whole
 from pinqpy.plan.queries import TableQuery
 from pinqpy.plan.tables import Kind, Plan
 from pinqpy.plan.text import question
-
-MAX_SCORES = 100_000
-"""Scores in one request."""
 
 
 class Scores(Node):

@@ -1,10 +1,9 @@
 """From a request's body to its reply's. All of this runs in an analyst's workers, under a time limit."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass
 from inspect import signature
-from math import prod
 from typing import Any
 
 from pydantic import ValidationError
@@ -19,11 +18,9 @@ from pinqpy.curator.gate import Forecast, Gate, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer, Estimate, as_arrow
 from pinqpy.expressions.types import type_name
-from pinqpy.plan.histograms import DENSE, PublishHistogram
-from pinqpy.plan.queries import Aggregate, Query
+from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Allocation, Part, Plan, fold
 from pinqpy.server import messages as m
-from pinqpy.strategy.layouts import pick_method
 
 
 class Limited(Curator):
@@ -37,30 +34,8 @@ class Limited(Curator):
 
 
 def _small_enough(query: Query) -> Query:
-    cells = 0
-    if isinstance(query, PublishHistogram):
-        dense = (pick_method(query.axes) if query.method == "auto" else query.method) in DENSE
-        cells = prod(map(len, query.axes)) * dense
-    for aggregate in _aggregates(query):
-        sizes = [len(keys) for key in aggregate.keys if (keys := aggregate.schema[key.name].keys) is not None]
-        if len(sizes) == len(aggregate.keys):
-            cells += (prod(sizes) if aggregate.crossed else sizes[0]) * len(aggregate.schema)
-    if cells > m.MAX_CELLS:
-        raise QueryError(
-            f"This query has {cells:,} cells (groups times columns), and the server's limit is {m.MAX_CELLS:,}. "
-            "Ask for fewer groups or aggregates."
-        )
+    query.check_size(m.MAX_CELLS, "the server's limit")
     return query
-
-
-def _aggregates(value: object) -> Iterator[Aggregate]:
-    if isinstance(value, Aggregate):
-        yield value
-    elif isinstance(value, Query):
-        yield from _aggregates(tuple(getattr(value, field.name) for field in fields(value)))
-    elif isinstance(value, tuple):
-        for part in value:
-            yield from _aggregates(part)
 
 
 def _check_caps(arguments: Iterable[object]) -> None:

@@ -8,12 +8,10 @@ import numpy as np
 
 from pinqpy.curator.reader import Reader
 from pinqpy.engine.execution import Execution
-from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer, Columns, Estimate, Exact
 from pinqpy.mechanisms.bounding import tolerated_people
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.plan.build import spare_name
-from pinqpy.plan.limits import MAX_GROUPS
 from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.tables import Kind
 from pinqpy.plan.totals import Groups
@@ -64,10 +62,7 @@ class AggregateJob(Job):
                 f"Declare keys={{{unknown[0]!r}: [...]}}, or open the table with delta=1e-6."
             )
             return KeySearch(self._subject, by, listed)
-        groups = Groups(by, listed, self._query.crossed)
-        if (size := groups.__len__()) > MAX_GROUPS:  # len() itself overflows
-            raise QueryError(f"These keys make {size:,} groups, and the limit is {MAX_GROUPS:,}. List fewer keys.")
-        return groups
+        return Groups(by, listed, self._query.crossed)
 
     def _divide(self, cost: Cost) -> _Costs:
         answers, selects = len(self._blocks) + len(self._distinct), isinstance(self._groups, KeySearch)

@@ -101,6 +101,12 @@ def test_history_gives_answers_again_without_the_data(pinqpy, query):
     assert spent(pinqpy) == 0.25
 
 
+def test_budget_and_explain_say_what_a_person_is(pinqpy, query):
+    assert "A person is one row." in pinqpy("budget", "people.toml").out
+    assert json.loads(pinqpy("budget", "people.toml", "--format", "json").out)["privacy_unit"] == "one row"
+    assert "A person is one row." in pinqpy("explain", "people.toml", "SELECT COUNT(*) FROM people", "-e", "1").out
+
+
 def test_a_zcdp_budget(pinqpy):
     pinqpy("init", "people.csv", "-e", "4", "--delta", "1e-6", "--zcdp")
     assert "cost ρ = 0.01;" in pinqpy("query", "people.toml", COUNT, "--rho", "0.01").out

@@ -85,6 +85,13 @@ def test_limits_refuse_before_the_charge(curator, serve, monkeypatch):
     assert curator.ledger.history(None) == []
 
 
+def test_budget_and_explain_say_what_a_person_is(curator, serve):
+    server = serve(curator)
+    ann = server.client(server.token())
+    for reply in ann.get("budget"), ann.post("explain", json=COUNT):
+        assert reply.json()["privacy_unit"] == "one row"
+
+
 def test_too_many_cells_are_refused_before_the_charge(curator, serve):
     server = serve(curator)
     table = server.connect()["t"].with_columns(y="x")
