@@ -87,7 +87,7 @@ class Loss:
 def recording(script=None):
     """Yields the list of mechanisms' calls. With the `script` of an earlier run, each gives what it gave then."""
     calls, census = [], []
-    add_to, run_census, choose, splits = Noise.add_to, Execution.census, rejection.choose, PrivTree.splits
+    add_to, run_census, choose, splits = Noise.add_to, Execution.key_counts, rejection.choose, PrivTree.splits
     hits = SparseVector.hits
 
     def play(mechanism, totals, draw):
@@ -98,9 +98,10 @@ def recording(script=None):
         return calls[-1].output
 
     def noted_census(execution, request):
-        keys, totals = run_census(execution, request)
+        counted = run_census(execution, request)
+        keys = counted.take(np.arange(len(counted.totals)))
         census[:] = zip(*(column.to_pylist() for column in keys), strict=True)
-        return keys, totals
+        return counted
 
     def sift(sieve, totals):
         # Shows the keys that both neighbours must have, as a lucky draw might, so that later rounds have some.
@@ -168,7 +169,7 @@ def recording(script=None):
         patch.setattr(Sifter, "release", sift_every_cell)
         patch.setattr(rejection, "choose", choose_among_many)
         patch.setattr(Noise, "add_to", lambda noise, totals: play(noise, totals, lambda: add_to(noise, totals)))
-        patch.setattr(Execution, "census", noted_census)
+        patch.setattr(Execution, "key_counts", noted_census)
         patch.setattr(KeyThreshold, "apply", sift)
         for name in ("permute_and_flip", "exponential"):
             patch.setattr(selection, name, chooser(name))

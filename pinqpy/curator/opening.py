@@ -2,11 +2,10 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from math import inf
 from secrets import token_hex
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 from pinqpy.curator.sessions import Sessions
 from pinqpy.engine import spark
 from pinqpy.engine.catalog import LocalEngine
-from pinqpy.engine.execution import Execution
+from pinqpy.engine.contract import Engine
 from pinqpy.errors import DataError, DataWarning, QueryError, did_you_mean
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
@@ -64,18 +63,6 @@ class Declaration:
         if self.unit is not None:
             return f"column {self.unit!r}"
         return "1 row" if self.rows_per_unit == 1 else f"up to {self.rows_per_unit} rows"
-
-
-class Engine(Protocol):
-    """All that the curator asks of the place where rows are kept. `LocalEngine` says what each method does."""
-
-    def open(self, name: str, data: Any, unit: str | None = None) -> pa.Schema: ...
-    def drop(self, name: str) -> None: ...
-    def set_unit(self, name: str, column: str, via: tuple[str, str] | None, drop_missing: bool) -> None: ...
-    def head(self, name: str, column: str) -> pa.Array: ...
-    def check(self, names: Iterable[str]) -> None: ...
-    def execution(self) -> AbstractContextManager[Execution]:
-        """Of which the curator uses `expect`, `totals`, `activity`, `census` and, for public plans, `collect`."""
 
 
 @dataclass
@@ -190,7 +177,8 @@ class Holdings:
         """The most rows of a public table that share a value of `keys`."""
         if (public, keys) not in self._repeats:
             with self.catalog.execution() as execution:
-                values, counts = execution.census(KeyCounts(public, keys))
+                counted = execution.key_counts(KeyCounts(public, keys))
+            values, counts = counted.take(np.arange(len(counted.totals))), counted.totals
             matchable = np.all([column.is_valid().to_numpy(zero_copy_only=False) for column in values], axis=0)
             self._repeats[public, keys] = int(np.max(counts * matchable, initial=0))
         return self._repeats[public, keys]

@@ -12,6 +12,7 @@ from pinqpy.engine import histograms, operators, ranks, slices  # noqa: F401 (tw
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
+from pinqpy.engine.operators.keys import HeldKeys
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.streams import Streams
@@ -19,6 +20,7 @@ from pinqpy.engine.sums import Totals
 from pinqpy.engine.totals import Tallier, expressions
 from pinqpy.engine.trees import Growth
 from pinqpy.engine.weights import Sizes, Weights
+from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Kind, Plan
@@ -40,7 +42,7 @@ class Execution(Streams):
         self._sizes: dict[tuple[Plan, Groups, bool], Sizes] = {}
         self._trees = Growth()
         self.pairs: dict[tuple[Plan, tuple[Expr, ...]], list[pa.Table]] = {}
-        """The distinct pairs of person and key that a census leaves for its second round."""
+        """The distinct pairs of person and key that `key_counts` leaves for its second round."""
 
     def close(self) -> None:
         super().close()
@@ -62,8 +64,13 @@ class Execution(Streams):
     def activity(self, request: Activity) -> Codes:
         return self._sizes_of(request).people_above(request.sizes)
 
-    def census(self, request: KeyCounts) -> tuple[list[pa.Array], Totals]:
-        return operators.census(replace(request, source=self._optimize(request.source)), self)
+    def key_counts(self, request: KeyCounts) -> HeldKeys:
+        return operators.key_counts(replace(request, source=self._optimize(request.source)), self)
+
+    def collect(self, plan: Plan) -> pa.Table:
+        if plan.kind is not Kind.PUBLIC:
+            raise QueryError("Only the rows of a public table can be collected. Ask for a noisy aggregate.")
+        return self.table(plan)
 
     def _sizes_of(self, request: Tally | Activity) -> Sizes:
         """Each person's rows in all the groups."""

@@ -49,7 +49,7 @@ class Streams:
         if columns:
             self._pass_down(self._optimize(plan), Needs(columns))
 
-    def collect(self, plan: Plan, columns: Iterable[str] | None = None) -> pa.Table:
+    def table(self, plan: Plan, columns: Iterable[str] | None = None) -> pa.Table:
         """The rows of `plan`, in any order and in their logical types. NaN is null, as everywhere."""
         names = plan.schema.names if columns is None else list(columns)
 

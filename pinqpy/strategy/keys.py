@@ -10,7 +10,6 @@ from pinqpy.engine.execution import Execution
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.estimate.estimates import Survivors, whole_numbers
-from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.mechanisms.partition_selection import MAX_KEYS, KeyThreshold, sieve_for_rows, sieves_for_people
 from pinqpy.plan.limits import MAX_GROUPS
@@ -42,12 +41,10 @@ class KeySearch:
     def run(self, execution: Execution, cost: Cost) -> tuple[Groups, Survivors | None]:
         """The groups, and for a table of rows the noisy counts that chose them."""
         found: Groups | None = None
-        types = [bind(key, self.subject.source.schema).type for key in self.by]
         for sieve in self._sieves(cost):
-            keys, totals = execution.census(KeyCounts(self.subject.source, self.by, self._max_keys, found))
-            passed, noisy = sieve.apply(totals)
-            # A census of much text has wider offsets, which would tell of the keys that did not pass.
-            keys = [column.take(passed).cast(kind) for column, kind in zip(keys, types, strict=True)]
+            counted = execution.key_counts(KeyCounts(self.subject.source, self.by, self._max_keys, found))
+            passed, noisy = sieve.apply(counted.totals)
+            keys = counted.take(passed)
             if found is not None:
                 keys = [pa.concat_arrays(pair) for pair in zip(found.keys, keys, strict=True)]
             found = Groups(self.by, tuple(keys), crossed=False)
@@ -60,7 +57,7 @@ class KeySearch:
         return groups, Survivors(whole_numbers(noisy[rows]), sieve.noise, sieve.threshold)
 
     def _public_order(self, keys: list[pa.Array]) -> np.ndarray:
-        """The rows to show, sorted: the census comes in an order that depends on the data."""
+        """The rows to show, sorted: the keys come in an order that depends on the data."""
         table = pa.table(keys, names=[str(i) for i in range(len(keys))])
         order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy()
         for column, listed in zip(keys, self.listed, strict=True):

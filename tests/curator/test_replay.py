@@ -40,7 +40,7 @@ def test_generated_queries_stay_within_their_cost(data, records, budget, unit, p
 
 def rows_of(table):
     with table._gate.holdings.catalog.execution() as execution:
-        rows = execution.collect(table._plan).to_pylist()
+        rows = execution.table(table._plan).to_pylist()
     return Counter(tuple(None if value != value else value for value in row.values()) for row in rows)
 
 

@@ -23,13 +23,13 @@ DATA = {"x": [1, 2, 3], "text": ["a", None, "é"]}
 
 def read(catalog, scan):
     with catalog.execution() as execution:
-        return execution.collect(scan).to_pydict()
+        return execution.table(scan).to_pydict()
 
 
 def people_of(catalog, scan):
     """The code and the unit of each row's person, in the order of the column `row`."""
     with catalog.execution() as execution:
-        table = execution.collect(scan, ["row", PERSON]).sort_by("row")
+        table = execution.table(scan, ["row", PERSON]).sort_by("row")
     assert all(0 <= code < catalog.people.count for code in table[PERSON].to_pylist())
     return table[PERSON].to_pylist(), catalog.people.values(table[PERSON]).to_pylist()
 

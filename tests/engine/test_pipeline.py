@@ -57,7 +57,7 @@ def test_chains_give_the_rows_that_python_does(table, steps, names, slice_rows):
             plan, rows = step(plan), [made for row in rows for made in oracle(row)]
         with catalog.execution() as execution:
             for asked in names, [*names, PERSON], NAMES:  # later rounds use what the first one left
-                found = execution.collect(plan, asked)
+                found = execution.table(plan, asked)
                 if PERSON in asked:
                     found = found.set_column(len(names), PERSON, catalog.people.values(found[PERSON]))
                 assert found.num_rows == len(rows)
@@ -71,14 +71,14 @@ def test_thousands_of_steps():
     for _ in range(1200):
         plan = Project(Filter(plan, call("gt", SMALL, 0)), (("small", call("add", SMALL, 1)),))
     with catalog.execution() as execution:
-        assert execution.collect(plan).to_pydict() == {"small": [1201]}
+        assert execution.table(plan).to_pydict() == {"small": [1201]}
 
 
 def test_no_row_is_in_two_parts_even_if_keys_repeat():
     catalog, scan = opened({"x": [0.0, -0.0, 1.0]})
     parts = Partition(scan, Column("x"), pa.array([-0.0, 0.0, 1.0]), None, "nonce")
     with catalog.execution() as execution:
-        assert [execution.collect(Part(parts, index)).num_rows for index in range(3)] == [2, 0, 1]
+        assert [execution.table(Part(parts, index)).num_rows for index in range(3)] == [2, 0, 1]
 
 
 def test_keys_share_one_dictionary_through_renames():

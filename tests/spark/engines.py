@@ -1,7 +1,6 @@
 """Runs any test on both engines at once, and the Spark engine's stages without the wait for Spark."""
 
 import pickle
-from collections import Counter
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -9,10 +8,13 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from pinqpy.curator.opening import Holdings
 from pinqpy.engine.catalog import LocalEngine
+from pinqpy.engine.operators.keys import HeldKeys
+from tests.engine.operators.harness import totals_by_key
 
 MARKS = [
     pytest.mark.xdist_group("spark"),
@@ -83,16 +85,13 @@ class Comparison:
         assert ours.tolist() == self._local.activity(request).tolist()
         return ours
 
-    def census(self, request):
-        keys, totals = self._spark.census(request)
-        places = np.random.default_rng(0).permutation(len(totals))
-        keys, totals = [column.take(places) for column in keys], totals[places]
-        assert _counted(keys, totals) == _counted(*self._local.census(request))
-        return keys, totals
-
-
-def _counted(keys, totals):
-    return Counter(zip(*(column.to_pylist() for column in keys), totals.tolist(), strict=True))
+    def key_counts(self, request):
+        ours = self._spark.key_counts(request)
+        places = np.random.default_rng(0).permutation(len(ours.totals))
+        keys = pa.table(ours.take(places), list(map(str, range(len(request.by)))))
+        held = HeldKeys(keys, ours.totals[places])
+        assert totals_by_key(held) == totals_by_key(self._local.key_counts(request))
+        return held
 
 
 def rehearse(database):

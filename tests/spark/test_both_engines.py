@@ -86,7 +86,7 @@ def test_generated_plans_have_the_same_rows_and_totals(hostile, seeded, data, un
         table = data.draw(generated.plans(people))(database)
         with table._gate.holdings.catalog.execution() as execution:
             rows = table.limit_rows(10**6) if people else table
-            execution.census(KeyCounts(rows._plan, tuple(map(Column, generated.COLUMNS))))
+            execution.key_counts(KeyCounts(rows._plan, tuple(map(Column, generated.COLUMNS))))
         data.draw(generated.questions(people, "delta"))(table)
 
 

@@ -238,11 +238,13 @@ def test_a_giant_does_not_have_to_fit_in_memory(spark, monkeypatch):
 
     def aggregate():
         partition = Partition(setting, pieces, {})
-        assert len(partition.collect(Truncation(scan, 3))) == 3
+        assert len(partition.table(Truncation(scan, 3))) == 3
         assert partition.totals(Tally(scan, Groups(), (WeightedCount(None, FIXED_POINT),), max_rows=4))[0].tolist() == [
             4 * FIXED_POINT
         ]
-        assert partition.census(KeyCounts(scan, (Column("x"),), max_keys=4))[1].tolist() == [FIXED_POINT // 2] * 4
+        assert (
+            partition.key_counts(KeyCounts(scan, (Column("x"),), max_keys=4)).totals.tolist() == [FIXED_POINT // 2] * 4
+        )
 
     assert peak_bytes(aggregate) < 256 * size * 16 / 4
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pinqpy.engine.operators.cutting import cut, limit_parts
 from pinqpy.engine.operators.grouping import distinct, group, set_operation
 from pinqpy.engine.operators.joins import join
-from pinqpy.engine.operators.keys import census
+from pinqpy.engine.operators.keys import key_counts
 from pinqpy.engine.operators.memory import remembered
 from pinqpy.engine.slices import Stream
 from pinqpy.plan.tables import Distinct, Group, Join, Limit, Partition, Plan, SetOperation, Take, Truncation
@@ -18,7 +18,7 @@ from pinqpy.plan.tables import Distinct, Group, Join, Limit, Partition, Plan, Se
 if TYPE_CHECKING:
     from pinqpy.engine.streams import Streams
 
-__all__ = ["census", "stream"]
+__all__ = ["key_counts", "stream"]
 
 _feeds_operator = ContextVar("feeds_operator", default=False)
 

@@ -1,5 +1,6 @@
 """Which keys occur, and how much weight each has."""
 
+from dataclasses import dataclass
 from functools import partial
 from math import isqrt
 from typing import TYPE_CHECKING
@@ -34,14 +35,27 @@ _ROWS = "\0rows"
 """How many rows a row stands for."""
 
 
-def census(request: KeyCounts, execution: "Execution") -> tuple[list[pa.Array], Totals]:
+@dataclass(frozen=True)
+class HeldKeys:
+    """`CountedKeys` in memory."""
+
+    keys: pa.Table
+    totals: Totals
+
+    def take(self, positions: Rows) -> list[pa.Array]:
+        # Much text is held with wider offsets, which would tell of the keys that were not taken.
+        types = (getattr(kind, "value_type", kind) for kind in self.keys.schema.types)
+        return [contiguous(key).take(positions).cast(kind) for key, kind in zip(self.keys, types, strict=True)]
+
+
+def key_counts(request: KeyCounts, execution: "Execution") -> HeldKeys:
     by, people, max_keys = hidden("key", request.by), person(request.source), request.max_keys
     stream = partial(read, execution, request.source, by, people, by)
     large = execution.is_large(request.source)
     if not people:
         parts = _count_rows(stream(), Heap(_merged, list(by)) if large else None)
     elif max_keys is None:
-        raise ValueError("A census of people needs max_keys.")
+        raise ValueError("Counting the keys of people needs max_keys.")
     else:
         cut, name = (max_keys, request.found, shuffle_of(execution)), (request.source, request.by)
         if large:
@@ -52,7 +66,7 @@ def census(request: KeyCounts, execution: "Execution") -> tuple[list[pa.Array], 
     keys, totals = parts[0]
     if len(parts) > 1:
         keys, totals = add_up(pa.concat_tables(part[0] for part in parts), np.concatenate([part[1] for part in parts]))
-    return [contiguous(key) for key in keys.columns], totals
+    return HeldKeys(keys, totals)
 
 
 def _pairs(table: pa.Table, execution: "Execution") -> list[pa.Table]:

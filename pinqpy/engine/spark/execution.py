@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.engine.buffers import Codes
-from pinqpy.engine.execution import Execution
+from pinqpy.engine.contract import CountedKeys, Execution
 from pinqpy.engine.operators.reading import hidden
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.spark import worker
@@ -23,6 +23,7 @@ from pinqpy.engine.totals import expressions, kernel
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types import INT
+from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import Join, Kind, Plan, Scan, walk
 from pinqpy.plan.totals import Activity, KeyCounts, Tally
 
@@ -33,18 +34,15 @@ FAN_IN = 64
 """The partitions whose totals one task merges."""
 
 
-class SparkExecution(Execution):
+class SparkExecution:
     """Public plans are left to the local engine, which knows no private table. Later rounds reuse the shuffles."""
 
     def __init__(self, spark: "SparkEngine", local: Execution) -> None:
-        super().__init__(local.catalog)
-        self.files = local.files  # whose catalog vouches for them afterwards
-        self._spark, self._cluster = spark, spark.cluster
+        self._spark, self._cluster, self._local = spark, spark.cluster, local
         self._foreseen: dict[Plan, set[str]] = defaultdict(set)
         self._inputs: dict[Plan, tuple[set[str], list[Input], Frame]] = {}
 
     def close(self) -> None:
-        super().close()
         self._inputs.clear()
 
     def expect(self, plan: Plan, values: Iterable[Expr]) -> None:
@@ -53,7 +51,7 @@ class SparkExecution(Execution):
 
     def totals(self, tally: Tally) -> list[Totals]:
         if tally.source.kind is Kind.PUBLIC:
-            return super().totals(tally)
+            return self._local.totals(tally)
         stage = self._stage(tally.source)
         modules = {kernel.dispatch(type(measure)).__module__ for measure in tally.measures}
         job = partial(worker.totals, replace(tally, source=stage.plan), modules)
@@ -65,12 +63,12 @@ class SparkExecution(Execution):
         job = partial(worker.activity, replace(request, source=stage.plan))
         return self._merged(self._run(stage, _reads(*request.groups.by), job), [added])[0]
 
-    def census(self, request: KeyCounts) -> tuple[list[pa.Array], Totals]:
+    def key_counts(self, request: KeyCounts) -> CountedKeys:
         """The keys stay on the cluster, since one of them may be a person. The driver gets those that it `take`s."""
         if request.source.kind is Kind.PUBLIC:
-            return super().census(request)
+            return self._local.key_counts(request)
         stage, width = self._stage(request.source), self._width(request.source)
-        job = partial(worker.census, replace(request, source=stage.plan), self._cluster.buckets(width))
+        job = partial(worker.key_counts, replace(request, source=stage.plan), self._cluster.buckets(width))
         counted = self._cluster.reusable(self._run(stage, _reads(*request.by), job).shuffle(width))
         types = {name: bind(key, request.source.schema).type for name, key in hidden("key", request.by).items()}
         schema = pa.schema(types | {worker.TOTAL: INT})
@@ -81,11 +79,14 @@ class SparkExecution(Execution):
 
         spreads = ask(worker.spread)
         totals = [np.repeat(*spreads[part]) if part in spreads else np.zeros(0, np.int64) for part in range(width)]
-        keys = _Keys(partial(ask, worker.pick_keys), np.cumsum([0, *map(len, totals)]), list(types.values()))
-        return [_KeyColumn(keys, position) for position in range(len(types))], np.concatenate(totals)
+        starts = np.cumsum([0, *map(len, totals)])
+        return _RemoteKeys(np.concatenate(totals), starts, list(types.values()), partial(ask, worker.pick_keys))
+
+    def collect(self, plan: Plan) -> pa.Table:
+        return self._local.collect(plan)
 
     def _stage(self, plan: Plan) -> Stage:
-        return last_stage(self._optimize(plan))
+        return last_stage(optimize(plan))
 
     def _width(self, plan: Plan) -> int:
         return self._spark.width({step.name for step in walk(plan) if isinstance(step, Scan)})
@@ -113,7 +114,7 @@ class SparkExecution(Execution):
         inputs = [Input(scan.name, schema, schema.names) for scan, schema in zip(scans, schemas, strict=True)]
         if not any(map(_may_read_whole_rows, walk(stage.plan))):
             with closing(Partition(self._spark.setting(inputs), [], {})) as trial:
-                trial.collect(stage.plan, columns)
+                trial.table(stage.plan, columns)
             asked = {name: source.asked | {PERSON} for name, source in trial.inputs.items()}
             inputs = [replace(one, columns=[name for name in one.columns if name in asked[one.name]]) for one in inputs]
         return [given for given, scan in zip(inputs, scans, strict=True) if scan.kind is not Kind.PUBLIC]
@@ -154,35 +155,25 @@ class SparkExecution(Execution):
         return self._run(Stage(scan), set(names), partial(worker.resettle, scan, names, self._cluster.buckets(width)))
 
 
-class _Keys:
-    """A census that lies on the cluster, with its partitions end to end."""
+@dataclass(frozen=True)
+class _RemoteKeys:
+    """`CountedKeys` that lie on the cluster, with its partitions end to end."""
 
-    def __init__(self, pick: Callable[..., dict[int, Any]], starts: Codes, types: list[pa.DataType]) -> None:
-        self._pick, self._starts, self._types = pick, starts, types
-        self._last: tuple[Codes, list[pa.Array]] | None = None
+    totals: Codes
+    starts: Codes
+    types: list[pa.DataType]
+    pick: Callable[[dict[int, Codes]], dict[int, Any]]
 
-    def take(self, places: Codes) -> list[pa.Array]:
-        if self._last is None or not np.array_equal(places, self._last[0]):
-            order = np.argsort(places)
-            shares = np.split(places[order], places[order].searchsorted(self._starts[1:-1]))
-            wanted = {part: share - self._starts[part] for part, share in enumerate(shares) if len(share)}
-            found = self._pick(wanted) if wanted else {}
-            columns = [
-                pa.chunked_array([chunk for part in wanted for chunk in found[part][i].chunks], kind)
-                for i, kind in enumerate(self._types)
-            ]
-            self._last = places, [column.combine_chunks().take(np.argsort(order)) for column in columns]
-        return self._last[1]
-
-
-class _KeyColumn:
-    """Stands for an Arrow array, of which the curator needs only `take`."""
-
-    def __init__(self, keys: _Keys, position: int) -> None:
-        self._keys, self._position = keys, position
-
-    def take(self, places: Codes) -> pa.Array:
-        return self._keys.take(np.asarray(places))[self._position]
+    def take(self, positions: Codes) -> list[pa.Array]:
+        order = np.argsort(positions)
+        shares = np.split(positions[order], positions[order].searchsorted(self.starts[1:-1]))
+        wanted = {part: share - self.starts[part] for part, share in enumerate(shares) if len(share)}
+        found = self.pick(wanted) if wanted else {}
+        columns = [
+            pa.chunked_array([chunk for part in wanted for chunk in found[part][i].chunks], kind)
+            for i, kind in enumerate(self.types)
+        ]
+        return [column.combine_chunks().take(np.argsort(order)) for column in columns]
 
 
 def _may_read_whole_rows(step: Plan) -> bool:

@@ -14,7 +14,7 @@ from pyspark import TaskContext
 from pinqpy.engine import slices
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.hashing import hash_rows
-from pinqpy.engine.operators.blocks import each_slice, gather, stream_of, table_of
+from pinqpy.engine.operators.blocks import each_slice, gather, stream_of
 from pinqpy.engine.operators.cutting import contenders
 from pinqpy.engine.operators.keys import add_up
 from pinqpy.engine.operators.reading import hidden, read
@@ -127,12 +127,12 @@ def _by_person(
 
 
 def values(scan: Scan, column: str, execution: Execution) -> Iterator[Piece]:
-    yield _answer(execution.collect(scan, [column])[column].unique())
+    yield _answer(execution.table(scan, [column])[column].unique())
 
 
 def public_rows(scan: Scan, execution: Execution) -> Iterator[Piece]:
     """For a public table."""
-    yield _answer(execution.collect(scan))
+    yield _answer(execution.table(scan))
 
 
 # Shuffles
@@ -175,28 +175,29 @@ def merge(merges: Sequence[Merge], batches: Batches, _: Public) -> Iterator[Piec
         yield _answer(reduce(add, answers, first))
 
 
-def census(request: KeyCounts, buckets: Sequence[int], execution: Execution) -> Iterator[Piece]:
-    keys, weights = execution.census(request)
-    names = [*hidden("key", request.by)]
-    table = table_of(dict(zip([*names, TOTAL], [*keys, weights], strict=True)), len(weights))
-    return deal(rows_of(stream_of(table)), names, table.column_names, buckets, execution.catalog.salt)
+def key_counts(request: KeyCounts, buckets: Sequence[int], execution: Execution) -> Iterator[Piece]:
+    counted = execution.key_counts(request)
+    table = counted.keys.append_column(TOTAL, [counted.totals])
+    return deal(
+        rows_of(stream_of(table)), counted.keys.column_names, table.column_names, buckets, execution.catalog.salt
+    )
 
 
 def spread(scan: Scan, execution: Execution) -> Iterator[Piece]:
     """Which totals this partition's keys have, and how many have each."""
-    yield _answer(np.unique(_merged_census(scan, execution)[1], return_counts=True))
+    yield _answer(np.unique(_merged_counts(scan, execution)[1], return_counts=True))
 
 
 def pick_keys(scan: Scan, wanted: Mapping[int, Totals], execution: Execution) -> Iterator[Piece]:
     """The keys at given places in each partition, where they are ordered by total, and then by key to be repeatable."""
     if (places := wanted.get(_task().partitionId())) is not None:
-        keys, weights = _merged_census(scan, execution)
+        keys, weights = _merged_counts(scan, execution)
         table = pa.table([weights, *keys.columns], list(map(str, range(keys.num_columns + 1))))
         yield _answer(table.sort_by([(name, "ascending") for name in table.column_names]).take(places).columns[1:])
 
 
-def _merged_census(scan: Scan, execution: Execution) -> tuple[pa.Table, Totals]:
-    table = execution.collect(scan)
+def _merged_counts(scan: Scan, execution: Execution) -> tuple[pa.Table, Totals]:
+    table = execution.table(scan)
     return add_up(table.drop_columns(TOTAL), numbers(whole(table[TOTAL])))
 
 

@@ -5,12 +5,12 @@ from datetime import date
 from math import inf, nan
 from unittest.mock import patch
 
+import numpy as np
 import pyarrow as pa
 from hypothesis import strategies as st
 
 from pinqpy.engine import slices
 from pinqpy.engine.catalog import LocalEngine
-from pinqpy.engine.operators import census
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.plan.tables import Kind, Scan
@@ -83,14 +83,18 @@ class Engine:
         with patch.object(slices, "SLICE_ROWS", self.slice_rows), self.catalog.execution() as execution:
             if as_written:
                 return slices.collect(execution.stream(plan, names)).select(names)
-            return execution.collect(plan, set(names)).select(names)
+            return execution.table(plan, set(names)).select(names)
 
     def rows(self, plan, names=None, as_written=False):
         return Counter(rows_of(self.table(plan, names, as_written)))
 
-    def census(self, request):
+    def key_counts(self, request):
         with patch.object(slices, "SLICE_ROWS", self.slice_rows), self.catalog.execution() as execution:
-            keys, totals = census(request, execution)
-        found = dict(zip(zip(*(key.to_pylist() for key in keys), strict=True), totals.tolist(), strict=True))
-        assert len(found) == len(totals)
-        return found
+            return totals_by_key(execution.key_counts(request))
+
+
+def totals_by_key(counted):
+    keys = counted.take(np.arange(len(counted.totals)))
+    found = dict(zip(zip(*(key.to_pylist() for key in keys), strict=True), counted.totals.tolist(), strict=True))
+    assert len(found) == len(counted.totals)
+    return found

@@ -108,7 +108,7 @@ def test_max_parts_keeps_all_rows_of_some_listed_keys(table, count, slice_rows, 
 @given(tables(), key_names.filter(len), slice_sizes)
 def test_a_census_of_rows_counts_them(table, by, slice_rows):
     engine = Engine(slice_rows)
-    assert engine.census(KeyCounts(engine.open(table), columns(*by))) == Counter(rows_of(table, by))
+    assert engine.key_counts(KeyCounts(engine.open(table), columns(*by))) == Counter(rows_of(table, by))
 
 
 @settings(max_examples=40)
@@ -119,7 +119,7 @@ def test_a_census_of_people_adds_up_what_each_gives_alone(table, max_keys, any_f
 
     def totals(rows):
         engine = Engine(slice_rows)
-        return engine.census(KeyCounts(engine.open(rows, "who"), groups.by, max_keys, groups if found else None))
+        return engine.key_counts(KeyCounts(engine.open(rows, "who"), groups.by, max_keys, groups if found else None))
 
     expected = Counter()
     for who in set(table["who"].to_pylist()):

@@ -11,7 +11,7 @@ from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Filter, Kind, Scan
 from pinqpy.plan.totals import Groups, KeyCounts
-from tests.engine.operators.harness import Engine, call, columns, rows_of
+from tests.engine.operators.harness import Engine, call, columns, rows_of, totals_by_key
 
 NUMBERS = range(200)
 TABLE = pa.table(
@@ -45,19 +45,18 @@ def test_a_filter_gives_the_same_rows_in_every_round(people, expected, below):
     with catalog.execution() as execution:
         execution.expect(plan, columns(*expected))
         for names in ["price"], ["view", "coded", "items"], ["rest", "price"], ["price"]:
-            assert sorted(rows_of(execution.collect(plan, names), names)) == sorted(rows_of(passing, names))
+            assert sorted(rows_of(execution.table(plan, names), names)) == sorted(rows_of(passing, names))
 
 
-def test_a_second_census_equals_one_by_itself(people):
+def test_a_second_count_of_keys_equals_one_by_itself(people):
     catalog, scan = people
     by = columns("rest")
 
-    def census(execution, found):
-        (keys,), totals = execution.census(KeyCounts(scan, by, 3, found))
-        return dict(zip(keys.to_pylist(), totals.tolist(), strict=True))
+    def counts(execution, found):
+        return totals_by_key(execution.key_counts(KeyCounts(scan, by, 3, found)))
 
     found = Groups(by, (pa.array(range(10)),), crossed=False)
     with catalog.execution() as both, catalog.execution() as alone:
-        first, second = census(both, None), census(both, found)
-        assert second == census(alone, found)
-    assert min(first) < 10 <= min(second)
+        first, second = counts(both, None), counts(both, found)
+        assert second == counts(alone, found)
+    assert min(first) < (10,) <= min(second)

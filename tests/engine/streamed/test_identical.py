@@ -1,5 +1,6 @@
 """A table in files gives what the same table gives in memory, to the last bit."""
 
+from dataclasses import replace
 from itertools import count
 from unittest.mock import patch
 
@@ -20,7 +21,7 @@ from pinqpy.plan.totals import KeyCounts
 from tests import generated
 from tests.engine.opened import opened, tiny_slices
 from tests.engine.operators import harness
-from tests.engine.operators.harness import Engine, columns
+from tests.engine.operators.harness import Engine, columns, totals_by_key
 
 _names = count()
 
@@ -52,21 +53,18 @@ def rounds(ask, database):
 
         return run
 
-    def census(result):
-        keys = zip(*(key.to_pylist() for key in result[0]), strict=True)
-        return dict(zip(keys, result[1].tolist(), strict=True))
-
     def in_order(execution, request):  # so that each key meets the same noise
-        keys, totals = unordered(execution, request)
-        order = sorted(range(len(totals)), key=lambda row: repr([key[row] for key in keys]))
-        return [key.take(np.array(order, int)) for key in keys], totals[order]
+        counted = unordered(execution, request)
+        keys = list(map(repr, totals_by_key(counted)))
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
+        return replace(counted, keys=counted.keys.take(order), totals=counted.totals[order])
 
-    unordered = Execution.census
+    unordered = Execution.key_counts
     with (
         patch("pinqpy.privacy.entropy.random_bytes", np.random.default_rng(0).bytes),
         patch.object(Execution, "totals", noting(Execution.totals, lambda totals: [part.tolist() for part in totals])),
         patch.object(Execution, "activity", noting(Execution.activity, np.ndarray.tolist)),
-        patch.object(Execution, "census", noting(in_order, census)),
+        patch.object(Execution, "key_counts", noting(in_order, totals_by_key)),
     ):
         return repr(ask(database)), seen
 
@@ -101,7 +99,9 @@ def test_groups_distinct_rows_and_keys_are_the_same(save, table, keys, unit, dat
     for engine, source in (Engine(), table), (Engine(data.draw(st.sampled_from([2, 1000]))), save(table)):
         scan = engine.open(source, unit)
         plans = Group(scan, tuple(keys), (("one", one), ("n", Agg("count")))), Distinct(scan)
-        results.append([*map(engine.rows, plans), engine.census(KeyCounts(scan, columns("small", *keys), unit and 2))])
+        results.append(
+            [*map(engine.rows, plans), engine.key_counts(KeyCounts(scan, columns("small", *keys), unit and 2))]
+        )
     assert results[0] == results[1]
 
 
@@ -109,7 +109,7 @@ def test_a_census_of_one_text_key_counts_the_rows_that_pass(save):
     table = pa.table({"k": ["a", "b", "c", "a", "a", None] * 3 + ["a", "b", "b"] * 9, "x": range(45)})
     engine = Engine(1000)
     rows = Filter(engine.open(save(table, 9)), harness.call("ne", Column("k"), "c"))
-    assert engine.census(KeyCounts(rows, columns("k"))) == {("a",): 18, ("b",): 21}
+    assert engine.key_counts(KeyCounts(rows, columns("k"))) == {("a",): 18, ("b",): 21}
 
 
 def test_sums_and_spreads_of_floats_agree_to_the_last_bit(save):
@@ -138,7 +138,7 @@ ODD = pa.table({
 def contents(data):
     catalog, scan = opened(data)
     with catalog.execution() as execution:
-        return sorted(map(repr, execution.collect(scan).to_pylist()))
+        return sorted(map(repr, execution.table(scan).to_pylist()))
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ def test_rows_keep_their_people_and_keys_from_query_to_query(save, monkeypatch, 
             catalog, scan = opened(data, unit, drop_missing=True)
             for _ in range(2):
                 with catalog.execution() as execution:
-                    sums = execution.collect(Group(scan, ("who", "key"), (("x_sum", Agg("sum", Column("x"))),)))
+                    sums = execution.table(Group(scan, ("who", "key"), (("x_sum", Agg("sum", Column("x"))),)))
                 assert sorted(map(repr, sums.to_pylist())) == expected
 
 
@@ -245,6 +245,6 @@ def test_units_of_every_kind_and_via(save, units, streamed):
         catalog, parent = opened(one, "u", drop_missing=True)
         _, child = opened(other, "of", catalog, "c", ("t", "id"), drop_missing=True)
         with catalog.execution() as execution:
-            sizes = (execution.collect(Group(scan, (), (("n", Agg("count")),))) for scan in (parent, child))
+            sizes = (execution.table(Group(scan, (), (("n", Agg("count")),))) for scan in (parent, child))
             results.append([sorted(table["n"].to_pylist()) for table in sizes])
     assert results[0] == results[1]
