@@ -17,9 +17,8 @@ from pinqpy import engine
 
 OWN_VALUES = {"THREADS": [1, 3], "_LIMB": [], "_BITS": []}
 """For the constants that cannot take just any power of two. With no values, one stays as it is."""
-LASTING = {"TAG_BITS", "_REACH", "_DEPTH"}
-"""The same for all neighbours. An opened table keeps hashes of the first one's width. The others limit plans and not
-data: they decide whether a filter comes before a join's cut to MAX_MATCHES."""
+LASTING = {"TAG_BITS"}
+"""The same for all neighbours: an opened table keeps hashes of this width."""
 
 
 class Threshold(NamedTuple):
