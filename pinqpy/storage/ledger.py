@@ -8,7 +8,6 @@ import json
 import os
 import sqlite3
 import threading
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
@@ -180,7 +179,6 @@ class Store:
 
     def _connect(self) -> None:
         self._db = connect(self.path)
-        weakref.finalize(self, self._db.close).atexit = False
 
     def _reconnect(self) -> None:
         if not self.path:

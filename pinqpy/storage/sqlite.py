@@ -24,9 +24,17 @@ def resolved(path: os.PathLike[str] | str | None) -> Path | None:
     return None if path is None else Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def connect(path: Path | None) -> sqlite3.Connection:
+class Connection(sqlite3.Connection):
+    """Closes with its last user, even at exit. Python warns of one that is left open."""
+
+    def __del__(self) -> None:
+        with suppress(sqlite3.ProgrammingError):  # it never opened
+            self.close()
+
+
+def connect(path: Path | None) -> Connection:
     address = f"{path.as_uri()}?mode=rw" if path else ":memory:"  # rw never creates a file
-    return sqlite3.connect(address, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    return Connection(address, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,7 @@
 
 import json
 import os
-import sqlite3
 import threading
-import weakref
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any, Literal, TypeVar
@@ -15,7 +13,7 @@ import numpy as np
 from pinqpy.errors import QueryError
 from pinqpy.privacy.integers import Ints
 from pinqpy.storage.files import File
-from pinqpy.storage.sqlite import FAILURES, Damage, Format, connect, resolved
+from pinqpy.storage.sqlite import FAILURES, Connection, Damage, Format, connect, resolved
 
 FORMAT = Format(
     "state",
@@ -41,8 +39,7 @@ class Store:
         try:
             if not self.path:
                 # The published totals go to a temporary file once they outgrow the cache. Secrets stay in memory.
-                self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-                weakref.finalize(self, self._db.close).atexit = False
+                self._db = Connection("", isolation_level=None, check_same_thread=False)
                 self._db.executescript(f"ATTACH ':memory:' AS secret; PRAGMA journal_mode = MEMORY;{_schema('secret')}")
             elif create and not self.path.exists():
                 FORMAT.create(self.path, lambda db: db.executescript(_schema("main")))
