@@ -65,5 +65,5 @@ if __name__ == "__main__":
 
     trials, random = 10, np.random.default_rng()
     on_sample, on_fresh = np.count_nonzero([bad_index(random) for _ in range(trials)], axis=0)
-    print(f"A function chosen with ε = 1 was {JUMP:,} away from its expectation")
+    print(f"A function chosen with epsilon = 1 was {JUMP:,} away from its expectation")
     print(f"  on the sample that chose it in {on_sample} of {trials} trials, and on a fresh sample in {on_fresh}.")

@@ -39,7 +39,7 @@ def main(chart_file: str = "accuracy.png", fits: int = 10) -> None:
 
     tree = DecisionTree(epsilon=1).fit(people, target=TARGET)
     print(tree.to_text(max_depth=3))
-    print(f"Accuracy at ε = 1: {tree.score(public):.1%}")
+    print(f"Accuracy at epsilon = 1: {tree.score(public):.1%}")
 
     chart = Chart(7, 4.2)
     [panel] = chart.panels(1)
@@ -55,7 +55,7 @@ def main(chart_file: str = "accuracy.png", fits: int = 10) -> None:
     panel.set_xticks(EPSILONS, map(str, EPSILONS))
     panel.legend(frameon=False, loc="upper left")
     chart.savefig(chart_file, dpi=130)
-    print(f"Accuracy against ε is in {chart_file}.")
+    print(f"Accuracy against epsilon is in {chart_file}.")
 
 
 if __name__ == "__main__":

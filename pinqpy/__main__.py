@@ -23,13 +23,14 @@ def main() -> None:
     sys.meta_path.insert(0, _NoPandas())
     gc.disable()  # modules are never garbage, and searching them for some took a quarter of a small query's time
     from pinqpy.cli.main import run
+    from pinqpy.spelling import SPELT
 
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGINT, on_ctrl_c)
-    for stream in (sys.stdout, sys.stdin):
+    for stream, errors in (sys.stdout, SPELT), (sys.stderr, SPELT), (sys.stdin, "backslashreplace"):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a paid answer is not lost for want of a ±
+            stream.reconfigure(errors=errors)  # a paid answer is not lost for want of a ±
     status = run(sys.argv[1:])
     if status:  # or Python would try once more to write what could not be written, and complain
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -4,9 +4,14 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
+from pinqpy.spelling import legible
+
 
 class PinqError(Exception):
     """The base of every error that pinqpy raises."""
+
+    def __str__(self) -> str:
+        return legible(super().__str__())
 
 
 class QueryError(PinqError):

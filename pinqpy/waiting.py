@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from pinqpy.spelling import legible
+
 PATIENCE = 0.5
 """Seconds before a wait is shown."""
 
@@ -28,7 +30,7 @@ class Ticker(logging.Handler):
     def tick(self, screen: TextIO) -> None:
         start, wait, width = time.monotonic(), PATIENCE, 0
         while not self.done.wait(wait):
-            line = printable(f"{self.label} {time.monotonic() - start:.1f} s  {self.step}")
+            line = legible(printable(f"{self.label} {time.monotonic() - start:.1f} s  {self.step}"))
             line = line[: shutil.get_terminal_size().columns - 1].ljust(width)  # a notebook cannot clear a line
             print("\r" + line, end="", file=screen, flush=True)
             wait, width = 0.1, len(line)

@@ -6,6 +6,7 @@ from pinqpy.api.display import a_person_is, html_table
 from pinqpy.curator.gate import Gate, Record
 from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Plan
+from pinqpy.spelling import legible
 
 
 class Budget:
@@ -47,7 +48,7 @@ class Budget:
 
     def __repr__(self) -> str:
         amounts = "Budget of {}: spent {}; remaining {}".format(*self._amounts())
-        return "\n".join([amounts, *a_person_is(self.privacy_unit)])
+        return legible("\n".join([amounts, *a_person_is(self.privacy_unit)]))
 
     def _repr_html_(self) -> str:
         total, spent = self.total, self.spent

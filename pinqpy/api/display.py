@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from html import escape
 from math import floor, isfinite, log10
 
+from pinqpy.spelling import legible
 from pinqpy.waiting import printable
 
 Cells = Sequence[Sequence[str]]
@@ -50,6 +51,7 @@ def text_table(header: Sequence[str], rows: Cells, right: Sequence[bool]) -> str
         gap = " " * (width - cell_len(cell))
         return gap + cell if flush else cell + gap
 
+    header, *rows = ([legible(cell) for cell in line] for line in (header, *rows))  # before they are measured
     widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
     lines = ("  ".join(map(padded, line, widths, right)) for line in (header, ["─" * width for width in widths], *rows))
     return "\n".join(line.rstrip() for line in lines)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from pinqpy.api.display import a_person_is, html_table, plain, rounded, text_table
 from pinqpy.curator.gate import Forecast, RequestedBudget
 from pinqpy.estimate.answers import Amount
+from pinqpy.spelling import legible
 from pinqpy.strategy.jobs import Margin, Step
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ class Explanation:
         return [section for section in sections if section[1]]
 
     def __repr__(self) -> str:
-        return "\n\n".join(["\n".join(self._headline()), *(text_table(*section) for section in self._sections())])
+        tables = (text_table(*section) for section in self._sections())
+        return legible("\n\n".join(["\n".join(self._headline()), *tables]))
 
     def _repr_html_(self) -> str:
         query, *lines = self._headline()

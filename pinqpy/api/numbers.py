@@ -6,6 +6,7 @@ from typing import Any, Self
 from pinqpy.api.display import plain, with_margin
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Answer, Estimate
+from pinqpy.spelling import legible
 
 
 def check_confidence(confidence: object) -> float:
@@ -58,7 +59,7 @@ class Noisy(Answered):
         return "nan" if value != value else f"{with_margin(value, *self.interval())} (95%)"
 
     def __repr__(self) -> str:
-        return "\n".join([self._shown(), *map(plain, self.notes)])
+        return legible("\n".join([self._shown(), *map(plain, self.notes)]))
 
     __str__ = __repr__
 
@@ -90,7 +91,7 @@ class Quantiles(Answered, list[NoisyFloat]):
         return quantiles
 
     def __repr__(self) -> str:
-        return "\n".join([f"[{', '.join(map(Noisy._shown, self))}]", *map(plain, self.notes)])
+        return legible("\n".join([f"[{', '.join(map(Noisy._shown, self))}]", *map(plain, self.notes)]))
 
 
 class FoundBounds(Answered, tuple[float, float]):

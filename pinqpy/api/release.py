@@ -10,6 +10,7 @@ from pinqpy.api.display import html_table, plain, text_table, with_margin
 from pinqpy.api.numbers import Answered, check_confidence
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Answer, Estimate, as_arrow
+from pinqpy.spelling import legible
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -84,7 +85,7 @@ class Release(Answered):
         return [isinstance(column, Estimate) for column in self._answer.columns.values()]
 
     def __repr__(self) -> str:
-        return "\n".join([text_table(*self.cells(_SHOWN_ROWS), self._flush_right()), *self._footer()])
+        return legible("\n".join([text_table(*self.cells(_SHOWN_ROWS), self._flush_right()), *self._footer()]))
 
     def _repr_html_(self) -> str:
         return html_table(*self.cells(_SHOWN_ROWS), self._flush_right(), self._footer())

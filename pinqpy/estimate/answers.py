@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import Cost
+from pinqpy.spelling import legible
 
 Floats = NDArray[np.float64]
 Interval = tuple[NDArray[Any], NDArray[Any]]
@@ -32,7 +33,7 @@ class Amount:
         return f"{loss}, δ = {self.delta:.6g}" if self.delta else loss
 
     def __str__(self) -> str:
-        return self.describe(in_rho=bool(self.rho))
+        return legible(self.describe(in_rho=bool(self.rho)))
 
 
 class Guarantee(NamedTuple):

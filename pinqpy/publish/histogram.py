@@ -25,6 +25,7 @@ from pinqpy.publish.bins import axes_of, axis_of
 from pinqpy.publish.boxes import Boxes, Filtered, Partition, Sampled
 from pinqpy.publish.grids import Grid
 from pinqpy.publish.slices import Slices, place, select
+from pinqpy.spelling import legible
 from pinqpy.storage.files import File, write_new
 
 if TYPE_CHECKING:
@@ -168,9 +169,8 @@ class Histogram(Answered):
 
     def __repr__(self) -> str:
         bins = " × ".join(f"{plain(name)} ({size:,} bins)" for name, size in self.shape.items())
-        return "\n".join(
-            [f"Histogram of {bins}, by the {self.method} method; cost {self.cost}", *map(plain, self.notes)]
-        )
+        headline = f"Histogram of {bins}, by the {self.method} method; cost {self.cost}"
+        return legible("\n".join([headline, *map(plain, self.notes)]))
 
     def _axis(self, name: object) -> Axis:
         if not isinstance(name, str) or name not in self._axes:

@@ -13,6 +13,7 @@ from pinqpy.api.table import PrivateTable
 from pinqpy.api.thresholds import scores_of
 from pinqpy.errors import QueryError
 from pinqpy.plan.thresholds import CheckHoldout, OpenHoldout
+from pinqpy.spelling import legible
 from pinqpy.validity.population import Average, Sample, check_table
 
 
@@ -59,7 +60,8 @@ class ReusableHoldout:
 
     def __repr__(self) -> str:
         state = f"about {self.rows:,} rows, threshold {self.threshold:.3g}, {self.overfits_left:,} overfits left"
-        return "\n".join([f"ReusableHoldout({state})", *self._opened.notes, *filter(None, [self._opened.reason])])
+        notes = [*self._opened.notes, *filter(None, [self._opened.reason])]
+        return legible("\n".join([f"ReusableHoldout({state})", *notes]))
 
     def average(self, score: object, bounds: Bounds = None) -> HoldoutAverage:
         """The average of `score`, clamped to `bounds` or to those that it is known to have. Null scores 0."""

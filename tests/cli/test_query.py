@@ -152,7 +152,7 @@ def test_ctrl_c_during_the_imports_is_quiet(pinqpy, query, module):
 def test_another_process_spends_the_same_budget_in_ascii_and_without_pandas(pinqpy, query):
     environment = {**os.environ, "PYTHONIOENCODING": "ascii", "PYTHONPROFILEIMPORTTIME": "1"}
     result = process("query", "people.toml", COUNT, "-e", "0.5", env=environment, check=True)
-    assert rb"\xb1 6" in result.stdout
+    assert b"+/- 6" in result.stdout
     assert b"pyarrow.lib" in result.stderr
     assert b"pandas.core" not in result.stderr
     assert spent(pinqpy) == 0.5

@@ -203,7 +203,7 @@ def test_accuracy_on_adult(epsilon, least, adult, seeded):
 
 def test_the_example_draws_its_chart(tmp_path, capsys, seeded):
     census.main(tmp_path / "chart.png", fits=1)
-    assert "Accuracy at ε = 1: 8" in capsys.readouterr().out and (tmp_path / "chart.png").stat().st_size > 10_000
+    assert "Accuracy at epsilon = 1: 8" in capsys.readouterr().out and (tmp_path / "chart.png").stat().st_size > 10_000
 
 
 def test_the_habits_of_scikit_learn(fitted):
