@@ -2,13 +2,13 @@
 
 import os
 import sqlite3
-import uuid
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pinqpy.errors import DataError
+from pinqpy.storage.files import drafted
 
 WAIT_SECONDS = 30  # for another process's transaction
 
@@ -52,16 +52,9 @@ class Format:
         return f"PRAGMA application_id = {self.application_id}; PRAGMA user_version = {self.version};"
 
     def create(self, path: Path, fill: Callable[[sqlite3.Connection], object]) -> None:
-        """Write it under another name, then link it: the file appears whole, and never replaces a rival's."""
-        draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-        draft.touch(self.mode, exist_ok=False)
-        try:
-            with closing(connect(draft)) as db:
-                fill(db)
-            with suppress(FileExistsError):
-                os.link(draft, path)  # the first transaction syncs the folder, and with it this name
-        finally:
-            draft.unlink()
+        """The file appears whole, and never replaces a rival's. The first transaction syncs its folder."""
+        with suppress(FileExistsError), drafted(path, self.mode) as draft, closing(connect(draft)) as db:
+            fill(db)
 
     def adopt(self, db: sqlite3.Connection, path: Path) -> None:
         """Check that a file has this format, and make each commit to it last."""
