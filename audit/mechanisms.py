@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from pinqpy import PrivateTable, agg, col
+from pinqpy import PrivateTable, agg, col, public
 from pinqpy.learn import DecisionTree
 from pinqpy.mechanisms import bounding, panprivate
 from pinqpy.mechanisms.sparse_vector import SparseVector
@@ -143,7 +143,7 @@ def holdout(present, trials, cost):
     scores = [*[col("x") == 1] * 3, -col("x"), col("u") >= 0]
     overfits = len(scores) * trials
     table, total = opened([0] * 99 + [-1], [1], present, cost), {name: cost[name] * overfits for name in cost}
-    checker = ReusableHoldout(table, {"x": [0], "u": [-1]}, overfits=overfits, threshold=1e-9, **total)
+    checker = ReusableHoldout(table, public({"x": [0], "u": [-1]}), overfits=overfits, threshold=1e-9, **total)
     answers = [(one.overfit, one * checker.rows) for one in checker.averages(scores * trials, (-1, 1))]
     overfit, gap = np.array(answers).reshape(trials, len(scores), 2).T
     return (overfit.argmax(axis=0) == 3) * (1 + (gap[3] >= 1))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from hypothesis import strategies as st
 
 from audit.streams import streams
-from pinqpy import BudgetExceeded, agg, col, lit, when
+from pinqpy import BudgetExceeded, agg, col, lit, public, when
 from pinqpy.learn import DecisionTree
 from pinqpy.publish import release_histogram
 from pinqpy.validity import ReusableHoldout
@@ -166,7 +166,7 @@ def holdouts(draw, people, budget):
     batches = draw(st.lists(st.tuples(SCORES, BOUNDS), min_size=1, max_size=3))
 
     def ask(table):
-        holdout, sign = ReusableHoldout(table, TRAINING, **options), 1
+        holdout, sign = ReusableHoldout(table, public(TRAINING), **options), 1
         yield repr(holdout)
         with suppress(BudgetExceeded):
             for scores, bounds in batches:

@@ -11,7 +11,7 @@ from math import comb, sqrt
 import numpy as np
 
 from examples.holdout import compare, draw
-from pinqpy import PrivateTable, col
+from pinqpy import PrivateTable, col, public
 from pinqpy.validity import ReusableHoldout, concentration, sample_size
 
 
@@ -60,7 +60,7 @@ def speed(features=300):
         runs = []
         for _ in range(5):
             marks = [time.perf_counter()]
-            holdout = ReusableHoldout(table, training, epsilon=1)
+            holdout = ReusableHoldout(table, public(training), epsilon=1)
             marks.append(time.perf_counter())
             holdout.averages(scores)
             marks.append(time.perf_counter())

@@ -7,7 +7,7 @@ Run: python examples/holdout.py
 
 import numpy as np
 
-from pinqpy import PrivateTable, col
+from pinqpy import PrivateTable, col, public
 from pinqpy.validity import ReusableHoldout
 
 ROWS, FEATURES = 10_000, 5_000
@@ -43,7 +43,7 @@ def select(training, check, sizes=SIZES):
 
 def compare(training, holdout, fresh, sizes=SIZES):
     """For each kind of holdout and each model: its size, and its accuracy in training, as reported, and in truth."""
-    reusable = ReusableHoldout(PrivateTable(holdout, epsilon=1), training, overfits=8, epsilon=1)
+    reusable = ReusableHoldout(PrivateTable(holdout, epsilon=1), public(training), overfits=8, epsilon=1)
     checks = {
         "plain": lambda models: [accuracy(holdout, model) for model in models],
         "reusable": lambda models: reusable.averages(map(is_right, models)),

@@ -4,6 +4,7 @@ from pinqpy.api import agg
 from pinqpy.api.database import Database
 from pinqpy.api.explanation import Explanation
 from pinqpy.api.expr import Expression, coalesce, col, expr, greatest, least, lit, when
+from pinqpy.api.public import public
 from pinqpy.api.release import Release
 from pinqpy.api.remote import connect
 from pinqpy.api.table import PrivateTable
@@ -31,5 +32,6 @@ __all__ = [
     "greatest",
     "least",
     "lit",
+    "public",
     "when",
 ]

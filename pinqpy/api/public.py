@@ -1,19 +1,36 @@
-"""Rows that the caller may see: those that a fitted model predicts for, or a producer's own events."""
+"""Rows that the caller may see: a public table, those that a fitted model predicts for, or a producer's own events."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from pinqpy.api.table import PrivateTable
+from pinqpy.api.queryable import Queryable
 from pinqpy.curator.public import read_public
 from pinqpy.errors import DataError, did_you_mean
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Public:
+    """What `public` returns."""
+
+    data: Any
+
+
+def public(data: Any) -> Public:
+    """Declare that `data` needs no protection, to combine it with a private table. Answers can show its rows."""
+    return data if isinstance(data, Public) else Public(_readable(data))
+
+
 def public_table(data: Any) -> pa.Table:
-    if isinstance(data, PrivateTable):
+    return read_public(public(data).data)
+
+
+def _readable(data: Any) -> Any:
+    if isinstance(data, Queryable):
         raise DataError("The rows of a PrivateTable cannot be read. Pass data that you may see, such as a data frame.")
-    return read_public(data)
+    return data
 
 
 def public_columns(data: Any, names: list[str]) -> pa.Table:

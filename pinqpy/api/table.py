@@ -10,6 +10,7 @@ from pinqpy.api.agg import Aggregation
 from pinqpy.api.expr import Expression, lit, to_expr
 from pinqpy.api.noisy import Aggregable, Spending, split
 from pinqpy.api.numbers import FoundBounds, NoisyFloat, NoisyInt, Quantiles, number
+from pinqpy.api.public import Public
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.release import Release
 from pinqpy.curator.curator import Curator
@@ -107,7 +108,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
     def join(
         self, other: Any, on: object = None, how: str = "inner", max_matches: int | tuple[int, int] | None = None
     ) -> "PrivateTable":
-        """With a table of the same database, or with public data. `how`: inner, left, right, full, semi or anti.
+        """With a table of the same database, or `public(data)`. `how`: inner, left, right, full, semi or anti.
 
         Private tables without a unit need `max_matches`: the rows of each key that each side keeps.
         """
@@ -138,7 +139,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         """
         if len(by := arguments.outputs(self.schema, [column], {})) != 1:
             raise QueryError("A partition is by one column or expression. For more, partition each part again.")
-        [stated], _ = arguments.group_keys(self.schema, by, keys)
+        [stated], _ = arguments.group_keys(self.schema, by, _listed(keys))
         key, field = stated.value, tables.field_of("key", stated.value, self.schema)
         listed = field.keys if stated.listed is None else stated.listed
         if listed is None:
@@ -201,8 +202,13 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         return outputs
 
     def _other(self, other: Any) -> Plan:
+        if isinstance(other, Public | Release):  # a noisy answer is public already
+            return self._gate.add_public(f"public_{token_hex(4)}", other.data if isinstance(other, Public) else other)
         if not isinstance(other, PrivateTable):
-            return self._gate.add_public(f"public_{token_hex(4)}", other)
+            raise QueryError(
+                f"This {type(other).__name__} would have no protection: answers could list its rows. If it is public, "
+                "pass pinqpy.public(data). If it is private, add it and the other table to one Database."
+            )
         if other._gate is not self._gate:
             raise QueryError("These tables have separate budgets. Add both to one Database to combine them.")
         return other._plan
@@ -215,10 +221,15 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         return build.select(plan, build.columns(self.schema.names))
 
 
+def _listed(keys: Any) -> Any:
+    """Listing keys declares them public, so `public` is allowed here and not needed."""
+    return keys.data if isinstance(keys, Public) else keys
+
+
 class Grouped(Aggregable[Release, Release, Release]):
     def __init__(self, table: PrivateTable, by: list[tuple[str, Expr]], keys: Any) -> None:
         self._table, self._gate, self._plan = table, table._gate, table._plan
-        self._keys, self._crossed = arguments.group_keys(table.schema, by, keys)
+        self._keys, self._crossed = arguments.group_keys(table.schema, by, _listed(keys))
 
     def aggregate(self, named: Mapping[str, Aggregation] | None = None, /, **more: Aggregation) -> PrivateTable:
         """Exact aggregates of each group that occurs, as a table that is still private."""

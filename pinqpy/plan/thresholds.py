@@ -45,7 +45,7 @@ class OpenHoldout(TableQuery):
 
     def __post_init__(self) -> None:
         if self.training.kind is not Kind.PUBLIC:
-            raise QueryError("Training averages are shown exactly, so training must be public: pass the data itself.")
+            raise QueryError("Training averages are shown exactly, so training must be public: pass public(data).")
         whole(self.overfits, "overfits")
         if self.threshold is not None:
             real(self.threshold, "threshold, a share of the width of a score's bounds,", 0, 1)

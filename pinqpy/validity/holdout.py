@@ -23,7 +23,7 @@ class HoldoutAverage(Average):
 
 
 class ReusableHoldout:
-    """Checks any number of averages over `training`, which is not private, against the private table `holdout`.
+    """Checks any number of averages over `training`, such as `public(frame)`, against the private table `holdout`.
 
     It pays once, here, and serves until it has found so many `overfits`: averages that differ by more than `threshold`,
     a share of the width of their bounds. By default that is a little more than chance and the noise would explain.

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from pinqpy import DataError, DataWarning, PrivateTable, QueryError, agg, col, when
+from pinqpy import DataError, DataWarning, PrivateTable, QueryError, agg, col, public, when
 
 ONE = {"epsilon": 1}
 
@@ -75,11 +75,14 @@ TRANSFORMS = {
         lambda a, b: a.join(b, "k", max_matches=(2, 3)).select("k", x="x_right"),
         10,
     ),
-    "SELECT k, b.x FROM a LEFT JOIN b USING (k)": (lambda a, b: a.join(RIGHT, "k", "left").select("k", x="x_right"), 2),
-    "SELECT k, a.x FROM a RIGHT JOIN b USING (k)": (lambda a, b: a.join(RIGHT, "k", "right"), 4),
-    "SELECT k, a.x FROM a FULL JOIN b USING (k)": (lambda a, b: a.join(RIGHT, "k", "full"), 4),
-    "FROM a SEMI JOIN b USING (k)": (lambda a, b: a.join(RIGHT, "k", "semi"), 1),
-    "FROM a ANTI JOIN b ON a.x = b.x": (lambda a, b: a.join(RIGHT, {"x": "x"}, "anti"), 1),
+    "SELECT k, b.x FROM a LEFT JOIN b USING (k)": (
+        lambda a, b: a.join(public(RIGHT), "k", "left").select("k", x="x_right"),
+        2,
+    ),
+    "SELECT k, a.x FROM a RIGHT JOIN b USING (k)": (lambda a, b: a.join(public(RIGHT), "k", "right"), 4),
+    "SELECT k, a.x FROM a FULL JOIN b USING (k)": (lambda a, b: a.join(public(RIGHT), "k", "full"), 4),
+    "FROM a SEMI JOIN b USING (k)": (lambda a, b: a.join(public(RIGHT), "k", "semi"), 1),
+    "FROM a ANTI JOIN b ON a.x = b.x": (lambda a, b: a.join(public(RIGHT), {"x": "x"}, "anti"), 1),
 }
 
 
@@ -103,9 +106,9 @@ def test_select_many_keeps_the_first_items(noise_off):
 
 def test_a_row_that_matches_many_is_paid_for_or_refused():
     t = private({"k": [1] * 1000})
-    assert t.join({"k": [1] * 1000 + [None] * 5000}, "k").stability == 1000
-    assert t.join({"k": [2**53, 2**53 + 1]}, [(col("k") * 1.0, "k")]).stability == 2  # equal once cast
-    assert t.join({"k": pa.array([], pa.int64())}, "k", how="left").stability == 1
+    assert t.join(public({"k": [1] * 1000 + [None] * 5000}), "k").stability == 1000
+    assert t.join(public({"k": [2**53, 2**53 + 1]}), [(col("k") * 1.0, "k")]).stability == 2  # equal once cast
+    assert t.join(public({"k": pa.array([], pa.int64())}), "k", how="left").stability == 1
     assert t.join(t.group_by("k").aggregate(n=agg.count()), "k", max_matches=(3, 1)).stability == 2 + 4 * 3
     with pytest.raises(QueryError, match="max_matches"):
         t.join(t, "k")
@@ -196,7 +199,7 @@ def test_keys_that_the_query_implies(noise_off):
     assert rows(t.group_by(col("x") > 3).noisy_count(**ONE)) == [(False, 1), (True, 2), (None, 0)]
     assert rows(t.group_by(size=when(col("x") > 3).then("L").otherwise("S")).noisy_count(**ONE)) == [("L", 2), ("S", 1)]
     assert rows(t.where(col("k").is_in(["a", "z"])).group_by("k").noisy_count(**ONE)) == [("a", 1), ("z", 0)]
-    names = t.join({"k": ["a", "b", "d"], "name": ["A", "B", "D"]}, "k")
+    names = t.join(public({"k": ["a", "b", "d"], "name": ["A", "B", "D"]}), "k")
     assert rows(names.group_by("name").noisy_count(**ONE)) == [("A", 1), ("B", 1), ("D", 0)]
 
 

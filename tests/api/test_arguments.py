@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from pinqpy import Database, DataWarning, PrivateTable, QueryError, agg, coalesce, col
+from pinqpy import Database, DataWarning, PrivateTable, QueryError, agg, coalesce, col, public
 
 ONE = {"epsilon": 1}
 DATA = {"city": ["Oslo", "Oslo", "Lima", "Pune"], "age": [30, 40, 50, 1000]}
@@ -31,8 +31,11 @@ def test_no_released_keys_make_no_parts(people):
 
 def test_a_join_on_equalities_pairs_their_sides(people):
     towns = {"city": ["Oslo", "Lima"], "since": [40, 50]}
-    assert people.join(towns, on=col("city") == col("city")).noisy_count(**ONE) == 3
-    assert people.join(towns, on=(col("city") == col("city")) & (col("age") == col("since"))).noisy_count(**ONE) == 2
+    assert people.join(public(towns), on=col("city") == col("city")).noisy_count(**ONE) == 3
+    assert (
+        people.join(public(towns), on=(col("city") == col("city")) & (col("age") == col("since"))).noisy_count(**ONE)
+        == 2
+    )
 
 
 def test_the_bounds_of_groups_leave_out_other_rows(people):
@@ -46,7 +49,7 @@ def test_the_bounds_of_groups_leave_out_other_rows(people):
         (lambda t: t.with_columns(col("age") * 2, col("age") * 3), "Two columns"),
         (lambda t: t.group_by(k=coalesce("city", "none")), "with col"),
         (lambda t: t.select("age", "age"), "Two columns"),
-        (lambda t: t.join(DATA, on=col("age") < col("age")), "with where"),
+        (lambda t: t.join(public(DATA), on=col("age") < col("age")), "with where"),
         (lambda t: t.partition(["city", "age"]), "one column"),
         (lambda t: t.partition("city", keys={"town": ["Oslo"]}), "not a key"),
         (lambda t: t.group_by("city", "age", keys=[["Oslo", "Lima"], [30, 40]]), "whole groups"),

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from audit.replay import audit
-from pinqpy import Database, PrivateTable, agg, col
+from pinqpy import Database, PrivateTable, agg, col, public
 from pinqpy.stream import RunningCount, RunningHistogram, RunningSum
 from pinqpy.validity import ReusableHoldout
 from tests import generated
@@ -204,7 +204,7 @@ def test_the_worst_neighbour_takes_the_whole_cost_of_a_holdout(currency, person,
     options = {currency: 9, "overfits": overfits, "threshold": 0.2} | ({"max_rows": 3} if "unit" in person else {})
 
     def ask(table):
-        holdout = ReusableHoldout(table, {"k": [0], "x": [0]}, **options)
+        holdout = ReusableHoldout(table, public({"k": [0], "x": [0]}), **options)
         return [holdout.average(score, (-1, 1)).overfit for score in ["k", "x"] * overfits]
 
     answer, [loss] = replay(ask, *tables)

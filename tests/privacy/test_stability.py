@@ -2,7 +2,7 @@
 
 import pytest
 
-from pinqpy import Database, QueryError, agg, col
+from pinqpy import Database, QueryError, agg, col, public
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Take
 from tests.curator.test_replay import rows_of
@@ -19,8 +19,8 @@ SHAPES = {
     "skip": (lambda t: t.skip(2, order_by="x"), 1),
     "concat": (lambda t: t.concat(t), 2),
     "except": (lambda t: t.select("x").except_(t.select(x=col("x") + 5).where(col("x") < 6)), 2),
-    "public join": (lambda t: t.join(LABELS, on="k"), 3),
-    "right join": (lambda t: t.where(col("u") == 0).join(LABELS, on="k", how="right"), 6),
+    "public join": (lambda t: t.join(public(LABELS), on="k"), 3),
+    "right join": (lambda t: t.where(col("u") == 0).join(public(LABELS), on="k", how="right"), 6),
 }
 
 

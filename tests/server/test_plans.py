@@ -121,7 +121,7 @@ def test_a_plan_cannot_claim_facts_budget_or_rows_that_are_not_its_own(curator, 
         0.75,
     )
     with pytest.raises(QueryError, match="Ask its curator"):
-        ann.join({"k": ["a"]}, "k")
+        ann.join(public({"k": ["a"]}), "k")
 
 
 def test_analyses_work_through_a_connection(serve):

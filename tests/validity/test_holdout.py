@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from examples import holdout as example
-from pinqpy import BudgetExceeded, Database, PrivateTable, QueryError, col
+from pinqpy import BudgetExceeded, Database, PrivateTable, QueryError, col, public
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.thresholds import CheckHoldout, Scores
 from pinqpy.privacy.noise import Gaussian
@@ -22,7 +22,7 @@ BOUNDS = dict.fromkeys(HOLDOUT, (0, 1))
 
 def opened(**options):
     table = PrivateTable(HOLDOUT, epsilon=2, bounds=BOUNDS)
-    return table, ReusableHoldout(table, TRAINING, **{"epsilon": 1, "threshold": 0.05} | options)
+    return table, ReusableHoldout(table, public(TRAINING), **{"epsilon": 1, "threshold": 0.05} | options)
 
 
 def test_near_averages_come_from_training_and_far_ones_from_the_holdout(noise_off):
@@ -64,7 +64,7 @@ def test_all_the_noise_together_hides_a_hostile_person_and_no_more(replay, cost,
         table, cap = table.concat(table) if person == "twice" else table, {"max_rows": 2} if person == "unit" else {}
 
         def session():  # the bar comes from the noisy count, so it is the same on both sides: here, next to 0
-            holdout = ReusableHoldout(table, {"x": [0.25]}, overfits=3, threshold=1e-12, **cost, **cap)
+            holdout = ReusableHoldout(table, public({"x": [0.25]}), overfits=3, threshold=1e-12, **cost, **cap)
             assert all(holdout.average(score, (0, 1)).overfit for score in ("x", 1 - col("x"), "x"))
 
         return replay(session)
@@ -89,7 +89,9 @@ def test_intervals_hold_the_exact_averages(seeded, budget):
     shifts, covered, overfits = np.linspace(-0.06, 0.06, 8), [], []
     data = {f"s{i}": x < 0.5 + shift for i, shift in enumerate(shifts)}
     for _ in range(12):
-        holdout = ReusableHoldout(PrivateTable(data, **budget), dict.fromkeys(data, x < 0.5), threshold=0.03, **budget)
+        holdout = ReusableHoldout(
+            PrivateTable(data, **budget), public(dict.fromkeys(data, x < 0.5)), threshold=0.03, **budget
+        )
         for average, column in zip(holdout.averages(data), data.values(), strict=True):
             low, high = average.interval(0.9)
             covered.append(low <= column.mean() <= high and high - low < 0.7)
@@ -101,7 +103,7 @@ def test_intervals_hold_the_exact_averages(seeded, budget):
 def test_with_a_unit_it_finds_max_rows_once(seeded):
     data = {"id": np.arange(30_000) // 3, "x": np.arange(30_000) % 4 == 0}
     table = PrivateTable(data, epsilon=2, unit="id")
-    holdout = ReusableHoldout(table, {"x": [True]}, epsilon=2)
+    holdout = ReusableHoldout(table, public({"x": [True]}), epsilon=2)
     assert "Chose max_rows" in repr(holdout)
     average = holdout.average("x")
     assert average == pytest.approx(0.25, abs=0.02)
@@ -110,7 +112,7 @@ def test_with_a_unit_it_finds_max_rows_once(seeded):
 
 def test_an_empty_holdout_answers_within_bounds(seeded):
     table = PrivateTable(HOLDOUT, epsilon=1, bounds=BOUNDS).where(col("near") > 0.99)
-    average = ReusableHoldout(table, TRAINING, epsilon=1).average("holes", (0, 1))
+    average = ReusableHoldout(table, public(TRAINING), epsilon=1).average("holes", (0, 1))
     assert 0 <= average <= 1
     assert average.interval() == (0, 1)
     assert "Too few rows" in average.reason
@@ -139,13 +141,13 @@ def test_a_plain_holdout_is_fooled_and_ours_is_not(seeded):
 def test_a_bad_opening_costs_nothing(training, options, message):
     table = PrivateTable(HOLDOUT, epsilon=1)
     with pytest.raises(QueryError, match=message):
-        ReusableHoldout(table, table if training is None else training, **{"epsilon": 1} | options)
+        ReusableHoldout(table, table if training is None else public(training), **{"epsilon": 1} | options)
     assert table.budget.spent.epsilon == 0
 
 
 def test_a_bad_score_uses_no_overfit(noise_off):
     table = PrivateTable(HOLDOUT, epsilon=1)
-    holdout = ReusableHoldout(table, {"high": [0.0], "low": ["text"]}, epsilon=1, overfits=1)
+    holdout = ReusableHoldout(table, public({"high": [0.0], "low": ["text"]}), epsilon=1, overfits=1)
     for scores, bounds, message in [
         (["high"], None, "needs bounds"),
         (["high", "near"], (0, 1), "In the training table"),
@@ -161,7 +163,7 @@ def test_a_bad_score_uses_no_overfit(noise_off):
 def test_caps_count_and_a_refusal_leaves_no_session():
     table = PrivateTable(HOLDOUT, epsilon=2)
     with pytest.raises(BudgetExceeded):
-        ReusableHoldout(table.allocate(epsilon=0.5), TRAINING, epsilon=1)
+        ReusableHoldout(table.allocate(epsilon=0.5), public(TRAINING), epsilon=1)
     assert not table._gate.holdings.sessions._kept
 
 
@@ -190,9 +192,9 @@ def test_it_cannot_be_duplicated(duplicate):
 
 FORK = """
 import os, sys
-from pinqpy import PrivateTable, QueryError
+from pinqpy import PrivateTable, QueryError, public
 from pinqpy.validity import ReusableHoldout
-holdout = ReusableHoldout(PrivateTable({"x": [True]}, epsilon=1, ledger=sys.argv[1]), {"x": [True]}, epsilon=1)
+holdout = ReusableHoldout(PrivateTable({"x": [True]}, epsilon=1, ledger=sys.argv[1]), public({"x": [True]}), epsilon=1)
 if child := os.fork():
     os.waitpid(child, 0)
 try:

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from pinqpy import Database, PrivateTable, QueryError, col
+from pinqpy import Database, PrivateTable, QueryError, col, public
 from pinqpy.validity import ReusableHoldout, population_average, sample_size
 from pinqpy.validity.population import Transfer
 
@@ -65,7 +65,7 @@ def test_a_large_budget_is_vacuous_even_under_a_small_cap(budget):
 
 def test_an_average_is_public_and_travels_without_its_table():
     table = PrivateTable(coins(10_000), epsilon=0.1)
-    holdout = ReusableHoldout(table, coins(100), epsilon=0.05)
+    holdout = ReusableHoldout(table, public(coins(100)), epsilon=0.05)
     for average in population_average(table, "x", epsilon=0.05), holdout.average("x"):
         assert pickle.loads(pickle.dumps(average)).population_interval() == average.population_interval()
 
@@ -77,7 +77,7 @@ def test_people_count_once_and_null_scores_zero(noise_off):
 
 def test_a_holdout_gives_population_intervals_that_widen_slowly(seeded):
     table = PrivateTable(coins(200_000), epsilon=0.05)
-    averages = ReusableHoldout(table, coins(10_000, seed=1), overfits=2, epsilon=0.05).averages(["x"] * 300)
+    averages = ReusableHoldout(table, public(coins(10_000, seed=1)), overfits=2, epsilon=0.05).averages(["x"] * 300)
     first, last = averages[0].population_interval(), averages[-1].population_interval()
     assert 0.1 < last[0] < first[0] < 0.3 < first[1] < last[1] < 0.5
 
