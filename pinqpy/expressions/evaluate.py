@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.functions.table import Function, Term
+from pinqpy.expressions.pieces import pieces
 from pinqpy.expressions.types import BOOL
 from pinqpy.expressions.types.arrays import Mask, Value, truth
 
@@ -25,16 +26,21 @@ def evaluate(bound: Bound, columns: Mapping[str, pa.Array], length: int) -> pa.A
     """The value for each row. A plain column is returned as it is. A float result may hold NaN, which means null."""
     if len(bound.steps) == 1 and bound.inputs:
         return columns[bound.steps[0].name]
-    result = _rows(_run(bound, columns, masks=()))
-    return pa.repeat(result, length) if isinstance(result, pa.Scalar) else result
+    if bound.steps[-1].is_constant:
+        return pa.repeat(bound.steps[-1].scalar, length)
+    parts = [_rows(_run(bound, piece, masks=())) for piece, _ in pieces(bound, columns, length)]
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 
 def passes(bound: Bound, columns: Mapping[str, pa.Array], length: int) -> Mask:
     """Where a condition is true, as a new array."""
     if bound.type != BOOL:  # the constant NULL
         return np.zeros(length, bool)
-    mask: Mask = _truth(_run(bound, columns, masks=bound.only_tested))
-    return mask if mask.ndim else np.full(length, mask)
+    parts: list[Mask] = []
+    for piece, rows in pieces(bound, columns, length):
+        mask = _truth(_run(bound, piece, masks=bound.only_tested))
+        parts.append(mask if mask.ndim else np.full(rows, mask))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _run(bound: Bound, columns: Mapping[str, pa.Array], masks: Container[Term]) -> Any:

@@ -13,7 +13,7 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.functions import spans
 from pinqpy.expressions.functions.table import VALUES, Function, Term, constant_term, define, resolves
 from pinqpy.expressions.tree import MAX_SIZE
-from pinqpy.expressions.types.arrays import Value, canonical, numbers, only, truth, where_valid, wrap
+from pinqpy.expressions.types.arrays import Value, canonical, numbers, only, sizes, truth, where_valid, wrap
 from pinqpy.expressions.types.casts import ALWAYS_CAST, can_convert, convert
 from pinqpy.expressions.types.constants import as_array, as_keys, cast_all, exactly, parse_interval
 from pinqpy.expressions.types.kinds import (
@@ -26,6 +26,7 @@ from pinqpy.expressions.types.kinds import (
     INT,
     INTERVAL,
     LIMITS,
+    MAX_TEXT,
     NULL,
     STRING,
     TIMESTAMP,
@@ -238,7 +239,14 @@ def caster(source: pa.DataType, target: pa.DataType) -> Function:
         raise QueryError(f"There is no cast from {type_name(source)} to {type_name(target)}.")
     pair = source, target
     nulls: Any = "strict" if pair in ALWAYS_CAST else "overflow" if pair == (FLOAT, INT) else "partial"
-    return Function([source, None], target, lambda array: convert(array, target), _CAST_SPANS.get(pair), nulls, True)
+    kernel = _capped_lists if type_name(target).startswith("varchar[") else convert
+    return Function([source, None], target, lambda array: kernel(array, target), _CAST_SPANS.get(pair), nulls, True)
+
+
+def _capped_lists(lists: pa.Array, target: pa.DataType) -> pa.Array:
+    """Items grow as they become text, and a list can have any number."""
+    texts = convert(lists, target)
+    return only(wrap(sizes(texts) <= MAX_TEXT, BOOL), texts)
 
 
 @resolves("cast try_cast", 2)
@@ -265,7 +273,13 @@ def _list_length(items: Term) -> Function | None:
 def _list_contains(items: Term, item: Term) -> Function | None:
     def kernel(lists: pa.Array, wanted: Value) -> pa.Array:
         rows = np.repeat(np.arange(len(lists)), numbers(pc.list_value_length(lists).fill_null(0)))
-        equal = pc.equal(lists.flatten(), wanted if isinstance(wanted, pa.Scalar) else wanted.take(rows))
+        found, sought = lists.flatten(), wanted
+        if isinstance(sought, pa.Array):
+            if sought.type in (STRING, BINARY):  # a copy for each item would take the product of their sizes
+                coded = sought.dictionary_encode()
+                found, sought = pc.index_in(found, coded.dictionary), coded.indices
+            sought = sought.take(rows)
+        equal = pc.equal(found, sought)
         return wrap(np.bincount(rows[truth(equal)], minlength=len(lists)) > 0, BOOL, where_valid(None, lists, wanted))
 
     type = unify([Term(items.type.value_type), item]) if pa.types.is_list(items.type) else None

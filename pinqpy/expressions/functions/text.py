@@ -1,6 +1,8 @@
 """Text. Patterns and positions are constants, so that they can be checked before any row is read.
 
-No function makes a value longer than MAX_TEXT bytes: the result is null instead, and is never built.
+No function makes a value longer than MAX_TEXT bytes: the result is null instead, and is never built. A change of case
+is the exception, as it turns some characters of two bytes into three. Whatever a replacement puts in counts as already
+changed, so the growth cannot compound, and a value never passes 1.5 times MAX_TEXT or its row's longest input.
 """
 
 import re
@@ -19,7 +21,7 @@ from pinqpy.expressions.functions import spans
 from pinqpy.expressions.functions.table import VALUES, Function, Term, constant_term, define, resolves, suits
 from pinqpy.expressions.tree import MAX_SIZE
 from pinqpy.expressions.types import conform
-from pinqpy.expressions.types.arrays import Value, numbers, only, text_bytes, truth, where_valid, wrap
+from pinqpy.expressions.types.arrays import Value, numbers, only, sizes, text_bytes, truth, where_valid, wrap
 from pinqpy.expressions.types.kinds import BINARY, BOOL, INT, MAX_TEXT, NULL, STRING
 
 Kernel = Callable[[pa.Array], pa.Array]
@@ -57,6 +59,13 @@ def _with_settings(
 
 def _size(text: Value) -> Value:
     return pc.binary_length(text).cast(INT)
+
+
+def _widest(text: str) -> int:
+    """The most bytes that changes of case can give `text`."""
+    characters = pa.array(list(text), STRING)
+    cases = characters, pc.utf8_upper(characters), pc.utf8_lower(characters)
+    return int(np.max([sizes(case) for case in cases], axis=0).sum())
 
 
 def _if_it_fits(text: pa.Array, growth: Value) -> pa.Array:
@@ -185,7 +194,7 @@ def _regexp_replace(pattern: str, new: str, flags: str = "") -> Kernel:
     groups = [int(digit) for digit in re.findall(r"\\(.)", new) if digit in "0123456789"]
     if max(groups, default=0) > 7:
         raise QueryError(f"regexp_replace can use a group from 0 to 7, not {max(groups)}.")
-    fixed = len(re.sub(r"\\(.)", lambda escape: "\\" * (escape[1] == "\\"), new).encode())
+    fixed = _widest(re.sub(r"\\(.)", lambda escape: "\\" * (escape[1] == "\\"), new))
     new = re.sub(r"\\\\|\\([0-9])", lambda escape: f"\\{int(escape[1]) + shift}" if escape[1] else escape[0], new)
 
     def replaced(text: pa.Array, by: str) -> pa.Array:
@@ -231,8 +240,10 @@ _with_settings("right", STRING, INT)(lambda count: _slice(-count) if count else 
 
 @_with_settings("replace", STRING, STRING, STRING, nulls="partial")
 def _replace(old: str, new: str) -> Kernel:
+    growth = _widest(new) - len(old.encode())
+
     def kernel(text: pa.Array) -> pa.Array:
-        if (growth := len(new.encode()) - len(old.encode())) > 0:
+        if growth > 0:
             text = _if_it_fits(text, pc.multiply(pc.count_substring(text, old).cast(INT), growth))
         return pc.replace_substring(text, old, new)
 
@@ -277,10 +288,13 @@ def _split_part(separator: str, number: int) -> Kernel:
     return kernel
 
 
-def _join(*parts: Value) -> Value:
-    fits = pc.less_equal(reduce(pc.add, map(_size, parts)), MAX_TEXT)
-    # One null part makes the row null, and Arrow then copies none of it.
-    return pc.binary_join_element_wise(only(fits, pa.scalar("")), *parts, "")
+def _join(*parts: Value, between: str = "", nulls: str = "emit_null") -> Value:
+    """No part is copied unless its row fits: there can be thousands, all of one long column."""
+    gap = len(between.encode())
+    size = reduce(pc.add, (pc.fill_null(pc.add(_size(part), gap), 0) for part in parts))
+    # A null separator makes the row null. The empty part is there as Arrow loses a row whose parts are all skipped.
+    separator = only(pc.less_equal(size, MAX_TEXT), pa.scalar(between))
+    return pc.binary_join_element_wise("", *parts, separator, null_handling=nulls)
 
 
 @resolves("concat_strict", 1, MAX_SIZE)
@@ -295,7 +309,7 @@ def _concat_strict(*terms: Term) -> Function | None:
 def _concat(*terms: Term) -> Function | None:
     """Nulls are skipped."""
     strict = _concat_strict(*terms)
-    return strict and replace(strict, kernel=lambda *parts: _join(*(pc.fill_null(p, "") for p in parts)), nulls="maybe")
+    return strict and replace(strict, kernel=partial(_join, nulls="skip"), nulls="maybe")
 
 
 @resolves("concat_ws", 2, MAX_SIZE)
@@ -304,8 +318,7 @@ def _concat_ws(separator: Term, *terms: Term) -> Function | None:
     between, strict = separator.setting(STRING, "The separator of concat_ws"), _concat_strict(*terms)
 
     def kernel(*parts: Value) -> Value:
-        pieces = (piece for p in parts for piece in (pc.if_else(pc.is_valid(p), between, ""), pc.fill_null(p, "")))
-        return _slice(len(between))(_join(*pieces))
+        return _slice(len(between))(_join(*parts, between=between, nulls="skip"))
 
     return strict and replace(strict, params=[None, *strict.params], kernel=kernel, nulls="maybe")
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.expressions.types.kinds import BOOL, FLOAT, LIMITS
+from pinqpy.expressions.types.kinds import BINARY, BOOL, FLOAT, LIMITS, STRING
 
 Value: TypeAlias = Any
 """An Arrow array, or an Arrow scalar that stands for every row."""
@@ -38,6 +38,22 @@ def text_bytes(text: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
     _, offsets, data = text.buffers()
     ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset) if len(text) else np.zeros(1, np.int32)
     return ends, np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]]
+
+
+def sizes(array: pa.Array) -> NDArray[np.int64]:
+    """For each value, the bytes of its text, and 4 for each item of a list."""
+    if isinstance(array, pa.DictionaryArray):
+        return _counts(pc.binary_length(array.dictionary).take(array.indices))
+    if array.type in (STRING, BINARY):
+        return _counts(pc.binary_length(array))
+    if not pa.types.is_list(array.type):
+        return np.zeros(len(array), np.int64)
+    ends = np.append(0, _counts(pc.list_value_length(array)).cumsum())
+    return np.diff(np.append(0, (sizes(array.flatten()) + 4).cumsum())[ends])
+
+
+def _counts(lengths: pa.Array) -> NDArray[np.int64]:
+    return np.asarray(numbers(lengths.fill_null(0)), np.int64)
 
 
 def _bits(array: pa.Array, buffer: int) -> Mask:
