@@ -8,9 +8,9 @@ from pinqpy.api.queryable import Queryable
 from pinqpy.api.table import PrivateTable
 from pinqpy.curator.curator import Curator
 from pinqpy.curator.gate import Gate, RequestedBudget
-from pinqpy.curator.opening import Declaration, Via
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.io.dataset import load
+from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.tables import Plan
 
 
@@ -55,7 +55,7 @@ class Database(Queryable):
         data: Any,
         *,
         unit: str | Via | None = None,
-        rows_per_unit: int = 1,
+        rows_per_unit: int | None = None,
         missing_unit: str = "error",
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,

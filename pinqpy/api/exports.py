@@ -8,8 +8,8 @@ from pinqpy.api.public import public
 from pinqpy.api.release import Release
 from pinqpy.api.remote import connect
 from pinqpy.api.table import PrivateTable
-from pinqpy.curator.opening import Via
 from pinqpy.errors import BudgetExceeded, DataError, DataWarning, PinqError, QueryError, ServerError
+from pinqpy.plan.declaration import Via
 
 __all__ = [
     "BudgetExceeded",

@@ -15,12 +15,12 @@ from pinqpy.api.queryable import Queryable
 from pinqpy.api.release import Release
 from pinqpy.curator.curator import Curator
 from pinqpy.curator.gate import Gate, RequestedBudget
-from pinqpy.curator.opening import Declaration, Via
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.schema import UNIT, Schema
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan import build, tables
+from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.queries import FindBounds, Select, Top
 from pinqpy.plan.tables import Kind, Plan
 
@@ -42,7 +42,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         zcdp: bool = False,
         ledger: str | PathLike[str] | None = None,
         unit: str | Via | None = None,
-        rows_per_unit: int = 1,
+        rows_per_unit: int | None = None,
         missing_unit: str = "error",
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,

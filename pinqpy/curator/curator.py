@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from pinqpy.curator import grants  # noqa: F401 (for their jobs)
 from pinqpy.curator.gate import Balance, Forecast, Record, RequestedBudget
-from pinqpy.curator.opening import Declaration, Holdings
+from pinqpy.curator.opening import Holdings
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
 from pinqpy.errors import BudgetExceeded, QueryError
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
+from pinqpy.plan.declaration import Declaration
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Kind, Plan, Scan
 from pinqpy.plan.text import describe, describe_step, privacy_unit

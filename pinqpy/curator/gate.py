@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from pinqpy.curator.opening import Declaration
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
+from pinqpy.plan.declaration import Declaration
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Plan, Scan
 from pinqpy.plan.thresholds import CheckHoldout

@@ -1,7 +1,8 @@
 """Opening tables: the curator's act, and the only one that may complain about the data."""
 
+import shlex
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from math import inf
 from secrets import token_hex
@@ -12,57 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.curator.sessions import Sessions
-from pinqpy.engine import spark
+from pinqpy.engine import spark, survey
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import Engine
 from pinqpy.errors import DataError, DataWarning, QueryError, did_you_mean
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, as_bounds, canonical
-from pinqpy.plan.limits import whole
+from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.tables import Filter, Kind, Plan, Scan, walk
 from pinqpy.plan.totals import Groups, KeyCounts, Tally, WeightedCount
 from pinqpy.privacy.ledger import Ledger
-
-
-@dataclass(frozen=True)
-class Via:
-    """A row belongs to the person of the row of `table` whose `target` equals this row's `column`."""
-
-    column: str
-    table: str
-    target: str
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """What the curator says of a private table."""
-
-    unit: str | Via | None = None
-    rows_per_unit: int = 1
-    missing_unit: str = "error"
-    bounds: Mapping[str, Any] | None = None
-    keys: Mapping[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.unit, str | Via | None):
-            raise QueryError(f"unit is the name of one column, or a Via, not {self.unit!r}.")
-        if whole(self.rows_per_unit, "rows_per_unit") > 1 and self.unit is not None:
-            raise QueryError("Give unit= or rows_per_unit=, not both. With a unit, max_rows= bounds each query.")
-        if self.missing_unit not in ("error", "drop"):
-            raise QueryError(f"missing_unit is 'error' or 'drop', not {self.missing_unit!r}.")
-        if not all(isinstance(known, Mapping | None) for known in (self.bounds, self.keys)):
-            raise QueryError(
-                "bounds= and keys= go by column, as in bounds={'age': (0, 100)}, keys={'sex': ['F', 'M']}."
-            )
-
-    def __str__(self) -> str:
-        """What a person is, as the ledger records it."""
-        if isinstance(self.unit, Via):
-            return f"column {self.unit.column!r} via {self.unit.table!r}.{self.unit.target!r}"
-        if self.unit is not None:
-            return f"column {self.unit!r}"
-        return "1 row" if self.rows_per_unit == 1 else f"up to {self.rows_per_unit} rows"
 
 
 @dataclass
@@ -96,15 +57,15 @@ class Holdings:
                 keys = replace(schema[column], type=_item_type(schema[column])).as_keys(keys)
                 known[column] = replace(known[column], keys=keys)
                 self._warn_of_strays(name, known[column])
+            if declared.unit is None and declared.rows_per_unit is None:
+                self._ask_for_unit(name, schema)
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
             ledger.declare(name, str(declared))
         except BaseException:
             self.catalog.drop(name)
             raise
         kind = Kind.ROWS if declared.unit is None else Kind.PEOPLE
-        self.scans.update(
-            parents | {name: Scan(name, Schema(tuple(known.values())), kind, int(declared.rows_per_unit))}
-        )
+        self.scans.update(parents | {name: Scan(name, Schema(tuple(known.values())), kind, declared.most_rows)})
         return self.scans[name]
 
     def _open(self, name: str, data: Any, unit: str | None = None) -> list[Field]:
@@ -145,12 +106,21 @@ class Holdings:
                 "become one. Read it as integers or text."
             )
 
+    def _ask_for_unit(self, table: str, schema: Schema) -> None:
+        """Noise for one row does not hide a person who has sixty."""
+        if column := survey.repeated_person(self.catalog, table, pa.schema((f.name, f.type) for f in schema)):
+            raise DataError(
+                f"Values of {column!r} repeat in {table!r}, so is a person one row, or all rows with one {column!r}? "
+                f"For all those rows, give unit={column!r}. If each row is another person, give rows_per_unit=1. "
+                "Either is an argument in Python, or a setting of the table in a dataset file. "
+                f"For pinqpy init, add --unit {shlex.quote(column)} or --set rows_per_unit=1."
+            )
+
     def _warn_of_strays(self, table: str, column: Field) -> None:
-        """A misspelt key would silently count nobody. One slice is enough to show it, and keeps opening quick."""
+        """A misspelt key would silently count nobody."""
         if pa.types.is_nested(column.type):
             return
-        head = canonical(self.catalog.head(table, column.name)).drop_null().cast(column.type)
-        if strays := head.filter(pc.invert(pc.is_in(head, column.keys))).unique()[:3].to_pylist():
+        if strays := survey.strays(self.catalog, table, column.name, column.keys):
             message = (
                 f"{table}.{column.name} has values outside its declared keys, such as {strays}. They get no group."
             )

@@ -1,21 +1,22 @@
 """The opened tables of one database, and the people whom they share."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 import pyarrow as pa
 
 from pinqpy.engine.codebook import is_text
+from pinqpy.engine.contract import T
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.people import Owner, People, follow, owners
-from pinqpy.engine.slices import PERSON, collect
+from pinqpy.engine.slices import PERSON, collect, fold
 from pinqpy.engine.sources import MemorySource
 from pinqpy.engine.streamed import units
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.errors import DataError, QueryError, did_you_mean
-from pinqpy.expressions.types.arrays import decoded
+from pinqpy.io.folders import refuse_stale
 from pinqpy.io.inputs import file_sets, located, to_table
 
 
@@ -31,6 +32,9 @@ class LocalEngine:
         if name in self.sources:
             raise DataError(f"There is already a table named {name!r}. Give this one another name.")
         data = located(data)
+        for part in file_sets(data):
+            if not hasattr(part, "listing"):  # those that a path led to were checked as they were found
+                refuse_stale(part.files, part.filesystem)
         data = data if file_sets(data) else to_table(data, unit)
         if unit in data.schema.names and _is_rounded(kind := data.schema.field(unit).type):
             raise DataError(
@@ -70,9 +74,13 @@ class LocalEngine:
         if via is None and is_text(kind):
             self.sources[name].share_codes(column, self.people.names.values)
 
-    def head(self, name: str, column: str) -> pa.Array:
-        """The first slice of a column."""
-        return decoded(next(self.sources[name].stream({column}, set())[0]()).columns[column])
+    def rows(self, name: str) -> int:
+        return self.sources[name].rows
+
+    def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
+        stream = self.sources[name].stream({column}, set())
+        states: list[list[T]] = fold(stream, list, lambda found, rows: found.append(look(rows.columns[column])))
+        return [finding for found in states for finding in found]
 
     def check(self, names: Iterable[str]) -> None:
         """Raise a `QueryError` if one of these tables has changed since it was opened."""

@@ -13,9 +13,9 @@
    ends with an error in fixed words, and nothing that it worked out may be used.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,8 @@ from numpy.typing import NDArray
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Plan
 from pinqpy.plan.totals import Activity, KeyCounts, Tally
+
+T = TypeVar("T")
 
 
 class CountedKeys(Protocol):
@@ -64,8 +66,11 @@ class Engine(Protocol):
     def set_unit(self, name: str, column: str, via: tuple[str, str] | None, drop_missing: bool) -> None:
         """Mark each row with its person: the value of `column`, or the person of the row that it refers to in `via`."""
 
-    def head(self, name: str, column: str) -> pa.Array:
-        """Some values of a column, for the curator's eyes."""
+    def rows(self, name: str) -> int:
+        """The exact number of rows, for opening alone."""
+
+    def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
+        """What `look` finds in each slice of a column, for opening alone."""
 
     def drop(self, name: str) -> None:
         """Undo an opening that failed."""

@@ -33,10 +33,10 @@ class Source(Protocol):
 
 
 class MemorySource:
-    """An Arrow table. Its columns take their logical types a slice at a time, so opening copies nothing."""
+    """An Arrow table. Its columns take their logical types a slice at a time."""
 
     def __init__(self, table: pa.Table, person: pa.ChunkedArray | None = None) -> None:
-        self.table = table
+        self.table, self.rows = table, len(table)
         self.person = person
         """The code of each row's person, in any type of integer. A row with null here is left out."""
         self._types = {field.name: logical(field.type) for field in table.schema}
@@ -63,7 +63,7 @@ class MemorySource:
         return [partial(read, *span) for span in self._spans(slices.SLICE_ROWS)]
 
     def check(self) -> None:
-        """Arrow data is immutable, and the rest was copied."""
+        """The table is a copy that nobody else holds."""
 
     @property
     def has_people(self) -> bool:

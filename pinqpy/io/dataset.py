@@ -9,9 +9,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from pinqpy.curator.opening import Declaration, Via
 from pinqpy.errors import DataError, PinqError, did_you_mean
 from pinqpy.io import files
+from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.privacy.cost import Cost
 
 VERSION = 1

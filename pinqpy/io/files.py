@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from pinqpy.errors import DataError, did_you_mean
+from pinqpy.io.folders import UNFINISHED, refuse_stale
 from pinqpy.io.options import PROGRESS, TYPES, ReadOptions, type_name
 
 __all__ = ["ReadOptions", "read", "type_name"]
@@ -26,6 +27,7 @@ def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> 
     """A file, folder or glob: Parquet as a `pyarrow.dataset.Dataset`, the rest as a `pyarrow.Table`."""
     try:
         root, files = _find(pattern := Path(path).expanduser().absolute())
+        _check(pattern, files)
         PROGRESS.info("reading %s", Path(path).name)
         formats = {_format(file) for file in files}
         if len(formats) > 1:
@@ -63,12 +65,20 @@ def _find(path: Path) -> tuple[Path, list[Path]]:
         found = [file for file in path.rglob("*") if not any(p[0] in "._" for p in file.relative_to(path).parts)]
     else:
         found = [root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)]
-    files = sorted(file for file in found if file.is_file())
+        found = [file for file in found if not any(map(UNFINISHED.fullmatch, file.relative_to(root).parts))]
+    return root, sorted(file for file in found if file.is_file())
+
+
+def _check(path: Path, files: list[Path]) -> None:
+    refuse_stale(files)
     if path.is_dir() and (unknown := [file for file in files if not _format(file)]):
         raise DataError(f"{unknown[0].name} in it is not a data file. Choose the files with a glob, such as *.parquet.")
     if not files:
         raise DataError("there is no such file." if not path.is_dir() else "the folder has no data files.")
-    return root, files
+    seen: dict[Path, Path] = {}
+    for file in files:
+        if (twin := seen.setdefault(file.resolve(), file)) is not file:
+            raise DataError(f"{twin} and {file} are one file, whose rows would count twice. Leave the link out.")
 
 
 def _read_arrow(file: Path) -> pa.Table:

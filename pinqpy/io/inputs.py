@@ -13,19 +13,46 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.engine import offsets
+from pinqpy.engine.buffers import address
 from pinqpy.engine.slices import in_parallel, spans, whole
 from pinqpy.errors import DataError, DataWarning
 from pinqpy.expressions.types import logical
 
+VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
 
 def to_table(data: Any, unit: str | None) -> pa.Table:
-    """A snapshot of `data`, with the columns whose type is supported. Arrow data is borrowed and the rest is copied."""
+    """A copy of `data`, with the columns whose type is supported."""
     try:
         table = _convert(data)
         names = usable(table.schema)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise DataError(f"The data cannot be read: {error}") from None
-    return pa.table({name: checked(name, table[name], name == unit) for name in names})
+    columns = [checked(name, table[name], name == unit) for name in names]
+    return pa.table(in_parallel(_copied, columns), list(names))
+
+
+def _copied(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """In memory of its own, and in at least one chunk, without which Arrow cannot handle some types.
+
+    Rows that changed after a partition could answer in several parts for the price of one. An Arrow buffer may be a
+    numpy array or a mapped file that its owner still writes to, and nothing shows whether it is, so all are copied.
+    """
+    dictionaries: dict[Any, pa.Array] = {}
+
+    def copy(array: pa.Array) -> pa.Array:
+        if isinstance(array, pa.DictionaryArray):
+            if (shared := address(array.dictionary)) not in dictionaries:
+                dictionaries[shared] = copy(array.dictionary)
+            indices, ordered = copy(array.indices), array.type.ordered
+            return pa.DictionaryArray.from_arrays(indices, dictionaries[shared], ordered=ordered, safe=False)
+        if array.type in VIEWS:
+            return array.cast(VIEWS[array.type])
+        compact = pa.concat_arrays([array])  # copies all but the dictionaries and views inside other types
+        is_flat = not array.type.num_fields and not isinstance(array, pa.ExtensionArray)
+        return compact if is_flat else compact.copy_to(pa.default_cpu_memory_manager())
+
+    return pa.chunked_array([copy(chunk) for chunk in column.chunks] or [pa.nulls(0, column.type)])
 
 
 def usable(schema: pa.Schema) -> dict[str, pa.DataType]:
@@ -123,14 +150,9 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__") or hasattr(values, "columns"):
         raise DataError(f"Column {name!r} must be a list or an array of values, not a {type(values).__name__}.")
     try:
-        # Arrow would share the memory of a numpy array, which its owner can still write to. So does Polars.
         if _is_a(values, "polars", "Series"):
-            column = pa.chunked_array([values.to_list()] if str(values.dtype) == "Object" else values)
-            shared = len(column) and (pa.types.is_primitive(column.type) or pa.types.is_nested(column.type))
-            return pa.concat_arrays(column.chunks) if shared else column
-        if _is_a(values, "pandas", "Index"):
-            return pa.array(values.copy(deep=True))
-        return _inferred(values.copy() if hasattr(values, "copy") else values)
+            return pa.chunked_array([values.to_list()] if str(values.dtype) == "Object" else values)
+        return pa.array(values) if _is_a(values, "pandas", "Index") else _inferred(values)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"Column {name!r} must hold values of one type, with None for gaps: {error}") from None
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from pinqpy.io.inputs import VIEWS
+
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,17}|__HIVE_DEFAULT_PARTITION__")
 # Spark's timestamps, in nanoseconds, would wrap around outside the years 1677 to 2262.
 _FORMAT = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
-_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class Found(ds.FileSystemDataset):  # type: ignore[misc]
@@ -52,6 +53,6 @@ def _alike(schemas: list[pa.Schema]) -> list[pa.Schema]:
 
     def plain(field: pa.Field) -> pa.Field:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        return field.with_type(_VIEWS.get(kind, kind)) if types[field.name] > 1 else field
+        return field.with_type(VIEWS.get(kind, kind)) if types[field.name] > 1 else field
 
     return [pa.schema(map(plain, schema), schema.metadata) for schema in schemas]

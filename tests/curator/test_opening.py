@@ -3,11 +3,13 @@
 from datetime import date, datetime
 from math import nan
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pinqpy import Database, DataError, PrivateTable, Via
+from pinqpy import Database, DataError, DataWarning, PrivateTable, Via
 from tests.engine.opened import tiny_slices
 
 
@@ -34,3 +36,71 @@ def test_a_list_of_dates_holds_nothing_else(other):
     """Arrow would drop the time, or count days from 1970."""
     with pytest.raises(DataError, match="values of one type"):
         PrivateTable({"day": [date(2020, 1, 1), None, other]}, epsilon=1)
+
+
+@pytest.mark.parametrize("wrap", [pa.Table.from_pandas, lambda frame: frame.astype("int64[pyarrow]")])
+def test_parts_stand_still_when_the_frame_is_written_to(wrap, noise_off):
+    groups = np.zeros(100, np.int64)
+    data = wrap(pd.DataFrame({"group": groups}, copy=False))
+    parts = PrivateTable(data, epsilon=1).partition("group", keys=[0, 1])
+    assert parts[0].noisy_count(epsilon=1) == 100
+    groups[:] = 1
+    assert pa.table(data)["group"][0].as_py() == 1
+    assert parts[1].noisy_count(epsilon=1) == 0
+
+
+def test_a_dictionary_of_zoned_times_with_no_chunks_can_be_grouped(noise_off):
+    kind = pa.dictionary(pa.int8(), pa.timestamp("us", "Europe/Oslo"))
+    table = PrivateTable(pa.table({"at": pa.chunked_array([], kind)}), epsilon=2, delta=1e-6)
+    assert len(table.group_by("at").noisy_count(epsilon=1).to_arrow()) == 0
+
+
+@pytest.mark.parametrize("form", ["plain", "dictionary", "file"])
+def test_values_outside_the_keys_are_reported_from_the_last_slice_too(form, tmp_path):
+    data = pa.table({"town": ["Ayr"] * 40 + [None, "Ely"]})
+    pq.write_table(data, path := tmp_path / "t.parquet", row_group_size=8)
+    data = {"plain": data, "dictionary": {"town": data["town"].dictionary_encode()}, "file": path}[form]
+    with tiny_slices():
+        PrivateTable(data, epsilon=1, keys={"town": ["Ayr", "Ely"]})
+        with pytest.warns(DataWarning, match=r"such as \['Ely'\]"):
+            PrivateTable(data, epsilon=1, keys={"town": ["Ayr"]})
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["patient_id", "PatientID", "customer", "o_custkey", "user", "E-Mail", "SSN", "member_no", "household", "id"],
+)
+def test_opening_asks_what_a_person_is_when_an_identifier_repeats(name):
+    data = {name: [7, 8, 7], "visit_id": [1, 2, 3]}
+    with pytest.raises(DataError, match=f"unit='{name}'.*rows_per_unit=1.*--unit {name}"):
+        PrivateTable(data, epsilon=1)
+    assert PrivateTable(data, epsilon=1, rows_per_unit=1).stability == 1
+    assert "with a unit" in repr(PrivateTable(data, epsilon=1, unit=name))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"patient_id": [7, None, None, 8], "user": [nan, nan, 2.0, 3.0]},
+        {"product_id": [7, 7], "store_id": [7, 7], "customer_type": ["a", "a"], "household_size": [2, 2]},
+        {"person_id": [7, 8], "household_id": [5, 5], "phone": ["555", "555"]},
+        {"student": ["Yes", "No", "No"], "member": [0, 1, 1], "customer": [True, True, False]},
+    ],
+)
+def test_opening_does_not_ask_when_a_row_looks_like_a_person(data):
+    assert PrivateTable(data, epsilon=1).stability == 1
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_an_identifier_that_repeats_only_in_the_last_row_is_found(in_file, tmp_path):
+    data = pa.table({"email": [f"{i}@example.org" for i in [*range(40), 0]]})
+    pq.write_table(data, path := tmp_path / "t.parquet", row_group_size=8)
+    with tiny_slices(), pytest.raises(DataError, match="'email' repeat"):
+        PrivateTable(path if in_file else data, epsilon=1)
+
+
+def test_a_long_table_is_sampled_by_value_so_that_repeats_stay_together(monkeypatch):
+    monkeypatch.setattr("pinqpy.engine.survey.SAMPLE_ROWS", 20)
+    PrivateTable({"user_id": np.arange(10_000)}, epsilon=1)
+    with pytest.raises(DataError, match="'user_id' repeat"):
+        PrivateTable({"user_id": np.arange(10_000) % 5_000}, epsilon=1)

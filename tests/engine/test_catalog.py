@@ -86,6 +86,10 @@ def test_every_kind_of_text_can_be_a_key(kind):
         lambda values: {"x": pd.array(values, copy=False)},
         lambda values: {"x": pl.Series(values)},
         lambda values: pl.DataFrame({"x": values}),
+        lambda values: pa.table({"x": values}),
+        lambda values: pa.table({"x": values}).to_reader(),
+        lambda values: {"x": pa.DictionaryArray.from_arrays([0, 1], values)},
+        lambda values: {"x": pa.RunEndEncodedArray.from_arrays([1, 2], pa.array(values))},
         lambda values: pd.DataFrame({"x": values}, copy=False),
         lambda values: pd.DataFrame(index=pd.Index(values, name="x", copy=False)),
     ],
@@ -138,7 +142,7 @@ def test_an_unsupported_column_is_left_out():
 def test_long_texts_make_slices_shorter(monkeypatch):
     monkeypatch.setattr("pinqpy.engine.slices.SLICE_BYTES", 1000)
     catalog, _ = opened({"text": ["x" * 100] * 50})
-    assert len(catalog.head("t", "text")) == 9
+    assert max(catalog.survey("t", "text", len)) == 9
 
 
 @pytest.mark.parametrize(

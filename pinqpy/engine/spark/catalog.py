@@ -1,6 +1,6 @@
 """Opened Spark DataFrames, beside local public tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_type
 
 from pinqpy.engine.catalog import LocalEngine
+from pinqpy.engine.contract import T
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.spark import is_frame, worker
 from pinqpy.engine.spark.cluster import Frame, JobError, Snapshot, cluster_of
@@ -55,6 +56,12 @@ class SparkEngine:
             return self.local.open(name, data, unit)
         if _checked(data).sparkSession.sparkContext is not self.cluster.context:
             raise DataError(f"{name!r} is on another SparkContext than the other tables. Open them all on one.")
+        if unit in data.columns and (collation := _collation(data.schema[unit].dataType)) != "UTF8_BINARY":
+            raise DataError(
+                f"The unit {unit!r} has the collation {collation}, under which several spellings can be one person. "
+                "Here text is equal only byte for byte. Give each person one spelling, as with lower() and trim(), "
+                "and collate the column as UTF8_BINARY."
+            )
         types = [_arrow_type(field.dataType) for field in data.schema]
         schema = self._shapes.open(name, pa.table([pa.nulls(0, kind) for kind in types], data.columns), unit)
         kept = {f"c{i}": types[i] for i, column in enumerate(data.columns) if column in schema.names}
@@ -106,14 +113,15 @@ class SparkEngine:
         job = partial(worker.enrol_via, rows, column, scan_of(parent, owners), homes)
         return self.cluster.union(sides).shuffle(width).map(partial(worker.stage, self.setting(inputs), job))
 
-    def head(self, name: str, column: str) -> pa.Array:
-        """The distinct values in one slice of a column."""
+    def rows(self, name: str) -> int:
+        return self.tables[name].snapshot.rows
+
+    def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         table = self.tables[name]
-        job = partial(worker.values, self._scan(name), column)
+        job = partial(worker.survey, self._scan(name), column, look)
         work = partial(worker.stage, self.setting([Input(name, table.schema, [column])]), job)
         with _opening(name):
-            found = table.columns([column]).first().map(work).answers()
-        return next(iter(found.values()), pa.array([], table.schema.field(column).type))
+            return [finding for found in table.columns([column]).map(work).answers().values() for finding in found]
 
     def check(self, names: Iterable[str]) -> None:
         for name in names:
@@ -182,6 +190,10 @@ def _checked(frame: DataFrame) -> DataFrame:
     if frame.isStreaming:
         raise DataError("A streaming DataFrame has no fixed rows. Read the same source with spark.read.")
     return frame
+
+
+def _collation(kind: Any) -> str:
+    return getattr(kind, "collation", None) or "UTF8_BINARY"
 
 
 def _arrow_type(kind: Any) -> pa.DataType:

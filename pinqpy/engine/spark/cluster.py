@@ -66,10 +66,6 @@ class Frame:
         kept = f"CAST(IF(rows > 0, {kept}, array()) AS array<binary>) AS parts"
         return Frame(self.data.selectExpr(kept, "rows", "bucket", f"{input}L AS input", "seal"), self.width)
 
-    def first(self) -> "Frame":
-        """One piece with rows, if there is any."""
-        return Frame(self.data.where("rows > 0").limit(1), 1)
-
     def shuffle(self, width: int) -> "Frame":
         return Frame(self.data.repartition(width, "bucket"), width)
 

@@ -126,8 +126,9 @@ def _by_person(
     return deal(map(owned, rows), [PERSON], [*names, PERSON], buckets, execution.catalog.salt)
 
 
-def values(scan: Scan, column: str, execution: Execution) -> Iterator[Piece]:
-    yield _answer(execution.table(scan, [column])[column].unique())
+def survey(scan: Scan, column: str, look: Callable[[pa.Array], object], execution: Execution) -> Iterator[Piece]:
+    stream = read(execution, scan, {}, [column])
+    yield _answer([look(rows.compact().columns[column]) for rows in rows_of(stream)])
 
 
 def public_rows(scan: Scan, execution: Execution) -> Iterator[Piece]:

@@ -1,0 +1,53 @@
+"""What a person is in a private table, and what is public about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pinqpy.errors import QueryError
+from pinqpy.plan.limits import whole
+
+
+@dataclass(frozen=True)
+class Via:
+    """A row belongs to the person of the row of `table` whose `target` equals this row's `column`."""
+
+    column: str
+    table: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the curator says of a private table."""
+
+    unit: str | Via | None = None
+    rows_per_unit: int | None = None
+    """If neither this nor `unit` is stated, a row is a person, unless the data casts doubt on that."""
+    missing_unit: str = "error"
+    bounds: Mapping[str, Any] | None = None
+    keys: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.unit, str | Via | None):
+            raise QueryError(f"unit is the name of one column, or a Via, not {self.unit!r}.")
+        if self.most_rows > 1 and self.unit is not None:
+            raise QueryError("Give unit= or rows_per_unit=, not both. With a unit, max_rows= bounds each query.")
+        if self.missing_unit not in ("error", "drop"):
+            raise QueryError(f"missing_unit is 'error' or 'drop', not {self.missing_unit!r}.")
+        if not all(isinstance(known, Mapping | None) for known in (self.bounds, self.keys)):
+            raise QueryError(
+                "bounds= and keys= go by column, as in bounds={'age': (0, 100)}, keys={'sex': ['F', 'M']}."
+            )
+
+    @property
+    def most_rows(self) -> int:
+        return 1 if self.rows_per_unit is None else whole(self.rows_per_unit, "rows_per_unit")
+
+    def __str__(self) -> str:
+        """What a person is, as the ledger records it."""
+        if isinstance(self.unit, Via):
+            return f"column {self.unit.column!r} via {self.unit.table!r}.{self.unit.target!r}"
+        if self.unit is not None:
+            return f"column {self.unit!r}"
+        return "1 row" if self.most_rows == 1 else f"up to {self.rows_per_unit} rows"

@@ -1,0 +1,66 @@
+"""A folder or a glob is never read with stale or unfinished files."""
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+from pyarrow import fs
+
+from pinqpy import DataError, PrivateTable
+
+
+def write(*paths):
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"x": [1, 2]}), path)
+
+
+WAYS = {
+    "folder": lambda table: table,
+    "parent": lambda table: table.parent,
+    "glob": lambda table: table / "**/*.parquet",
+    "subfolder": lambda table: table / "data",
+    "file": lambda table: table / "data/1.parquet",
+    "link": lambda table: (link := table.parent / "link.parquet").symlink_to(table / "data/1.parquet") or link,
+    "dataset": lambda table: ds.dataset(table / "data"),
+    "subtree": lambda table: ds.dataset(
+        "1.parquet", filesystem=fs.SubTreeFileSystem(str(table / "data"), fs.LocalFileSystem())
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize(
+    ("log", "layout"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("_spark_metadata/0", "Spark stream"),
+    ],
+)
+def test_the_files_of_a_table_format_are_refused_however_they_are_reached(tmp_path, way, log, layout):
+    write(tmp_path / "t/data/1.parquet", tmp_path / "t" / log)
+    with pytest.raises(DataError, match=f"{layout}.*old and deleted rows"):
+        PrivateTable(way(tmp_path / "t"), epsilon=1)
+
+
+def test_a_folder_that_is_only_named_metadata_is_no_table_format(tmp_path, noise_off):
+    write(tmp_path / "data/1.parquet", tmp_path / "metadata/notes.json")
+    assert PrivateTable(tmp_path / "data", epsilon=1).noisy_count(epsilon=1) == 2
+
+
+def test_unfinished_work_is_left_out_or_refused(tmp_path, noise_off):
+    write(tmp_path / "1.parquet", attempt := tmp_path / "_temporary/0/task_1/1.parquet")
+    for path in (tmp_path, tmp_path / "**/*.parquet"):
+        assert PrivateTable(path, epsilon=1).noisy_count(epsilon=1) == 2
+    for data in (attempt, tmp_path / "_temporary/**/*.parquet", ds.dataset([tmp_path / "1.parquet", attempt])):
+        with pytest.raises(DataError, match="unfinished work"):
+            PrivateTable(data, epsilon=1)
+
+
+def test_a_file_does_not_count_twice_through_a_link(tmp_path):
+    write(tmp_path / "v2.parquet")
+    (tmp_path / "latest.parquet").symlink_to("v2.parquet")
+    with pytest.raises(DataError, match="count twice"):
+        PrivateTable(tmp_path, epsilon=1)

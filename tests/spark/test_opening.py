@@ -1,0 +1,17 @@
+import pytest
+
+from pinqpy import DataError, DataWarning, PrivateTable
+
+
+def test_a_unit_with_a_collation_is_refused(spark):
+    if spark.version < "4":
+        pytest.skip("Collations came with Spark 4.")
+    frame = spark.sql("SELECT who COLLATE UTF8_LCASE AS who FROM VALUES ('ann'), ('Ann'), ('ANN') AS t(who)")
+    with pytest.raises(DataError, match="collation UTF8_LCASE"):
+        PrivateTable(frame, epsilon=1, unit="who")
+
+
+def test_opening_looks_at_every_partition(frame_of):
+    frame = frame_of({"patient_id": [7, 8, 9, 7], "town": ["Ayr", "Ayr", "Ayr", "Ely"]})
+    with pytest.warns(DataWarning, match="Ely"), pytest.raises(DataError, match="'patient_id' repeat"):
+        PrivateTable(frame, epsilon=1, keys={"town": ["Ayr"]})
