@@ -223,7 +223,7 @@ class Bench(ExitStack):
     def _open(self, unit: str | None, ledger: Path | None = None) -> Database:
         database = Database(epsilon=1e5, delta=0.1, ledger=ledger)
         known = {"bounds": {"price": (0, 500)}, "keys": {"country": [*COUNTRIES, None]}}
-        database.add_private("visits", self._tables["visits"], unit=unit, **known)
+        database.add_private("visits", self._tables["visits"], unit=unit, rows_per_unit=1, **known)
         database.add_public("products", self._tables["products"])
         if unit == "customer":
             database.add_private("customers", self._tables["customers"], unit=unit)

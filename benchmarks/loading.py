@@ -35,7 +35,7 @@ def files(folder: Path, rows: int) -> Iterator[list[str]]:
         (csv, [partial(duckdb.read_csv, sample_size=-1), duckdb.read_csv]),
         (parquet, [duckdb.read_parquet]),
     ]:
-        ours = best(lambda file=file: PrivateTable(file, epsilon=1))
+        ours = best(lambda file=file: PrivateTable(file, epsilon=1, rows_per_unit=1))
         theirs = [best(lambda read=read, file=file: read(str(file)).to_arrow_table()) for read in readers]
         size = f"{file.suffix[1:]}, {rows:,} rows, {file.stat().st_size / 1e6:.0f} MB"
         yield [size, f"{ours:,.0f}", " / ".join(f"{time:,.0f}" for time in theirs)]

@@ -72,7 +72,8 @@ def ours(name: str, folder: Path) -> tuple[float, float, float]:
     """The best time of a table's first query, the best time to open it, and the peak."""
     workload, tables = WORKLOADS[name], []
     opening = min(
-        once(lambda: tables.append(PrivateTable(folder, epsilon=10, **workload.opening))) for _ in range(RUNS)
+        once(lambda: tables.append(PrivateTable(folder, epsilon=10, rows_per_unit=1, **workload.opening)))
+        for _ in range(RUNS)
     )
     return min(once(lambda: workload.ask(tables.pop())) for _ in range(RUNS)) / 1000, opening / 1000, peak()
 

@@ -148,7 +148,7 @@ def measure(workload: Workload, table: pa.Table) -> tuple[float, float, float, f
     """DuckDB's best time, ours, ours with the wrapping, and the memory that the last takes as a share of the table."""
 
     def wrap() -> PrivateTable:
-        return PrivateTable(table, epsilon=10**6, **workload.opening)
+        return PrivateTable(table, epsilon=10**6, rows_per_unit=1, **workload.opening)
 
     wrapped = wrap()
     workload.ask(wrapped)  # imports and threads start outside the clock, for DuckDB too

@@ -43,7 +43,7 @@ def tables():
 def open_rows():
     data, db = tables(), _with_public()
     db.add_private("t", data["t"], keys={"city": [*CITIES, None]}, bounds={"a": (-3, 8), "x": (-2, 8)})
-    db.add_private("u", data["u"])
+    db.add_private("u", data["u"], rows_per_unit=1)
     return db
 
 

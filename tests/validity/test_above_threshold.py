@@ -37,7 +37,9 @@ def test_each_score_is_clamped_to_its_own_bounds(noise_off):
 @pytest.mark.parametrize("budget", [{"epsilon": 1}, {"epsilon": 1, "delta": 1e-6}, {"rho": 0.5}])
 @pytest.mark.parametrize("unit", [None, "person"])
 def test_with_noise_under_each_budget(seeded, budget, unit):
-    table = PrivateTable({"age": list(range(100)) * 100, "person": np.arange(10_000) // 2}, unit=unit, **budget)
+    table = PrivateTable(
+        {"age": list(range(100)) * 100, "person": np.arange(10_000) // 2}, unit=unit, rows_per_unit=1, **budget
+    )
     assert table.noisy_above_threshold(range(90, 0, -10), older, 3_500, **budget) == 60
     assert table.budget.remaining.epsilon == 0
 
