@@ -245,6 +245,7 @@ class Bench(ExitStack):
         lines = [f"version = 1\nledger = '{ledger}'\nbudget = {{epsilon = 1e5, delta = 0.1}}"]
         for name, file in files.items():
             role = "public = true" if name == "products" else f"unit = '{feature.unit}'" * bool(feature.unit)
+            role = role or "rows_per_unit = 1"
             lines += [f"[tables.{name}]\nfile = '{file}'", role]
         lines += ["[tables.visits.columns]\nprice.bounds = [0, 500]"]
         lines += [f"country = {{keys = {json.dumps(COUNTRIES)}, null_key = true}}"]

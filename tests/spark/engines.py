@@ -49,7 +49,7 @@ class Both:
         self.spark, self.local, self.originals = spark, LocalEngine(), {}
         self.local.sources.update(spark.local.sources)
         self.local.salt = spark.local.salt
-        self.head, self.check = spark.head, spark.check
+        self.rows, self.survey, self.check = spark.rows, spark.survey, spark.check
 
     def open(self, name, data, unit=None):
         schema = self.spark.open(name, data, unit)
