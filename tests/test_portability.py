@@ -1,7 +1,9 @@
 """What differs between machines and versions of Python."""
 
+import ast
 import io
 import os
+import re
 import subprocess
 import sys
 from contextlib import redirect_stdout
@@ -53,3 +55,15 @@ def test_a_table_keeps_the_letters_that_the_output_has_and_stays_aligned(people)
     assert [line.split()[0] for line in lines[2:]] == ["Zoë", r"\u5317\u4eac"]
     assert len(set(map(len, lines))) == 1
     assert "北京" in printed("utf-8", release) and "cost ε = 1" in printed("utf-8", release)
+
+
+def test_no_bare_number_is_appended_to_an_array():
+    """numpy 2.6 warns of one beside a narrow array, and later versions will narrow the result. `[0]` keeps it wide."""
+    bare = [
+        f"{file.relative_to(ROOT)}:{call.lineno}"
+        for file in (ROOT / "pinqpy").rglob("*.py")
+        for call in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "append" and len(call.args) == 2
+        if any(re.fullmatch(r"-?[\d.]+", ast.unparse(argument)) for argument in call.args)
+    ]
+    assert not bare

@@ -53,7 +53,7 @@ class Codebook:
     def _codes(self, values: pa.Array, learn: bool) -> Codes:
         known = present(values)
         if isinstance(values, pa.DictionaryArray) and len(values.dictionary) < len(values):
-            codes = np.append(self._codes(values.dictionary, learn), -1).take(numbers(values), mode="clip")
+            codes = np.append(self._codes(values.dictionary, learn), [-1]).take(numbers(values), mode="clip")
             return codes if known is None else np.where(known, codes, -1)
         values = decoded(values)
         if (half := len(values) // 2) and (half > slices.SLICE_ROWS or values.nbytes > slices.SLICE_BYTES):

@@ -105,7 +105,7 @@ class Lookup:
             if len(self._dictionaries) >= 16:
                 self._dictionaries.clear()
             # The entry keeps the dictionary alive, so no other can take its address.
-            entry = self._dictionaries[key] = dictionary, np.append(self.find(dictionary), self.size)
+            entry = self._dictionaries[key] = dictionary, np.append(self.find(dictionary), [self.size])
         return entry[1]
 
 
@@ -143,7 +143,7 @@ class _HashTable:
         self._shift = np.uint64(64 - bits)
         # With a random odd factor, two keys share a slot with probability at most 2 / slots (multiply-shift hashing).
         self._factor = np.uint64(secrets.randbits(64) | 1)
-        self._keys, self._positions = np.append(keys, 0), np.append(positions, missing)
+        self._keys, self._positions = np.append(keys, [0]), np.append(positions, [missing])
         self._owners = np.full(2**bits, len(keys), np.min_scalar_type(len(keys)))
         slots = self._slots(keys)
         np.minimum.at(self._owners, slots, np.arange(len(keys), dtype=self._owners.dtype))

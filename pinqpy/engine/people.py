@@ -111,7 +111,7 @@ def owners(targets: pa.ChunkedArray, people: pa.ChunkedArray, kind: pa.DataType,
         raise DataError(
             f"Via needs {what} to be unique, and {repeats.sum():,} rows repeat a value. Choose a key of it."
         )
-    codes = np.append(numbers(whole(people)), 0)
+    codes = np.append(numbers(whole(people)), [0])
     codes = codes.astype(np.min_scalar_type(codes.max()))
 
     def owner(keys: pa.Array) -> pa.Array:

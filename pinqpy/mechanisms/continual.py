@@ -94,7 +94,7 @@ class Toeplitz(Continual):
         roots = np.array(divisors) ** -0.5
         decays, axes = np.linalg.eigh(np.diag(1 / np.array(lives)) + np.outer(roots, roots))
         self._weights = np.append((roots @ axes) ** 2 / decays, 1 / float(1 + slip - len(lives)))
-        self._rates = np.append(1 - decays, 1)
+        self._rates = np.append(1 - decays, [1])
         self._products = np.outer(self._rates, self._rates)
 
     def advance(self, state: Ints, step: int, amounts: Ints) -> tuple[Ints, Ints]:

@@ -85,13 +85,13 @@ class ZoomedLine:
         scale, self._blocks = self._survey.scale, blocks
         groups, cells = (blocks.keys >> scale.bits) - self._groups.start, blocks.keys & (1 << scale.bits) - 1
         starts = scale.starts(cells)
-        self._starts = np.append(-1, groups << LENGTH_BITS | starts)
-        self._lengths = np.append(1, scale.starts(np.minimum(cells + (1 << blocks.bits), scale.size)) - starts)
+        self._starts = np.append([-1], groups << LENGTH_BITS | starts)
+        self._lengths = np.append([1], scale.starts(np.minimum(cells + (1 << blocks.bits), scale.size)) - starts)
         self._settled = np.append(True, blocks.bits == 0)
-        self._through = np.append(0, blocks.mass).cumsum()
+        self._through = np.append([0], blocks.mass).cumsum()
         self._firsts = self._through[groups.searchsorted(np.arange(len(self._groups) + 1))]
         self._most = magnitude(np.diff(self._firsts)) << SHARE_BITS + 2
-        self._mass = widen(np.append(0, blocks.mass), self._most)
+        self._mass = widen(np.append([0], blocks.mass), self._most)
 
     def total(self, groups: Ints) -> Ints:
         return widen(self._firsts[groups + 1] - self._firsts[groups], self._most) << SHARE_BITS

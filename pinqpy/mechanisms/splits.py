@@ -78,8 +78,8 @@ def _broken_line() -> tuple[Ints, Ints, Ints]:
     knots = np.unique(np.geomspace(1, MAX_ROWS, 256 * MAX_ROWS.bit_length()).round().astype(np.int64))
     chords = np.diff(knots * np.log2(knots)) / np.diff(knots) * _BIT_PARTS
     slopes = np.maximum.accumulate(np.rint([0, *chords, _STEEPEST]).astype(np.int64)).clip(max=_STEEPEST)
-    knots = np.append(0, knots)
-    return knots, np.append(0, np.cumsum(np.diff(knots) * slopes[:-1])), slopes
+    knots = np.append([0], knots)
+    return knots, np.append([0], np.cumsum(np.diff(knots) * slopes[:-1])), slopes
 
 
 CRITERIA = {

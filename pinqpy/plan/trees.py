@@ -74,7 +74,7 @@ class Feature(Node):
         if isinstance(array, pa.DictionaryArray):
             if len(array.dictionary) > len(array):
                 return self.cells(array.dictionary_decode())
-            cells = np.append(self.cells(array.dictionary), 0).take(numbers(array.indices), mode="clip")
+            cells = np.append(self.cells(array.dictionary), [0]).take(numbers(array.indices), mode="clip")
         elif self.ordered:
             array = without_nan(self._rounded(array))
             cells = self._reached(numbers(array))
