@@ -9,14 +9,15 @@ from sqlglot import exp
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Schema
-from pinqpy.expressions.tree import Column, Expr, columns_of, substitute
+from pinqpy.expressions.tree import Column, Expr, columns_of
 from pinqpy.expressions.types import as_bounds
 from pinqpy.plan.aggregates import COUNTS, Agg
-from pinqpy.plan.build import columns
+from pinqpy.plan.build import columns, select
 from pinqpy.plan.queries import Aggregate, Key
 from pinqpy.plan.report import answer_of
-from pinqpy.plan.tables import Group, Kind, Plan, Project, walk
+from pinqpy.plan.tables import Join, Kind, Plan, walk
 from pinqpy.sql.scope import Scope
+from pinqpy.sql.subtotals import from_the_rows
 from pinqpy.sql.text import at
 
 MAX_QUERIES = 64
@@ -106,23 +107,7 @@ class Context:
         if self.answers and any(step in self.answers for step in walk(source)):
             raise QueryError("This mixes noisy answers with private rows. Ask for each in a query of its own.")
         aggregate = Aggregate(source, self.options.rows_of(source), tuple(Key(*key) for key in keys), tuple(aggs))
-        aggregate = _from_the_rows(aggregate) or aggregate
-        self.answers[answer := answer_of(aggregate)] = aggregate
-        return answer
-
-
-def _from_the_rows(total: Aggregate) -> Aggregate | None:
-    """A sum of groups' counts or sums, as a count or sum of their rows. Few large groups would have no bounds."""
-    source, copies = total.source, dict(columns(total.source.schema.names))
-    while isinstance(source, Project) and all(isinstance(value, Column) for _, value in source.outputs):
-        copies = {name: substitute(value, dict(source.outputs)) for name, value in copies.items()}
-        source = source.source
-    if not isinstance(source, Group) or source.kind is not Kind.ROWS or not total.aggregates:
-        return None
-    parts = {Agg("sum", Column(name)): agg for name, agg in source.aggregates if agg.function in ("count", "sum")}
-    sums = [replace(agg, value=agg.value and substitute(agg.value, copies)) for _, agg in total.aggregates]
-    keys = tuple(replace(key, value=substitute(key.value, copies)) for key in total.keys)
-    if not all(agg in parts for agg in sums) or not all(columns_of(key.value) <= set(source.keys) for key in keys):
-        return None
-    aggs = tuple((name, parts[agg]) for (name, _), agg in zip(total.aggregates, sums, strict=True))
-    return Aggregate(source.source, None, keys, aggs)
+        parts = {answer_of(part): part for part in from_the_rows(aggregate)}
+        self.answers.update(parts)
+        first, *second = parts
+        return select(Join(first, second[0], (), ()), columns(aggregate.schema.names)) if second else first
