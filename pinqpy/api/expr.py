@@ -1,7 +1,8 @@
 """Expressions in Python. They describe a value for each row, and never hold one."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal, NoReturn
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, NoReturn, cast
 
 import pyarrow as pa
 
@@ -170,25 +171,50 @@ class Expression:
 class When:
     """A condition that waits for its `then`."""
 
-    def __init__(self, *branches: object) -> None:
-        self._branches = branches
+    def __init__(self, condition: object, before: "_Branch | None" = None) -> None:
+        self._condition, self._before = _node(condition), before
 
     def then(self, value: object) -> "Then":
-        return Then(*self._branches, value)
+        return Then(_Branch(self._condition, _node(value), self._before))
+
+
+class _Branch(NamedTuple):
+    """A link of a chain, so that one more branch copies none of the others."""
+
+    condition: Expr
+    value: Expr
+    before: "_Branch | None"
 
 
 class Then(Expression):
     """The value of the first branch whose condition is true, or null if there is none."""
 
-    def __init__(self, *branches: object) -> None:
-        super().__init__(_call("case", *branches, None).node)
-        self._branches = branches
+    def __init__(self, last: _Branch) -> None:
+        self._last = last
+
+    @cached_property
+    def node(self) -> Expr:  # type: ignore[override]
+        return self.otherwise(None).node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self.node,)  # pickle would recurse along the chain
 
     def when(self, condition: Expression) -> When:
-        return When(*self._branches, condition)
+        return When(condition, self._last)
 
     def otherwise(self, value: object) -> Expression:
-        return _call("case", *self._branches, value)
+        args, branch = [_node(value)], cast(_Branch | None, self._last)
+        while branch:
+            args += branch.value, branch.condition
+            branch = branch.before
+        return Expression(Call("case", tuple(reversed(args))))
+
+
+def _rebuilt(case: Call) -> Then:
+    branch = None
+    for condition, value in zip(case.args[:-1:2], case.args[1::2], strict=True):
+        branch = _Branch(condition, value, branch)
+    return Then(cast(_Branch, branch))
 
 
 def col(name: str) -> Expression:

@@ -35,11 +35,16 @@ from pinqpy.plan.tables import (
 
 Named = Iterable[tuple[str, Expr]]
 
-_column = lru_cache(1024)(Column)  # each join lists all of its columns again, and a node costs a digest
+_BUNDLE = 4
+
+
+@lru_cache(2**14)  # each step lists all of its columns again, and a node costs a digest
+def _column(name: str) -> tuple[str, Expr]:
+    return name, Column(name)
 
 
 def columns(names: Iterable[str]) -> tuple[tuple[str, Expr], ...]:
-    return tuple((name, _column(name)) for name in names)
+    return tuple(map(_column, names))
 
 
 def select(source: Plan, outputs: Named) -> Plan:
@@ -82,7 +87,18 @@ def skip(source: Plan, count: int, order_by: Iterable[Order] = ()) -> Plan:
 def concat(*sources: Plan) -> Plan:
     """All rows of all sources, whose columns pair up by position."""
     aligned = _align(sources)
-    return Concat(tuple(part for plan in aligned for part in (plan.sources if isinstance(plan, Concat) else [plan])))
+    parts = [part for plan in aligned for part in (plan.sources if isinstance(plan, Concat) else [plan])]
+    if len(sources) == 2:  # perhaps a link of a chain, which can grow at either end
+        parts = _bundled(parts, 1 if sources[0].steps >= sources[1].steps else -1)
+    return Concat(tuple(parts))
+
+
+def _bundled(parts: list[Plan], direction: int) -> list[Plan]:
+    """The newest parts in bundles, as a counter carries, so that a chain of n is only about log n wide and deep."""
+    parts = parts[::direction]
+    while len(parts) > _BUNDLE and parts[-_BUNDLE].steps <= 2 * parts[-1].steps:
+        parts[-_BUNDLE:] = [Concat(tuple(parts[-_BUNDLE:][::direction]))]
+    return parts[::direction]
 
 
 def union(left: Plan, right: Plan) -> Plan:
