@@ -1,35 +1,44 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
-.PHONY: test lint demo bench audit
+.PHONY: test lint demo bench audit lowest
 
-test: .venv/.dev
+test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2
 
-lint: .venv/.dev
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-demo: .venv/.base
+demo: $(VENV)/.base
 	$(BIN)/python examples/census.py
 
-bench: .venv/.dev
+bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.speed
 
-audit: .venv/.audit
+audit: $(VENV)/.audit
 	$(BIN)/python -m audit
 
-.venv/.base: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e .
+# The tests on the lowest version that pyproject.toml states of each package that users install.
+lowest: build/lowest.txt
+	$(MAKE) test VENV=.venv-lowest PIP_FLAGS='-c $<'
+
+build/lowest.txt: pyproject.toml
+	mkdir -p build
+	sed '1,/^dependencies/d; /^audit/,$$d' $< | grep -oE '"[a-z]+>=[^"]+' | sed 's/"//; s/>=/==/' > $@
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q $(PIP_FLAGS) -e .
 	touch $@
 
-.venv/.dev: .venv/.base
-	$(BIN)/pip install -q -e '.[dev]'
+$(VENV)/.dev: $(VENV)/.base
+	$(BIN)/pip install -q $(PIP_FLAGS) -e '.[dev]'
 	touch $@
 
-.venv/.audit: .venv/.dev
-	$(BIN)/pip install -q -e '.[audit]'
+$(VENV)/.audit: $(VENV)/.dev
+	$(BIN)/pip install -q $(PIP_FLAGS) -e '.[audit]'
 	touch $@
