@@ -41,7 +41,8 @@ def streams(draw, unit, budget):
             stream = start()
             for step in range(1, taken + 1):
                 stream = start() if reopened and step == taken // 2 + 1 else stream
-                yield _shown(stream.step(events.filter(pa.array([at == step for at in arrivals], pa.bool_()))))
+                batch = events.filter(pa.array([at == step for at in arrivals], pa.bool_()))
+                yield _shown(stream.step(batch, at=step))
                 if step == retried:
                     yield _shown(stream.step(events, at=step))
             yield _shown(stream.window(3))

@@ -24,7 +24,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import machine, once, print_table
 from benchmarks.visits import COUNTRIES, SHOPS, tables
-from pinqpy import Database, PrivateTable, agg, col
+from pinqpy import Database, PrivateTable, agg, col, create_ledger
 from tests.served import Host, Server
 
 INTERFACES = ["python", "sql", "server", "command"]
@@ -221,7 +221,7 @@ class Bench(ExitStack):
         return times
 
     def _open(self, unit: str | None, ledger: Path | None = None) -> Database:
-        database = Database(epsilon=1e5, delta=0.1, ledger=ledger)
+        database = Database(epsilon=1e4, delta=0.01, ledger=ledger)
         known = {"bounds": {"price": (0, 500)}, "keys": {"country": [*COUNTRIES, None]}}
         database.add_private("visits", self._tables["visits"], unit=unit, rows_per_unit=1, **known)
         database.add_public("products", self._tables["products"])
@@ -230,7 +230,8 @@ class Bench(ExitStack):
         return database
 
     def _connect(self, unit: str | None) -> Database:
-        curator = self._open(unit, self._folder / f"server-{unit}.ledger")._gate
+        create_ledger(ledger := self._folder / f"server-{unit}.ledger", epsilon=1e4, delta=0.01)
+        curator = self._open(unit, ledger)._gate
         return self.enter_context(Server(self._host, curator)).connect()
 
     def _file(self, name: str) -> str:
@@ -241,8 +242,9 @@ class Bench(ExitStack):
         """One run each, with compiled bytecode. Both write CSV."""
         files = {name: self._file(name) for name in ("visits", *feature.others)}
         ledger = f"command-{feature.unit}-{len(files)}.ledger"
-        Database(epsilon=1e5, delta=0.1, ledger=self._folder / ledger)
-        lines = [f"version = 1\nledger = '{ledger}'\nbudget = {{epsilon = 1e5, delta = 0.1}}"]
+        if not (self._folder / ledger).exists():
+            create_ledger(self._folder / ledger, epsilon=1e4, delta=0.01)
+        lines = [f"version = 1\nledger = '{ledger}'\nbudget = {{epsilon = 1e4, delta = 0.01}}"]
         for name, file in files.items():
             role = "public = true" if name == "products" else f"unit = '{feature.unit}'" * bool(feature.unit)
             role = role or "rows_per_unit = 1"

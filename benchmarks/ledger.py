@@ -3,13 +3,12 @@
 Run: python benchmarks/ledger.py
 """
 
-import sqlite3
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Ledger, Part
@@ -42,11 +41,14 @@ def main() -> None:
     print("| ledger | whole table | one part | opening |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         new, old = Path(folder, "new.ledger"), Path(folder, "old.ledger")
-        busy = Ledger(TOTAL)
-        for index in range(CHARGES):
-            pay(busy, Account((Part("p", index),)))
-        with closing(sqlite3.connect(old)) as file:  # a copy spares 200,000 waits for the disk
-            busy._store._db.backup(file)
+        for path in new, old:
+            Ledger.create(TOTAL, path)
+        busy, filed = Ledger(TOTAL), Ledger(TOTAL, old)
+        with patch.object(filed.store, "_adopt"):
+            filed.store.db.execute("PRAGMA synchronous = OFF")  # spares 200,000 waits for the disk
+            for index in range(CHARGES):
+                for ledger in busy, filed:
+                    pay(ledger, Account((Part("p", index),)))
         report("memory, new", Ledger(TOTAL))
         report(f"memory, after {CHARGES:,}", busy)
         report("file, new", Ledger(TOTAL, new), new)

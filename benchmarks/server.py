@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from scipy.stats import mannwhitneyu
 
 from benchmarks.harness import machine, once, print_table
-from pinqpy import PrivateTable
+from pinqpy import PrivateTable, create_ledger
 from pinqpy.server.schedule import Schedule
 from tests.served import Host, Server, Unscheduled
 
@@ -37,7 +37,8 @@ def _serve(schedule: Schedule, without_last: bool, line: Connection) -> None:
     rows = pq.read_table(ADULT)
     with tempfile.TemporaryDirectory() as folder:
         public = {"keys": {"sex": ["Female", "Male"]}, "bounds": {"hours_per_week": (1, 99)}}
-        table = PrivateTable(rows[: len(rows) - without_last], epsilon=1e6, ledger=f"{folder}/ledger", **public)
+        create_ledger(f"{folder}/ledger", epsilon=1e6)
+        table = PrivateTable(rows[: len(rows) - without_last], ledger=f"{folder}/ledger", **public)
         table._gate.add_public("p", {"n": np.arange(1500)})
         with Server(Host(), table._gate, schedule) as server:
             line.send((server.url, [server.token(f"analyst{i}", epsilon=1000) for i in range(32)]))

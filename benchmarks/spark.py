@@ -76,7 +76,7 @@ def ours(frame: DataFrame) -> Jobs:
     tables = {}
 
     def opening(unit: str | None) -> Callable[[], object]:
-        return lambda: tables.update({unit: PrivateTable(frame, epsilon=1000, delta=0.1, unit=unit, rows_per_unit=1)})
+        return lambda: tables.update({unit: PrivateTable(frame, epsilon=100, delta=0.01, unit=unit, rows_per_unit=1)})
 
     def asking(workload: Any) -> Callable[[], object]:
         return lambda: workload.ask(tables[workload.opening.get("unit")])

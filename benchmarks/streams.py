@@ -95,8 +95,8 @@ def speed() -> None:
     counter = PanPrivateCount(epsilon=1)
     print(f"\nPanPrivateCount takes a batch of any size in {seconds(lambda: counter.add(ids), 1000) * 1e6:.0f} µs.")
     with tempfile.TemporaryDirectory() as folder:
-        stream = RunningCount(steps=LONG, rho=0.5, state=Path(folder, "visits.stream"))
-        print(f"A step with state= takes {seconds(lambda: stream.step(17), 200) * 1e3:.1f} ms.")
+        stream, at = RunningCount(steps=LONG, rho=0.5, state=Path(folder, "visits.stream")), iter(range(1, LONG))
+        print(f"A step with state= takes {seconds(lambda: stream.step(17, at=next(at)), 200) * 1e3:.1f} ms.")
 
 
 if __name__ == "__main__":

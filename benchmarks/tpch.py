@@ -36,7 +36,7 @@ def generate(scale: float, folder: Path) -> dict[str, pa.Table]:
 
 def open_both(tables: dict[str, pa.Table]) -> tuple[Database, duckdb.DuckDBPyConnection]:
     """Both engines on the same Arrow tables. No bounds or keys are declared, and ε = 1 comes with δ = 1e-6."""
-    private, exact = Database(epsilon=1e5, delta=0.1), duckdb.connect()
+    private, exact = Database(epsilon=1e4, delta=0.01), duckdb.connect()
     for name, table in tables.items():
         exact.register(name, table)
         if name in UNITS:

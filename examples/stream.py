@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pinqpy import Database
+from pinqpy import Database, create_ledger
 from pinqpy.stream import PanPrivateDistinct, RunningHistogram, RunningSum
 
 HOURS, CUSTOMERS = 7 * 24, 200_000
@@ -25,7 +25,7 @@ def orders_of(hour: int) -> pa.Table:
 
 def open_streams(folder: Path) -> tuple[Database, RunningHistogram, RunningSum]:
     """The same lines start the streams and resume them. The ledger is charged the first time only."""
-    shop = Database(rho=1, ledger=folder / "shop.ledger")
+    shop = Database(ledger=folder / "shop.ledger")
     each = {"steps": HOURS, "rho": 0.25, "budget": shop, "unit": "customer", "max_rows": 4}
     orders = RunningHistogram("aisle", keys=AISLES, state=folder / "orders.stream", **each)
     return shop, orders, RunningSum("price", bounds=(0, 100), state=folder / "revenue.stream", **each)
@@ -33,6 +33,7 @@ def open_streams(folder: Path) -> tuple[Database, RunningHistogram, RunningSum]:
 
 def main(folder: Path) -> None:
     week = [orders_of(hour) for hour in range(HOURS)]
+    create_ledger(folder / "shop.ledger", rho=1)
     shop, orders, revenue = open_streams(folder)
     customers = PanPrivateDistinct(70_000, epsilon=1, unit="customer", budget=shop)
 

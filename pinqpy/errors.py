@@ -1,6 +1,7 @@
 """The errors that users see. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
@@ -37,6 +38,20 @@ class ServerError(PinqError):
 
 class DataWarning(UserWarning):
     """Something that the curator should know about the data, said at opening only."""
+
+
+@contextmanager
+def after_charge(cost: object) -> Iterator[None]:
+    """Whatever is raised inside says that the charge stands."""
+    try:
+        yield
+    except BaseException as error:
+        stands = f"The charge of {cost} stands."
+        if isinstance(error, PinqError):
+            error.args = (f"{error.args[0]} {stands}", *error.args[1:])
+        else:
+            error.add_note(stands)
+        raise
 
 
 def did_you_mean(name: object, choices: Iterable[str]) -> str:

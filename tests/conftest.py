@@ -6,10 +6,20 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pinqpy.curator import pricing
 from tests.noiseless import switch_noise_off
 
 settings.register_profile("ci", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("ci")
+
+# To see events of probability δ, tests need budgets with a δ that users are refused.
+MAX_DELTA, pricing.MAX_DELTA = pricing.MAX_DELTA, 1
+
+
+@pytest.fixture
+def limited_delta(monkeypatch):
+    """The limit on a new budget's δ that users have."""
+    monkeypatch.setattr(pricing, "MAX_DELTA", MAX_DELTA)
 
 
 @pytest.fixture

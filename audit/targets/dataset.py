@@ -8,7 +8,7 @@ import pyarrow.feather as feather
 import pyarrow.parquet as pq
 
 from audit.targets.common import NUMBERS, ROWS, SEEDS, paying, splice
-from pinqpy import Database, DataWarning, PinqError, agg
+from pinqpy import Database, DataWarning, PinqError, agg, create_ledger
 from pinqpy.io import dataset
 from pinqpy.io.options import TYPES
 
@@ -73,7 +73,7 @@ class DatasetFile:
             self._budget = None
             for old in self._folder.glob("shop.ledger*"):
                 old.unlink()
-            Database(**vars(loaded.budget), ledger=ledger)
+            create_ledger(ledger, **vars(loaded.budget))
             self._budget = loaded.budget
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             database = Database.open(loaded.path)

@@ -4,6 +4,7 @@ A cell has the share of trials covered, and the median half-width over the error
 """
 
 from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def column(size: int, people: bool, cost: dict[str, float]) -> list[str]:
     """A person has two rows, or one."""
     values = np.random.default_rng(0).lognormal(3, 0.7, size).clip(0, 100)
     rows = Job("coverage", {"x": values, "u": np.arange(size) // 2}, cost, TRIALS[size]).copies()
-    terms = {"rho": 10**6, "delta": 0.5, "unit": "u" if people else None}
+    terms = {"rho": 10**6, "delta": 0.01, "unit": "u" if people else None}
     table = PrivateTable(rows, bounds={"x": (0, 100)}, keys={"k": range(TRIALS[size])}, **terms)
     options = cost | ({"max_rows": 2} if people else {})
     cells = [
@@ -47,7 +48,9 @@ def column(size: int, people: bool, cost: dict[str, float]) -> list[str]:
         for text, exact in NUMBERS.values()
     ]
     # Tiny groups pass only with a large δ. Those that do are the lucky ones, which the interval must allow for.
-    unlisted = PrivateTable(rows, **terms).sql("SELECT k, COUNT(*) AS a FROM t GROUP BY k", delta=0.05, **options)
+    with patch("pinqpy.curator.pricing.MAX_DELTA", 1):
+        lax = PrivateTable(rows, **terms | {"delta": 0.5})
+    unlisted = lax.sql("SELECT k, COUNT(*) AS a FROM t GROUP BY k", delta=0.05, **options)
     return [*cells, summary(unlisted.intervals(), size)]
 
 

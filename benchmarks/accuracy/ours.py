@@ -10,7 +10,7 @@ from pinqpy import PrivateTable, agg, col
 
 def open_table(rows: dict[str, np.ndarray], cost: dict[str, float], people: bool) -> PrivateTable:
     currency = "rho" if "rho" in cost else "epsilon"
-    return PrivateTable(rows, **{currency: 10**6}, delta=0.5, unit="u" if people else None)
+    return PrivateTable(rows, **{currency: 10**6}, delta=0.01, unit="u" if people else None)
 
 
 def aggregates(job: Job) -> dict[str, object]:

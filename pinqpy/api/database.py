@@ -8,16 +8,32 @@ from pinqpy.api.queryable import Queryable
 from pinqpy.api.table import PrivateTable
 from pinqpy.curator.curator import Curator
 from pinqpy.curator.gate import Gate, RequestedBudget
+from pinqpy.curator.pricing import start_ledger
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.io.dataset import load
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.tables import Plan
 
 
+def create_ledger(
+    path: str | PathLike[str],
+    *,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    rho: float | None = None,
+    zcdp: bool = False,
+) -> None:
+    """Start a budget in a new file, for `ledger=` to open. `Database` has the arguments' meanings."""
+    if path is None:
+        raise QueryError("create_ledger needs the path of a new file. For a budget in memory, leave out ledger=.")
+    start_ledger(RequestedBudget(epsilon, delta, rho), zcdp, path)
+
+
 class Database(Queryable):
     """The whole budget is ε, (ε, δ), ρ or (ρ, δ). With `zcdp`, it is the ρ that guarantees the stated (ε, δ).
 
-    `ledger` is a file that keeps the spending across runs and processes.
+    `ledger` is a file from `create_ledger`, which keeps the budget across runs and processes. With it, the budget can
+    be left out.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 """What `pinqpy` offers at its top level."""
 
 from pinqpy.api import agg
-from pinqpy.api.database import Database
+from pinqpy.api.database import Database, create_ledger
 from pinqpy.api.explanation import Explanation
 from pinqpy.api.expr import Expression, coalesce, col, expr, greatest, least, lit, when
 from pinqpy.api.public import public
@@ -28,6 +28,7 @@ __all__ = [
     "coalesce",
     "col",
     "connect",
+    "create_ledger",
     "expr",
     "greatest",
     "least",

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from ipaddress import ip_address
@@ -90,7 +91,7 @@ class RemoteGate:
             except httpx.TransportError as error:
                 failure = error
             else:
-                return _REPLIES.loads(response.content) if response.is_success else _raise(response)
+                return _result(response) if response.is_success else _raise(response)
         charged = " If the query got through, it is in budget.history()." * (method == "answer")
         raise ServerError(f"No reply from {self._http.base_url} ({failure}). Is the server running?{charged}")
 
@@ -106,6 +107,11 @@ def _is_secure(url: str) -> bool:
     if address.scheme == "http" and not is_loopback(address.hostname or ""):
         raise ServerError(f"Anyone on the way to {url} could read the token. Use https://, or a tunnel to localhost.")
     return address.scheme == "https"
+
+
+def _result(response: Any) -> Any:
+    result, note = _REPLIES.loads(response.content), response.headers.get("Pinq-Note")
+    return replace(result, notes=(*result.notes, note)) if note else result
 
 
 def _raise(response: Any) -> NoReturn:

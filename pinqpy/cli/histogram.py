@@ -9,9 +9,9 @@ from typer import Argument, BadParameter, Option
 
 from pinqpy import Database
 from pinqpy.cli import options as o
-from pinqpy.cli.output import check_plot, save_plot
+from pinqpy.cli.output import check_plot, print_csv, save_plot
 from pinqpy.cli.terminal import open_database
-from pinqpy.errors import DataError
+from pinqpy.errors import DataError, after_charge
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.types import FLOAT, INT
 from pinqpy.expressions.types.kinds import LIMITS
@@ -57,19 +57,26 @@ def histogram(
     spending = o.given(epsilon=epsilon, rho=rho, max_rows=max_rows)
     with elapsed("Releasing"):
         released = release_histogram(rows, dict(parsed), method=method, spurious=spurious, **spending)
-        _save(released, output)
-    remaining = rows.budget.remaining.describe(in_rho=bool(released.cost.rho))
-    print(printable(f"{released}\nrows {released.count()}\nsaved to {output}; remaining {remaining}"))
-    if plot:
-        save_plot(released, plot)
+    with after_charge(released.cost):
+        try:
+            _save(released, output)
+        finally:
+            print(printable(f"{released}\nrows {released.count()}"))
+        print(printable(f"saved to {output}; remaining {rows.budget.remaining.describe(bool(released.cost.rho))}"))
+        if plot:
+            save_plot(released, plot)
 
 
 def _save(released: Histogram, output: Path) -> None:
+    """If `output` fails, in a temporary folder. If that fails too, the cells are printed."""
     try:
         released.save(output)
     except DataError as error:
-        spare = Path(tempfile.mkdtemp(prefix="pinqpy-")) / "paid.histogram"
-        released.save(spare)
+        try:
+            released.save(spare := Path(tempfile.mkdtemp(prefix="pinqpy-")) / "paid.histogram")
+        except (DataError, OSError):
+            print_csv(released.to_arrow())
+            raise DataError(f"{error} Its cells were printed instead, so keep them.") from None
         raise DataError(f"{error} The release was paid for, and is safe in {spare}. Move it from there.") from None
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from pinqpy import Database
+from pinqpy import Database, create_ledger
 from pinqpy.cli.options import assignment, given
 from pinqpy.cli.terminal import opening
 from pinqpy.errors import DataError, QueryError
@@ -113,4 +113,4 @@ def _refuse_existing(*paths: Path) -> None:
 
 
 def _create_ledger(dataset: Dataset) -> None:
-    Database(**asdict(dataset.budget), ledger=dataset.ledger)
+    create_ledger(dataset.ledger, **asdict(dataset.budget))

@@ -12,7 +12,7 @@ from pinqpy.cli.init import init
 from pinqpy.cli.query import explain, query
 from pinqpy.cli.serve import serve
 from pinqpy.cli.shell import shell
-from pinqpy.cli.terminal import complain, say
+from pinqpy.cli.terminal import complain, notes_of, say
 from pinqpy.cli.token import token
 from pinqpy.errors import PinqError
 
@@ -58,6 +58,8 @@ def run(arguments: list[str]) -> int:
     except Exception as error:
         if sys.flags.dev_mode:
             raise
-        say(f"error: {error!r}. This is a fault in pinqpy. Set PYTHONDEVMODE=1 to see where it arose.")
+        say(
+            f"error: {error!r}. This is a fault in pinqpy. Set PYTHONDEVMODE=1 to see where it arose.", *notes_of(error)
+        )
         return 1
     return 0

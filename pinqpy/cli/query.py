@@ -9,6 +9,8 @@ from pinqpy import Database, Release
 from pinqpy.cli import options as o
 from pinqpy.cli.output import check_plot, print_release, save_plot
 from pinqpy.cli.terminal import open_database
+from pinqpy.errors import after_charge
+from pinqpy.estimate.answers import Amount
 from pinqpy.expressions.types import FLOAT, INT
 from pinqpy.plan.queries import Aggregate, Query
 from pinqpy.plan.report import Report
@@ -43,7 +45,8 @@ def query(
         raise BadParameter(problem, param_hint="--plot")
     release = answer(database, text, request, format, intervals)
     if plot:
-        save_plot(release, plot)
+        with after_charge(release.cost):
+            save_plot(release, plot)
 
 
 def explain(
@@ -71,7 +74,12 @@ def explain(
 def answer(database: Database, sql: str, request: dict[str, Any], format: o.Format, intervals: bool = False) -> Release:
     with elapsed("Answering"):
         release = database.sql(sql, **request)
-    print_release(release, database.budget.remaining, format, intervals)
+    with after_charge(release.cost):
+        remaining = Amount(0, 0, 0)  # nothing can be spent while the ledger cannot be read
+        try:
+            remaining = database.budget.remaining
+        finally:
+            print_release(release, remaining, format, intervals)
     return release
 
 

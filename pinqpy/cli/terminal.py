@@ -24,12 +24,17 @@ _IN_COMMANDS = {
 """The library's messages speak Python."""
 
 
-def say(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+def say(*texts: str) -> None:
+    print(printable(" ".join(texts)), file=sys.stderr)
+
+
+def notes_of(error: BaseException) -> list[str]:
+    """Such as that a charge stands."""
+    return list(getattr(error, "__notes__", ()))
 
 
 def complain(error: BaseException) -> None:
-    say(f"error: {str(error) or type(error).__name__}")
+    say(f"error: {str(error) or type(error).__name__}", *notes_of(error))
     message = str(error).partition("\nAt line")[0]  # what follows is the user's own SQL
     for python, advice in _IN_COMMANDS.items():
         if found := re.search(python, message):

@@ -13,7 +13,7 @@ from pinqpy.curator import grants  # noqa: F401 (for their jobs)
 from pinqpy.curator.gate import Balance, Forecast, Record, RequestedBudget
 from pinqpy.curator.opening import Holdings
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
-from pinqpy.errors import BudgetExceeded, QueryError
+from pinqpy.errors import BudgetExceeded, QueryError, after_charge
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.plan.declaration import Declaration
 from pinqpy.plan.queries import Query
@@ -46,8 +46,8 @@ class Curator:
     root: Path = ()
 
     @classmethod
-    def open(cls, total: RequestedBudget, zcdp: bool, ledger: str | PathLike[str] | None, create: bool = True) -> Self:
-        return cls(open_ledger(total, zcdp, ledger, create), Holdings())
+    def open(cls, total: RequestedBudget, zcdp: bool, ledger: str | PathLike[str] | None) -> Self:
+        return cls(open_ledger(total, zcdp, ledger), Holdings())
 
     def add_private(self, name: str, data: Any, declared: Declaration) -> Scan:
         with elapsed("Opening"):
@@ -70,10 +70,10 @@ class Curator:
         except BudgetExceeded as refusal:
             raise BudgetExceeded(str(refusal), Amount.of(refusal.asked), Amount.of(refusal.remaining)) from None
         # The charge is on disk. No private row was read before this line.
-        with elapsed("Answering"), self.holdings.catalog.execution() as execution:
-            answer = replace(job.run(execution, charge.granted), cost=Amount.of(charge.cost))
-        self.ledger.record(charge.id, to_bytes(answer.to_arrow()))
-        return answer
+        with after_charge(charge.cost):
+            with elapsed("Answering"), self.holdings.catalog.execution() as execution:
+                answer = replace(job.run(execution, charge.granted), cost=Amount.of(charge.cost))
+            return replace(answer, notes=answer.notes + self.ledger.record(charge.id, to_bytes(answer.to_arrow())))
 
     def resume(self, request: CheckHoldout) -> Answer:
         session = self.holdings.sessions.find(self.holder, request.session)

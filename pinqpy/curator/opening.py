@@ -60,7 +60,7 @@ class Holdings:
             if declared.unit is None and declared.rows_per_unit is None:
                 self._ask_for_unit(name, schema)
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
-            ledger.declare(name, str(declared))
+            ledger.store.declare(name, declared.privacy_unit)
         except BaseException:
             self.catalog.drop(name)
             raise

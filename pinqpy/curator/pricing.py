@@ -4,7 +4,6 @@ from dataclasses import replace
 from fractions import Fraction
 from math import inf
 from numbers import Real
-from os import PathLike
 from typing import Any
 
 from pinqpy.curator.gate import RequestedBudget
@@ -13,17 +12,43 @@ from pinqpy.estimate.answers import Guarantee
 from pinqpy.privacy.conversion import epsilon_of, rho_for
 from pinqpy.privacy.cost import Cost, show
 from pinqpy.privacy.ledger import Ledger
+from pinqpy.storage.files import File
 from pinqpy.strategy.jobs import Job
 
+MAX_DELTA = Fraction(1, 100)
+"""Of a new budget. Publishing each person's rows with chance δ is (0, δ)-DP, so δ must be well below one over the
+number of people. No table that is large enough to query has fewer than a hundred."""
 
-def open_ledger(ask: RequestedBudget, zcdp: bool, path: str | PathLike[str] | None, create: bool) -> Ledger:
+
+def open_ledger(ask: RequestedBudget, zcdp: bool, path: File | None) -> Ledger:
+    """A new budget in memory, or the one in an existing file, which need not be stated again."""
+    if path is None:
+        return Ledger(_new_total(ask, zcdp))
+    unstated = all(amount is None for amount in (ask.epsilon, ask.delta, ask.rho))
+    return Ledger(None if unstated else _total(ask, zcdp), path)
+
+
+def start_ledger(ask: RequestedBudget, zcdp: bool, path: File) -> None:
+    Ledger.create(_new_total(ask, zcdp), path)
+
+
+def _new_total(ask: RequestedBudget, zcdp: bool) -> Cost:
+    if (delta := Cost.of(ask.epsilon, ask.delta, ask.rho).delta) > MAX_DELTA:
+        raise QueryError(
+            f"δ = {show(delta)} allows each person's rows to be published with that chance. A new budget's δ is at "
+            f"most {show(MAX_DELTA)}. Choose one well below one over the number of people, such as 1e-6."
+        )
+    return _total(ask, zcdp)
+
+
+def _total(ask: RequestedBudget, zcdp: bool) -> Cost:
     """With `zcdp`, the budget is the largest (ρ, δ/2) that guarantees the stated (ε, δ)."""
     total = Cost.of(ask.epsilon, ask.delta, ask.rho)
     if zcdp and total.epsilon:
         if not total.delta:
             raise QueryError("A zCDP budget stated as epsilon needs a delta too, such as delta=1e-6.")
-        total = Cost(delta=total.delta / 2, rho=rho_for(total.epsilon, total.delta / 2))
-    return Ledger(total, path, create)
+        return Cost(delta=total.delta / 2, rho=rho_for(total.epsilon, total.delta / 2))
+    return total
 
 
 def guarantee_of(total: Cost, delta: Any) -> Guarantee:

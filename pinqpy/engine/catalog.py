@@ -101,7 +101,7 @@ class LocalEngine:
     def _vouch(self, execution: Execution) -> None:
         for source in execution.files:
             if problem := source.problem():
-                raise QueryError(f"{problem} There is no answer, and what was charged stays spent.") from None
+                raise QueryError(f"{problem} There is no answer.") from None
 
     def _key_type(self, name: str, column: str) -> pa.DataType:
         if name not in self.sources:

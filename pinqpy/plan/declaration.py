@@ -6,6 +6,7 @@ from typing import Any
 
 from pinqpy.errors import QueryError
 from pinqpy.plan.limits import whole
+from pinqpy.storage.units import PrivacyUnit
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,8 @@ class Declaration:
     def most_rows(self) -> int:
         return 1 if self.rows_per_unit is None else whole(self.rows_per_unit, "rows_per_unit")
 
-    def __str__(self) -> str:
-        """What a person is, as the ledger records it."""
+    @property
+    def privacy_unit(self) -> PrivacyUnit:
         if isinstance(self.unit, Via):
-            return f"column {self.unit.column!r} via {self.unit.table!r}.{self.unit.target!r}"
-        if self.unit is not None:
-            return f"column {self.unit!r}"
-        return "1 row" if self.most_rows == 1 else f"up to {self.rows_per_unit} rows"
+            return PrivacyUnit(column=self.unit.column, table=self.unit.table, target=self.unit.target)
+        return PrivacyUnit(self.most_rows, self.unit)

@@ -1,17 +1,14 @@
-"""The budget, as a tree: charges to a node add, and the parts of a partition together cost their dearest.
+"""The rules of composition. The budget is a tree, whose nodes are caps and the parts of partitions.
 
-Adding is valid even when each cost is chosen after seeing earlier answers, as `cost.py` proves. A person who is in at
-most m parts changes only the answers on those parts, so loses at most what the m dearest have spent (McSherry 2009, for
-m = 1).
+Sequential composition: charges to a node add, even if each cost is chosen after seeing earlier answers (`cost.py`).
+Parallel composition: a person who is in at most m parts changes only the answers on those parts. So a partition costs
+the sum of its m largest spendings, and for m = 1 their maximum (McSherry 2009).
 
 The loss (ε or ρ, whichever the budget is in) and δ are two dimensions, each counted by itself.
 """
 
-import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from fractions import Fraction
 from hashlib import blake2b
 from sqlite3 import Connection
@@ -20,7 +17,8 @@ from typing import Any, NamedTuple, TypeVar
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import SMALLEST, ZERO, Cost, show
-from pinqpy.storage.ledger import ROOT, Node, Store, unshareable
+from pinqpy.storage.files import File
+from pinqpy.storage.ledger import ROOT, Also, Entry, LedgerStore, Node
 
 # The tree counts in steps of 1 / GRID, so its numbers never grow. Any float that `Cost.of` accepts lies on the grid,
 # and so does its ε²/2. Of other fractions, a charge is rounded up and a limit down.
@@ -29,8 +27,6 @@ BILLION = 10**9
 DIMENSIONS = (0, 1)
 
 T = TypeVar("T")
-Also = Callable[[Connection], object] | None
-"""Work on other tables of the ledger's database, which is committed with a charge or an answer, or not at all."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ class Cap:
 
 @dataclass(frozen=True)
 class Part:
-    """One part of a partition, whose `overlap` dearest parts count (all of them, if that is None)."""
+    """One part of a partition, in which a person can be in `overlap` parts (in all, if that is None)."""
 
     partition: str
     index: int
@@ -68,16 +64,6 @@ class Charge:
     cost: Cost  # what was paid, in the ledger's currency
 
 
-@dataclass(frozen=True)
-class Entry:
-    id: int
-    time: datetime
-    query: str
-    cost: Cost
-    answer: bytes | None
-    holder: str
-
-
 class _Payer(NamedTuple):
     """A node that a charge reaches. Its spending grows by whatever of the charge exceeds `slack`."""
 
@@ -87,38 +73,26 @@ class _Payer(NamedTuple):
 
 
 class Ledger:
-    """A budget and all that was charged to it, in memory or in the file at `path`."""
+    """A new budget in memory, or the one in the file at `path`, whose total must be `total` if that is given."""
 
-    def __init__(self, total: Cost, path: os.PathLike[str] | str | None = None, create: bool = True) -> None:
-        self.total = total
-        self._store = Store(f"{total.epsilon} {total.delta} {total.rho}", path, create)
-        stored = Cost(*map(Fraction, self._store.transact(self._store.terms)[0].split()))
-        if stored != total:
+    def __init__(self, total: Cost | None, path: File | None = None) -> None:
+        self.store = LedgerStore(path, (total.epsilon, total.delta, total.rho) if total and path is None else None)
+        self.total = Cost(*self.store.total)
+        if total not in (None, self.total):
             raise DataError(
-                f"The ledger {self._store.path} keeps a budget of {stored}, not {total}. "
-                "A budget cannot be changed: open it with the total that it has."
+                f"The {self.store} keeps a budget of {self.total}, not {total}. "
+                "A budget cannot be changed: open it with the total that it has, or with none."
             )
 
+    @staticmethod
+    def create(total: Cost, path: File) -> None:
+        if not (store := LedgerStore(path, (total.epsilon, total.delta, total.rho))).created:
+            raise DataError(f"The {store} exists. Create a ledger once, and from then on open it with ledger=.")
+
     def __reduce__(self) -> tuple[Any, ...]:
-        if not self._store.path:
-            raise unshareable("pickled or copied")
-        return Ledger, (self.total, self._store.path, False)
-
-    def declare(self, table: str, unit: str) -> None:
-        """Record what a person is in `table`, since costs add only while they are about the same people."""
-
-        def work() -> None:
-            total, units = self._store.terms()
-            for other, known in units.items():
-                if (other == table and known != unit) or _counts_rows(known) != _counts_rows(unit):
-                    raise DataError(
-                        f"This budget protects {known} as a person in table {other!r}, so it cannot protect {unit} "
-                        f"in table {table!r}. Declare the same unit as before."
-                    )
-            if table not in units:
-                self._store.set_terms(total, units | {table: unit})
-
-        self._store.transact(work, write=True)
+        if not self.store.path:
+            raise self.store.unshareable("pickled or copied")
+        return Ledger, (self.total, self.store.path)
 
     def price(self, asked: Cost) -> Cost:
         """`asked` in the ledger's currency."""
@@ -135,7 +109,6 @@ class Ledger:
         """Take `asked` from `account`, durably, or raise BudgetExceeded and take nothing."""
         price = self.price(asked)
         wanted = [-(-amount.numerator * GRID // amount.denominator) for amount in self._amounts(price)]
-        query = query.encode(errors="backslashreplace").decode()  # SQLite takes no lone surrogates
 
         def work() -> Charge:
             payers = self._payers(account)
@@ -148,45 +121,35 @@ class Ledger:
             for node, slack, _ in payers:
                 spent = tuple(node.spent[d] + max(taken[d] - slack[d], 0) for d in DIMENSIONS)
                 if spent != node.spent:
-                    self._store.save(Node(node.key, node.family, spent))
+                    self.store.save(Node(node.key, node.family, spent))
             cost = self._cost(*taken)
-            keys = b"".join(payer.node.key for payer in payers)
-            time = datetime.now(UTC).isoformat()
-            number = self._store.add_charge(time, holder, *map(str, self._amounts(cost)), keys, query)
+            number = self.store.add_charge(holder, query, self._amounts(cost), (payer.node.key for payer in payers))
             if also:
-                self._store.run(also)
+                also(self.store.db)
             return Charge(number, asked if taken == wanted else _granted(asked, cost), cost)
 
-        return self._store.transact(work, write=True)
+        return self.store.transact(work, write=True)
 
-    def record(self, charge_id: int, answer: bytes, also: Also = None) -> None:
-        def work(db: Connection) -> None:
-            self._store.add_answer(charge_id, answer)
-            if also:
-                also(db)
-
-        self.transact(work, write=True)
+    def record(self, charge_id: int, answer: bytes, also: Also = None) -> tuple[str, ...]:
+        """Never fails. Returns a note for the answer if it could not be kept."""
+        return self.store.record(charge_id, answer, also)
 
     def transact(self, work: Callable[[Connection], T], write: bool = False) -> T:
         """For tables that share the ledger's database and have no bearing on its total, such as a server's tokens."""
-        return self._store.transact(lambda: self._store.run(work), write)
+        return self.store.transact(lambda: work(self.store.db), write)
 
-    def history(self, holder: str | None = "", under: Path = ()) -> list[Entry]:
+    def history(self, holder: str | None = "", under: Path = ()) -> list[Entry[Cost]]:
         """The charges of `holder` (None: of everybody) made at or below `under` or counted against it, oldest first."""
-        rows = self._store.transact(lambda: self._store.charges(holder, _keys(under)[-1]))
-        return [
-            Entry(number, datetime.fromisoformat(time), query, self._in_currency(*map(Fraction, cost)), answer, who)
-            for number, time, who, *cost, _, query, answer in rows
-        ]
+        return self.store.history(holder, _keys(under)[-1], self._in_currency)
 
     def remaining(self, account: Account) -> Cost:
         """The most that one more charge to `account` can take, in each dimension."""
-        return self._remaining(self._store.transact(lambda: self._payers(account)))
+        return self._remaining(self.store.transact(lambda: self._payers(account)))
 
     def spent(self, account: Account) -> Cost:
         """What counts against `limit(account)` so far."""
         key = _keys(self._innermost_cap(account)[0])[-1]
-        return self._cost(*self._store.transact(lambda: self._store.node(key)).spent)
+        return self._cost(*self.store.transact(lambda: self.store.node(key)).spent)
 
     def limit(self, account: Account) -> Cost:
         """The limit of the account's innermost cap, or else the total."""
@@ -205,29 +168,29 @@ class Ledger:
     def _payers(self, account: Account) -> list[_Payer]:
         """The nodes from the account up to the root, then its other caps.
 
-        Let t be the m-th dearest spending in a partition. A part that has spent s < t can spend t − s before it changes
-        the sum of the m dearest, and from then on adds to that sum in full. Such slacks add up on the way to the root.
+        Let t be the m-th largest spending in a partition. A part that has spent s < t can spend t − s before it changes
+        the sum of the m largest, and from then on adds to that sum in full. Such slacks add up on the way to the root.
         """
         payers: dict[bytes, _Payer] = {}
         slack: tuple[int, ...] = (0, 0)
         keys = _keys(account.path)
         for step, parent, key in reversed(list(zip(account.path, keys, keys[1:], strict=False))):
             if isinstance(step, Cap):
-                payers[key] = _Payer(self._store.node(key), slack, step.limit)
+                payers[key] = _Payer(self.store.node(key), slack, step.limit)
             elif step.overlap is None:
-                payers[key] = _Payer(self._store.node(key), slack, None)
+                payers[key] = _Payer(self.store.node(key), slack, None)
             else:
                 family = _key(parent, step.partition, step.overlap)
-                node = self._store.node(key, family)
+                node = self.store.node(key, family)
                 payers[key] = _Payer(node, slack, None)
-                dearest = [self._store.dearest(family, step.overlap, d) for d in DIMENSIONS]
-                slack = tuple(slack[d] + max(dearest[d] - node.spent[d], 0) for d in DIMENSIONS)
-        payers[ROOT] = _Payer(self._store.node(ROOT), slack, self.total)
+                mth = [self.store.ranked(family, step.overlap, d) for d in DIMENSIONS]
+                slack = tuple(slack[d] + max(mth[d] - node.spent[d], 0) for d in DIMENSIONS)
+        payers[ROOT] = _Payer(self.store.node(ROOT), slack, self.total)
         for path in account.caps:
             if not isinstance(cap := path[-1], Cap):
                 raise ValueError("each of an account's caps is a path that ends in a Cap")
             key = _keys(path)[-1]
-            payers.setdefault(key, _Payer(self._store.node(key), (0, 0), cap.limit))
+            payers.setdefault(key, _Payer(self.store.node(key), (0, 0), cap.limit))
         return list(payers.values())
 
     def _room(self, payers: list[_Payer]) -> list[tuple[int, Fraction]]:
@@ -281,7 +244,3 @@ def _keys(path: Path) -> list[bytes]:
 
 def _key(parent: bytes, *names: object) -> bytes:
     return blake2b(ascii([parent, *map(str, names)]).encode(), digest_size=16).digest()
-
-
-def _counts_rows(unit: str) -> bool:
-    return re.fullmatch(r"(up to )?[\d,]+ rows?", unit) is not None

@@ -144,6 +144,7 @@ async def _body(request: Request) -> bytes:
 
 def _response(reply: m.Reply, headers: Any = None) -> Response:
     advice = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(reply.status, {})
+    advice |= {"Pinq-Note": reply.note} if reply.note else {}
     return Response(reply.body, reply.status, HEADERS | advice | dict(headers or {}), reply.media_type)
 
 

@@ -113,6 +113,8 @@ class Reply:
     body: bytes
     media_type: str = JSON
     status: int = 200
+    note: str = ""
+    """What became known after the body was written. It goes in the header Pinq-Note."""
 
     @classmethod
     def of(cls, status: int, problem: Problem) -> Self:

@@ -1,7 +1,8 @@
 """One request from its token to its reply: the analyst's turn, the charge, the wait, and the stored answer."""
 
+import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from hashlib import sha256
 from multiprocessing.connection import Connection
@@ -9,6 +10,8 @@ from sqlite3 import Connection as Sql
 from threading import Event, Thread
 from time import monotonic
 from typing import Any, cast
+
+from pydantic_core import from_json, to_json
 
 from pinqpy.curator.curator import Curator
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
@@ -18,8 +21,9 @@ from pinqpy.server import messages
 from pinqpy.server.desks import Desk, Desks
 from pinqpy.server.messages import Problem, Refused, Reply, Request
 from pinqpy.server.schedule import Schedule
-from pinqpy.server.tokens import Analyst, Tokens, count_miss
+from pinqpy.server.tokens import Analyst, Tokens
 from pinqpy.server.workers import Call, Done, Nursery, Receipt
+from pinqpy.storage.ledger import NOT_RECORDED
 
 TABLE = """CREATE TABLE IF NOT EXISTS replies (
     analyst TEXT, key TEXT, request BLOB, body BLOB, media_type TEXT, status INTEGER, PRIMARY KEY (analyst, key)
@@ -69,7 +73,7 @@ class Service:
         with self._desks.turn(name) as desk:
             analyst = self.analyst(token)  # it may have been revoked in the meantime
             try:
-                return _Turn(self._ledger, self._schedule, desk, analyst, request, key).reply()
+                return _Turn(self._ledger, self.tokens, self._schedule, desk, analyst, request, key).reply()
             except BaseException:
                 desk.dismiss(reader=False)  # it may be in the middle of the request
                 raise
@@ -78,6 +82,7 @@ class Service:
 @dataclass(frozen=True)
 class _Turn:
     ledger: Ledger
+    tokens: Tokens
     schedule: Schedule
     desk: Desk
     analyst: Analyst
@@ -114,7 +119,9 @@ class _Turn:
                 continue
             with suppress(OSError):
                 checker.send(None)
-            remaining = Amount.of(self.ledger.remaining(Account(self.analyst.root)))
+            remaining = Amount(0, 0, 0)  # nothing can be spent while the ledger cannot be read
+            with suppress(DataError):
+                remaining = Amount.of(self.ledger.remaining(Account(self.analyst.root)))
             return self._release(reader, Receipt(call.args[:2], charge, remaining))
         return call.reply
 
@@ -147,16 +154,17 @@ class _Turn:
             self.desk.has_session = done.has_session
         reply = done.reply if done else UNANSWERED
 
-        def note(db: Sql) -> None:
-            if missed:
-                count_miss(db, self.analyst)
-            if receipt:
-                self._store(reply, db)
-
-        if receipt and done and done.answer is not None:
-            self.ledger.record(receipt.charge.id, done.answer, also=note)
+        if missed:
+            self.tokens.count_miss(self.analyst)
+        if not receipt:
+            return reply
+        if done and done.answer is not None:
+            for cause in self.ledger.record(receipt.charge.id, done.answer, also=partial(self._store, reply)):
+                logging.getLogger("pinqpy.server").error("%s", cause)  # it may name the server's files
+                return _with_note(reply, NOT_RECORDED)
         else:
-            self.ledger.transact(note, write=True)
+            with suppress(DataError):  # a retry then gets UNANSWERED
+                self.ledger.transact(partial(self._store, reply), write=True)
         return reply
 
     def _stored(self) -> Reply | None:
@@ -180,6 +188,13 @@ class _Turn:
     def _select(self, selection: str, *more: object) -> list[Any]:
         """The first parameter is the analyst's name."""
         return self.ledger.transact(lambda db: db.execute(f"SELECT {selection}", (self.analyst.name, *more)).fetchall())
+
+
+def _with_note(reply: Reply, note: str) -> Reply:
+    if reply.media_type == messages.JSON and reply.status == 200:
+        answer = from_json(reply.body)
+        reply = replace(reply, body=to_json(answer | {"notes": [*answer["notes"], note]}))
+    return replace(reply, note=note)
 
 
 def _exchange(checker: Connection, message: object) -> Call | Done:

@@ -1,6 +1,7 @@
 """Analysts and their tokens. They are kept in the ledger's file, so a running server sees each change at once."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 from hashlib import sha256
@@ -10,7 +11,7 @@ from typing import Any
 
 from pinqpy.curator.gate import RequestedBudget
 from pinqpy.curator.pricing import with_share_of_delta
-from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.errors import DataError, QueryError, did_you_mean
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 
@@ -34,6 +35,7 @@ class Analyst:
 class Tokens:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self.total = ledger, ledger.total
+        self._unsaved_misses: Counter[str] = Counter()  # they count until the server stops
         ledger.transact(lambda db: db.execute(TABLE), write=True)
 
     def add(self, name: str, ask: RequestedBudget) -> str:
@@ -68,6 +70,13 @@ class Tokens:
     def find(self, token: str) -> Analyst | None:
         return next(iter(self._select("WHERE token = ?", _hashed(token))), None)
 
+    def count_miss(self, analyst: Analyst) -> None:
+        update = "UPDATE analysts SET misses = misses + 1 WHERE name = ?"
+        try:
+            self._ledger.transact(lambda db: db.execute(update, [analyst.name]), write=True)
+        except DataError:
+            self._unsaved_misses[analyst.name] += 1
+
     def spent(self, analyst: Analyst) -> Cost:
         return self._ledger.spent(Account(analyst.root))
 
@@ -78,12 +87,9 @@ class Tokens:
     def _select(self, clause: str, *parameters: Any) -> list[Analyst]:
         rows = self._ledger.transact(lambda db: db.execute(f"SELECT * FROM analysts {clause}", parameters).fetchall())
         return [
-            Analyst(name, not token, Cost(*map(Fraction, cap.split())), misses) for name, token, cap, misses in rows
+            Analyst(name, not token, Cost(*map(Fraction, cap.split())), misses + self._unsaved_misses[name])
+            for name, token, cap, misses in rows
         ]
-
-
-def count_miss(db: Connection, analyst: Analyst) -> None:
-    db.execute("UPDATE analysts SET misses = misses + 1 WHERE name = ?", [analyst.name])
 
 
 def loss(cost: Cost) -> float:

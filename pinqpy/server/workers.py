@@ -199,9 +199,10 @@ class _Reader(_Worker):
             raise ValueError("the receipt is for another query")
         return receipt.charge
 
-    def record(self, _: int, answer: bytes) -> None:
+    def record(self, _: int, answer: bytes) -> tuple[str, ...]:
         self._check_size(answer := to_bytes(by_value(from_bytes(answer))))  # its size can be seen
         self._answer = answer
+        return ()
 
     def _failed(self, error: Exception) -> Reply:
         # A session's own errors depend on the request and on noisy answers alone. Any other looks like an overrun.

@@ -1,27 +1,28 @@
-"""The ledger's SQLite database: transactions, and noticing damage. It knows nothing of composition.
+"""The ledger's rows: its terms, what each node has spent, and the history. It knows nothing of composition.
 
 Every row ends in a seal, the CRC-32 of its other columns, which is checked when the row is read. Seals catch accidents
 and careless edits. They are no defence against someone who may write to the file, who could as well delete it.
 """
 
-import json
-import os
-import sqlite3
-import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fractions import Fraction
+from sqlite3 import Connection
+from typing import Generic, NamedTuple, TypeVar
 from zlib import crc32
 
-from pinqpy.errors import DataError, QueryError
-from pinqpy.storage.sqlite import FAILURES, Damage, Format, connect, resolved
+from pinqpy.errors import DataError
+from pinqpy.storage.files import File
+from pinqpy.storage.formats import LEDGER
+from pinqpy.storage.sqlite import Damage, Row, Store
+from pinqpy.storage.units import PrivacyUnit, check_agreement, decode_units, encode_units
 
-_PINQ = 0x50494E51
-FORMAT = Format("ledger", _PINQ, 1, 0o644, "Restore it: a new ledger would forget what has been spent.")
+MAX_ANSWER = 999 * 10**6  # bytes; a row of SQLite holds 10⁹
 SMALL_PAGES = 256  # 1 MiB
 ROOT, END = b"", b"\xff" * 17  # every other node's key is 16 bytes long, and sorts between these
 
-SCHEMA = f"""
-{FORMAT.stamp}
+SCHEMA = """
 CREATE TABLE terms (total TEXT, units TEXT, seal INTEGER);
 CREATE TABLE nodes (key BLOB PRIMARY KEY, next BLOB, family BLOB, loss BLOB, delta BLOB, seal INTEGER) WITHOUT ROWID;
 CREATE INDEX by_loss ON nodes (family, loss) WHERE family IS NOT NULL;
@@ -29,88 +30,102 @@ CREATE INDEX by_delta ON nodes (family, delta) WHERE family IS NOT NULL;
 CREATE TABLE charges (
     id INTEGER PRIMARY KEY, time TEXT, holder TEXT, loss TEXT, delta TEXT, nodes BLOB, query TEXT, seal INTEGER
 );
-CREATE TABLE answers (id INTEGER PRIMARY KEY, answer BLOB, seal INTEGER);
+CREATE TABLE {public}.answers (id INTEGER PRIMARY KEY, answer BLOB, seal INTEGER);
 CREATE TABLE checksum (seals INTEGER);
 INSERT INTO checksum VALUES (0);
 """
 
-# A fork waits for this lock, so a child never inherits a transaction or a file lock: only idle connections. SQLite
-# warns against closing an inherited one, but an idle one has no journal to undo.
-_LOCK = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+NOT_RECORDED = "This answer was not recorded, so keep it: the history will show only its charge, which stands."
 
 T = TypeVar("T")
-Row = tuple[Any, ...]
+Also = Callable[[Connection], object] | None
+"""Work on other tables of the ledger's database, which is committed with a charge or an answer, or not at all."""
 
 
 class Node(NamedTuple):
     key: bytes
-    family: bytes | None  # the partition in which this part competes to be among the dearest
+    family: bytes | None  # the partition of which it is a part, if that composes in parallel
     spent: tuple[int, ...]  # the loss (ε or ρ), then δ
 
 
-class Store:
-    """One ledger's rows, in memory or in a file. Call its other methods inside `transact`."""
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    """A charge in the history."""
 
-    def __init__(self, total: str, path: os.PathLike[str] | str | None, create: bool) -> None:
-        self.path = resolved(path)
-        self._pid = os.getpid()
+    id: int
+    time: datetime
+    query: str
+    cost: T
+    answer: bytes | None
+    holder: str
+
+
+class LedgerStore(Store):
+    """With a `total` of ε, δ and ρ, it is created unless it exists."""
+
+    format = LEDGER
+
+    def __init__(self, path: File | None, total: Iterable[Fraction] | None = None) -> None:
         self._witness: Row | None = None  # the id and seal of a charge that the file is known to hold
-        try:
-            with _LOCK:
-                if self.path and create and not self.path.exists():
-                    FORMAT.create(self.path, lambda db: self._create_tables(db, total))
-                self._inode = self._find_file()
-                self._connect()
-                if not self.path:
-                    self._create_tables(self._db, total)
-        except FAILURES as error:
-            raise self._explain(error) from error
+        super().__init__(path, None if total is None else lambda public: self._create_tables(public, total))
         if self.path:
             self.transact(self._audit)
+        self.total = tuple(map(Fraction, self.transact(self._terms)[0].split()))
 
     def transact(self, work: Callable[[], T], write: bool = False) -> T:
-        """Run `work` whole or not at all. What it wrote is on the disk when this returns."""
+        def witnessed() -> tuple[T, Row | None]:
+            if self._witness and not self.select("1 FROM charges WHERE id = ? AND seal = ?", *self._witness):
+                raise Damage("it has lost charges while it was open")
+            return work(), self._last_charge() if self.path else None
+
+        result, self._witness = super().transact(witnessed, write)
+        return result
+
+    def declare(self, table: str, unit: PrivacyUnit) -> None:
+        """Keep the privacy unit of `table`, and refuse one that disagrees with those that are kept."""
+
+        def work() -> None:
+            total, stored = self._terms()
+            check_agreement(units := decode_units(stored), table, unit)
+            if table not in units:
+                self._set_terms(total, units | {table: unit})
+
+        self.transact(work, write=True)
+
+    def record(self, number: int, answer: bytes, also: Also = None) -> tuple[str, ...]:
+        """Keep the answer to a charge. It was paid for, so a failure is no error: it gives a note for the answer."""
+
+        def work() -> None:
+            self.db.execute("REPLACE INTO answers VALUES (?, ?, ?)", (number, answer, crc32(answer, number)))
+            if also:
+                also(self.db)
+
         try:
-            with _LOCK:
-                if self._pid != os.getpid():
-                    self._reconnect()
-                self._check_file()
-                if self.path:  # each time, since another program can change the kind of journal for everybody
-                    FORMAT.adopt(self._db, self.path)
-                with self._db:  # commits or rolls back in C, where no KeyboardInterrupt can get between
-                    self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                    if self._witness and not self._all("1 FROM charges WHERE id = ? AND seal = ?", *self._witness):
-                        raise Damage("it has lost charges while it was open")
-                    result = work()
-                    witness = self._last_charge() if self.path else None
-                self._witness = witness
-                self._check_file()
-                return result
-        except FAILURES as error:
-            raise self._explain(error) from error
+            if len(answer) > MAX_ANSWER:
+                raise DataError(f"The ledger keeps answers of up to {MAX_ANSWER:,} bytes.")
+            self.transact(work, write=True)
+        except (DataError, MemoryError) as error:
+            return (f"{NOT_RECORDED} {str(error) or 'Memory ran out.'}",)
+        return ()
 
-    def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return work(self._db)
+    def history(self, holder: str | None, node: bytes, cost: Callable[[Fraction, Fraction], T]) -> list[Entry[T]]:
+        """The charges of one holder, or of all, that reached a node, oldest first. `cost` takes the loss and δ."""
+        selection = (
+            "charges.*, answer, answers.seal FROM charges LEFT JOIN answers USING (id) "
+            "WHERE holder = coalesce(?, holder) AND coalesce(instr(nodes, ?), 1) ORDER BY id"
+        )
+        return self.transact(lambda: [_entry(row, cost) for row in self.select(selection, holder, node or None)])
 
-    def terms(self) -> tuple[str, dict[str, str]]:
-        """The total, and what a person is in each table."""
-        total, units = _unseal(self._one("* FROM terms"))
-        return total, json.loads(units)
-
-    def set_terms(self, total: str, units: dict[str, str]) -> None:
-        self._db.execute("DELETE FROM terms")
-        self._db.execute("INSERT INTO terms VALUES (?, ?, ?)", _seal(total, json.dumps(units)))
+    # The methods below are called inside `transact`.
 
     def node(self, key: bytes, family: bytes | None = None) -> Node:
         row = self._row_at(key)
         return Node(key, family, (_decode(row[3]), _decode(row[4])) if row[0] == key else (0, 0))
 
-    def dearest(self, family: bytes, rank: int, dimension: int) -> int:
-        """What the part in place `rank` (from 1) of a partition has spent, or 0 if there are not that many."""
+    def ranked(self, family: bytes, rank: int, dimension: int) -> int:
+        """The `rank`-th largest spending among the parts of a partition, or 0 if there are not that many."""
         order = ("loss", "delta")[dimension]
-        rows = self._all(f"* FROM nodes WHERE family = ? ORDER BY {order} DESC LIMIT 1 OFFSET ?", family, rank - 1)
+        rows = self.select(f"* FROM nodes WHERE family = ? ORDER BY {order} DESC LIMIT 1 OFFSET ?", family, rank - 1)
         return _decode(_unseal(rows[0])[3 + dimension]) if rows else 0
 
     def save(self, node: Node) -> None:
@@ -119,26 +134,20 @@ class Store:
             self._put("nodes", _seal(old[0], node.key, *old[2:-1]))
         self._put("nodes", _seal(node.key, old[1], node.family, *map(_encode, node.spent)), replacing=old[-1])
 
-    def add_charge(self, *columns: str | bytes) -> int:
+    def add_charge(self, holder: str, query: str, amounts: Iterable[Fraction], nodes: Iterable[bytes]) -> int:
         number: int = (self._last_charge() or (0,))[0] + 1
-        self._put("charges", _seal(number, *columns))
+        query = query.encode(errors="backslashreplace").decode()  # SQLite takes no lone surrogates
+        time = datetime.now(UTC).isoformat()
+        self._put("charges", _seal(number, time, holder, *map(str, amounts), b"".join(nodes), query))
         return number
 
-    def add_answer(self, number: int, answer: bytes) -> None:
-        self._db.execute("REPLACE INTO answers VALUES (?, ?, ?)", (number, answer, crc32(answer, number)))
+    def _terms(self) -> Row:
+        return _unseal(self._one("* FROM terms"))
 
-    def charges(self, holder: str | None, node: bytes) -> list[Row]:
-        """The charges of one holder, or of all, that touched a node: each one's columns, then its answer."""
-        rows = self._all(
-            "charges.*, answer, answers.seal FROM charges LEFT JOIN answers USING (id) "
-            "WHERE holder = coalesce(?, holder) AND coalesce(instr(nodes, ?), 1) ORDER BY id",
-            holder,
-            node or None,
-        )
-        for number, *_, answer, seal in rows:
-            if seal != (crc32(answer, number) if isinstance(answer, bytes) else answer):
-                raise Damage("an answer does not match its checksum")
-        return [(*_unseal(row[:-2]), row[-2]) for row in rows]
+    def _set_terms(self, total: str, units: dict[str, PrivacyUnit]) -> None:
+        self.db.execute("DELETE FROM terms")
+        self.db.execute("INSERT INTO terms VALUES (?, ?, ?)", _seal(total, encode_units(units)))
+        self.db.execute(f"PRAGMA user_version = {LEDGER.version}")  # versions differ only in how they keep units
 
     def _row_at(self, key: bytes) -> Row:
         """The row of a node, or else the row before its place.
@@ -152,19 +161,16 @@ class Store:
         return row
 
     def _put(self, table: str, row: Row, replacing: int = 0) -> None:
-        self._db.execute(f"REPLACE INTO {table} VALUES (?{', ?' * (len(row) - 1)})", row)
-        self._db.execute("UPDATE checksum SET seals = seals + ?", (row[-1] - replacing,))
-
-    def _all(self, selection: str, *parameters: object) -> list[Row]:
-        return self._db.execute(f"SELECT {selection}", parameters).fetchall()
+        self.db.execute(f"REPLACE INTO {table} VALUES (?{', ?' * (len(row) - 1)})", row)
+        self.db.execute("UPDATE checksum SET seals = seals + ?", (row[-1] - replacing,))
 
     def _one(self, selection: str, *parameters: object) -> Row:
-        if len(rows := self._all(selection, *parameters)) != 1:
+        if len(rows := self.select(selection, *parameters)) != 1:
             raise Damage("a row is missing")
         return rows[0]
 
     def _last_charge(self) -> Row | None:
-        return next(iter(self._all("id, seal FROM charges ORDER BY id DESC LIMIT 1")), None)
+        return next(iter(self.select("id, seal FROM charges ORDER BY id DESC LIMIT 1")), None)
 
     def _audit(self) -> None:
         """The sum of the seals shows deleted rows, and the half of a transaction in a copy that left its journal."""
@@ -172,50 +178,23 @@ class Store:
         if not self._one(f"seals = {seals} FROM checksum")[0]:
             raise Damage("its rows do not add up to its checksum")
         if self._one("* FROM pragma_page_count")[0] <= SMALL_PAGES:  # a large ledger's rows wait until they are read
-            if self._all("* FROM pragma_integrity_check") != [("ok",)]:
+            if self.select("* FROM pragma_integrity_check") != [("ok",)]:
                 raise Damage("it fails SQLite's integrity check")
-            for row in self._all("* FROM nodes") + self._all("* FROM charges"):
+            for row in self.select("* FROM nodes") + self.select("* FROM charges"):
                 _unseal(row)
 
-    def _connect(self) -> None:
-        self._db = connect(self.path)
-
-    def _reconnect(self) -> None:
-        if not self.path:
-            raise unshareable("used from another process")
-        self._db.close()
-        self._check_file()
-        self._connect()
-        self._pid = os.getpid()
-
-    def _create_tables(self, db: sqlite3.Connection, total: str) -> None:
-        self._db = db
-        self._db.executescript(f"BEGIN; {SCHEMA}")
-        self.set_terms(total, {})
+    def _create_tables(self, public: str, total: Iterable[Fraction]) -> None:
+        self.db.executescript(f"BEGIN; {LEDGER.stamp} {SCHEMA.format(public=public)}")
+        self._set_terms(" ".join(map(str, total)), {})
         self._put("nodes", _seal(ROOT, END, None, _encode(0), _encode(0)))
-        self._db.commit()
-
-    def _find_file(self) -> tuple[int, int] | None:
-        if not self.path:
-            return None
-        status = self.path.stat()
-        return status.st_dev, status.st_ino
-
-    def _check_file(self) -> None:
-        if self._find_file() != self._inode:
-            raise Damage("another file has taken its place while it was open")
-
-    def _explain(self, error: Exception) -> DataError:
-        if isinstance(error, FileNotFoundError) and error.filename == str(self.path):
-            return DataError(f"The ledger {self.path} is missing. {FORMAT.remedy}")
-        return FORMAT.explain(error, self.path)
+        self.db.commit()
 
 
-def unshareable(how: str) -> QueryError:
-    return QueryError(
-        f"A budget kept in memory cannot be {how}, since each copy could spend all of it. "
-        'Open the data with ledger="name.ledger" to share one budget through a file.'
-    )
+def _entry(row: Row, cost: Callable[[Fraction, Fraction], T]) -> Entry[T]:
+    (number, time, holder, *amounts, _, query), answer, seal = _unseal(row[:-2]), *row[-2:]
+    if seal != (crc32(answer, number) if isinstance(answer, bytes) else answer):
+        raise Damage("an answer does not match its checksum")
+    return Entry(number, datetime.fromisoformat(time), query, cost(*map(Fraction, amounts)), answer, holder)
 
 
 def _seal(*columns: object) -> Row:

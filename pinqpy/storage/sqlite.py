@@ -1,27 +1,28 @@
-"""What the SQLite files of a ledger and of a stream share: how they appear, are recognised, and fail."""
+"""A SQLite database that threads and processes share: transactions, locks, forks, and noticing another file."""
 
 import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar, TypeVar
 
-from pinqpy.errors import DataError
-from pinqpy.storage.files import drafted
+from pinqpy.errors import DataError, QueryError
+from pinqpy.storage.files import File, drafted
+from pinqpy.storage.formats import Format
+from pinqpy.storage.locks import holding
 
 WAIT_SECONDS = 30  # for another process's transaction
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
 
 
 class Damage(Exception):
     """The database contradicts itself."""
 
 
-FAILURES = (sqlite3.Error, OSError, Damage, UnicodeDecodeError)  # the last when SQLite quotes a garbled schema
-
-
-def resolved(path: os.PathLike[str] | str | None) -> Path | None:
-    return None if path is None else Path(os.path.realpath(os.path.expanduser(path)))
+_FAILURES = (sqlite3.Error, OSError, Damage, UnicodeDecodeError)  # the last when SQLite quotes a garbled schema
 
 
 class Connection(sqlite3.Connection):
@@ -32,51 +33,121 @@ class Connection(sqlite3.Connection):
             self.close()
 
 
-def connect(path: Path | None) -> Connection:
-    address = f"{path.as_uri()}?mode=rw" if path else ":memory:"  # rw never creates a file
-    return Connection(address, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+class Store:
+    """In the file at `path`, or else in this process. Use `db` only inside `transact`."""
 
+    format: ClassVar[Format]
 
-@dataclass(frozen=True)
-class Format:
-    name: str
-    application_id: int
-    version: int
-    mode: int
-    """The permissions of a new file, which SQLite gives its journal too."""
-    remedy: str
-    """For a damaged file."""
+    def __init__(self, path: File | None, fill: Callable[[str], None] | None) -> None:
+        """If there is no database yet, `fill` makes its tables. Without `fill`, that is an error.
 
-    @property
-    def stamp(self) -> str:
-        return f"PRAGMA application_id = {self.application_id}; PRAGMA user_version = {self.version};"
+        `fill` is given the schema for tables that are public and may grow large. With no `path`, that is a temporary
+        file, which SQLite opens once they outgrow its cache. The other tables stay in memory.
+        """
+        if not isinstance(path, str | os.PathLike | None):
+            raise QueryError(f"A {self.format.name} is kept in a file, so give a path, not {path!r}.")
+        self.path = None if path is None else Path(os.path.realpath(os.path.expanduser(path)))
+        self.created, self._pid = False, os.getpid()
+        self._locked(lambda: self._open(fill))
 
-    def create(self, path: Path, fill: Callable[[sqlite3.Connection], object]) -> None:
-        """The file appears whole, and never replaces a rival's. The first transaction syncs its folder."""
-        with suppress(FileExistsError), drafted(path, self.mode) as draft, closing(connect(draft)) as db:
-            fill(db)
+    def transact(self, work: Callable[[], T], write: bool = False) -> T:
+        """Run `work` whole or not at all. What it wrote is on the disk when this returns."""
 
-    def adopt(self, db: sqlite3.Connection, path: Path) -> None:
-        """Check that a file has this format, and make each commit to it last."""
-        kind, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
-        if kind != self.application_id:
+        def run() -> T:
+            if self._pid != os.getpid():
+                self._reconnect()
+            if self.db.in_transaction:
+                raise QueryError(f"The {self} is in a transaction, and cannot be used from a signal handler.")
+            self._check_file()
+            if self.path:  # each time, since another program can change the kind of journal for everybody
+                self._adopt()
+            with self.db:  # commits or rolls back in C, where no KeyboardInterrupt can get between
+                self.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                result = work()
+            self._check_file()
+            return result
+
+        return self._locked(run)
+
+    def select(self, selection: str, *parameters: object) -> list[Row]:
+        return self.db.execute(f"SELECT {selection}", parameters).fetchall()
+
+    def unshareable(self, how: str) -> QueryError:
+        return QueryError(self.format.if_copied.format(how=how))
+
+    def __str__(self) -> str:
+        return f"{self.format.name} {self.path or 'of this process'}"
+
+    def _locked(self, work: Callable[[], T]) -> T:
+        try:
+            return holding(self.format.lock, work)
+        except _FAILURES as error:
+            raise self._explain(error) from error
+
+    def _open(self, fill: Callable[[str], None] | None) -> None:
+        if self.path and fill and not self.path.exists():
+            # The file appears whole, and never replaces a rival's. The first transaction syncs its folder.
+            with suppress(FileExistsError):
+                with drafted(self.path, self.format.mode) as draft, closing(_connect(draft)) as self.db:
+                    fill("main")
+                self.created = True
+        self._inode = self._find_file()
+        self.db = _connect(self.path)
+        if fill and not self.path:
+            self.db.executescript("ATTACH '' AS overflow; PRAGMA journal_mode = MEMORY")
+            fill("overflow")
+            self.created = True
+
+    def _reconnect(self) -> None:
+        """After a fork. SQLite warns against closing an inherited connection, but an idle one has nothing to undo."""
+        if not self.path:
+            raise self.unshareable("used from another process")
+        self.db.close()
+        self._check_file()
+        self.db, self._pid = _connect(self.path), os.getpid()
+
+    def _adopt(self) -> None:
+        """Check that the file has this format, and make each commit to it last."""
+        [(kind, version)] = self.select("* FROM pragma_application_id, pragma_user_version")
+        if kind != self.format.application_id:
             raise Damage("it is empty, or another program's database")
-        if version != self.version:
+        if not 1 <= version <= self.format.version:
             raise DataError(
-                f"The {self.name} {path} has format version {version}, and this pinqpy reads version {self.version}. "
+                f"The {self} has format version {version}, and this pinqpy reads up to {self.format.version}. "
                 "Use the pinqpy that wrote it."
             )
         # With a rollback journal every commit is in the one file. A write-ahead log would keep the latest ones beside
         # it, and a copy of the file alone would be a refilled budget.
-        db.executescript("PRAGMA journal_mode = DELETE; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
+        self.db.executescript("PRAGMA journal_mode = DELETE; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
 
-    def explain(self, error: Exception, path: Path | None) -> DataError:
-        code, file = getattr(error, "sqlite_errorname", ""), f"{self.name} {path or 'of this process'}"
+    def _find_file(self) -> tuple[int, int] | None:
+        if not self.path:
+            return None
+        status = self.path.stat()
+        return status.st_dev, status.st_ino
+
+    def _check_file(self) -> None:
+        if self._find_file() != self._inode:
+            raise Damage("another file has taken its place while it was open")
+
+    def _explain(self, error: Exception) -> DataError:
+        code = getattr(error, "sqlite_errorname", "")
+        if isinstance(error, FileNotFoundError) and error.filename == str(self.path):
+            return DataError(f"The {self} is missing. {self.format.if_missing}")
         if code.startswith("SQLITE_BUSY"):
-            return DataError(f"Another program has kept the {file} locked for {WAIT_SECONDS} s. Close it.")
-        if isinstance(error, OSError) or any(word in code for word in ("CANTOPEN", "READONLY", "FULL", "IOERR")):
+            return DataError(f"Another program has kept the {self} locked for {WAIT_SECONDS} s. Close it.")
+        if code == "SQLITE_FULL":
+            return DataError(f"There is no room on the disk for the {self}. Free some space.")
+        if code == "SQLITE_TOOBIG":
+            return DataError(f"A record of the {self} holds at most 1 GB. Ask for less at a time.")
+        if isinstance(error, OSError) or any(word in code for word in ("CANTOPEN", "READONLY", "IOERR")):
             return DataError(
-                f"The {file} is missing or cannot be used ({error}). "
+                f"The {self} cannot be used ({error}). "
                 "It must be a writable file, in a writable folder that exists, on a local disk with free space."
             )
-        return DataError(f"The {file} is damaged or is no {self.name}: {error}. {self.remedy}")
+        return DataError(f"The {self} is damaged or is no {self.format.name}: {error}. {self.format.if_damaged}")
+
+
+def _connect(path: Path | None) -> Connection:
+    address = f"{path.as_uri()}?mode=rw" if path else ":memory:"  # rw never creates a file
+    return Connection(address, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pinqpy.api.answers import from_bytes, to_bytes
 from pinqpy.engine.operators.index import rows_by_code
 from pinqpy.expressions.types.arrays import numbers
-from pinqpy.stream.store import Store
+from pinqpy.storage.stream import StreamStore
 
 
 class Caps:
@@ -23,7 +23,7 @@ class Caps:
         self._used: dict[bytes, int] = {}
         self._read = 0
 
-    def catch_up(self, store: Store, records: int) -> None:
+    def catch_up(self, store: StreamStore, records: int) -> None:
         """Only committed records get into memory, so a step that fails uses up nobody's cap."""
         for number in range(self._read + 1, records + 1):
             changed = from_bytes(store.get("people", number))

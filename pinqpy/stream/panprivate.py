@@ -18,12 +18,12 @@ from pinqpy.mechanisms.panprivate import Tally
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost
 from pinqpy.storage.files import File
+from pinqpy.storage.locks import holding
+from pinqpy.storage.stream import StreamStore, pack, unpack
 from pinqpy.stream import batches
 from pinqpy.stream.paying import Payer, pay
-from pinqpy.stream.store import Store, pack, unpack, unshareable
 
 LEAST_EPSILON = 1e-6
-_MOVE_IT = "Move it with save(path) and resume(path)."
 
 Estimated = TypeVar("Estimated")
 
@@ -45,7 +45,7 @@ class PanPrivate(ABC, Generic[Estimated]):
         self._state = self._start()
 
     def _restore(self, terms: dict[str, Any]) -> None:
-        self._terms, self._lock, self._pid, self._saved = terms, threading.Lock(), os.getpid(), False
+        self._terms, self._lock, self._pid, self._saved = terms, threading.RLock(), os.getpid(), False
         whole_cost, share = Cost(Fraction(terms["epsilon"])), Fraction(terms["share"], 100)
         self.cost = Amount.of(whole_cost)
         self._calibrate(whole_cost * share, whole_cost * ((1 - share) / terms["estimates"]))
@@ -72,7 +72,7 @@ class PanPrivate(ABC, Generic[Estimated]):
     def save(self, path: File) -> None:
         """Move the estimator into a new file, after which this object is closed. The file counts as the one look."""
 
-        def write(store: Store) -> None:
+        def write(store: StreamStore) -> None:
             if store.terms():
                 raise DataError(f"The state {store.path} holds a stream already. Save to another file.")
             store.set_terms(self._terms)
@@ -80,9 +80,9 @@ class PanPrivate(ABC, Generic[Estimated]):
             self._saved = True  # before the commit, so that an interrupt cannot leave two live copies
 
         def move() -> None:
-            store = Store(os.fspath(path))
+            store = StreamStore(os.fspath(path))
             try:
-                store.transact(lambda: write(store))
+                store.transact(lambda: write(store), write=True)
             except DataError:  # nothing was committed
                 self._saved = False
                 raise
@@ -93,7 +93,7 @@ class PanPrivate(ABC, Generic[Estimated]):
     @classmethod
     def resume(cls, path: File) -> Self:
         """Move a saved estimator back into memory, and delete the file. It costs nothing."""
-        store, estimator = Store(os.fspath(path), create=False), cls.__new__(cls)
+        store, estimator = StreamStore(os.fspath(path), create=False), cls.__new__(cls)
 
         def take() -> None:
             terms = store.terms()
@@ -103,20 +103,23 @@ class PanPrivate(ABC, Generic[Estimated]):
             estimator._restore(terms)
             store.set_terms({})  # under the lock, so that one process alone gets it
 
-        store.transact(take)
+        store.transact(take, write=True)
+        store.db.close()
         os.unlink(str(store.path))
         return estimator
 
     def _alone(self, work: Callable[[], Any]) -> Any:
-        if self._pid != os.getpid():
-            raise unshareable("used from another process", _MOVE_IT)
-        with self._lock:
+        def unless_saved() -> Any:
             if self._saved:
-                raise unshareable("used after it was saved", f"Go on with {type(self).__name__}.resume(path).")
+                raise _unshareable("used after it was saved", f"Go on with {type(self).__name__}.resume(path).")
             return work()
 
+        if self._pid != os.getpid():
+            raise _unshareable("used from another process")
+        return holding(self._lock, unless_saved)
+
     def __reduce__(self) -> NoReturn:
-        raise unshareable("pickled or copied", _MOVE_IT)
+        raise _unshareable("pickled or copied")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.cost}, {self.estimates_left:,} estimates left)"
@@ -135,10 +138,14 @@ class PanPrivate(ABC, Generic[Estimated]):
     def _estimate(self) -> Estimate: ...
 
     @abstractmethod
-    def _write(self, store: Store) -> None: ...
+    def _write(self, store: StreamStore) -> None: ...
 
     @abstractmethod
-    def _read(self, store: Store, terms: dict[str, Any]) -> None: ...
+    def _read(self, store: StreamStore, terms: dict[str, Any]) -> None: ...
+
+
+def _unshareable(how: str, remedy: str = "Move it with save(path) and resume(path).") -> QueryError:
+    return QueryError(f"This stream cannot be {how}, since each copy could spend its whole budget. {remedy}")
 
 
 class PanPrivateCount(PanPrivate[NoisyInt]):
@@ -172,8 +179,8 @@ class PanPrivateCount(PanPrivate[NoisyInt]):
         error = Error(self._tally.outer, math.hypot(self._tally.inner.std, self._tally.outer.std), math.sqrt(2))
         return Count(whole_numbers(np.array([self._tally.release(self._state)], object)), error, weighted=False)
 
-    def _write(self, store: Store) -> None:
+    def _write(self, store: StreamStore) -> None:
         store.put("state", pack(self._state))
 
-    def _read(self, store: Store, terms: dict[str, Any]) -> None:
+    def _read(self, store: StreamStore, terms: dict[str, Any]) -> None:
         self._state = unpack(store.get("state"))

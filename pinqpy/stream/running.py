@@ -3,6 +3,7 @@
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import ExitStack
 from fractions import Fraction
 from numbers import Number
 from secrets import token_hex
@@ -13,17 +14,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.api.answers import Amount, Count, Error, Total, whole_numbers
-from pinqpy.errors import BudgetExceeded, DataError, QueryError, did_you_mean
+from pinqpy.errors import BudgetExceeded, DataError, QueryError, after_charge, did_you_mean
 from pinqpy.mechanisms.continual import continual
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints, add
 from pinqpy.storage.files import File
 from pinqpy.storage.sqlite import Damage
+from pinqpy.storage.stream import StreamStore, pack, unpack
 from pinqpy.stream import batches
 from pinqpy.stream.caps import Caps
-from pinqpy.stream.paying import Payer, pay
-from pinqpy.stream.store import Store, pack, unpack, unshareable
+from pinqpy.stream.paying import Payer, has_paid, pay
 
 MAX_STEPS = 2**30
 
@@ -76,30 +77,34 @@ class Running(ABC, Generic[Published]):
         if self._unit and None in self._column.values():
             raise QueryError("With unit=, a batch has several columns. Name the one with the values, with column=.")
         self._caps = Caps(reach or 1)
-        self._store = Store(options.get("state"))
+        self._store = StreamStore(options.get("state"))
         person = f"events ≤ {reach or 1:,}" + (f" by {self._unit!r}" if self._unit else "")
         wanted = {"kind": type(self).__name__, "steps": self.steps, "cost": str(asked), "person": person, **subject}
         self._taken = 0
 
-        def settle() -> Cost:
-            terms = self._store.terms() or self._begin(wanted, asked, options.get("budget"), reach)
-            self._check_terms(terms, wanted, options.get("budget"))
+        payer = options.get("budget")
+
+        def settle(paid: ExitStack) -> Cost:
+            """Under the file's lock, so that of two processes that start together only one pays."""
+            if terms := self._store.terms():
+                self._check_terms(terms, wanted, payer)
+            else:
+                identity = token_hex(16)
+                purpose = f"{wanted['kind']}(steps={self.steps})" + (f" #{identity}" if self._store.path else "")
+                granted = pay(payer, asked, purpose, reach is not None)
+                if payer is not None:
+                    paid.enter_context(after_charge(granted))
+                terms = wanted | {"granted": [str(granted.epsilon), "0", str(granted.rho)], "identity": identity}
+                self._store.set_terms(terms := terms | {"charged": payer is not None, "purpose": purpose})
+                self._store.put("state", _HEAD.pack(identity.encode(), 0, 0))
             self._identity = terms["identity"].encode()
             self._caps.catch_up(self._store, self._load()[0].records)
             return Cost(*map(Fraction, terms["granted"]))
 
-        granted = self._store.transact(settle)
+        with ExitStack() as paid:
+            granted = self._store.transact(lambda: settle(paid), write=True)
         self._mechanism = continual(granted, (reach or 1) * self._grid, self.steps)
         self.cost = Amount.of(granted)
-
-    def _begin(self, wanted: dict[str, Any], asked: Cost, payer: Payer, reach: int | None) -> dict[str, Any]:
-        """Pay, under the file's lock, so that of two processes that start together only one does."""
-        granted = pay(payer, asked, f"{wanted['kind']}(steps={self.steps})", reach is not None)
-        amounts = [str(granted.epsilon), "0", str(granted.rho)]
-        terms = {**wanted, "granted": amounts, "charged": payer is not None, "identity": token_hex(16)}
-        self._store.set_terms(terms)
-        self._store.put("state", _HEAD.pack(terms["identity"].encode(), 0, 0))
-        return terms
 
     def _check_terms(self, terms: dict[str, Any], wanted: dict[str, Any], payer: Payer) -> None:
         remedy = "A stream cannot be changed: resume it as it was made, or give a new one another file."
@@ -108,6 +113,12 @@ class Running(ABC, Generic[Published]):
                 raise DataError(f"The state {self._store.path} has {name}: {terms.get(name)}, not {value}. {remedy}")
         if payer is not None and not terms["charged"]:
             raise DataError(f"The state {self._store.path} has a budget of its own, which no ledger paid. {remedy}")
+        purpose = terms.get("purpose", f"{terms['kind']}(steps={self.steps})")  # the first release named no identity
+        if payer is not None and not has_paid(payer, Cost(*map(Fraction, terms["granted"])), purpose):
+            raise DataError(
+                f"The state {self._store.path} was paid for by another ledger than that of budget=. Resume it with "
+                "its own, which must be a file to outlast a process, or give a new stream another file."
+            )
 
     @property
     def taken(self) -> int:
@@ -118,8 +129,13 @@ class Running(ABC, Generic[Published]):
         """Take one step's events, and publish the total so far.
 
         `at` numbers the step, from 1, and makes it safe to retry: if that step was taken, `events` is ignored and the
-        answer is the one that it gave.
+        answer is the one that it gave. A stream with a file needs it.
         """
+        if at is None and self._store.path:
+            raise QueryError(
+                "With state=, a step needs its number, so that a retry after a crash cannot count its events twice. "
+                "Write step(events, at=n), and work n out from the batch or its time: 1 for the first, and so on."
+            )
         at = None if at is None else whole(at, "at, a step's number,", 1, 2**62)
         amounts_of = self._read(events)
 
@@ -144,7 +160,7 @@ class Running(ABC, Generic[Published]):
             self._store.put("state", _HEAD.pack(identity, taken + 1, records) + pack(state))
             return taken + 1, total
 
-        step, total = self._store.transact(work)  # the step is on disk before anything is published
+        step, total = self._store.transact(work, write=True)  # on disk before anything is published
         self._taken = max(self._taken, step)
         return self._publish(total, 0, step)
 
@@ -225,7 +241,7 @@ class Running(ABC, Generic[Published]):
         return Count(whole_numbers(estimate.values), estimate.error, weighted=False)
 
     def __reduce__(self) -> NoReturn:
-        raise unshareable("pickled or copied")
+        raise self._store.unshareable("pickled or copied")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.taken:,} of {self.steps:,} steps, {self.cost})"

@@ -20,10 +20,10 @@ from pinqpy.expressions.types.constants import MAX_KEYS
 from pinqpy.mechanisms.panprivate import Marks
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost
+from pinqpy.storage.stream import StreamStore
 from pinqpy.stream import batches
 from pinqpy.stream.panprivate import Estimated, PanPrivate
 from pinqpy.stream.paying import Payer
-from pinqpy.stream.store import Store
 
 MAX_PEOPLE = 100_000_000
 _SLICE = 2**15  # events whose hashes stay in the processor's cache
@@ -65,10 +65,10 @@ class _Sightings(PanPrivate[Estimated]):
         share = float(self._marks.release(self._state) - bits * (1 - p)) * grain
         return Total(np.array([share]), Error(noise, math.sqrt(bits * p * (1 - p) + noise.std**2) * grain, 2 * grain))
 
-    def _write(self, store: Store) -> None:
+    def _write(self, store: StreamStore) -> None:
         store.put("state", np.packbits(self._state).tobytes())
 
-    def _read(self, store: Store, terms: dict[str, Any]) -> None:
+    def _read(self, store: StreamStore, terms: dict[str, Any]) -> None:
         self._state = np.unpackbits(np.frombuffer(store.get("state"), np.uint8), count=terms["bits"]).view(np.bool_)
 
 
@@ -90,11 +90,11 @@ class PanPrivateDensity(_Sightings[NoisyFloat]):
     def _estimate(self) -> Estimate:
         return self._share()
 
-    def _write(self, store: Store) -> None:
+    def _write(self, store: StreamStore) -> None:
         super()._write(store)
         store.put("people", to_bytes(pa.table({"id": self._universe.values})))
 
-    def _read(self, store: Store, terms: dict[str, Any]) -> None:
+    def _read(self, store: StreamStore, terms: dict[str, Any]) -> None:
         super()._read(store, terms)
         self._universe = batches.Keys(from_bytes(store.get("people"))["id"], "The universe", MAX_KEYS)
 
@@ -124,7 +124,7 @@ class PanPrivateDistinct(_Sightings[NoisyInt]):
         share, buckets = self._share(), len(self._state)
         return _People(whole_numbers(_people(share.values, buckets)), share, buckets)
 
-    def _read(self, store: Store, terms: dict[str, Any]) -> None:
+    def _read(self, store: StreamStore, terms: dict[str, Any]) -> None:
         if terms["probe"] != _probe(terms["salt"]):  # each person would get a second bit
             raise DataError(f"The state {store.path} was made with another hash. Use the pinqpy that wrote it.")
         super()._read(store, terms)

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from pinqpy import BudgetExceeded, Database, DataError, PrivateTable, QueryError, agg, col
+from pinqpy import BudgetExceeded, Database, DataError, PrivateTable, QueryError, agg, col, create_ledger
 
 DATA = {"u": [1, 1, 2, 3], "k": ["a", "b", "a", "b"], "x": [1, 2, 3, 4]}
 KEYS = {"k": ["a", "b"]}
@@ -200,6 +200,7 @@ def test_explaining_is_free_and_reads_no_row(monkeypatch):
 
 
 def test_the_history_has_each_query_with_its_answer(tmp_path):
+    create_ledger(tmp_path / "t.ledger", epsilon=1)
     t = table(epsilon=1, ledger=tmp_path / "t.ledger")
     count, groups = t.where(col("x") > 1).noisy_count(epsilon=0.1), t.group_by("k").noisy_count(epsilon=0.2)
     again = table(epsilon=1, ledger=tmp_path / "t.ledger").budget
@@ -239,6 +240,7 @@ def test_a_budget_in_memory_cannot_be_duplicated():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("on_disk", [True, False])
 def test_children_after_fork_share_a_file_and_not_their_noise(tmp_path, on_disk):
+    create_ledger(tmp_path / "t.ledger", epsilon=1)
     t = table(epsilon=1, ledger=tmp_path / "t.ledger" if on_disk else None)
     for child in "ab":
         if not (pid := os.fork()):

@@ -4,7 +4,7 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
-from pinqpy import Database, DataError, Via, col
+from pinqpy import Database, DataError, Via, col, create_ledger
 from pinqpy.io.dataset import Budget, load
 from pinqpy.io.draft import draft
 
@@ -60,7 +60,7 @@ def test_a_dataset_file_is_read_without_its_data(tmp_path):
 
 
 def test_a_database_opens_as_its_file_says(shop, noise_off):
-    Database(epsilon=4, delta=1e-6, ledger=shop.with_suffix(".ledger"))
+    create_ledger(shop.with_suffix(".ledger"), epsilon=4, delta=1e-6)
     database = Database.open(shop)
     assert database["lines"].noisy_sum("price", max_rows=5, epsilon=1) == pytest.approx(106)
     february = database["sales"].where(col("day") >= date(2024, 2, 1))

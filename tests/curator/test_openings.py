@@ -5,7 +5,7 @@ import sys
 
 import pyarrow as pa
 
-from pinqpy import PrivateTable
+from pinqpy import PrivateTable, create_ledger
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Part, Partition
 from tests.curator.test_replay import rows_of
@@ -13,6 +13,7 @@ from tests.curator.test_replay import rows_of
 
 def test_the_same_partition_of_two_openings_is_paid_for_twice(tmp_path):
     """The person has moved to the other part in between. An analyst of a server chooses the nonce."""
+    create_ledger(tmp_path / "t.ledger", epsilon=2)
     for key in 0, 1:
         table = PrivateTable({"k": [key]}, epsilon=2, ledger=tmp_path / "t.ledger")
         parts = Partition(table._plan, Column("k"), pa.array([0, 1]), None, "same")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
+from pinqpy.storage.units import PrivacyUnit
 
 ROOT = Account()
 
@@ -153,15 +154,17 @@ def test_history():
 
 def test_a_file_keeps_its_total_and_its_people(tmp_path):
     path = tmp_path / "odd ?#% name.ledger"
-    Ledger(Cost.of(1), path).declare("orders", "column 'user'")
+    Ledger.create(Cost.of(1), path)
+    user = PrivacyUnit(column="user")
+    Ledger(Cost.of(1), path).store.declare("orders", user)
     with pytest.raises(DataError, match="ε = 1, not ρ = 1"):
         Ledger(Cost.of(rho=1), path)
-    ledger = Ledger(Cost.of(1), path)
-    ledger.declare("orders", "column 'user'")
-    ledger.declare("visits", "column 'visitor'")
-    for table, unit in [("orders", "column 'shop'"), ("orders", "1 row"), ("renamed", "5 rows")]:
+    store = Ledger(Cost.of(1), path).store
+    store.declare("orders", user)
+    store.declare("visits", PrivacyUnit(column="visitor"))
+    for table, unit in [("orders", PrivacyUnit(column="shop")), ("orders", PrivacyUnit()), ("other", PrivacyUnit(5))]:
         with pytest.raises(DataError, match="column 'user'"):
-            ledger.declare(table, unit)
+            store.declare(table, unit)
     assert list(tmp_path.iterdir()) == [path]
 
 

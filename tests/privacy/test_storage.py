@@ -21,6 +21,8 @@ from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
 from pinqpy.storage import ledger as storage
+from pinqpy.storage.formats import LEDGER
+from pinqpy.storage.units import PrivacyUnit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -31,6 +33,7 @@ FORK = multiprocessing.get_context("fork")
 
 @pytest.fixture
 def path(tmp_path):
+    Ledger.create(TOTAL, tmp_path / "test.ledger")
     return tmp_path / "test.ledger"
 
 
@@ -38,7 +41,7 @@ def path(tmp_path):
 def used(path):
     """A ledger in which the root has spent 0.3, and the cap 0.2."""
     ledger = Ledger(TOTAL, path)
-    ledger.declare("t", "1 row")
+    ledger.store.declare("t", PrivacyUnit())
     for account in (ROOT, CAPPED, CAPPED):
         ledger.record(ledger.charge(account, Cost.of(0.1), "query").id, b"answer")
     return ledger
@@ -91,8 +94,16 @@ def test_threads_share_one_budget(path, on_disk):
         assert sum(pool.map(drain, [ledger] * 8)) == 100
 
 
-def test_processes_that_create_one_file_at_once_share_one_budget(path):
-    assert sum(in_children(6, lambda: drain(Ledger(TOTAL, path)))) == 100
+def test_of_processes_that_create_one_file_at_once_one_does_and_all_share_its_budget(path):
+    def start():
+        created = False
+        with suppress(DataError):
+            Ledger.create(TOTAL, path)
+            created = True
+        return created, drain(Ledger(TOTAL, path))
+
+    path.unlink()
+    assert list(map(sum, zip(*in_children(6, start), strict=True))) == [1, 100]
     assert list(path.parent.iterdir()) == [path]
 
 
@@ -140,7 +151,35 @@ def test_an_interrupt_at_any_call_leaves_the_ledger_whole_and_usable():
             sys.setprofile(None)
             break
         assert ledger.spent(ROOT) == ledger.spent(account) == CENT * len(ledger.history())
+        assert is_free(LEDGER.lock)
     assert moment > 50
+
+
+def is_free(lock):
+    with ThreadPoolExecutor(1) as other:
+        return other.submit(lambda: lock.acquire(blocking=False) and not lock.release()).result()
+
+
+def test_ctrl_c_from_a_real_signal_leaves_no_lock_held():
+    ledger, delays = Ledger(Cost.of(1e6)), random.Random(0)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(2000):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-6, 1e-4))
+                while True:
+                    ledger.store.transact(int)
+            assert is_free(LEDGER.lock)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert ledger.charge(ROOT, CENT, "query").id == 1
+
+
+def test_a_charge_inside_another_is_refused_and_both_are_undone():
+    ledger = Ledger(TOTAL)
+    with pytest.raises(QueryError, match="signal handler"):
+        ledger.charge(ROOT, CENT, "outer", also=lambda _: ledger.charge(ROOT, CENT, "inner"))
+    assert drain(ledger) == 100
 
 
 def test_kill_at_any_moment_loses_no_charge_even_in_a_copy_of_the_file_alone(tmp_path):
@@ -152,6 +191,7 @@ def test_kill_at_any_moment_loses_no_charge_even_in_a_copy_of_the_file_alone(tmp
 
         def child(path=path, answered=answered):
             answered.value = 0
+            Ledger.create(total, path)
             ledger = Ledger(total, path)
             while True:
                 answered.value = ledger.charge(account, CENT, "query").id
@@ -171,7 +211,7 @@ def test_kill_at_any_moment_loses_no_charge_even_in_a_copy_of_the_file_alone(tmp
         shutil.copy(path, alone)
         for file in (path, alone):
             with suppress(DataError if file == alone else ()):  # half a commit needs its journal
-                ledger = Ledger(total, file, create=False)
+                ledger = Ledger(total, file)
                 count = len(ledger.history())
                 assert answered.value <= count <= answered.value + 1
                 assert ledger.spent(ROOT) == ledger.spent(account) == CENT * count
@@ -193,11 +233,12 @@ def test_half_a_commit_never_refills_the_budget(used, path, size):
 
 
 def test_a_missing_file_or_folder_is_named(path):
+    path.unlink()
     with pytest.raises(DataError, match="is missing"):
-        Ledger(TOTAL, path, create=False)
+        Ledger(TOTAL, path)
     for unusable in (path / "below.ledger", path.parent):
         with pytest.raises(DataError, match="writable folder that exists"):
-            Ledger(TOTAL, unusable)
+            Ledger.create(TOTAL, unusable)
     assert not path.exists()
 
 
@@ -273,7 +314,7 @@ def test_damage_is_an_error_and_the_file_is_left_as_found(used, path, damage, re
     with pytest.raises(DataError, match="damaged"):
         ledger = Ledger(TOTAL, path) if reopen else used
         ledger.history()
-        ledger.declare("t", "1 row")
+        ledger.store.declare("t", PrivacyUnit())
         ledger.charge(CAPPED, CENT, "query")
     assert path.read_bytes() == found
 
@@ -286,15 +327,15 @@ def test_damage_to_a_small_ledger_shows_at_opening(used, path, damage):
 
 
 def test_a_newer_format_is_refused(used, path):
-    edit(path, "PRAGMA user_version = 2")
-    with pytest.raises(DataError, match="version 2"):
+    edit(path, "PRAGMA user_version = 3")
+    with pytest.raises(DataError, match="version 3"):
         Ledger(TOTAL, path)
 
 
 @pytest.mark.parametrize("replace", [lambda fresh, path: path.unlink(), os.replace, shutil.copyfile])
 def test_a_file_deleted_or_replaced_while_open_is_an_error(used, path, replace):
     fresh = path.with_suffix(".fresh")
-    Ledger(TOTAL, fresh)
+    Ledger.create(TOTAL, fresh)
     replace(fresh, path)
     assert isinstance(in_children(1, lambda: drain(used))[0], DataError)
     with pytest.raises(DataError, match=r"missing|while it was open"):

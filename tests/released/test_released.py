@@ -95,6 +95,26 @@ def test_a_running_total_goes_on_for_free(folder, seeded, name):
         assert contents.ledger(folder, payer) == RECORDED["ledger"][payer]
 
 
+@pytest.mark.parametrize(("name", "other"), [("sum-paid", "zcdp"), ("histogram-paid", "rho")])
+def test_a_running_total_is_refused_under_a_ledger_that_did_not_pay(folder, name, other):
+    kind, options, *_ = contents.RUNNING[name]
+    with pytest.raises(DataError, match="another ledger"):
+        kind(**options, budget=contents.database(folder, other), state=folder / f"{name}.stream")
+
+
+def test_a_ledger_keeps_its_version_until_it_learns_a_table_and_then_keeps_its_units(folder):
+    def version():
+        return int.from_bytes((folder / "epsilon.ledger").read_bytes()[60:64])
+
+    Database.open(folder / "epsilon.toml")["lines"].noisy_count(epsilon=0.1)
+    assert version() == 1
+    contents.database(folder, "epsilon").add_private("visits", {"id": [1, 2]}, unit="id")
+    assert version() == 2
+    assert list(Database.open(folder / "epsilon.toml")) == list(RECORDED["dataset"]["shop"]["columns"])
+    with pytest.raises(DataError, match=r"column 'order_id' via 'orders'\.'id'"):
+        contents.database(folder, "epsilon").add_private("lines", {"id": [1, 2]}, unit="id")
+
+
 def test_a_stream_remembers_what_each_person_has_contributed(folder):
     assert contents.resumed(folder, "count-unit").step(["ann"] * 9 + ["cy"] * 9, at=6) == 10 + 1 + 6
 

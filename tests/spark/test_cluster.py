@@ -99,7 +99,7 @@ def test_a_failure_shows_no_data(plain, around, spark):
     with pytest.raises(DataError, match="cannot be opened") as opening:
         PrivateTable(spark.range(1).selectExpr("CAST(raise_error(concat('ann has ', id + 7000)) AS int) AS x"), **ONE)
     around(quote_a_row)
-    with pytest.raises(QueryError, match="stays charged") as asking:
+    with pytest.raises(QueryError, match=r"charge of .* stands") as asking:
         plain.noisy_count(**ONE)
     for error in (*chain_of(opening.value), *chain_of(asking.value)):
         assert "ann has 7000" not in repr(error) + "".join(traceback.format_exception(error))

@@ -5,11 +5,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from pinqpy import BudgetExceeded, Database, DataError
+from pinqpy import BudgetExceeded, Database, DataError, PrivateTable, QueryError, create_ledger
+from pinqpy.storage.stream import StreamStore
 from pinqpy.stream import RunningCount, RunningHistogram, RunningSum
 
 POSIX = pytest.mark.skipif(os.name != "posix", reason="needs fork and file modes")
@@ -30,10 +32,10 @@ def test_resuming_at_every_step_changes_nothing(cost, path, monkeypatch):
     pattern = np.arange(1, 99) ** 2 * 10**12
     unbroken = open_at(0, None)
     for step in range(1, 31):
-        resumed = open_at(step, path).step([step % 7])
+        resumed = open_at(step, path).step([step % 7], at=step)
         assert (resumed, resumed.interval()) == ((same := unbroken.step([step % 7])), same.interval())
     with pytest.raises(BudgetExceeded):
-        open_at(31, path).step([])
+        open_at(31, path).step([], at=31)
 
 
 def test_a_retry_gives_the_same_answer(path):
@@ -43,10 +45,17 @@ def test_a_retry_gives_the_same_answer(path):
     assert [again.step(5, at=1), again.step(6, at=2), again.taken] == [*published, 2]
 
 
+def test_a_step_with_no_number_is_refused_since_its_retry_would_count_twice(path):
+    stream = RunningCount(steps=9, rho=1, state=path)
+    with pytest.raises(QueryError, match=r"step\(events, at=n\)"):
+        stream.step(5)
+    assert stream.taken == 0
+
+
 def test_caps_are_shared_and_survive(path, noise_off):
     one, two = RunningCount(state=path, **CAPPED), RunningCount(state=path, **CAPPED)
-    assert [one.step(["a"]), two.step(["a", "b"]), one.step(["b"])] == [1, 2, 2]
-    assert RunningCount(state=path, **CAPPED).step(["a", "b", "c"]) == 3
+    assert [one.step(["a"], at=1), two.step(["a", "b"], at=2), one.step(["b"], at=3)] == [1, 2, 2]
+    assert RunningCount(state=path, **CAPPED).step(["a", "b", "c"], at=4) == 3
 
 
 def test_streams_that_start_together_pay_once(path):
@@ -58,6 +67,27 @@ def test_streams_that_start_together_pay_once(path):
     with ThreadPoolExecutor(6) as pool:
         assert len(set(pool.map(start, range(6)))) == 1
     assert database.budget.spent.epsilon == 1e-3
+
+
+def test_a_stream_resumes_under_the_ledger_that_paid_and_under_no_other(path, tmp_path):
+    options = {"steps": 6, "epsilon": 1}
+    create_ledger(tmp_path / "own.ledger", epsilon=1)
+    RunningCount(**options, state=path, budget=Database(ledger=tmp_path / "own.ledger")).step(1, at=1)
+    other = Database(epsilon=1)
+    RunningCount(**options, budget=other)  # spends all of it, on a stream just like the first
+    with pytest.raises(DataError, match="another ledger"):
+        RunningCount(**options, state=path, budget=other)
+    capped = PrivateTable({"x": [1]}, ledger=tmp_path / "own.ledger").allocate(epsilon=1)
+    assert RunningCount(**options, state=path, budget=capped).taken == 1
+
+
+def test_a_state_that_cannot_be_written_after_the_charge_says_that_the_charge_stands(path, monkeypatch):
+    database = Database(epsilon=1)
+    with pytest.raises(BudgetExceeded):
+        RunningCount(steps=6, epsilon=2, state=path, budget=database)  # which leaves an empty state
+    monkeypatch.setattr(StreamStore, "put", Mock(side_effect=OSError("no space")))
+    with pytest.raises(DataError, match="The charge of ε = 1 stands"):
+        RunningCount(steps=6, epsilon=1, state=path, budget=database)
 
 
 def test_a_refused_charge_leaves_no_stream(path):
@@ -79,7 +109,7 @@ def test_a_refused_charge_leaves_no_stream(path):
 )
 def test_a_stream_cannot_be_changed(path, change, message):
     options = {"keys": ["a", "b"], "steps": 4, "epsilon": 1, "state": path}
-    RunningHistogram(**options).step(["a"])
+    RunningHistogram(**options).step(["a"], at=1)
     with pytest.raises(DataError, match=message):
         RunningHistogram(**options | change)
     assert RunningHistogram(**options).taken == 1
@@ -93,7 +123,7 @@ def test_the_state_and_its_journal_are_for_the_owner_alone(path):
         store.put("totals", b"", 1)
         return [file.stat().st_mode & 0o777 for file in path.parent.iterdir()]
 
-    assert store.transact(modes) == [0o600, 0o600]
+    assert store.transact(modes, write=True) == [0o600, 0o600]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +139,7 @@ def test_the_state_and_its_journal_are_for_the_owner_alone(path):
 )
 def test_an_edited_state_is_refused(path, edit, message):
     stream = RunningCount(state=path, **CAPPED)
-    stream.step(["a"]), stream.step(["b"])
+    stream.step(["a"], at=1), stream.step(["b"], at=2)
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute(edit)
     with pytest.raises(DataError, match=message):
@@ -117,7 +147,7 @@ def test_an_edited_state_is_refused(path, edit, message):
 
 
 def test_damage_never_passes_for_another_history(path):
-    published = RunningCount(state=path, **CAPPED).step(["a"])
+    published = RunningCount(state=path, **CAPPED).step(["a"], at=1)
     sound, refused = path.read_bytes(), 0
     flips = [sound[:at] + bytes([sound[at] ^ 4]) + sound[at + 1 :] for at in range(len(sound)) if sound[at]][::9]
     for damaged in [b"", b"id,page\n", sound[:5000], *flips]:
@@ -133,15 +163,15 @@ def test_damage_never_passes_for_another_history(path):
 def test_a_state_that_is_replaced_while_open_is_refused(path, tmp_path):
     stream = RunningCount(state=path, **CAPPED)
     shutil.copy(path, tmp_path / "older")
-    stream.step(["a"])
-    RunningCount(state=tmp_path / "other", **CAPPED).step(["b"])
+    stream.step(["a"], at=1)
+    RunningCount(state=tmp_path / "other", **CAPPED).step(["b"], at=1)
     for name in ("older", "other"):
         os.replace(tmp_path / name, path)
         with pytest.raises(DataError, match="taken its place"):
-            stream.step(["a"])
+            stream.step(["a"], at=2)
     path.unlink()
     with pytest.raises(DataError, match="missing"):
-        stream.step(["a"])
+        stream.step(["a"], at=2)
 
 
 KILLER = """

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from examples import holdout as example
-from pinqpy import BudgetExceeded, Database, PrivateTable, QueryError, col, public
+from pinqpy import BudgetExceeded, Database, PrivateTable, QueryError, col, create_ledger, public
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.thresholds import CheckHoldout, Scores
 from pinqpy.privacy.noise import Gaussian
@@ -207,6 +207,7 @@ os._exit(0)
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no fork")
 def test_a_forked_child_is_refused_even_with_a_ledger_file(tmp_path):
+    create_ledger(tmp_path / "t.ledger", epsilon=1)
     run = subprocess.run(
         [sys.executable, "-c", FORK, tmp_path / "t.ledger"], capture_output=True, text=True, timeout=60
     )

@@ -138,7 +138,7 @@ class SparkEngine:
             with self.local.execution() as local, closing(SparkExecution(self, local)) as execution:
                 yield execution
         except JobError as error:
-            raise QueryError(f"{error} The query stays charged.") from None
+            raise QueryError(str(error)) from None
 
     def width(self, names: Iterable[str]) -> int:
         """The number of partitions for a shuffle of these tables' rows."""

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.harness import peak_bytes
-from pinqpy import PrivateTable, agg
+from pinqpy import PrivateTable, agg, create_ledger
 from pinqpy.engine import slices
 from pinqpy.engine.streamed.parquet import RowGroups
 from pinqpy.expressions.tree import Column
@@ -99,6 +99,7 @@ def test_ctrl_c_stops_a_scan_and_leaves_the_ledger_sound(files, tmp_path, monkey
         heard.set()
         signal.default_int_handler(*arguments)
 
+    create_ledger(ledger, epsilon=3)
     with tiny_slices(10_000):
         table = PrivateTable(files[1], epsilon=3, ledger=ledger)
         with monkeypatch.context() as patch:
