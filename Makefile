@@ -22,23 +22,24 @@ bench: $(VENV)/.dev
 audit: $(VENV)/.audit
 	$(BIN)/python -m audit
 
-# The tests on the lowest version that pyproject.toml states of each package that users install.
-lowest: build/lowest.txt
-	$(MAKE) test VENV=.venv-lowest PIP_FLAGS='-c $<'
-
-build/lowest.txt: pyproject.toml
-	mkdir -p build
-	sed '1,/^dependencies/d; /^audit/,$$d' $< | grep -oE '"[a-z]+>=[^"]+' | sed 's/"//; s/>=/==/' > $@
+# The tests on the lowest stated version of each package that users install. These go in last, as linters want newer.
+lowest:
+	$(MAKE) VENV=.venv-lowest .venv-lowest/.lowest test
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q $(PIP_FLAGS) -e .
+	$(BIN)/pip install -q -e .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install -q $(PIP_FLAGS) -e '.[dev]'
+	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
 $(VENV)/.audit: $(VENV)/.dev
-	$(BIN)/pip install -q $(PIP_FLAGS) -e '.[audit]'
+	$(BIN)/pip install -q -e '.[audit]'
+	touch $@
+
+$(VENV)/.lowest: $(VENV)/.dev
+	sed '1,/^dependencies/d; /^audit/,$$d' pyproject.toml | grep -oE '"[a-z]+>=[^"]+' | sed 's/"//; s/>=/==/' > $@.txt
+	$(BIN)/pip install -q --no-warn-conflicts -r $@.txt
 	touch $@
