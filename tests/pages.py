@@ -39,6 +39,11 @@ class _Steady(doctest.OutputChecker):
         return steady(want) == steady(got)
 
 
+def nginx_block():
+    [block] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/server.md").read_text("utf-8"), re.DOTALL)
+    return block
+
+
 def terminal_environment(folder):
     """`pinqpy` and `python` are this project's. `make` only checks its target, and pip reaches no network."""
     (folder / "pinqpy").write_text('#!/bin/sh\nexec python -m pinqpy "$@"\n')
@@ -93,6 +98,10 @@ class Reader(ExitStack):
         path.write_text(text, "utf-8")
         for table in load(path).tables:
             table.read()
+
+    def run_nginx(self, block):
+        """The proxy's tests run it, with a server behind it."""
+        assert block == nginx_block()
 
     def run_sh(self, script, stdin=subprocess.DEVNULL):
         process = self._start(f"{script}\nenv -0 > .exported", stdin)

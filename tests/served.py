@@ -1,5 +1,6 @@
 """Servers on loopback, in the tests' own process. Their workers are forked from it, and so share its patches."""
 
+import socket
 import threading
 from contextlib import ExitStack, closing
 
@@ -7,11 +8,25 @@ import httpx
 import uvicorn
 
 from pinqpy import connect
-from pinqpy.cli.serve import KEEP_ALIVE, listen
+from pinqpy.cli.serve import listen
 from pinqpy.curator.gate import RequestedBudget
 from pinqpy.server.app import create_app
+from pinqpy.server.connections import configure
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.service import Service
+
+
+def head(url, token, length=100):
+    """Of a query, as text."""
+    path = httpx.URL(url).path
+    return f"POST {path}sql HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\n\r\n"
+
+
+def send(url, text):
+    """A connection to a server, on which `text` has been sent."""
+    line = socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=30)
+    line.sendall(text.encode())
+    return line
 
 
 class Unscheduled(Schedule):
@@ -38,8 +53,8 @@ class Host:
     def __init__(self):
         self.stalls, self._listener = [], listen("127.0.0.1", 0)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        options = {"lifespan": "off", "log_config": None, "access_log": False, "timeout_keep_alive": KEEP_ALIVE}
-        self._server = uvicorn.Server(uvicorn.Config(self._route, interface="asgi3", **options))
+        options = {"lifespan": "off", "log_config": None, "access_log": False}
+        self._server = uvicorn.Server(configure(self._route, interface="asgi3", **options))
         self._thread = threading.Thread(target=self._server.run, args=[[self._listener]], daemon=True)
         self._thread.start()
 

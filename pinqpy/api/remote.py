@@ -18,8 +18,10 @@ from pinqpy.errors import BudgetExceeded, PinqError, QueryError, ServerError
 from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Scan
 
-PAUSES = (0, 0.2, 1)
-"""Seconds before each attempt at a request whose connection broke."""
+PAUSES = (0.2, 1, 2)
+"""Seconds before each new attempt at a request that got no word from the server."""
+NO_WORD = (408, 502, 504)
+"""The request or its reply was lost on the way."""
 
 _REPLIES = Codec()
 
@@ -47,8 +49,8 @@ class RemoteGate:
         if not (isinstance(token, str) and (token := token.strip()).isascii() and token.isprintable() and token):
             raise ServerError("token= takes the text that `pinqpy token add` printed. Ask the data's curator for it.")
         secure = _is_secure(url)
-        # Without TLS there is no certificate to verify, and no proxy may see the token. The server bounds the wait.
-        timeout, headers = httpx.Timeout(30, read=None), {"Authorization": f"Bearer {token}"}
+        # Without TLS there is no certificate to verify, and no proxy may see the token.
+        timeout, headers = 60, {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, verify=secure, trust_env=secure)
         finalize(self, self._http.close)
         self._requests = RequestCodec({})
@@ -78,22 +80,33 @@ class RemoteGate:
     add_private = add_public
 
     def _call(self, method: str, /, *args: Any, **named: Any) -> Any:
+        _, *arguments = signature(getattr(Gate, method)).bind(self, *args, **named).arguments.items()
+        response = self._post(method, self._requests.dumps(dict(arguments)))
+        return _result(response) if response.is_success else _raise(response)
+
+    def _post(self, method: str, body: bytes) -> Any:
+        """Send it until it has a reply. With its key, it is run and charged once."""
         import httpx
 
-        _, *arguments = signature(getattr(Gate, method)).bind(self, *args, **named).arguments.items()
-        body = self._requests.dumps(dict(arguments))
-        # With its key, a query that is sent again is charged once. A session's step has no charge to hang a key on.
-        headers = {"Idempotency-Key": token_hex(16), "Content-Type": "application/json"}
-        for pause in PAUSES[:1] if method == "resume" else PAUSES:
-            time.sleep(pause)
+        headers, failures = {"Idempotency-Key": token_hex(16), "Prefer": "respond-async"}, 0
+        while True:
             try:
                 response = self._http.post(f"gate/{method}", content=body, headers=headers)
             except httpx.TransportError as error:
-                failure = error
+                failure = str(error) or type(error).__name__
             else:
-                return _result(response) if response.is_success else _raise(response)
-        charged = " If the query got through, it is in budget.history()." * (method == "answer")
-        raise ServerError(f"No reply from {self._http.base_url} ({failure}). Is the server running?{charged}")
+                if response.status_code == 202:
+                    failures = 0
+                    continue
+                if response.status_code not in NO_WORD:
+                    return response
+                failure = f"status {response.status_code}, {response.reason_phrase}"
+            if failures == len(PAUSES) or method == "resume":  # a session's step has no charge to hang a key on
+                charged = " If the query got through, it is in budget.history()." * (method == "answer")
+                raise ServerError(f"No reply from {self._http.base_url} ({failure}). Is the server running?{charged}")
+            time.sleep(PAUSES[failures])
+            failures += 1
+            headers["Prefer"] = "respond-async, wait=1"  # in case something on the way ends quiet connections
 
 
 def _is_secure(url: str) -> bool:
@@ -120,9 +133,9 @@ def _raise(response: Any) -> NoReturn:
         problem = response.json()
         name, message = problem["error"], problem["detail"]
     except (ValueError, LookupError, TypeError):
-        raise ServerError(
-            f"{response.url} answered with status {response.status_code}. Is it a pinqpy server?"
-        ) from None
+        remedy = "Check the address, and ask the curator about the limits of any proxy in front of the server."
+        status = f"{response.status_code}, {response.reason_phrase}"
+        raise ServerError(f"{response.url} gave status {status}, which is not pinqpy's reply. {remedy}") from None
     kinds: list[type[PinqError]] = [QueryError, BudgetExceeded, *BudgetExceeded.__subclasses__()]
     kind = next((kind for kind in kinds if kind.__name__ == name), ServerError)
     raise kind(message, *(Amount(**problem[part]) for part in ("asked", "remaining") if problem.get(part)))

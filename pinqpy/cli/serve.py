@@ -17,8 +17,6 @@ from pinqpy.errors import ServerError
 from pinqpy.server.schedule import Schedule
 
 TIMES = "Seconds after its charge at which an answer may leave. A query is stopped at the last."
-KEEP_ALIVE = 75
-"""Seconds. Longer than clients keep an idle connection, or a request could meet one that is just being closed."""
 
 
 def serve(
@@ -49,17 +47,11 @@ def serve(
     import uvicorn
 
     from pinqpy.server.app import create_app
+    from pinqpy.server.connections import configure
     from pinqpy.server.service import Service
 
     with closing(Service(cast(Curator, open_database(dataset)._gate), times)) as service:
-        config = uvicorn.Config(
-            create_app(service),
-            log_level="warning",
-            server_header=False,
-            ssl_certfile=tls_cert,
-            ssl_keyfile=tls_key,
-            timeout_keep_alive=KEEP_ALIVE,
-        )
+        config = configure(create_app(service), log_level="warning", ssl_certfile=tls_cert, ssl_keyfile=tls_key)
         try:
             config.load()
         except OSError as error:

@@ -26,6 +26,12 @@ MAX_PARTS = 1_000
 """Allocations in a request, and parts inside one another. The ledger is locked for a time like their product."""
 CHECK_SECONDS = 10.0
 """For all that a request does before its charge, and for the whole of one that costs nothing."""
+SEND_SECONDS = 60.0
+"""For a client to send the whole of a request."""
+WAIT_SECONDS = 20.0
+"""Before "not yet", for a client that will ask again. Proxies tend to give up after 30 or 60."""
+MAX_KEY = 200
+"""Characters in an idempotency key."""
 HISTORY_SHOWN = 100
 """Queries in `GET /history`, and rows of each."""
 

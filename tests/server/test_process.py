@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ import pytest
 
 from pinqpy import Database
 from pinqpy.cli.main import run
+from tests.served import head, send
 
 COUNT = {"sql": "SELECT SUM(age * 1000) AS n FROM people", "epsilon": 0.01, "bounds": {"age": [0, 99]}}
 SCHEDULE = ",".join(str(2**power) for power in range(-5, 7))  # quick here, and patient on a crowded machine
@@ -35,7 +37,11 @@ def serving(token):
             url, headers = process.stderr.readline().split()[-1], {"Authorization": f"Bearer {token}"}
             assert url.startswith("http://127.0.0.1:")
             with httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as client:
-                yield process, lambda key: client.post("sql", json=COUNT, headers={"Idempotency-Key": str(key)})
+
+                def post(key, **headers):
+                    return client.post("sql", json=COUNT, headers={"Idempotency-Key": str(key), **headers})
+
+                yield process, post
         finally:
             process.kill()
 
@@ -59,6 +65,16 @@ def test_kill_9_under_load_loses_no_charge_and_no_answer(token):
         assert sum(reply.status_code != 200 for reply in again) <= 1  # the one that was under way
         assert Database.open("people.toml").budget.spent.epsilon == 0.1
         assert run(["token", "revoke", "people.toml", "ann"]) == 0 and post(0).status_code == 401
+
+
+def test_sigterm_drops_half_sent_requests_and_finishes_what_nobody_waits_for(token):
+    with serving(token) as (process, post):
+        url = str(post("first").url.join("/"))
+        with send(url, head(url, token)[:30]), send(url, head(url, token) + "{"):
+            assert 202 in {post(key, Prefer="respond-async, wait=0").status_code for key in range(10)}
+            process.terminate()
+            assert process.wait(30) == -signal.SIGTERM and not process.stderr.read()
+    assert [record.answer is not None for record in Database.open("people.toml").budget.history()] == [True] * 11
 
 
 def test_tokens_are_listed_and_bad_commands_refused(token, capsys, monkeypatch):
