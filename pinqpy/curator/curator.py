@@ -1,9 +1,9 @@
 """The only code that turns a plan into numbers: check, price, charge, and then read."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from os import PathLike
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from pinqpy.curator.opening import Holdings
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
 from pinqpy.errors import BudgetExceeded, QueryError, after_charge
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
+from pinqpy.optimize import optimize
 from pinqpy.plan.declaration import Declaration
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Kind, Plan, Scan
@@ -72,6 +73,7 @@ class Curator:
         # The charge is on disk. No private row was read before this line.
         with after_charge(charge.cost):
             with elapsed("Answering"), self.holdings.catalog.execution() as execution:
+                execution = _Optimized(execution, cache(self._optimized))
                 answer = replace(job.run(execution, charge.granted), cost=Amount.of(charge.cost))
             return replace(answer, notes=answer.notes + self.ledger.record(charge.id, to_bytes(answer.to_arrow())))
 
@@ -79,14 +81,14 @@ class Curator:
         session = self.holdings.sessions.find(self.holder, request.session)
         self.holdings.check(session.sources)
         with elapsed("Answering"), self.holdings.catalog.execution() as execution:
-            return session.advance(execution, request.scores)
+            return session.advance(_Optimized(execution, cache(self._optimized)), request.scores)
 
     def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
         job, account, asked = self._check(query, ask)
         trail = {
             step: (describe_step(step), None if step.kind is Kind.PEOPLE else stability)
             for source in query.sources
-            for step, stability in stabilities(source, self.holdings.repeats).items()
+            for step, stability in stabilities(self._optimized(source)).items()
             if step.kind is not Kind.PUBLIC
         }
         cost, remaining = Amount.of(self.ledger.price(asked)), Amount.of(self.ledger.remaining(account))
@@ -96,7 +98,7 @@ class Curator:
     def _check(self, query: Query, ask: RequestedBudget) -> tuple[Job, Account, Cost]:
         self.holdings.check(query.sources)
         job = prepare(query, Context(self._stability, partial(self.holdings.sessions.keep, self.holder)))
-        account = account_of(query.sources, self.root, self.holdings.snapshot)
+        account = account_of(map(self._optimized, query.sources), self.root, self.holdings.snapshot)
         if ask.within is None:
             asked = Cost.of(ask.epsilon, ask.delta, ask.rho)
         else:
@@ -109,7 +111,10 @@ class Curator:
         return job, account, asked
 
     def _stability(self, plan: Plan) -> int:
-        return stabilities(plan, self.holdings.repeats)[plan]
+        return stabilities(plan := self._optimized(plan))[plan]
+
+    def _optimized(self, plan: Plan) -> Plan:
+        return optimize(plan, self.holdings.repeats)
 
     def limit(self, plan: Plan, ask: RequestedBudget) -> tuple[Fraction, Fraction, Fraction]:
         cap = self.ledger.price(Cost.of(ask.epsilon, ask.delta, ask.rho))
@@ -135,7 +140,23 @@ class Curator:
         ]
 
     def _account(self, plan: Plan | None) -> Account:
-        return account_of([] if plan is None else [plan], self.root, self.holdings.snapshot)
+        return account_of([] if plan is None else [self._optimized(plan)], self.root, self.holdings.snapshot)
+
+
+@dataclass(frozen=True)
+class _Optimized:
+    """An execution that runs, in place of each plan, the one whose stability and account were worked out."""
+
+    execution: Any
+    optimized: Callable[[Plan], Plan]
+
+    def __getattr__(self, method: str) -> Any:
+        def ask(request: Any, *rest: Any) -> Any:
+            if isinstance(request, Plan):
+                return getattr(self.execution, method)(self.optimized(request), *rest)
+            return getattr(self.execution, method)(replace(request, source=self.optimized(request.source)))
+
+        return ask
 
 
 def to_bytes(table: pa.Table) -> bytes:

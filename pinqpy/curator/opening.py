@@ -85,7 +85,8 @@ class Holdings:
             target, via = parent.schema[unit.target], (unit.table, unit.target)
             fields = (replace(f, identifies=True) if f is target else f for f in parent.schema)  # it is unique
             unit, origin = unit.column, str(target.origin)
-            parents = {parent.name: replace(parent, columns=Schema(tuple(fields)))}
+            unique = tuple(sorted({*parent.unique, target.name}))
+            parents = {parent.name: replace(parent, columns=Schema(tuple(fields)), unique=unique)}
         column = schema[str(unit)].name
         if schema[column].type == FLOAT:  # as whole numbers with gaps are, in pandas
             self._check_whole(Scan(name, schema, Kind.ROWS), schema[column])

@@ -1,7 +1,6 @@
 """Answers the curator's requests for totals, in the rounds of one query."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -65,7 +64,7 @@ class Execution(Streams):
         return self._sizes_of(request).people_above(request.sizes)
 
     def key_counts(self, request: KeyCounts) -> HeldKeys:
-        return operators.key_counts(replace(request, source=self._optimize(request.source)), self)
+        return operators.key_counts(request, self)
 
     def collect(self, plan: Plan) -> pa.Table:
         if plan.kind is not Kind.PUBLIC:
@@ -97,7 +96,6 @@ class Execution(Streams):
         weights: Weights | None = None,
     ) -> list[T]:
         """One pass over the rows of `plan` that are in `groups`, for a job that reads `values`."""
-        plan = self._optimize(plan)
         bound = {value: bind(value, plan.schema) for value in {*groups.by, *values}}
         keys = {name for key in groups.by for name in bound[key].columns}
         columns = {name for value in bound.values() for name in value.columns}

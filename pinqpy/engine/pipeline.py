@@ -12,20 +12,17 @@ from pinqpy.engine.buffers import both
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.offsets import copies
 from pinqpy.engine.slices import PERSON, Slice, Task, spans
-from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.evaluate import evaluate, passes
-from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, conjuncts
-from pinqpy.expressions.types import INT, STRING
+from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types.arrays import Mask, numbers
-from pinqpy.optimize.rewrite import through
 from pinqpy.plan.tables import Allocation, Explode, Filter, Part, Partition, Plan, Project
 
 Step = Callable[[Slice], Iterable[Slice]]
 
 _SPARSE = 6
 """Copying the rows that count pays, before more work on them, when at most one in so many does."""
-_CONDITIONS = 16
+_TESTS = 16
 """The most that are followed down to a source, which keeps the work linear."""
 
 
@@ -38,54 +35,61 @@ class Needs:
     """Those of the columns that serve as keys."""
 
 
-def compile_chain(plan: Plan, needs: Needs, stop: Callable[[Plan], object]) -> tuple[Plan, Needs, list[Step]]:
-    """Follow row-wise steps down from `plan`. Gives the table below them, what they need of it, and the steps."""
+@dataclass(frozen=True)
+class Test:
+    """The very function that a step filters rows with, or one of those that it joins with AND."""
+
+    columns: dict[str, str]
+    """For each column that it reads, the column of the table below that this is a copy of."""
+    passes: Callable[[dict[str, pa.Array], int], Mask]
+
+    @staticmethod
+    def of(bound: Bound, passes: Callable[[dict[str, pa.Array], int], Mask]) -> "Test":
+        return Test({name: name for name in bound.columns}, passes)
+
+
+def compile_chain(
+    plan: Plan, needs: Needs, stop: Callable[[Plan], object]
+) -> tuple[Plan, Needs, list[Step], list[Test]]:
+    """Follow row-wise steps down from `plan`.
+
+    Gives the table below them, what they need of it, the steps, and some tests that the steps put its columns to.
+    """
     steps: list[Step] = []
+    tests: list[Test] = []
     while plan.row_wise and not stop(plan):
         source = plan.inputs[0]
         match plan:
             case Filter():
                 steps.append(partial(_filter, partial(passes, plan.bound), needs.columns))
                 needs = Needs(needs.columns | plan.bound.columns, needs.coded)
+                tests += (Test.of(part, partial(passes, part)) for part in plan.bound.conjuncts(_TESTS))
             case Project():
                 step, needs = _compile_projection(plan, needs)
                 steps.append(step)
+                tests = _below(tests, {name: value.name for name, value in plan.outputs if isinstance(value, Column)})
             case Explode(column=column, max_rows=max_rows):
                 steps.append(partial(_explode, column, max_rows, needs.columns))
                 needs = Needs(needs.columns | {column}, needs.coded - {column})
-            case Part(Partition() as partition, index):
-                step, needs = _compile_part(partition, index, needs)
-                steps.append(step)
+                tests = [test for test in tests if column not in test.columns.values()]
+            case Part(Partition() as partition) | (Partition() as partition):
+                test = _membership(partition, plan.index if isinstance(plan, Part) else None)
+                steps.append(partial(_filter, test.passes, needs.columns))
+                needs = Needs(needs.columns.union(test.columns), needs.coded.union(test.columns))
+                tests.append(test)
                 source = partition.source if partition.row_wise else partition  # a part is within its partition
-            case Partition():
-                step, needs = _compile_part(plan, None, needs)
-                steps.append(step)
             case Allocation():
                 pass
             case _:
                 raise TypeError(f"{type(plan).__name__} has no row-wise step.")
-        plan = source
-    return plan, needs, steps[::-1]
+        plan, tests = source, tests[-_TESTS:]
+    return plan, needs, steps[::-1], tests
 
 
-def conditions(plan: Plan) -> list[Bound]:
-    """Some conditions that a row of the table below `plan`'s row-wise steps must pass."""
-    found: list[Expr] = []
-    try:
-        while plan.row_wise:
-            match plan:
-                case Filter():
-                    found += conjuncts(plan.condition)
-                case Project():
-                    found = through(dict(plan.outputs), found)[1]
-                case Explode(column=column):
-                    found = [condition for condition in found if column not in columns_of(condition)]
-                case Part(Partition(key=key, keys=keys), index) if keys.type in (INT, STRING) and keys[index].is_valid:
-                    found.append(Call("eq", (key, Literal(keys[index].as_py()))))
-            found, plan = found[-_CONDITIONS:], plan.inputs[0]
-        return [bind(condition, plan.schema) for condition in found]
-    except QueryError:  # a rewritten condition can pass a limit of size
-        return []
+def _below(tests: list[Test], copies: dict[str, str]) -> list[Test]:
+    """Those that read only copied columns, with the names that these have below the projection."""
+    kept = (test for test in tests if copies.keys() >= set(test.columns.values()))
+    return [Test({own: copies[name] for own, name in test.columns.items()}, test.passes) for test in kept]
 
 
 def run(steps: Sequence[Step], task: Task) -> Iterator[Slice]:
@@ -136,7 +140,7 @@ def _compile_projection(plan: Project, needs: Needs) -> tuple[Step, Needs]:
     return project, Needs(inputs(needs.columns), inputs(needs.coded))
 
 
-def _compile_part(partition: Partition, index: int | None, needs: Needs) -> tuple[Step, Needs]:
+def _membership(partition: Partition, index: int | None) -> Test:
     """Each row has one code among all the keys, so no row is in two parts even if two keys were equal."""
     key: Bound = bind(partition.key, partition.source.schema)
     lookup = Lookup(partition.keys)
@@ -145,7 +149,7 @@ def _compile_part(partition: Partition, index: int | None, needs: Needs) -> tupl
         codes = lookup.find(evaluate(key, columns, length))
         return np.less(codes, lookup.size) if index is None else np.equal(codes, index)
 
-    return partial(_filter, test, needs.columns), Needs(needs.columns | key.columns, needs.coded | key.columns)
+    return Test.of(key, test)
 
 
 def _explode(column: str, max_rows: int, columns: frozenset[str], rows: Slice) -> Iterator[Slice]:

@@ -19,7 +19,6 @@ from pinqpy.engine.streamed.source import FileSource
 from pinqpy.expressions.evaluate import passes
 from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types.arrays import decoded, without_nan
-from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import Concat, Filter, Kind, Plan, Scan, walk
 
 if TYPE_CHECKING:
@@ -33,7 +32,6 @@ class Streams:
         self.catalog = catalog
         self.files: set[FileSource] = set()
         """The sources in files that have been read."""
-        self._optimized: dict[Plan, Plan] = {}
         self._expected: dict[Plan, frozenset[str]] = {}
         self._results: dict[Plan, tuple[frozenset[str], Stream]] = {}
         self._masks: dict[Plan, dict[int, NDArray[np.uint8]]] = {}
@@ -47,7 +45,7 @@ class Streams:
         """Say what all the rounds on `plan` will read, so that its filters and joins run once. Only a hint."""
         columns = frozenset([PERSON] if plan.kind is Kind.PEOPLE else []).union(*map(columns_of, values))
         if columns:
-            self._pass_down(self._optimize(plan), Needs(columns))
+            self._pass_down(plan, Needs(columns))
 
     def table(self, plan: Plan, columns: Iterable[str] | None = None) -> pa.Table:
         """The rows of `plan`, in any order and in their logical types. NaN is null, as everywhere."""
@@ -57,7 +55,7 @@ class Streams:
             rows = rows.compact()
             return (Slice({name: without_nan(decoded(rows.columns[name])) for name in names}, rows.length),)
 
-        stream = self.stream(self._optimize(plan), names)
+        stream = self.stream(plan, names)
         return slices.collect([partial(pipeline.run, [plain], task) for task in stream])
 
     def stream(self, plan: Plan, columns: Iterable[str], coded: Iterable[str] = (), held: bool = False) -> Stream:
@@ -66,10 +64,10 @@ class Streams:
         For files that takes a pass of its own, which pays only if the rows will be `held` and compared with each other.
         """
         asked = Needs(frozenset(columns), frozenset(coded))
-        base, needs, steps = pipeline.compile_chain(plan, asked, self._filtered_memory)
+        base, needs, steps, tests = pipeline.compile_chain(plan, asked, self._filtered_memory)
         if isinstance(base, Scan) and isinstance(source := self._source(base), FileSource):
             self.files.add(source)
-            tasks = source.stream(needs.columns, needs.coded if held else set(), pipeline.conditions(plan))
+            tasks = source.stream(needs.columns, needs.coded if held else set(), tests)
         elif isinstance(base, Scan):
             tasks = self._source(base).stream(needs.columns, needs.coded)
         elif isinstance(base, Filter) and (memory := self._filtered_memory(base)):
@@ -92,13 +90,8 @@ class Streams:
         source = self._source(plan.source) if isinstance(plan, Filter) and isinstance(plan.source, Scan) else None
         return source if isinstance(source, MemorySource) else None
 
-    def _optimize(self, plan: Plan) -> Plan:
-        if plan not in self._optimized:
-            self._optimized[plan] = optimize(plan)
-        return self._optimized[plan]
-
     def _pass_down(self, plan: Plan, needs: Needs) -> None:
-        base, needs, _ = pipeline.compile_chain(plan, needs, self._filtered_memory)
+        base, needs, *_ = pipeline.compile_chain(plan, needs, self._filtered_memory)
         self._expected[base] = needs.columns | self._expected.get(base, frozenset())
         for source in base.sources if isinstance(base, Concat) else ():
             self._pass_down(source, needs)

@@ -56,6 +56,15 @@ class Bound:
             self.inputs[result.name] if result.is_column else Field("", self.type)
         )
 
+    def conjuncts(self, most: int) -> list["Bound"]:
+        """The first `most` conditions that it joins with AND, made of its own terms."""
+
+        def joined(term: Term) -> tuple[Term, ...]:
+            return term.args if term.function and term.name == "and" else ()
+
+        terms = [term for term in post_order(self.steps[-1], joined) if not joined(term)]
+        return [_program(term, self.inputs) for term in terms[:most]]
+
     @cached_property
     def last_use(self) -> dict[Term, Term]:
         """For each step, the last one that needs it."""
@@ -99,8 +108,12 @@ def bind(expr: Expr, schema: Schema) -> Bound:
     result = fold(expr, visit)
     if result.type == VALUES:
         raise QueryError(f"The list {expr} is not a value for each row. Use it with is_in or bin.")
+    return _program(result, schema)
+
+
+def _program(result: Term, fields: Schema | Mapping[str, Field]) -> Bound:
     steps = post_order(result, lambda term: term.args)
-    return Bound(steps, {term.name: schema[term.name] for term in steps if term.is_column})
+    return Bound(steps, {term.name: fields[term.name] for term in steps if term.is_column})
 
 
 def _single(value: Any) -> Any:

@@ -4,12 +4,12 @@ Tables are multisets. In a table of people every row also carries its person, ou
 that compares rows compares only rows of one person. So only `Truncation` lets people mix.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property, reduce
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import pyarrow as pa
 
@@ -17,7 +17,7 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import Bound, bind, bind_condition, merge, narrow, with_nulls
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Column, Expr
+from pinqpy.expressions.tree import Column, Expr, post_order
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_NESTING, MAX_STEPS, whole
 
@@ -70,17 +70,18 @@ class Plan(Node):
     def nesting(self) -> int:
         return max((plan.nesting + (not self.row_wise) for plan in self.inputs), default=0)
 
+    def over(self, inputs: Sequence["Plan"]) -> Self:
+        """The same step, on other inputs."""
+        if tuple(inputs) == self.inputs:
+            return self
+        if isinstance(self, Concat):
+            return replace(self, sources=tuple(inputs))
+        return replace(self, **dict(zip(self.__match_args__, inputs, strict=False)))
 
-def walk(plan: Plan) -> Iterator[Plan]:
-    """Each distinct step of `plan`, after its inputs. Chains can be too long for recursion."""
-    seen, pending = set(), [(plan, False)]
-    while pending:
-        step, ready = pending.pop()
-        if ready:
-            yield step
-        elif step.digest not in seen:
-            seen.add(step.digest)
-            pending += [(step, True), *((source, False) for source in step.inputs)]
+
+def walk(plan: Plan) -> list[Plan]:
+    """Each distinct step of `plan`, after its inputs."""
+    return post_order(plan, lambda step: step.inputs)
 
 
 def fold(plan: Plan, visit: Callable[[Plan, list[T]], T]) -> T:
@@ -98,6 +99,8 @@ class Scan(Plan):
     columns: Schema
     protects: Kind
     rows_per_unit: int = 1
+    unique: tuple[str, ...] = ()
+    """The columns that a Via refers to, in which no value repeats. Only the optimizer reads this."""
 
     @cached_property
     def schema(self) -> Schema:
@@ -120,6 +123,11 @@ class Filter(Plan):
     @cached_property
     def schema(self) -> Schema:
         return narrow(self.source.schema, self.bound)
+
+    @cached_property
+    def steps(self) -> int:
+        """The first filter after another step is free, so that moving filters takes no plan past the limit."""
+        return self.source.steps + isinstance(self.source, Filter)
 
 
 class Project(Plan):
@@ -261,10 +269,23 @@ class Join(Plan):
     how: str = "inner"
     """Or "left"; or "semi" and "anti", the rows of `left` with and without a match."""
     condition: Expr | None = None
+    matches: int | None = None
+    """Between a table of rows and a public one: a key that more public rows have than this matches nothing."""
+
+    @property
+    def pairs_people(self) -> bool:
+        """Whether it pairs a person's rows with their other rows. Where a key has over MAX_MATCHES of their rows on
+        both sides, the right side keeps that many."""
+        both = self.left.kind is self.right.kind is Kind.PEOPLE
+        return both and (self.how in ("inner", "left") or self.condition is not None)
 
     @cached_property
     def kind(self) -> Kind:
         kinds = {self.left.kind, self.right.kind}
+        if self.matches is not None:
+            vars(self)["matches"] = whole(self.matches, "A join's matches", most=2**62)
+            if kinds != {Kind.ROWS, Kind.PUBLIC}:  # on a private side, some rows would decide about others
+                raise QueryError("Only a join of a table of rows with a public one states matches. Use max_matches.")
         if Kind.PEOPLE not in kinds:
             return Kind.ROWS if Kind.ROWS in kinds else Kind.PUBLIC
         if Kind.ROWS in kinds:

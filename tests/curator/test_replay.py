@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from audit.replay import audit
 from pinqpy import Database, PrivateTable, agg, col, public
+from pinqpy.optimize import optimize
 from pinqpy.stream import RunningCount, RunningHistogram, RunningSum
 from pinqpy.validity import ReusableHoldout
 from tests import generated
@@ -40,7 +41,7 @@ def test_generated_queries_stay_within_their_cost(data, records, budget, unit, p
 
 def rows_of(table):
     with table._gate.holdings.catalog.execution() as execution:
-        rows = execution.table(table._plan).to_pylist()
+        rows = execution.table(optimize(table._plan, table._gate.holdings.repeats)).to_pylist()
     return Counter(tuple(None if value != value else value for value in row.values()) for row in rows)
 
 

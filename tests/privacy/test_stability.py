@@ -4,7 +4,8 @@ import pytest
 
 from pinqpy import Database, QueryError, agg, col, public
 from pinqpy.expressions.tree import Column
-from pinqpy.plan.tables import Take
+from pinqpy.plan.tables import Filter, Join, Limit, Plan, Take
+from pinqpy.privacy.stability import stabilities
 from tests.curator.test_replay import rows_of
 
 LABELS = {"k": [0, 0, 0], "w": [1, 2, 3]}
@@ -76,3 +77,33 @@ def test_one_row_for_each_pair_of_keys_caps_no_join_on_one_of_them(capped):
     assert side.join(side, on=["k", "x"]).stability
     with pytest.raises(QueryError, match="any number of rows"):
         side.join(side, on="k")
+
+
+def test_a_join_that_does_not_state_its_matches_is_refused():
+    database = Database(epsilon=1)
+    sides = database.add_private("t", {"k": [0]})._plan, database.add_public("p", {"j": [0]})._plan
+    with pytest.raises(QueryError, match="does not state its matches"):
+        stabilities(Join(*sides, (), ()))
+
+
+class Sample(Plan):
+    source: Plan
+
+
+class Neighbours(Filter):
+    pass
+
+
+@pytest.mark.parametrize("unit", [None, "u"])
+@pytest.mark.parametrize(
+    "step",
+    [Sample, lambda plan: Neighbours(plan, (col("x") > 0).node), lambda plan: Limit(plan, 1)],
+    ids=["new", "subclass", "abstract"],
+)
+def test_a_step_with_no_rule_is_refused_before_the_charge(step, unit):
+    table = opened(CROWD, unit=unit).distinct("u", "x")
+    with pytest.raises(QueryError, match="no stability rule"):
+        stabilities(step(table._plan))
+    with pytest.raises(QueryError, match="no stability rule"):
+        table._then(step(table._plan)).where("x > 0").noisy_count(epsilon=1)
+    assert not table.history()

@@ -1,7 +1,6 @@
 """The operators that keep some of each group's rows."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,14 +17,9 @@ from pinqpy.engine.operators.ranks import number_ordinals
 from pinqpy.engine.operators.reading import hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.pipeline import only
-from pinqpy.engine.slices import Slice, Stream, whole
-from pinqpy.engine.sources import MemorySource
-from pinqpy.errors import QueryError
-from pinqpy.expressions.tree import Call, Column, Literal
-from pinqpy.expressions.types import FLOAT, INT
-from pinqpy.expressions.types.arrays import Mask, numbers, present
-from pinqpy.optimize.rewrite import optimize
-from pinqpy.plan.tables import Filter, Limit, Order, Partition, Plan, Scan, Take
+from pinqpy.engine.slices import Slice, Stream
+from pinqpy.expressions.types.arrays import Mask, present
+from pinqpy.plan.tables import Limit, Order, Partition, Take
 from pinqpy.plan.totals import Groups
 
 if TYPE_CHECKING:
@@ -41,8 +35,7 @@ def cut(plan: Limit, columns: set[str], streams: "Streams") -> Stream:
     names, people = plan.schema.names, person(plan)
     per, orders = hidden("key", plan.per), hidden("order", (order.value for order in plan.order_by))
     top = isinstance(plan, Take) and orders and not per and not people
-    source = _shortlist(plan, streams) if top else plan.source
-    stream = read(streams, optimize(source), own(names) | per | orders, people, per)
+    stream = read(streams, plan.source, own(names) | per | orders, people, per)
     if top:
         stream = each_slice(stream, partial(contenders, next(iter(orders)), plan.order_by[0], plan.count))
     table = gather(stream)
@@ -53,28 +46,11 @@ def cut(plan: Limit, columns: set[str], streams: "Streams") -> Stream:
     return stream_of(table.select(sorted(columns)), first if isinstance(plan, Take) else ~first)
 
 
-def _shortlist(plan: Limit, streams: "Streams") -> Plan:
-    """The source, less rows that come strictly after `count` others of a few slices. Their other columns go unread."""
-    order = plan.order_by[0]
-    stored = streams.catalog.sources.get(plan.source.name) if isinstance(plan.source, Scan) else None
-    is_number = isinstance(order.value, Column) and plan.source.schema[order.value.name].type in (INT, FLOAT)
-    if isinstance(stored, MemorySource) and is_number:
-        stream = read(streams, plan.source, {"value": order.value}, ())
-        values = whole(gather(stream[::10])["value"].drop_null())
-        if len(stream) > 1 and plan.count < len(values):
-            place = len(values) - 1 - plan.count if order.descending else plan.count
-            with suppress(QueryError):  # the value cannot be a constant
-                bar = Literal(np.partition(numbers(values), place)[place].item())
-                test = Call("ge" if order.descending else "le", (order.value, bar))
-                nulls = Call("is_null", (order.value,))
-                rows = Filter(plan.source, Call("or", (test, nulls)) if order.nulls_first else test)
-                streams.expect(rows, own(rows.schema.names).values())
-                return rows
-    return plan.source
-
-
 def contenders(name: str, order: Order, count: int, rows: Slice) -> Iterator[Slice]:
-    """Drops rows that come strictly after `count` others of their own slice. A row's duplicates share its fate."""
+    """Drops rows that come strictly after `count` others of their own slice, and so of the whole table.
+
+    These are the ranks that the limit itself goes by, so it would drop the same rows. Duplicates share their fate.
+    """
     values = rows.columns[name]
     if pa.types.is_primitive(values.type):
         ranks, known = number_ordinals(values), present(values)
@@ -89,7 +65,7 @@ def contenders(name: str, order: Order, count: int, rows: Slice) -> Iterator[Sli
 
 def limit_parts(plan: Partition, count: int, columns: set[str], streams: "Streams") -> Stream:
     people, key = person(plan), hidden("key", [plan.key])
-    source, names = optimize(plan.source), [*people, *key]
+    source, names = plan.source, [*people, *key]
 
     def listed(table: pa.Table) -> pa.Table:
         return table.filter(pa.array(is_listed(table.select(list(key)), Groups((plan.key,), (plan.keys,)))))

@@ -20,12 +20,16 @@ from pinqpy.expressions.bind import bind_condition
 from pinqpy.expressions.evaluate import passes
 from pinqpy.expressions.schema import UNIT, Schema
 from pinqpy.expressions.tree import Column, Expr, columns_of
-from pinqpy.expressions.types.arrays import Mask
+from pinqpy.expressions.types import INT
+from pinqpy.expressions.types.arrays import Mask, wrap
 from pinqpy.plan import limits
 from pinqpy.plan.tables import Join, Kind, Plan
 
 if TYPE_CHECKING:
     from pinqpy.engine.streams import Streams
+
+_SMALL = 2**12
+"""Rows."""
 
 
 def join(plan: Join, columns: set[str], streams: "Streams") -> Stream:
@@ -41,7 +45,7 @@ def join(plan: Join, columns: set[str], streams: "Streams") -> Stream:
     left = read(streams, plan.left, left_keys, needed & {*plan.left.schema.names, *person(plan.left)})
     right = read(streams, plan.right, right_keys, needed & {*plan.right.schema.names, *person(plan.right)})
     pairing = _Pairing(plan, columns, keys, left, right)
-    if same_person and pairing.needs_pairs and (crowded := pairing.crowded_keys()).any():
+    if plan.pairs_people and (crowded := pairing.crowded_keys()).any():
         names = plan.right.schema.names
         table = gather(read(streams, plan.right, own(names) | right_keys, [PERSON]))
         # Code 0 is for the rows whose key is not held.
@@ -54,6 +58,14 @@ def join(plan: Join, columns: set[str], streams: "Streams") -> Stream:
 
 def _is_unit(key: Expr, plan: Plan) -> bool:
     return isinstance(key, Column) and plan.schema[key.name].origin == UNIT and plan.schema[key.name].identifies
+
+
+def _holds_left(plan: Join, left: Stream, right: Stream) -> bool:
+    if plan.matches is not None:  # the public side, so that the rows that are counted are the rows that are joined
+        return plan.left.kind is Kind.PUBLIC
+    # A sample of the left side runs all the joins before this one, so a small right side is held without one.
+    # Holding the left side of an outer join costs a pass of its own, to find the rows that have no match.
+    return (size := _estimate(right)) > _SMALL and _estimate(left) * (2 if plan.how == "left" else 1) < size
 
 
 def _estimate(stream: Stream) -> float:
@@ -70,11 +82,10 @@ class _Pairing:
         if plan.condition is not None:
             self._condition = bind_condition(plan.condition, Schema(plan.left.schema.fields + plan.right.schema.fields))
             self._tested = set(columns_of(plan.condition))
-        # Holding the left side of an outer join costs a pass of its own, to find the rows that have no match.
-        self._holds_left = _estimate(left) * (2 if plan.how == "left" else 1) < _estimate(right)
+        self._holds_left = _holds_left(plan, left, right)
         held, self._passing = (left, right) if self._holds_left else (right, left)
         self._table = gather(held)
-        self.matches = Matches(self._table.select(keys))
+        self.matches = Matches(self._table.select(keys), plan.matches)
         self._held = {
             name: Store(self._table[name], coded=True)
             for name in (columns | self._tested) & {*self._table.column_names}
@@ -108,21 +119,24 @@ class _Pairing:
             return [*each_slice(self._passing, self._inner), *each_slice(stream_of(rows, ~matched), self._padded)]
         return stream_of(rows, matched == (how == "semi"))
 
+    def _most(self, rows: Slice) -> int:
+        """The most pairs in a slice, so that long values still fit in its arrays."""
+        most = [2 * slices.SLICE_ROWS, *(column.most_rows for column in self._held.values())]
+        return min(most if self.matches.unique else [slices.SLICE_ROWS, *most, *map(most_rows, rows.columns.values())])
+
     def _pairs(self, rows: Slice) -> Iterator[tuple[Rows, Rows]]:
-        most = [slices.SLICE_ROWS, *(column.most_rows for column in self._held.values())]
-        if not self.matches.unique:
-            most += map(most_rows, rows.columns.values())
-        for passing, held in self.matches.pairs(rows, min(most)):
+        for passing, held in self.matches.pairs(rows, self._most(rows)):
             if self._condition is not None:
                 pairs = self._combine(self._tested, rows, passing, held)
                 passed = np.flatnonzero(passes(self._condition, pairs.columns, pairs.length))
                 passing, held = passing.take(passed), held.take(passed)
             yield passing, held
 
-    def _combine(self, names: set[str], rows: Slice, passing: Rows, held: Rows) -> Slice:
+    def _combine(self, names: set[str], rows: Slice, passing: Rows | None, held: Rows | pa.Array) -> Slice:
+        """With no `passing`, each of `rows` in turn. A null among `held` gives nulls."""
         near = Slice({name: rows.columns[name] for name in names if name in rows.columns}, rows.length)
         far = {name: self._held[name].take(held) for name in names if name not in rows.columns}
-        if len(passing) != rows.length or not self.matches.unique:
+        if passing is not None and (len(passing) != rows.length or not self.matches.unique):
             near = near.take(passing)
         return Slice(near.columns | far, len(held))
 
@@ -131,11 +145,26 @@ class _Pairing:
             yield self._combine(self._columns, rows, passing, held)
 
     def _outer(self, rows: Slice) -> Iterator[Slice]:
-        unmatched = np.ones(rows.length, np.bool_)
-        for passing, held in self._pairs(rows):
-            unmatched[passing] = False
+        """Rows with no match go with the last pairs if they fit. Or each join of a chain would double the slices."""
+        unmatched = np.ones(rows.length, np.bool_) if rows.mask is None else rows.mask.copy()
+        batches = self._pairs(rows)
+        passing, held = next(batches)
+        unmatched[passing] = False
+        for following in batches:
             yield self._combine(self._columns, rows, passing, held)
-        yield from self._padded(self._left_part(rows, unmatched))
+            passing, held = following
+            unmatched[passing] = False
+        alone = np.flatnonzero(unmatched)
+        if len(passing) + len(alone) > self._most(rows):
+            yield self._combine(self._columns, rows, passing, held)
+            yield from self._padded(self._left_part(rows, unmatched))
+        elif self.matches.unique and len(passing) + len(alone) == rows.length:  # the left rows stay where they are
+            places = np.zeros(rows.length, np.int64)
+            places[passing] = held
+            yield self._combine(self._columns, rows, None, wrap(places, INT, ~unmatched))
+        else:
+            padded = pa.concat_arrays([pa.array(held, INT), pa.nulls(len(alone), INT)])
+            yield self._combine(self._columns, rows, np.append(passing, alone), padded)
 
     def _existence(self, rows: Slice) -> Iterator[Slice]:
         matched = np.zeros(rows.length, np.bool_)

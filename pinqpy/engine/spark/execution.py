@@ -23,7 +23,6 @@ from pinqpy.engine.totals import expressions, kernel
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types import INT
-from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import Join, Kind, Plan, Scan, walk
 from pinqpy.plan.totals import Activity, KeyCounts, Tally
 
@@ -47,19 +46,19 @@ class SparkExecution:
 
     def expect(self, plan: Plan, values: Iterable[Expr]) -> None:
         if plan.nesting and plan.kind is not Kind.PUBLIC:
-            self._foreseen[self._stage(plan).plan].update(*map(columns_of, values))
+            self._foreseen[last_stage(plan).plan].update(*map(columns_of, values))
 
     def totals(self, tally: Tally) -> list[Totals]:
         if tally.source.kind is Kind.PUBLIC:
             return self._local.totals(tally)
-        stage = self._stage(tally.source)
+        stage = last_stage(tally.source)
         modules = {kernel.dispatch(type(measure)).__module__ for measure in tally.measures}
         job = partial(worker.totals, replace(tally, source=stage.plan), modules)
         answers = self._run(stage, _reads(*tally.groups.by, *expressions(tally.measures)), job)
         return self._merged(answers, [kernel(measure, tally).merge for measure in tally.measures])
 
     def activity(self, request: Activity) -> Codes:
-        stage = self._stage(request.source)
+        stage = last_stage(request.source)
         job = partial(worker.activity, replace(request, source=stage.plan))
         return self._merged(self._run(stage, _reads(*request.groups.by), job), [added])[0]
 
@@ -67,7 +66,7 @@ class SparkExecution:
         """The keys stay on the cluster, since one of them may be a person. The driver gets those that it `take`s."""
         if request.source.kind is Kind.PUBLIC:
             return self._local.key_counts(request)
-        stage, width = self._stage(request.source), self._width(request.source)
+        stage, width = last_stage(request.source), self._width(request.source)
         job = partial(worker.key_counts, replace(request, source=stage.plan), self._cluster.buckets(width))
         counted = self._cluster.reusable(self._run(stage, _reads(*request.by), job).shuffle(width))
         types = {name: bind(key, request.source.schema).type for name, key in hidden("key", request.by).items()}
@@ -85,9 +84,6 @@ class SparkExecution:
     def collect(self, plan: Plan) -> pa.Table:
         return self._local.collect(plan)
 
-    def _stage(self, plan: Plan) -> Stage:
-        return last_stage(optimize(plan))
-
     def _width(self, plan: Plan) -> int:
         return self._spark.width({step.name for step in walk(plan) if isinstance(step, Scan)})
 
@@ -104,7 +100,7 @@ class SparkExecution:
             inputs = self._needs(stage, columns)
             self._inputs[stage.plan] = columns, inputs, self._gathered(stage, inputs)
         _, inputs, frame = self._inputs[stage.plan]
-        public = {scan.name: self._spark.broadcast(scan) for scan in stage.scans if scan.kind is Kind.PUBLIC}
+        public = {scan.name: self._spark.broadcast(scan) for scan in stage.scans if stage.is_broadcast(scan)}
         return frame.map(partial(worker.stage, self._spark.setting(inputs), job), public)
 
     def _needs(self, stage: Stage, columns: set[str]) -> list[Input]:
@@ -117,7 +113,7 @@ class SparkExecution:
                 trial.table(stage.plan, columns)
             asked = {name: source.asked | {PERSON} for name, source in trial.inputs.items()}
             inputs = [replace(one, columns=[name for name in one.columns if name in asked[one.name]]) for one in inputs]
-        return [given for given, scan in zip(inputs, scans, strict=True) if scan.kind is not Kind.PUBLIC]
+        return [given for given, scan in zip(inputs, scans, strict=True) if not stage.is_broadcast(scan)]
 
     def _gathered(self, stage: Stage, inputs: list[Input]) -> Frame:
         """A stage's inputs, with the rows that must meet in one partition."""
@@ -178,7 +174,7 @@ class _RemoteKeys:
 
 def _may_read_whole_rows(step: Plan) -> bool:
     """A join of people does when it meets a crowded key, which a run on no rows does not show."""
-    return isinstance(step, Join) and step.left.kind is step.right.kind is Kind.PEOPLE
+    return isinstance(step, Join) and step.pairs_people
 
 
 def _reads(*values: Expr) -> set[str]:

@@ -27,7 +27,6 @@ from pinqpy.engine.spark.dealing import PIECE_BYTES, deal, rejoined, rows_of
 from pinqpy.engine.spark.wire import Piece, unpack
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.types import INT
-from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import Kind, Plan, Scan, Take, Truncation
 
 
@@ -102,7 +101,7 @@ class Partition(Execution):
             schema = pa.schema({field.name: field.type for field in scan.schema} | {PERSON: INT})
             given, names, kept = Input(scan.name, schema, schema.names), schema.names, list[Piece]()
             shares = range(2 + 4 * self._size // (self._room + PIECE_BYTES))
-            rows = rows_of(read(self, optimize(plan.source), own(scan.schema.names), [PERSON]))
+            rows = rows_of(read(self, plan.source, own(scan.schema.names), [PERSON]))
             pieces = sorted(_stored(deal(rows, names, names, shares, salt), 0), key=attrgetter("bucket"))
             for _, share in groupby(pieces, attrgetter("bucket")):
                 self.inputs[scan.name] = Pieces(given, share)
@@ -111,10 +110,6 @@ class Partition(Execution):
                 kept += deal(rows_of(stream_of(table, first.find_all(table) >= 0)), [], names, [0], salt)
             self.inputs[scan.name] = Pieces(given, kept)
         return scan
-
-    def _optimize(self, plan: Plan) -> Plan:
-        """The driver has done so, on the whole plan."""
-        return plan
 
 
 class _Residents(People):

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column, Expr
-from pinqpy.optimize.rewrite import optimize
 from pinqpy.plan.tables import (
     Concat,
     Distinct,
@@ -49,6 +48,9 @@ class Stage:
     def scans(self) -> list[Scan]:
         return list({step.name: step for step in walk(self.plan) if isinstance(step, Scan)}.values())
 
+    def is_broadcast(self, scan: Scan) -> bool:
+        return scan.kind is Kind.PUBLIC and scan.name not in self.routes
+
 
 def last_stage(plan: Plan) -> Stage:
     """The stage that gives the rows of `plan`. A public one has no private input, and so runs as one task."""
@@ -59,12 +61,10 @@ def last_stage(plan: Plan) -> Stage:
         chain.append(plan)
         plan = plan.inputs[0]
     stage = _operator(plan)
-    if stage.plan != plan:
-        plan = stage.plan
-        for step in reversed(chain):
-            plan = replace(step, source=plan)  # type: ignore[call-arg]
-        return replace(stage, plan=plan)
-    return replace(stage, plan=chain[0]) if chain else stage
+    plan = stage.plan
+    for step in reversed(chain):
+        plan = step.over([plan])
+    return replace(stage, plan=plan)
 
 
 def _operator(plan: Plan) -> Stage:
@@ -92,9 +92,9 @@ def _operator(plan: Plan) -> Stage:
             return _shuffled(plan, source=_by_whole_row(source))
         case Group(source, keys):
             return _shuffled(plan, source=Route(source, tuple(map(Column, keys))))
-        case Limit(source):  # which optimizes its own input
+        case Limit(source):
             top = plan if isinstance(plan, Take) and plan.order_by and not plan.per else None
-            return _shuffled(plan, source=Route(optimize(source), plan.per, top))
+            return _shuffled(plan, source=Route(source, plan.per, top))
     raise TypeError(f"{type(plan).__name__} has no stage.")
 
 
@@ -104,7 +104,7 @@ def _by_whole_row(plan: Plan) -> Route:
 
 def _routed(route: Route) -> Stage:
     name = f"\0{route.digest.hex()}"
-    return Stage(Scan(name, route.source.schema, Kind.ROWS), {name: route}, loose=True)
+    return Stage(Scan(name, route.source.schema, route.source.kind), {name: route}, loose=True)
 
 
 def _shuffled(plan: Plan, **sides: Route) -> Stage:

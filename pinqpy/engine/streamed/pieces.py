@@ -22,10 +22,6 @@ class Piece:
         """The columns in which a mere value could make reading fail."""
         self.folder: dict[str, pa.Array] = {}
         """The one value of each column that the file's path gives."""
-        self.intact: set[str] = set()
-        """The columns that have been read to the end."""
-        self.ends: dict[str, pa.Array] = {}
-        """The least and the greatest value of some of those, or two nulls."""
 
     def read(self, names: Set[str]) -> Iterator[Slice]:
         """Columns in the types that the dataset states, or dictionaries of those."""

@@ -1,8 +1,9 @@
-"""A table in files. It keeps some least and greatest values and, unless it is large, codes of people and keys."""
+"""A table in files. Unless it is large, it keeps the codes of people and keys."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import pyarrow as pa
@@ -11,12 +12,11 @@ from pinqpy.engine import offsets
 from pinqpy.engine.codebook import Codebook, is_text
 from pinqpy.engine.dictionaries import indices
 from pinqpy.engine.people import Owner
+from pinqpy.engine.pipeline import Test
 from pinqpy.engine.slices import PERSON, Slice, Stream, in_parallel, whole
-from pinqpy.engine.streamed import skipping
 from pinqpy.engine.streamed.pieces import Piece
 from pinqpy.engine.streamed.snapshot import Snapshot
 from pinqpy.errors import DataError, QueryError
-from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.schema import opened
 from pinqpy.expressions.types import INT, conform
 from pinqpy.expressions.types.arrays import present
@@ -60,21 +60,20 @@ class FileSource:
             unsigned = {name for name in self._types if dataset.schema.field(name).type == pa.uint64()}
             in_parallel(partial(self._inspect, set(self._types) if small else unsigned, unit), self._pieces)
 
-    def stream(self, columns: Set[str], coded: Set[str] = frozenset(), where: Sequence[Bound] = ()) -> Stream:
+    def stream(self, columns: Set[str], coded: Set[str] = frozenset(), where: Sequence[Test] = ()) -> Stream:
         """A task yields several slices. Rows that fail any of `where` may be left out."""
         names = {*columns, self._unit} - {PERSON, ""}
         pieces = self._pieces
-        for condition in where:
-            pieces = skipping.in_range(skipping.in_folders(pieces, condition), condition, names)
-        watched = {name for condition in where for name in skipping.compared(condition)}
-        keys = coded & names - watched if self._keeps_codes and len(pieces) == len(self._pieces) else ()
+        for test in where:
+            pieces = self._passing(pieces, test)
+        keys = coded & names if self._keeps_codes and len(pieces) == len(self._pieces) else ()
         encoded = {name: codes for name in keys if is_text(self._types[name]) and (codes := self._codes(name))}
         long = [name for name, (_, dictionary) in encoded.items() if offsets.longest(dictionary) > MAX_TEXT]
 
         def read(piece: Piece) -> Iterator[Slice]:
             known, start, found = self._people.get(piece), 0, []
             stored = (names if known is None else columns - {PERSON}) - encoded.keys()
-            for rows in self._slices(piece, stored, watched & stored):
+            for rows in self._slices(piece, stored):
                 for name, (kept, dictionary) in encoded.items():
                     codes = whole(kept[piece].slice(start, rows.length))
                     rows.columns[name] = pa.DictionaryArray.from_arrays(codes, dictionary, safe=False)
@@ -122,11 +121,28 @@ class FileSource:
     def has_people(self) -> bool:
         return self._owner is not None
 
+    def _passing(self, pieces: list[Piece], test: Test) -> list[Piece]:
+        """Without the pieces whose folder fails the test.
+
+        Each of their rows has the folder's values, and would fail the same function. So none decides about another.
+        """
+        if not (judged := [piece for piece in pieces if piece.folder.keys() >= set(test.columns.values())]):
+            return pieces
+        values = {
+            own: self._conformed(name, pa.concat_arrays([piece.folder[name] for piece in judged]))
+            for own, name in test.columns.items()
+        }
+        failed = set(compress(judged, ~test.passes(values, len(judged))))
+        return [piece for piece in pieces if piece not in failed]
+
+    def _conformed(self, name: str, column: pa.Array) -> pa.Array:
+        return conform(column.view(INT) if column.type == pa.uint64() else column, self._types[name])
+
     def _codes(self, name: str) -> tuple[Kept, pa.Array] | None:
         """A column of text as indices into one dictionary, unless its values are too many."""
 
         def encode(piece: Piece) -> pa.ChunkedArray:
-            parts = (rows.columns[name] for rows in self._slices(piece, {name}, set()))
+            parts = (rows.columns[name] for rows in self._slices(piece, {name}))
             return pa.chunked_array([indices(book.add(part)) for part in parts])
 
         if name not in self._encoded:
@@ -145,23 +161,15 @@ class FileSource:
         for rows in piece.read(names) if names else ():
             for name, column in rows.columns.items():
                 inputs.checked(name, pa.chunked_array([column]), name == unit)
-        piece.intact |= names
 
-    def _slices(self, piece: Piece, names: Set[str], watched: Set[str]) -> Iterator[Slice]:
-        """At least one, in logical types. Notes the ends of `watched` on the way."""
-        ends: dict[str, list[pa.Array]] = {name: [] for name in watched - piece.ends.keys()}
+    def _slices(self, piece: Piece, names: Set[str]) -> Iterator[Slice]:
+        """At least one, in logical types."""
         empty = True
         for rows in self._quietly(partial(piece.read, names)):
-            columns = {name: conform(_signed(column), self._types[name]) for name, column in rows.columns.items()}
-            for name, found in ends.items():
-                found.append(skipping.ends_of(columns[name]))
             empty = False
-            yield Slice(columns, rows.length)
+            yield Slice({name: self._conformed(name, column) for name, column in rows.columns.items()}, rows.length)
         if empty:
             yield self._no_rows(names)
-        else:
-            piece.ends |= {name: skipping.ends_of(pa.concat_arrays(found)) for name, found in ends.items()}
-            piece.intact |= names
 
     def _quietly(self, read: Callable[[], Iterator[Slice]]) -> Iterator[Slice]:
         """Arrow's messages can show values, and a path can too. So every failure is told in the same words."""
@@ -178,7 +186,3 @@ def _opening() -> Iterator[None]:
         yield
     except _FAULTS as error:
         raise DataError(f"The data cannot be read: {error}") from None
-
-
-def _signed(column: pa.Array) -> pa.Array:
-    return column.view(INT) if column.type == pa.uint64() else column

@@ -1,6 +1,7 @@
 """Finds the people of a table in files, in memory that follows their number."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.operators.blocks import each_slice
@@ -8,7 +9,6 @@ from pinqpy.engine.operators.piles import condense
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.people import Owner, People, owners
 from pinqpy.engine.slices import Slice, Stream, fold
-from pinqpy.engine.streamed.skipping import ends_of
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.expressions.types import INT, STRING, canonical
 
@@ -35,7 +35,7 @@ def _enrol(people: People, units: Stream, kind: pa.DataType) -> tuple[Owner, int
     if kind == INT:
         seen = [part for state in fold(units, list, _survey) for part in state]
         rows, nulls = sum(part[0] for part in seen), sum(part[1] for part in seen)
-        low, high = ends_of(pa.concat_arrays([part[2] for part in seen])).to_pylist()
+        low, high = _ends(pa.concat_arrays([part[2] for part in seen])).to_pylist()
         if low is not None and people.spans(low, high, min(rows, _SPAN)):
             return people.offsets, nulls
     distinct = condense(each_slice(units, _canonical), unique).column(0)
@@ -54,4 +54,8 @@ def _canonical(rows: Slice) -> list[Slice]:
 
 
 def _survey(seen: list[tuple[int, int, pa.Array]], rows: Slice) -> None:
-    seen += [(len(column), column.null_count, ends_of(column)) for column in rows.columns.values()]
+    seen += [(len(column), column.null_count, _ends(column)) for column in rows.columns.values()]
+
+
+def _ends(units: pa.Array) -> pa.Array:
+    return pa.array(pc.min_max(units).values(), INT)

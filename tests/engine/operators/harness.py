@@ -14,6 +14,7 @@ from pinqpy.engine.catalog import LocalEngine
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.plan.tables import Kind, Scan
+from pinqpy.plan.totals import KeyCounts
 
 COLUMNS = {
     "who": (pa.string(), ["ann", "bo", "cy"]),
@@ -76,17 +77,18 @@ class Engine:
         if unit:
             self.catalog.set_unit(name, unit)
         kind = Kind.PEOPLE if unit else Kind.PUBLIC if public else Kind.ROWS
-        return Scan(name, Schema(tuple(Field(field.name, field.type) for field in schema)), kind)
+        return Scan(name, Schema(tuple(Field.of(field) for field in schema)), kind)
 
-    def table(self, plan, names=None, as_written=False):
+    def table(self, plan, names=None):
         names = plan.schema.names if names is None else names
         with patch.object(slices, "SLICE_ROWS", self.slice_rows), self.catalog.execution() as execution:
-            if as_written:
-                return slices.collect(execution.stream(plan, names)).select(names)
             return execution.table(plan, set(names)).select(names)
 
-    def rows(self, plan, names=None, as_written=False):
-        return Counter(rows_of(self.table(plan, names, as_written)))
+    def rows(self, plan, names=None):
+        return Counter(rows_of(self.table(plan, names)))
+
+    def repeats(self, plan, keys):
+        return max((n for key, n in self.key_counts(KeyCounts(plan, keys)).items() if None not in key), default=0)
 
     def key_counts(self, request):
         with patch.object(slices, "SLICE_ROWS", self.slice_rows), self.catalog.execution() as execution:
@@ -94,7 +96,7 @@ class Engine:
 
 
 def totals_by_key(counted):
-    keys = counted.take(np.arange(len(counted.totals)))
-    found = dict(zip(zip(*(key.to_pylist() for key in keys), strict=True), counted.totals.tolist(), strict=True))
+    keys = [key.to_pylist() for key in counted.take(np.arange(len(counted.totals)))]
+    found = {tuple(key[row] for key in keys): total for row, total in enumerate(counted.totals.tolist())}
     assert len(found) == len(counted.totals)
     return found

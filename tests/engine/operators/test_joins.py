@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pinqpy import QueryError
 from pinqpy.engine.operators import joins, memory, store
+from pinqpy.expressions.tree import Column
 from pinqpy.plan import limits
 from pinqpy.plan.tables import Join
 from tests.engine.operators.harness import SCALARS, Engine, call, columns, rows_of, slice_sizes, tables
@@ -17,7 +19,7 @@ keys = st.lists(st.sampled_from(SCALARS), max_size=2, unique=True)
 
 def holding(side):
     """Makes a join hold its left side, 0, or its right, 1, whatever their sizes."""
-    return patch.object(joins, "_estimate", side_effect=[side, 1 - side] * 2)
+    return patch.object(joins, "_holds_left", return_value=not side)
 
 
 def nested_loops(left, right, how, matches):
@@ -86,3 +88,34 @@ def test_copies_of_a_long_string_come_in_short_slices(held):
     with holding(held), patch.object(store, "MAX_BYTES", 100), patch.object(memory, "ROOM", 0):
         texts = engine.table(Join(long, many, (), ()))["text"]
     assert sorted(map(len, texts.chunks)) == [1, 2, 2, 2]
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "semi", "anti"])
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize("rows", [1, 9000], ids=["smaller", "larger"])
+def test_a_key_with_more_public_rows_than_stated_matches_nothing(how, side, rows):
+    engine, public = Engine(), pa.table({"k": [0, 0, 0, 1, 1, None, None, None, *range(2, rows)]})
+    private = pa.table({"j": [0, 1, None]})
+    plans = [engine.open(private), engine.open(public, public=True)]
+    order = 1 if side else -1
+    plan = Join(*plans[::order], *[columns("j"), columns("k")][::order], how, matches=2)
+    assert engine.rows(plan) == Counter(nested_loops(*[private, public][::order], how, lambda a, b: a == b == (1,)))
+
+
+def test_matches_cannot_be_stated_of_a_private_side():
+    engine = Engine()
+    with pytest.raises(QueryError, match="Only a join of a table of rows with a public one"):
+        Join(*(engine.open(pa.table({name: [0]})) for name in "ab"), (), (), matches=1)
+
+
+@pytest.mark.parametrize("unit", [None, "k"])
+@pytest.mark.parametrize("keys", [[0, 1], [300, 300]], ids=["unique", "repeated"])
+def test_a_chain_of_left_joins_looks_its_rows_up_once_a_join(unit, keys):
+    engine = Engine()
+    plan = engine.open(pa.table({"k": range(300)}), unit)
+    for step in range(25):
+        names = engine.open(pa.table({f"k{step}": keys}), public=True)
+        plan = Join(plan, names, (call("subtract", Column("k"), step),), columns(f"k{step}"), "left")
+    with patch.object(joins.Matches, "find", autospec=True, side_effect=joins.Matches.find) as find:
+        assert len(engine.table(plan)) == 300
+    assert find.call_count == 25

@@ -1,0 +1,53 @@
+"""Queries in which a constant folds otherwise than a column that holds it, through the public API."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pinqpy import Database, PrivateTable
+
+pytestmark = pytest.mark.usefixtures("noise_off")
+
+
+@pytest.mark.parametrize("top", [50, 2_000_000])
+def test_one_high_earner_decides_about_no_other_row_of_a_file(tmp_path, top):
+    query = (
+        "SELECT COUNT(*) AS n FROM (SELECT pay, coalesce(pay + NULL, 0.06) AS c FROM t) "
+        "WHERE pay >= CASE WHEN c + 0.01 = 0.07 THEN 1000000 ELSE -1 END"
+    )
+    pq.write_table(table := pa.table({"pay": [*range(20_000), top]}), path := tmp_path / "t.parquet")
+    for source in path, table:
+        people = PrivateTable(source, epsilon=9)
+        assert [people.sql(query, epsilon=1).to_arrow()["n"][0].as_py() for _ in range(2)] == [20_001] * 2
+
+
+def folded(database):
+    side = database.add_public("p", {"k": [1] * 5000 + [2], "id": range(5001)}).distinct()
+    return side.with_columns(c="coalesce(k + NULL, 0.06)").where("c + 0.01 <> 0.07 OR k = 2")
+
+
+def two_widths(database):
+    single = database.add_public("single", {"k": [1] * 5000, "x": pa.array([0.1] * 5000, pa.float32())})
+    return single.concat(database.add_public("double", {"k": [2], "x": [0.2]})).where("x > 0.1")
+
+
+def added_by_one_person(side):
+    counts = []
+    for keys in [2], [2, 1]:
+        database = Database(epsilon=9)
+        joined = database.add_private("t", {"k": keys}).join(side(database), on="k")
+        joined = joined.with_columns(hi="coalesce(k + NULL, 0)").where("clip(k, 1, hi) >= 0")
+        counts.append(joined.noisy_count(epsilon=1))
+    return counts[1] - counts[0], joined.stability
+
+
+@pytest.mark.parametrize("side", [folded, two_widths])
+def test_a_join_pays_for_the_public_rows_that_it_matches(side):
+    assert added_by_one_person(side) == (5000, 5000)
+
+
+def test_a_false_count_gives_no_more_matches(monkeypatch):
+    monkeypatch.setattr("pinqpy.optimize.Joins.counted", lambda _, join: replace(join, matches=1))
+    assert added_by_one_person(folded) == (0, 1)
