@@ -1,4 +1,3 @@
-from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
@@ -9,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinqpy import QueryError
 from pinqpy.expressions.tree import Column, Literal, columns_of
 from pinqpy.optimize import optimize
 from pinqpy.plan import build
@@ -23,6 +21,7 @@ from pinqpy.plan.tables import (
     Group,
     Intersect,
     Join,
+    Kind,
     Partition,
     Skip,
     Take,
@@ -47,11 +46,14 @@ def conditions(names):
     return simple.flatmap(of_parts)
 
 
-def draw_plan(draw, engine, depth):
+def draw_plan(draw, engine, depth, kinds=tuple(Kind)):
     if not depth:
         n, rows = len(engine.catalog.sources), draw(st.lists(st.tuples(values, values), min_size=2, max_size=5))
         data = {f"{name}{n}": pa.array([row[i] for row in rows], pa.int64()) for i, name in enumerate("ab")}
-        plan = engine.open(pa.table(data), public=draw(st.booleans()))
+        data[f"who{n}"], kind = [row % 2 for row in range(len(rows))], draw(st.sampled_from(kinds))
+        plan = engine.open(pa.table(data), f"who{n}" if kind is Kind.PEOPLE else None, kind is Kind.PUBLIC)
+        if len({row[0] for row in rows}) == len(rows):
+            plan = replace(plan, unique=(f"a{n}",))
     else:
         plan = draw_plan(draw, engine, depth - 1)
         names = plan.schema.names
@@ -68,7 +70,8 @@ def draw_plan(draw, engine, depth):
             case "take":
                 plan = Take(plan, 2)
             case how:
-                right = draw_plan(draw, engine, 0)
+                others = {Kind.PUBLIC: [Kind.ROWS], Kind.ROWS: [], Kind.PEOPLE: [Kind.PEOPLE]}[plan.kind]
+                right = draw_plan(draw, engine, 0, [Kind.PUBLIC, *others])
                 on = draw(st.lists(st.tuples(name, st.sampled_from(right.schema.names)), max_size=2))
                 condition = draw(conditions(names + right.schema.names)) if not draw(st.integers(0, 3)) else None
                 plan = Join(plan, right, columns(*(a for a, _ in on)), columns(*(b for _, b in on)), how, condition)
@@ -79,20 +82,19 @@ def draw_plan(draw, engine, depth):
 @given(st.data(), st.integers(1, 4))
 def test_the_rows_stay_the_same(data, depth):
     engine = Engine()
-    plan, most = draw_plan(data.draw, engine, depth), None
+    plan = draw_plan(data.draw, engine, depth)
     better = optimize(plan, engine.repeats)
     assert (better.schema, better.kind) == (plan.schema, plan.kind)
-    with patch("pinqpy.optimize.rewrite", lambda plan, _: plan), suppress(QueryError):
+    with patch("pinqpy.optimize.rewrite", lambda plan, _: plan):
         written = optimize(plan, engine.repeats)
-        most = stabilities(written)[written]
-    if most is not None:
-        assert stabilities(better)[better] <= most
-    assert engine.rows(better) == engine.rows(plan)
+    assert stabilities(better)[better] <= stabilities(written)[written]
+    with patch("pinqpy.plan.limits.MAX_MATCHES", 1):
+        assert engine.rows(better) == engine.rows(plan)
 
 
-def scans(*names):
+def scans(*names, public=True):
     engine = Engine()
-    return engine, [engine.open(pa.table({name: [0, 1, 2], name * 2: [1, 1, 2]})) for name in names]
+    return engine, [engine.open(pa.table({name: [0, 1, 2], name * 2: [1, 1, 2]}), public=public) for name in names]
 
 
 def filters_on(plan, scan):
@@ -106,7 +108,7 @@ def test_nothing_moves_through_a_cut():
     parts = Partition(source, Column("x"), pa.array([1]), 1, "nonce")
     for cut in Take(source, 1), Skip(source, 1), Truncation(source, 1), parts:
         plan = Filter(cut, call("eq", Column("x"), 1))
-        assert optimize(plan, engine.repeats) == plan
+        assert optimize(plan, engine.repeats) == Filter(cut.over([optimize(source, engine.repeats)]), plan.condition)
 
 
 NOTHING = call("add", Column("a"), None)
@@ -167,7 +169,7 @@ def test_a_filter_passes_a_join_of_people_on_a_unique_key():
 
 
 def test_the_input_of_a_boundary_is_the_same_whatever_stands_above():
-    engine, (a,) = scans("a")
+    engine, (a,) = scans("a", public=False)
     public = engine.open(pa.table({"b": [1, 1]}), public=True)
     source = Filter(Join(a, public, columns("a"), columns("b")), call("gt", Column("aa"), 0))
     parts = Partition(source, Column("a"), pa.array([1]), None, "nonce")
@@ -193,7 +195,7 @@ def test_bounds_that_a_filter_showed_survive_its_move():
 
 
 def test_private_tables_keep_the_order_in_which_their_matches_are_bounded():
-    engine, (a, b) = scans("a", "b")
+    engine, (a, b) = scans("a", "b", public=False)
     public = Filter(engine.open(pa.table({"c": [1, 1]}), public=True), call("eq", Column("c"), 1))
     both = build.join(a, b, [columns("a", "b")], max_matches=(1, 1))
     plan = optimize(Join(both, public, columns("bb"), columns("c")), engine.repeats)

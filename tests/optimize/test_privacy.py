@@ -6,9 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pinqpy import Database, PrivateTable
+from pinqpy import Database, PrivateTable, col
 
 pytestmark = pytest.mark.usefixtures("noise_off")
+
+NOTHING = col("k") + None
 
 
 @pytest.mark.parametrize("top", [50, 2_000_000])
@@ -25,7 +27,7 @@ def test_one_high_earner_decides_about_no_other_row_of_a_file(tmp_path, top):
 
 def folded(database):
     side = database.add_public("p", {"k": [1] * 5000 + [2], "id": range(5001)}).distinct()
-    return side.with_columns(c="coalesce(k + NULL, 0.06)").where("c + 0.01 <> 0.07 OR k = 2")
+    return side.with_columns(c=NOTHING.fill_null(0.06)).where("c + 0.01 <> 0.07 OR k = 2")
 
 
 def two_widths(database):
@@ -38,7 +40,7 @@ def added_by_one_person(side):
     for keys in [2], [2, 1]:
         database = Database(epsilon=9)
         joined = database.add_private("t", {"k": keys}).join(side(database), on="k")
-        joined = joined.with_columns(hi="coalesce(k + NULL, 0)").where("clip(k, 1, hi) >= 0")
+        joined = joined.with_columns(hi=NOTHING.fill_null(0)).where("clip(k, 1, hi) >= 0")
         counts.append(joined.noisy_count(epsilon=1))
     return counts[1] - counts[0], joined.stability
 

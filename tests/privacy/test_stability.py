@@ -106,4 +106,4 @@ def test_a_step_with_no_rule_is_refused_before_the_charge(step, unit):
         stabilities(step(table._plan))
     with pytest.raises(QueryError, match="no stability rule"):
         table._then(step(table._plan)).where("x > 0").noisy_count(epsilon=1)
-    assert not table.history()
+    assert not table.budget.spent.epsilon
