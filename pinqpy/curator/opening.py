@@ -37,6 +37,12 @@ class Holdings:
     sessions: Sessions = field(default_factory=Sessions)
     _repeats: dict[tuple[Plan, tuple[Expr, ...]], int] = field(default_factory=dict)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is another opening, in which a person may fall in another part."""
+        if not isinstance(self.catalog, LocalEngine):
+            raise QueryError("A table on Spark cannot be pickled or copied. Open it again, with the same ledger=.")
+        return Holdings, (self.catalog, self.scans)
+
     def add_public(self, name: str, data: Any) -> Scan:
         scan = Scan(name, Schema(tuple(self._open(name, spark.on_driver(data)))), Kind.PUBLIC)
         with self.catalog.execution() as execution:

@@ -26,6 +26,13 @@ class LocalEngine:
         """Makes every cut keep the same rows in each query, and nobody know which."""
         self.people = People()
         self.sources: dict[str, MemorySource | FileSource] = {}
+        self._openings: dict[str, list[Any]] = {}
+        """For each table its data and unit, and then the arguments of `set_unit`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens the same data anew."""
+        self.check(self.sources)
+        return _reopened, ([(name, source.schema, *self._openings[name]) for name, source in self.sources.items()],)
 
     def open(self, name: str, data: Any, unit: str | None = None) -> pa.Schema:
         """Take a snapshot of `data`, and return its logical types. The column `unit` may use all 64 unsigned bits."""
@@ -42,11 +49,13 @@ class LocalEngine:
                 "Cast it to integers or text."
             )
         self.sources[name] = MemorySource(data) if isinstance(data, pa.Table) else FileSource(name, data, unit)
+        self._openings[name] = [data, unit]
         return self.sources[name].schema
 
     def drop(self, name: str) -> None:
         """Undo an opening that failed."""
         self.sources.pop(name, None)
+        self._openings.pop(name, None)
         if not any(source.has_people for source in self.sources.values()):
             self.people = People()
 
@@ -73,6 +82,7 @@ class LocalEngine:
             self.sources[name] = MemorySource(source.table, person)
         if via is None and is_text(kind):
             self.sources[name].share_codes(column, self.people.names.values)
+        self._openings[name][2:] = column, via, drop_missing
 
     def rows(self, name: str) -> int:
         return self.sources[name].rows
@@ -122,6 +132,16 @@ class LocalEngine:
         rows = collect(source.stream({target, PERSON}, set()))
         source.check()
         return owners(rows[target], rows[PERSON], kind, f"{target!r} of {parent!r}")
+
+
+def _reopened(openings: list[tuple[Any, ...]]) -> LocalEngine:
+    engine = LocalEngine()
+    for name, schema, data, unit, *person in openings:
+        if engine.open(name, data, unit) != schema:
+            raise DataError(f"The files of {name!r} have changed since it was pickled. Open it again.")
+        if person:
+            engine.set_unit(name, *person)
+    return engine
 
 
 def _is_rounded(kind: pa.DataType) -> bool:

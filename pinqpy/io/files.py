@@ -36,7 +36,7 @@ def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> 
             case "parquet":
                 from pinqpy.io.parquet import read_parquet
 
-                return read_parquet(files, root, partial(_declared, options), lambda: map(str, _find(pattern)[1]))
+                return read_parquet(files, root, partial(_declared, options), partial(_listing, pattern))
             case "arrow":
                 data = pa.concat_tables(map(_read_arrow, files), promote_options="default")
             case "csv" | "json" as format:
@@ -53,6 +53,10 @@ def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> 
 def _format(file: Path) -> str | None:
     name = Path(file.name.lower())
     return FORMATS.get((name.with_suffix("") if name.suffix in COMPRESSIONS else name).suffix)
+
+
+def _listing(pattern: Path) -> list[str]:
+    return list(map(str, _find(pattern)[1]))
 
 
 def _find(path: Path) -> tuple[Path, list[Path]]:

@@ -19,6 +19,9 @@ class Found(ds.FileSystemDataset):  # type: ignore[misc]
     listing: Callable[[], Iterable[str]]
     """The files that the same path or glob leads to now."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Found, super().__reduce__()[1], vars(self)
+
 
 def read_parquet(
     files: list[Path],

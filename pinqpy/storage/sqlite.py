@@ -25,12 +25,14 @@ class Damage(Exception):
 _FAILURES = (sqlite3.Error, OSError, Damage, UnicodeDecodeError)  # the last when SQLite quotes a garbled schema
 
 
-class Connection(sqlite3.Connection):
-    """Closes with its last user, even at exit. Python warns of one that is left open."""
+class _Opening(sqlite3.Connection):
+    """Cannot be closed if it fails to open."""
 
-    def __del__(self) -> None:
-        with suppress(sqlite3.ProgrammingError):  # it never opened
-            self.close()
+
+class _Open(_Opening):
+    """Closes with its last user, even at exit. A finaliser written in Python could swallow a Ctrl-C."""
+
+    __del__ = sqlite3.Connection.close
 
 
 class Store:
@@ -148,6 +150,8 @@ class Store:
         return DataError(f"The {self} is damaged or is no {self.format.name}: {error}. {self.format.if_damaged}")
 
 
-def _connect(path: Path | None) -> Connection:
+def _connect(path: Path | None) -> sqlite3.Connection:
     address = f"{path.as_uri()}?mode=rw" if path else ":memory:"  # rw never creates a file
-    return Connection(address, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    db = _Opening(address, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    db.__class__ = _Open
+    return db

@@ -11,6 +11,7 @@ import signal
 import sqlite3
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from fractions import Fraction
@@ -173,6 +174,15 @@ def test_ctrl_c_from_a_real_signal_leaves_no_lock_held():
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert ledger.charge(ROOT, CENT, "query").id == 1
+
+
+def test_closing_a_forgotten_ledger_runs_no_python_code_in_which_ctrl_c_would_be_lost():
+    ledger, events = Ledger(TOTAL), []
+    closed = weakref.ref(ledger.store.db)
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    del ledger
+    sys.setprofile(None)
+    assert closed() is None and "call" not in events
 
 
 def test_a_charge_inside_another_is_refused_and_both_are_undone():
