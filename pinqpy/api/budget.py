@@ -25,7 +25,7 @@ class Budget:
 
     @property
     def remaining(self) -> Amount:
-        """What one more query here can spend. For a part, that includes what its dearest sibling has spent more."""
+        """What one more query here can spend. For a part, that includes its gap to the part that has spent most."""
         return self._gate.balance(self._plan).remaining
 
     @property

@@ -133,9 +133,9 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         return Grouped(self, arguments.outputs(self.schema, columns, named), keys)
 
     def partition(self, column: object, keys: Any = None, max_parts: int | None = None) -> "Parts":
-        """Disjoint parts by key, which together cost their dearest.
+        """Disjoint parts by key, which together cost their maximum (parallel composition).
 
-        With a unit their costs add, unless `max_parts` keeps each person in that many: then so many of the dearest do.
+        With a unit their costs add, unless `max_parts` keeps each person in that many: then so many of the largest do.
         """
         if len(by := arguments.outputs(self.schema, [column], {})) != 1:
             raise QueryError("A partition is by one column or expression. For more, partition each part again.")

@@ -1,8 +1,8 @@
 """Running totals under continual release: a noisy total after every step, for one cost.
 
 Each mechanism encodes the steps' exact integer totals, adds noise to the encoding, and decodes. Its `stretch` bounds
-how far the encoding moves when one cell of one step changes by 1. A person who changes the steps by `reach` in all is
-that many such changes, so moves it by at most reach·stretch, by the triangle inequality. Under zCDP too that is
+how far the encoding moves when one cell of one step changes by 1. A person changes the steps by at most `sensitivity`
+in all, so moves the encoding by at most sensitivity·stretch, by the triangle inequality. Under zCDP too that is
 linear, not a root: the person's events may all fall in one step.
 
 Both hold when later events depend on earlier answers, and when other queries run in between. For pure ε, fixing the
@@ -36,8 +36,8 @@ class Continual(ABC):
     scale = 1
     """Noisy totals come multiplied by this."""
 
-    def __init__(self, cost: Cost, reach: int) -> None:
-        self.noise = calibrate(cost, reach * self.stretch)
+    def __init__(self, cost: Cost, sensitivity: int) -> None:
+        self.noise = calibrate(cost, sensitivity * self.stretch)
         self._pool: Ints = np.zeros(0, np.int64)
         self._pid = os.getpid()
 
@@ -57,9 +57,9 @@ class Continual(ABC):
         return draws
 
 
-def continual(cost: Cost, reach: int, steps: int) -> Continual:
-    """For a stream in which one person changes the amounts by at most `reach`, summed over all steps and cells."""
-    return (Toeplitz if cost.rho else Tree)(cost, reach, steps)
+def continual(cost: Cost, sensitivity: int, steps: int) -> Continual:
+    """One person changes the amounts by at most `sensitivity`, summed over all steps and cells."""
+    return (Toeplitz if cost.rho else Tree)(cost, sensitivity, steps)
 
 
 class Toeplitz(Continual):
@@ -76,7 +76,7 @@ class Toeplitz(Continual):
     The choice of τ and m bears on accuracy alone. It makes cⱼ follow 1/√(πj), as the square-root factorisation does.
     """
 
-    def __init__(self, cost: Cost, reach: int, steps: int) -> None:
+    def __init__(self, cost: Cost, sensitivity: int, steps: int) -> None:
         lives = [3 * 4**i for i in range(16) if 3 * 4**i <= 4 * steps]  # τ
         divisors = [round(2.2 * math.sqrt(life)) for life in lives]  # m
         buffers = [(1 - Fraction(1, life), divisor) for life, divisor in zip(lives, divisors, strict=True)]
@@ -87,7 +87,7 @@ class Toeplitz(Continual):
         self.stretch = _root_above(self.scale**2 * squares) + rounding
         self.rows = 2 * len(lives) + 1  # the encoder's buffers, the decoder's, and the noisy total
         self._lives, self._divisors = np.array(lives)[:, None], np.array(divisors)[:, None]
-        super().__init__(cost, reach)
+        super().__init__(cost, sensitivity)
 
         # One draw adds Σₖ weightₖ·rateₖʲ to the total j steps later. The rates are 1 and the eigenvalues of the
         # decoder's recursion, which is symmetric once buffer i is divided by √mᵢ.
@@ -131,12 +131,12 @@ class Tree(Continual):
     negative. Steps that are yet to come cancel in this sum, so it equals the exact total plus those nodes' draws.
     """
 
-    def __init__(self, cost: Cost, reach: int, steps: int) -> None:
+    def __init__(self, cost: Cost, sensitivity: int, steps: int) -> None:
         # A total takes about levels·width/4 nodes, and the variance of each grows as levels².
         shapes = [(levels, _least_width(levels, steps)) for levels in range(1, 12)]
         self.stretch, self._width = min(shapes, key=lambda shape: shape[0] ** 3 * shape[1])
         self.rows = self.stretch * self._width + 1  # for each level the noise of each digit, and the exact total
-        super().__init__(cost, reach)
+        super().__init__(cost, sensitivity)
 
     def advance(self, state: Ints, step: int, amounts: Ints) -> tuple[Ints, Ints]:
         width, places = self._width, self._places(step)

@@ -19,14 +19,14 @@ _GRID = 2**62
 
 
 class Tally:
-    """A count that starts at a draw of noise, where one person adds at most `reach`.
+    """A count that starts at a draw of noise, where one person adds at most `sensitivity`.
 
     Take away the person's events. Raising the first draw by those before the look gives the same look, at the state's
-    cost. Each estimate is then off by at most `reach`, which its own draw covers.
+    cost. Each estimate is then off by at most `sensitivity`, which its own draw covers.
     """
 
-    def __init__(self, state: Cost, estimate: Cost, reach: int) -> None:
-        self.inner, self.outer = calibrate(state, reach), calibrate(estimate, reach)
+    def __init__(self, state: Cost, estimate: Cost, sensitivity: int) -> None:
+        self.inner, self.outer = calibrate(state, sensitivity), calibrate(estimate, sensitivity)
 
     def start(self) -> Ints:
         return self.inner.add_to(np.zeros(1, np.int64))

@@ -154,8 +154,8 @@ class PanPrivateCount(PanPrivate[NoisyInt]):
     def __init__(
         self, *, epsilon: float, estimates: int = 1, rows_per_unit: int | None = None, budget: Payer = None
     ) -> None:
-        reach = 1 if rows_per_unit is None else whole(rows_per_unit, "rows_per_unit")
-        self._open(epsilon, estimates, budget, rows_per_unit is not None, reach=reach)
+        bound = 1 if rows_per_unit is None else whole(rows_per_unit, "rows_per_unit")
+        self._open(epsilon, estimates, budget, rows_per_unit is not None, reach=bound)  # its name in saved states
 
     def add(self, events: Any) -> None:
         """A number of events, or a table or list of them."""

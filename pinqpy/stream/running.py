@@ -73,12 +73,12 @@ class Running(ABC, Generic[Published]):
         self.steps = whole(options.get("steps"), "steps, the number of times that the stream publishes,", 1, MAX_STEPS)
         asked = Cost.of(options.get("epsilon"), None, options.get("rho"))
         self._unit = batches.column_name(options.get("unit"), "unit")
-        reach = _events_per_person(self._unit, options.get("max_rows"), options.get("rows_per_unit"))
+        bound = _contribution_bound(self._unit, options.get("max_rows"), options.get("rows_per_unit"))
         if self._unit and None in self._column.values():
             raise QueryError("With unit=, a batch has several columns. Name the one with the values, with column=.")
-        self._caps = Caps(reach or 1)
+        self._caps = Caps(bound or 1)
         self._store = StreamStore(options.get("state"))
-        person = f"events ≤ {reach or 1:,}" + (f" by {self._unit!r}" if self._unit else "")
+        person = f"events ≤ {bound or 1:,}" + (f" by {self._unit!r}" if self._unit else "")
         wanted = {"kind": type(self).__name__, "steps": self.steps, "cost": str(asked), "person": person, **subject}
         self._taken = 0
 
@@ -91,7 +91,7 @@ class Running(ABC, Generic[Published]):
             else:
                 identity = token_hex(16)
                 purpose = f"{wanted['kind']}(steps={self.steps})" + (f" #{identity}" if self._store.path else "")
-                granted = pay(payer, asked, purpose, reach is not None)
+                granted = pay(payer, asked, purpose, bound is not None)
                 if payer is not None:
                     paid.enter_context(after_charge(granted))
                 terms = wanted | {"granted": [str(granted.epsilon), "0", str(granted.rho)], "identity": identity}
@@ -103,7 +103,7 @@ class Running(ABC, Generic[Published]):
 
         with ExitStack() as paid:
             granted = self._store.transact(lambda: settle(paid), write=True)
-        self._mechanism = continual(granted, (reach or 1) * self._grid, self.steps)
+        self._mechanism = continual(granted, (bound or 1) * self._grid, self.steps)
         self.cost = Amount.of(granted)
 
     def _check_terms(self, terms: dict[str, Any], wanted: dict[str, Any], payer: Payer) -> None:
@@ -247,8 +247,8 @@ class Running(ABC, Generic[Published]):
         return f"{type(self).__name__}({self.taken:,} of {self.steps:,} steps, {self.cost})"
 
 
-def _events_per_person(unit: str | None, max_rows: object, rows_per_unit: object) -> int | None:
-    """None if nothing was said, and a person is one event."""
+def _contribution_bound(unit: str | None, max_rows: object, rows_per_unit: object) -> int | None:
+    """The most events of one person. None if nothing was said, and a person is one event."""
     if (unit is None) != (max_rows is None):
         raise QueryError(
             "unit= and max_rows= go together: the column that names the person, and how many of their events count "

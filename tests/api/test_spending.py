@@ -89,7 +89,7 @@ def test_the_charge_comes_before_the_first_row_and_is_not_refunded(monkeypatch):
     assert record.cost.epsilon == 0.25 and record.answer is None
 
 
-def test_parts_cost_their_dearest_at_any_depth():
+def test_parts_cost_their_maximum_at_any_depth():
     t = table(epsilon=1)
     parts = t.partition("k")
     parts["a"].noisy_count(epsilon=0.5)

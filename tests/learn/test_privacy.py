@@ -137,7 +137,7 @@ def test_a_fit_is_one_charge_of_exactly_its_cost(budget, currency):
     assert record.query.endswith("decision tree for y, from x, k") and record.table.num_rows == 7
 
 
-def test_parts_cost_their_dearest_and_a_refusal_costs_nothing():
+def test_parts_cost_their_maximum_and_a_refusal_costs_nothing():
     table = opened([(0, 1, 0, 1)], epsilon=1)
     for part in table.partition("k").values():
         tree = DecisionTree(0.6).fit(part, "y")
