@@ -20,7 +20,13 @@ class Found(ds.FileSystemDataset):  # type: ignore[misc]
     """The files that the same path or glob leads to now."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Found, super().__reduce__()[1], vars(self)
+        return _found, (self.listing, *super().__reduce__()[1])
+
+
+def _found(listing: Callable[[], Iterable[str]], *arguments: object) -> Found:
+    found = Found(*arguments)
+    found.listing = listing
+    return found
 
 
 def read_parquet(
@@ -45,9 +51,7 @@ def read_parquet(
         schema = schema.set(schema.get_field_index(name), pa.field(name, kind))
     hive = ds.partitioning(pa.schema([schema.field(key) for key in folders]), flavor="hive") if folders else None
     dataset = ds.dataset(names, schema, format=_FORMAT, partitioning=hive, partition_base_dir=str(root))
-    found = Found(list(dataset.get_fragments()), schema, dataset.format, dataset.filesystem)
-    found.listing = listing
-    return found
+    return _found(listing, list(dataset.get_fragments()), schema, dataset.format, dataset.filesystem)
 
 
 def _alike(schemas: list[pa.Schema]) -> list[pa.Schema]:
