@@ -10,7 +10,7 @@ from pinqpy.curator.curator import Curator
 from pinqpy.curator.gate import Gate, RequestedBudget
 from pinqpy.curator.pricing import start_ledger
 from pinqpy.errors import QueryError, did_you_mean
-from pinqpy.io.dataset import load
+from pinqpy.io.dataset import load, source_of
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.tables import Plan
 
@@ -60,9 +60,9 @@ class Database(Queryable):
         database = cls(**dataset.terms())
         for table in dataset.tables:
             if table.public:
-                database.add_public(table.name, table.read())
+                database.add_public(table.name, table.source)
             else:
-                database.add_private(table.name, table.read(), **table.declaration())
+                database.add_private(table.name, table.source, **table.declaration())
         return database
 
     def add_private(
@@ -75,19 +75,22 @@ class Database(Queryable):
         missing_unit: str = "error",
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,
+        read: dict[str, Any] | None = None,
     ) -> PrivateTable:
         """Open `data`: Arrow, pandas, Polars, a dict of columns, a path, a pyarrow dataset or a Spark DataFrame.
 
         A person is all rows with one value of `unit`, or else up to `rows_per_unit` rows. Rows with no unit are an
         error unless `missing_unit="drop"`. `bounds` and `keys` are public knowledge, by column: (low, high), and the
-        list of values. They must not be read off the data.
+        list of values. They must not be read off the data. `read` has a dataset file's settings for reading a path.
         """
-        self._gate.add_private(name, data, Declaration(unit, rows_per_unit, missing_unit, bounds, keys))
+        self._gate.add_private(
+            name, source_of(data, read), Declaration(unit, rows_per_unit, missing_unit, bounds, keys)
+        )
         return self[name]
 
-    def add_public(self, name: str, data: Any) -> PrivateTable:
+    def add_public(self, name: str, data: Any, *, read: dict[str, Any] | None = None) -> PrivateTable:
         """Open data that needs no protection, to join private tables with."""
-        self._gate.add_public(name, data)
+        self._gate.add_public(name, source_of(data, read))
         return self[name]
 
     @property

@@ -19,6 +19,7 @@ from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.schema import UNIT, Schema
 from pinqpy.expressions.tree import Expr
+from pinqpy.io.dataset import source_of
 from pinqpy.plan import build, tables
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.queries import FindBounds, Select, Top
@@ -46,11 +47,12 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         missing_unit: str = "error",
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,
+        read: dict[str, Any] | None = None,
         name: str = "t",
     ) -> None:
         declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys)
         curator = Curator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
-        self._gate, self._plan, self.name = curator, curator.add_private(name, data, declared), name
+        self._gate, self._plan, self.name = curator, curator.add_private(name, source_of(data, read), declared), name
 
     @classmethod
     def _of(cls, gate: Gate, plan: Plan, name: str) -> "PrivateTable":

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import tomllib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +16,8 @@ from pinqpy.cli.terminal import opening
 from pinqpy.errors import DataError, QueryError
 from pinqpy.io.dataset import VERSION, Dataset, load, parse
 from pinqpy.io.draft import draft
+from pinqpy.io.source import Kept
+from pinqpy.storage.files import write_new
 from pinqpy.waiting import printable
 
 
@@ -82,26 +84,27 @@ def _draft(data: Path, budget: dict[str, Any], table: dict[str, Any], output: Pa
     }
     dataset = parse(settings, path)
     _refuse_existing(path, dataset.ledger)
-    (source,) = dataset.tables
+    (first,) = dataset.tables
     with opening():
         try:
-            rows = source.read()
+            # Version 1 reads every column, and not only those that --set names.
+            rows, judged = replace(first.source, version=1).read(Kept(), first.named)
         except DataError as error:
             hint = "\nTo start the dataset file with a setting, add --set NAME=VALUE or --set columns.COLUMN.type=TYPE."
             raise DataError(f"{error}{hint * ('dataset file' in str(error))}") from None
         # A trial in memory: the real ledger learns the unit at the first query, so the curator can still change it.
-        Database(**asdict(dataset.budget)).add_private(name, rows, **source.declaration())
+        opened = Database(**asdict(dataset.budget)).add_private(name, rows, **first.declaration())
     try:
-        text = draft(settings, rows.schema)
+        text = draft(settings, opened.schema.names, judged)
         tomllib.loads(text)
     except ValueError:
         raise QueryError(f"The name {data} is not valid Unicode. Rename the file.") from None
-    with path.open("x", encoding="utf-8") as stream:
-        stream.write(text)
+    write_new(path, text.encode())
     try:
         _create_ledger(dataset)
     except BaseException:
-        path.unlink()
+        if not os.path.lexists(dataset.ledger):  # a ledger with no dataset file would stop the next init
+            path.unlink()
         raise
     return dataset
 

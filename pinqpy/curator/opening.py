@@ -4,6 +4,7 @@ import shlex
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import inf
 from secrets import token_hex
 from typing import Any
@@ -20,6 +21,7 @@ from pinqpy.errors import DataError, DataWarning, QueryError, did_you_mean
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, as_bounds, canonical
+from pinqpy.io.source import Kept, Source
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.tables import Filter, Kind, Plan, Scan, walk
 from pinqpy.plan.totals import Groups, KeyCounts, Tally, WeightedCount
@@ -44,6 +46,7 @@ class Holdings:
         return Holdings, (self.catalog, self.scans)
 
     def add_public(self, name: str, data: Any) -> Scan:
+        data = data.read_public() if isinstance(data, Source) else data
         scan = Scan(name, Schema(tuple(self._open(name, spark.on_driver(data)))), Kind.PUBLIC)
         with self.catalog.execution() as execution:
             table = execution.collect(scan)
@@ -51,10 +54,16 @@ class Holdings:
         return self.scans[name]
 
     def add_private(self, name: str, data: Any, declared: Declaration, ledger: Ledger) -> Scan:
+        source = data if isinstance(data, Source) else Source()
+        kept = ledger.transact(partial(source.recall, name)) if source.version else Kept()
+        # A dataset file of version 1 that has been used was asked nothing then, and its ledger has fixed its unit.
+        was_opened = source.version == 1 and name in ledger.store.units()
+        data, judged = source.read(kept, declared.named, was_opened) if source is data else (data, {})
         self.catalog = spark.engine_for(data, self.catalog, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
         fields = self._open(name, data, declared.unit if isinstance(declared.unit, str) else None)
         try:
             schema = Schema(tuple(fields))
+            found = Kept(judged, source.schema(kept, fields))
             known = {f.name: f for f in schema}
             for column, bounds in (declared.bounds or {}).items():
                 bounds = as_bounds(bounds, _item_type(schema[column]), f"The bounds of {column!r}")
@@ -64,9 +73,11 @@ class Holdings:
                 known[column] = replace(known[column], keys=keys)
                 self._warn_of_strays(name, known[column])
             if declared.unit is None and declared.rows_per_unit is None:
-                self._ask_for_unit(name, schema)
+                self._ask_for_unit(name, schema, was_opened)
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
             ledger.store.declare(name, declared.privacy_unit)
+            if source.version and found != kept:
+                ledger.transact(partial(source.keep, name, kept, found), write=True)
         except BaseException:
             self.catalog.drop(name)
             raise
@@ -113,9 +124,16 @@ class Holdings:
                 "become one. Read it as integers or text."
             )
 
-    def _ask_for_unit(self, table: str, schema: Schema) -> None:
+    def _ask_for_unit(self, table: str, schema: Schema, is_fixed: bool) -> None:
         """Noise for one row does not hide a person who has sixty."""
-        if column := survey.repeated_person(self.catalog, table, pa.schema((f.name, f.type) for f in schema)):
+        column = survey.repeated_person(self.catalog, table, pa.schema((f.name, f.type) for f in schema))
+        if column and is_fixed:
+            message = (
+                f"Values of {column!r} repeat in {table!r}, and its ledger protects single rows. If each row is "
+                f"another person, set rows_per_unit = 1. If not, it needs unit = {column!r} and a new ledger."
+            )
+            warnings.warn(message, DataWarning, stacklevel=5)
+        elif column:
             raise DataError(
                 f"Values of {column!r} repeat in {table!r}, so is a person one row, or all rows with one {column!r}? "
                 f"For all those rows, give unit={column!r}. If each row is another person, give rows_per_unit=1. "

@@ -39,7 +39,7 @@ def repeated_person(engine: Engine, table: str, schema: pa.Schema) -> str | None
 
     A household, a phone or a bare `id` is shared harmlessly if a person's own identifier shows that a row is a person.
     """
-    words = {
+    words: dict[str, str] = {
         column.name: " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column.name)).lower()
         for column in schema
         if column.type not in (BOOL, DATE, TIMESTAMP, pa.null()) and not pa.types.is_nested(column.type)

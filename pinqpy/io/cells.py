@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -11,20 +12,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.errors import DataError
-from pinqpy.io.options import PROGRESS, TYPES, ReadOptions, declare, remedy, type_name, warn
+from pinqpy.io.options import PROGRESS, TYPES, ReadOptions, Settings, declare, remedy, type_name, warn
 
 MISSING = ["n/a", "N/A", "NA", "na", "NaN", "nan", "null", "NULL", "None", "#N/A", "<NA>", "NaT", "\\N", "?", "-", "."]
 """Null among numbers, dates and booleans. In text they stay: NA is Namibia."""
 MISSING_IN_TEXT = ["n/a", "N/A", "NA", "NaN", "null", "NULL", "#N/A", "<NA>", "\\N"]
 
 
-def _number(mark: str, other: str) -> str:
-    whole = rf"\d+|[1-9]\d{{0,2}}([{other} '’\x{{a0}}\x{{202f}}]\d\d\d)+|[1-9]\d?([{other}]\d\d)+[{other}]\d\d\d"
+def _number(mark: str, other: str | None = None) -> str:
+    whole = r"\d+"
+    if other:
+        whole += rf"|[1-9]\d{{0,2}}([{other} '’\x{{a0}}\x{{202f}}]\d\d\d)+|[1-9]\d?([{other}]\d\d)+[{other}]\d\d\d"
     return rf"[-+−]?((({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 
 
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 """By decimal mark."""
+UNGROUPED = {mark: _number(mark) for mark in NUMBER}
 SYMBOL = r"\s*[$€£¥₹%]\s*"
 MONTH = "[^ -@]{3,9}"  # letters; RE2 takes milliseconds to compile \pL
 DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?, \d{{4}}"
@@ -47,8 +51,8 @@ def typed(
     options: ReadOptions,
     point_is_usual: bool,
     quoted: Collection[str] = (),
-) -> pa.Table:
-    """`table` with a type for each column of text. Those that the file `quoted` as text are not taken for numbers."""
+) -> tuple[pa.Table, dict[str, Settings]]:
+    """`table` with a type for each column of text, and what was judged of each. `quoted` ones are no numbers."""
     names = [field.name for field in table.schema if type_name(field.type) == "text"]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         columns = list(pool.map(lambda name: _Column(name, table[name], options, name in quoted), names))
@@ -60,7 +64,12 @@ def typed(
         table = table.set_column(table.schema.get_field_index(column.name), column.name, array)
         if column.doubt:
             warn(f"Column {column.name!r} {column.doubt}")
-    return table
+    return table, {column.name: column.judged for column in columns if type_name(table[column.name].type) != "text"}
+
+
+def could_be_cell(name: str) -> bool:
+    """Whether it could stand among numbers, dates or booleans."""
+    return name in MISSING or _any(_matches(pa.chunked_array([[name]]), "|".join(SHAPES.values())))
 
 
 def _matches(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
@@ -83,6 +92,7 @@ class _Column:
     def __init__(self, name: str, cells: pa.ChunkedArray, options: ReadOptions, quoted: bool) -> None:
         self.name, self.options, self.declared = name, options, options.types.get(name)
         self.quoted, self.doubt = quoted, ""
+        self.judged: Settings = {}
         text = cells if quoted else pc.utf8_trim_whitespace(cells)
         self.text = _without(text, _among(text, [*([] if quoted else [""]), *(options.nulls or ())]))
         self.missing = _among(self.text, ["", *MISSING])
@@ -95,6 +105,9 @@ class _Column:
             )
         else:
             self.shape = next(filter(self._mostly, ["number", "moment"] if quoted else SHAPES), "text")
+
+    def _setting(self, name: str) -> Any:
+        return self.options.of_column(self.name, name)
 
     def _mostly(self, shape: str) -> bool:
         samples = (self.sample, pc.unique(self.sample))
@@ -142,7 +155,8 @@ class _Column:
         if failed := values.null_count - self.present.null_count:
             kind = self.declared or {"moment": "date"}.get(self.shape, self.shape)
             fault = f"has {self._cell(pc.and_(pc.is_null(values), pc.is_valid(self.present)))}, which is no {kind}"
-            fix = "date_formats = [...], " * (self.shape == "moment") + 'nulls = [...] or the column\'s type = "text"'
+            fix = {"moment": "date_formats = [...], ", "number": "decimal, thousands, "}.get(self.shape, "")
+            fix += 'nulls = [...] or the column\'s type = "text"'
             if self.declared or failed <= max(1, (len(values) - values.null_count) // 20):
                 raise DataError(f"column {self.name!r} {fault}. Mend it, or {remedy(fix)}.")
             return self._as_text(f"is read as text, since it {fault}. Mend it, or {remedy(fix)}.")
@@ -164,17 +178,24 @@ class _Column:
 
     def _numbers(self, usual_mark: str | None, point_is_usual: bool) -> pa.ChunkedArray:
         """Null where a cell is no number."""
-        text = self.present
-        if pc.all(pc.ascii_is_decimal(text), min_count=0).as_py():
+        text, (stated, thousands) = self.present, map(self._setting, ("decimal", "thousands"))
+        if digits_only := pc.all(pc.ascii_is_decimal(text), min_count=0).as_py():
+            mark = stated or usual_mark or "."
+        else:
+            if self.declared and _has(text, SYMBOL):
+                text = pc.replace_substring_regex(text, SYMBOL, "")
+            mark = stated or self.sure_mark() or self._judge_mark(text, usual_mark, point_is_usual)
+        grouping = f"[{',' if mark == '.' else '.'} '’\u00a0\u202f]"
+        if not stated:
+            self.judged["decimal"] = mark
+        if thousands is None:  # where the mark is only assumed, a later 1,234 must not pass for a thousand
+            thousands = self.judged["thousands"] = bool(stated) or (not digits_only and _has(text, grouping))
+        if digits_only:
             return self._cast(text, whole=True)
-        if self.declared and _any(pc.match_substring_regex(self.sample, SYMBOL)):
-            text = pc.replace_substring_regex(text, SYMBOL, "")
-        mark = self.options.decimal or self.sure_mark() or self._judge_mark(text, usual_mark, point_is_usual)
-        if mark == "," and point_is_usual and not self.options.decimal:  # "1,2" may as well be a list
+        if mark == "," and point_is_usual and not stated:  # "1,2" may as well be a list
             self.doubt = "is read with a decimal comma. To confirm it, " + remedy('decimal = ","') + "."
-        text = _without(text, pc.invert(_matches(text, NUMBER[mark])))
-        grouping = f"[{',' if mark == '.' else '.'} '’+\u00a0\u202f]"
-        for old, new in ((grouping, ""), ("−", "-"), (",", ".")):
+        text = _without(text, pc.invert(_matches(text, (NUMBER if thousands else UNGROUPED)[mark])))
+        for old, new in ((f"{grouping}|[+]", ""), ("−", "-"), (",", ".")):
             if _has(text, old):
                 text = pc.replace_substring_regex(text, old, new)
         return self._cast(text, whole=not _has(text, "[.eEiI]"))
@@ -206,20 +227,26 @@ class _Column:
 
     def _moments(self, db: duckdb.DuckDBPyConnection) -> pa.ChunkedArray:
         """Dates or timestamps; null where a cell is neither."""
+        if (formats := self._setting("date_formats")) is None:
+            self.judged["date_formats"] = []
         timed = self.declared == "timestamp" or (not self.declared and _has(self.present, ":"))
         for type in (TYPES["timestamp"], pa.timestamp("us", "UTC")) if timed else (TYPES["date"],):
             with suppress(pa.ArrowInvalid):  # ISO 8601 is quick, and a cast is slow to fail
-                if not self.options.date_formats and self.sample.cast(type) is not None:
+                if not formats and self.sample.cast(type) is not None:
                     return self.present.cast(type)
         distinct = pc.unique(self.present).drop_null()
-        if self.options.date_formats:
-            readings = [_parse(db, distinct, [*self.options.date_formats, *_with_times(ISO_DATES, distinct)])]
+        if formats is not None:
+            orders = [[*formats, *_with_times(ISO_DATES, distinct)]]
         else:
-            readings = [
-                _parse(db, distinct, _with_times(PLAIN_DATES + order, distinct)) for order in (DAY_FIRST, MONTH_FIRST)
-            ]
-        best, *others = sorted(readings, key=lambda reading: reading.null_count)
-        if others and others[0].null_count == best.null_count and _any(differ := pc.not_equal(best, others[0])):
+            orders = [_with_times(PLAIN_DATES + order, distinct) for order in (DAY_FIRST, MONTH_FIRST)]
+        readings = [(_parse(db, distinct, order), order) for order in orders]
+        (best, order), *others = sorted(readings, key=lambda reading: reading[0].null_count)
+        rival = next((reading for reading, _ in others if reading.null_count == best.null_count), None)
+        if formats is None:
+            # If both orders fit and agree, a later opening judges again. Every cell must fit the order that it finds,
+            # so rows that leave it open are either read alike in both, or refused below.
+            self.judged["date_formats"] = order if rival is None or orders[0] == orders[1] else None
+        if rival is not None and _any(differ := pc.not_equal(best, rival)):
             cell = self._cell(pc.is_in(self.present, distinct.filter(differ.combine_chunks())))
             example = re.sub(r"\d+([-/.])\d+\1\d+.*", r"%d\1%m\1%Y", distinct[pc.index(differ, True).as_py()].as_py())
             setting = remedy(f'date_formats = ["{example}"], or the reverse,')

@@ -4,17 +4,19 @@ import os
 import shlex
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 from pinqpy.errors import DataError, PinqError, did_you_mean
-from pinqpy.io import files
+from pinqpy.io.options import Settings
+from pinqpy.io.source import Source
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.privacy.cost import Cost
 
-VERSION = 1
+VERSION = 2
+"""In version 1, a table also has the columns that it does not list."""
 
 # What each section may hold, and of which kinds.
 TEXT, NUMBER, WHOLE, FLAG = "text in quotes", "a number", "a whole number", "true or false"
@@ -35,15 +37,19 @@ PERSON = {"unit": UNIT, "rows_per_unit": WHOLE, "missing_unit": TEXT}
 READING = {
     "delimiter": TEXT,
     "decimal": TEXT,
+    "thousands": FLAG,
     "skip": WHOLE,
     "header": FLAG,
+    "rule": FLAG,
+    "multiline": FLAG,
     "footer": WHOLE,
     "encoding": TEXT,
     "date_formats": TEXTS,
     "nulls": TEXTS,
 }
-TABLE = {"file": TEXT, "public": FLAG, **PERSON, **READING, "columns": SECTION}
-COLUMN = {"type": TEXT, "bounds": LIST, "keys": LIST, "null_key": FLAG}
+TABLE = {"file": TEXT, "public": FLAG, **PERSON, **READING, "revision": WHOLE, "columns": SECTION}
+COLUMN_READING = {"type": TEXT, "decimal": TEXT, "thousands": FLAG, "date_formats": TEXTS, "json": TEXT}
+COLUMN = {**COLUMN_READING, "bounds": LIST, "keys": LIST, "null_key": FLAG}
 VIA = {part.name: TEXT for part in fields(Via)}
 
 
@@ -60,12 +66,8 @@ class Budget:
 @dataclass(frozen=True)
 class Table(Declaration):
     name: str = ""
-    file: Path = Path()
+    source: Source = Source()  # noqa: RUF009 (frozen)
     public: bool = False
-    options: files.ReadOptions = field(default_factory=files.ReadOptions)
-
-    def read(self) -> Any:
-        return files.read(self.file, self.options)
 
     def declaration(self) -> dict[str, Any]:
         """The arguments of `Database.add_private` after the name and the data."""
@@ -110,20 +112,30 @@ def load(path: str | os.PathLike[str]) -> Dataset:
 def parse(settings: dict[str, Any], path: Path) -> Dataset:
     """The dataset that a file at `path` with these settings describes."""
     try:
-        if (version := settings.get("version", VERSION)) != VERSION:
-            raise DataError(
-                f"version is {version!r}. This pinqpy reads version = {VERSION}; upgrade it for later ones."
-            )
+        if (version := settings.get("version", VERSION)) not in (1, VERSION):
+            raise DataError(f"version is {version!r}. This pinqpy reads 1 and {VERSION}; upgrade it for later ones.")
         _check(settings, "the top level", TOP, required=TOP)
         budget = Budget(**_check(settings["budget"], "[budget]", BUDGET))
         Cost.of(budget.epsilon, budget.delta, budget.rho)
         if not settings["tables"]:
             raise DataError('there is no table. Add [tables.NAME] with file = "...".')
         folder = path.resolve().parent
-        tables = {name: _table(name, table, folder) for name, table in settings["tables"].items()}
+        tables = {name: _table(name, table, folder, version) for name, table in settings["tables"].items()}
         return Dataset(path, budget, folder / Path(settings["ledger"]).expanduser(), _parents_first(tables))
     except PinqError as error:
         raise DataError(f"In {path}: {error}") from None
+
+
+def source_of(data: Any, read: Settings | None) -> Any:
+    """A path with the settings of `read=`, or other data as it is."""
+    if not isinstance(data, str | os.PathLike):
+        if read is not None:
+            raise DataError("read= says how to read a file, and this data is not a path. Leave it out.")
+        return data
+    settings = _check({} if read is None else read, "read=", {**READING, "columns": SECTION})
+    for column, own in settings.get("columns", {}).items():
+        _check(own, f"column {column!r} of read=", COLUMN_READING)
+    return Source(data, settings)
 
 
 def _check(section: Any, where: str, allowed: Mapping[str, str], required: Iterable[str] = ()) -> dict[str, Any]:
@@ -143,7 +155,7 @@ def _check(section: Any, where: str, allowed: Mapping[str, str], required: Itera
     return section
 
 
-def _table(name: str, settings: Any, folder: Path) -> Table:
+def _table(name: str, settings: Any, folder: Path, version: int) -> Table:
     where = f"[tables.{name}]"
     _check(settings, where, TABLE, required=["file"])
     columns = {
@@ -162,13 +174,17 @@ def _table(name: str, settings: Any, folder: Path) -> Table:
             raise DataError(f"column {column!r} of {where} has null_key and no keys. List them.")
     if settings.get("public") and (person or bounds or keys):
         raise DataError(f"{where} is public, so it has no unit, and its own values are its bounds and keys.")
-    types = {column: known["type"] for column, known in columns.items() if "type" in known}
+    reading = {key: settings[key] for key in READING if key in settings}
+    if version == 1 and reading.get("date_formats") == []:  # it then meant that they are judged
+        del reading["date_formats"]
+    reading["columns"] = {
+        column: {key: known[key] for key in COLUMN_READING if key in known} for column, known in columns.items()
+    }
     try:
         return Table(
             name=name,
-            file=folder / Path(settings["file"]).expanduser(),
+            source=Source(folder / Path(settings["file"]).expanduser(), reading, version, settings.get("revision", 1)),
             public=settings.get("public", False),
-            options=files.ReadOptions(types, **{key: settings[key] for key in READING if key in settings}),
             bounds=bounds,
             keys=keys,
             **person,

@@ -1,12 +1,10 @@
 """A first dataset file, with comments for the curator who completes it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import pyarrow as pa
-
-from pinqpy.io.files import type_name
+from pinqpy.io.options import BY_COLUMN, Settings, overlaid
 
 TEMPLATE = """\
 # A pinqpy dataset file. Paths are relative to it.
@@ -20,10 +18,10 @@ ledger = {ledger}
 {budget}
 
 [tables.{name}]
-{person}{table}
+{person}{table}{footer}
 
-# Analysts see all of this. Bounds and keys make answers more accurate. Take them from what
-# is public, such as a form or a codebook, and never from the data:
+# The table has only these columns, and analysts see them. Bounds and keys make answers more accurate.
+# Take them from what is public, such as a form or a codebook, and never from the data:
 #   age = {{ type = "integer", bounds = [0, 110] }}
 #   smoker = {{ type = "text", keys = ["no", "yes"], null_key = true }}
 [tables.{name}.columns]
@@ -33,14 +31,23 @@ ONE_ROW = """\
 # Each row counts as one person. If a person can have more, name their column before the first query:
 #   unit = "customer_id"
 """
+NO_FOOTER = "\n# With no footer = N, every row is data, and a last row of totals is an error."
 
 
-def draft(settings: Mapping[str, Any], schema: pa.Schema) -> str:
-    """The text of `settings`, which have one table, with its columns' names and types. It is given no row to copy."""
-    ((name, table),) = settings["tables"].items()
-    columns = {column.name: {"type": type} if (type := type_name(column.type)) else {} for column in schema}
-    for column, known in table.get("columns", {}).items():
-        columns[column] |= known
+def draft(settings: Mapping[str, Any], names: Iterable[str], judged: Settings) -> str:
+    """The text of `settings`, which have one table, with its columns and how they are read. It is given no row."""
+    ((name, stated),) = settings["tables"].items()
+    # Files that differ in their layout, which no setting can say, are left to the ledger.
+    table = stated | {key: value for key, value in overlaid(judged, stated).items() if key != "layouts"}
+    columns = {column: table["columns"].get(column, {}) for column in names}
+    for key in BY_COLUMN[:-1]:  # said once, if the columns that it may bear on agree
+        kinds = ("date", "timestamp") if key == "date_formats" else ("integer", "float")
+        own = [known for known in columns.values() if known.get("type") in kinds and known.get("json") not in kinds]
+        if own and key not in table and all(key in known and known[key] == own[0][key] for known in own):
+            for known in own:
+                table[key] = known.pop(key)
+    if "multiline" in table or any("json" in known for known in columns.values()):
+        table = table | {"encoding": "utf-8", "nulls": []} | table
     return TEMPLATE.format(
         version=settings["version"],
         ledger=_value(settings["ledger"]),
@@ -48,6 +55,7 @@ def draft(settings: Mapping[str, Any], schema: pa.Schema) -> str:
         name=_key(name),
         person="" if {"unit", "rows_per_unit"} & table.keys() else ONE_ROW,
         table=_pairs({key: value for key, value in table.items() if key != "columns"}, "\n"),
+        footer=NO_FOOTER * ("multiline" in table and "footer" not in table),
         columns=_pairs(columns, "\n"),
     )
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from pinqpy.errors import DataError, did_you_mean
+from pinqpy.errors import DataError
 from pinqpy.io.folders import UNFINISHED, refuse_stale
-from pinqpy.io.options import PROGRESS, TYPES, ReadOptions, type_name
+from pinqpy.io.options import PROGRESS, ReadOptions, Settings, overlaid, type_name
 
-__all__ = ["ReadOptions", "read", "type_name"]
+__all__ = ["ReadOptions", "judge", "read"]
 
 FORMATS = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
@@ -25,6 +25,12 @@ COMPRESSIONS = (".gz", ".zst", ".bz2", ".lz4")
 
 def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> Any:  # noqa: B008 (frozen)
     """A file, folder or glob: Parquet as a `pyarrow.dataset.Dataset`, the rest as a `pyarrow.Table`."""
+    return judge(path, options)[0]
+
+
+def judge(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Settings]:
+    """The data, and the settings that were judged from its rows because `options` leave them open."""
+    judged: Settings = {}
     try:
         root, files = _find(pattern := Path(path).expanduser().absolute())
         _check(pattern, files)
@@ -36,16 +42,19 @@ def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> 
             case "parquet":
                 from pinqpy.io.parquet import read_parquet
 
-                return read_parquet(files, root, partial(_declared, options), partial(_listing, pattern))
+                data = read_parquet(files, root, options, partial(_listing, pattern))
             case "arrow":
                 data = pa.concat_tables(map(_read_arrow, files), promote_options="default")
             case "csv" | "json" as format:
                 from pinqpy.io.text import read_csv, read_json
 
-                data = (read_csv if format == "csv" else read_json)(files, options)
+                data, judged = read_csv(files, root, options) if format == "csv" else read_json(files, options)
             case _:
                 raise DataError(f"its format is unknown. Save it as one of {', '.join(FORMATS)}.")
-        return _with_types(data, options)
+        if isinstance(data, pa.Table):
+            data = _with_types(data, options)
+        names = {field.name: type_name(field.type) for field in data.schema if field.name not in options.types}
+        return data, overlaid({"columns": {name: {"type": type} for name, type in names.items() if type}}, judged)
     except (DataError, OSError, pa.ArrowException) as error:
         raise DataError(f"Cannot read {os.fspath(path)}: {error}") from None
 
@@ -94,17 +103,11 @@ def _read_arrow(file: Path) -> pa.Table:
     return table
 
 
-def _declared(options: ReadOptions, schema: pa.Schema) -> dict[str, pa.DataType]:
-    """The columns that must be cast, with their new types."""
-    for column in options.types:
-        if column not in schema.names:
-            raise DataError(f"it has no column {column!r}. {did_you_mean(column, schema.names)}")
-    return {c: TYPES[name] for c, name in options.types.items() if type_name(schema.field(c).type) != name}
-
-
 def _with_types(table: pa.Table, options: ReadOptions) -> pa.Table:
     """Casts now, so that no cast can fail in a query."""
-    for column, kind in _declared(options, table.schema).items():
+    if options.order or options.types:
+        table = table.select(options.chosen(table.column_names))
+    for column, kind in options.casts(table.schema).items():
         try:
             table = table.set_column(table.schema.get_field_index(column), column, table[column].cast(kind))
         except pa.ArrowException as error:

@@ -25,6 +25,8 @@ HEADER_REMEDY = remedy("header = true (it is), header = false (there is none) or
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
+    skip: int
+    """The setting that leads to the same header."""
     above: int
     """Lines above the first row of data."""
     names: list[str]
@@ -56,7 +58,9 @@ def find_layout(head: list[str], options: ReadOptions) -> Layout:
     if not rows:
         raise DataError("it is empty." if options.skip is None else f"it has nothing below skip = {skip} lines.")
     if options.header is False:
-        return Layout(delimiter, rows[0].start, [f"column{i + 1}" for i in range(len(rows[0].cells))])
+        return Layout(
+            delimiter, options.skip or 0, rows[0].start, [f"column{i + 1}" for i in range(len(rows[0].cells))]
+        )
 
     header = rows[0]
     if options.skip is None and _fit(rows) > (0, 1):
@@ -73,7 +77,7 @@ def find_layout(head: list[str], options: ReadOptions) -> Layout:
     if header is not rows[0]:
         confirm = remedy(f"skip = {header.start}")
         warn(f"Took {line} for the header, and {rows[0].cells[0]!r} for a title. To confirm it, {confirm}.")
-    return Layout(delimiter, header.end, header.cells)
+    return Layout(delimiter, (options.skip or 0) if header is rows[0] else header.start, header.end, header.cells)
 
 
 def _split(head: list[str], skip: int, delimiter: str) -> list[_Row]:
@@ -94,21 +98,24 @@ def _fit(rows: list[_Row]) -> tuple[int, int]:
     return (count, width) if width > 1 else (0, 1)
 
 
-def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> pa.Table:
-    """`cells` with its names, and without blank rows, the footer, and columns that have neither name nor values."""
+def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa.Table, bool]:
+    """`cells` with its names, and whether it had a rule of dashes.
+
+    Blank rows and the footer are left out. So is a column with neither name nor values, unless the settings list it.
+    """
     columns = {}
     for i, (name, column) in enumerate(zip(layout.names, cells.columns, strict=True)):
-        if not name and column.null_count == len(column):
-            continue
         name = name or f"column{i + 1}"
         while not layout.names[i] and name in layout.names:
             name += "_"
-        columns[name] = column
+        if layout.names[i] or column.null_count < len(column) or name in (*options.order, *options.types):
+            columns[name] = column
     table = pa.table(columns)
     if all(column.null_count for column in table.columns):
         table = table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
-    if len(columns) > 1 and len(table) and not any((column[0].as_py() or "").strip("- ") for column in table.columns):
-        table = table.slice(1)  # a rule of dashes under the header
+    ruled = options.rule is not False and len(table) > 0 and (bool(options.rule) or len(columns) > 1)
+    if ruled := ruled and not any((column[0].as_py() or "").strip("- ") for column in table.columns):
+        table = table.slice(1)
     table = table.slice(0, max(len(table) - (options.footer or 0), 0))
 
     if options.footer is None and len(table) > 1:
@@ -128,4 +135,4 @@ def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> pa.Table
                 f"the name {again[0]!r} and others are values too. Remove any repeat of the header. Or is the first "
                 f"line a row? To say whether it is the header, {HEADER_REMEDY}."
             )
-    return table
+    return table, ruled

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -20,26 +21,79 @@ TYPES = {
     "date": pa.date32(),
     "timestamp": pa.timestamp("us"),
 }
+JSON_TYPES = {
+    "integer": "BIGINT",
+    "float": "DOUBLE",
+    "boolean": "BOOLEAN",
+    "time": "TIME",
+    "text": "VARCHAR",
+    "mixed": "JSON",
+    "null": '"NULL"',
+}
+"""What a field of a JSON file can hold, each also after "list of ", in DuckDB's words."""
+BY_COLUMN = ("decimal", "thousands", "date_formats", "json")
+
+Settings = dict[str, Any]
+"""A table's settings, as a dataset file has them."""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each is a table's setting in a dataset file. All but `types` are for text files; None is judged from the file."""
+    """A table's settings for reading. None is judged from the rows, and a reader reports what it judged as `Settings`.
+
+    Given those as well, it judges nothing: each row is read by itself, or else the opening fails.
+    """
 
     types: Mapping[str, str] = field(default_factory=dict)
     """Column names to keys of `TYPES`."""
     delimiter: str | None = None
     decimal: str | None = None
+    thousands: bool | None = None
+    """Whether digits may be grouped."""
     skip: int | None = None
     """Lines above the header."""
     header: bool | None = None
+    rule: bool | None = None
+    """Whether a line of dashes is under the header."""
+    multiline: bool | None = None
+    """Whether a quoted cell may have line breaks."""
     footer: int | None = None
-    """Rows at the end that are not data, such as totals."""
+    """Rows at the end that are not data, such as totals. With None there are none, and a row of totals is an error."""
     encoding: str = "utf-8"
-    date_formats: Sequence[str] = ()
+    date_formats: Sequence[str] | None = None
     """`strptime` formats, for dates and timestamps that are not in ISO 8601."""
     nulls: Sequence[str] | None = None
     """Spellings of a missing value in every column, besides an empty cell."""
+    columns: Mapping[str, Settings] = field(default_factory=dict)
+    """Each one's own settings of `BY_COLUMN`."""
+    layouts: Mapping[str, Settings] = field(default_factory=dict)
+    """By file, where those of one table differ in their delimiter or skip."""
+    order: Sequence[str] = ()
+    """Columns that the table must have. They come first."""
+    others: bool = True
+    """Whether it has the file's other columns too."""
+
+    @classmethod
+    def of(cls, settings: Settings, order: Sequence[str] = (), others: bool = True) -> Self:
+        types = {name: own["type"] for name, own in settings.get("columns", {}).items() if "type" in own}
+        return cls(types, **settings, order=order, others=others)
+
+    def of_column(self, name: str, setting: str) -> Any:
+        return self.columns.get(name, {}).get(setting, getattr(self, setting, None))
+
+    def wants(self, name: str) -> bool:
+        return self.others or name in self.order
+
+    def chosen(self, names: Sequence[str]) -> list[str]:
+        """The table's columns, among a file's."""
+        for name in (*self.order, *self.types):
+            if name not in names:
+                raise DataError(f"it has no column {name!r}. {did_you_mean(name, names)}")
+        return list(dict.fromkeys([*self.order, *filter(self.wants, names)]))
+
+    def casts(self, schema: pa.Schema) -> dict[str, pa.DataType]:
+        """The columns that must be cast, with their new types."""
+        return {c: TYPES[name] for c, name in self.types.items() if type_name(schema.field(c).type) != name}
 
     def __post_init__(self) -> None:
         for column, name in self.types.items():
@@ -47,8 +101,12 @@ class ReadOptions:
                 raise DataError(f"Column {column!r} has the unknown type {name!r}. {did_you_mean(name, TYPES)}")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise DataError(f'delimiter must be one character, such as ";" or "\\t", not {self.delimiter!r}.')
-        if self.decimal not in (None, ".", ","):
-            raise DataError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        for mark in (self.decimal, *(own.get("decimal") for own in self.columns.values())):
+            if mark not in (None, ".", ","):
+                raise DataError(f'decimal must be "." or ",", not {mark!r}.')
+        for own in self.columns.values():
+            if (item := own.get("json", "text").replace("list of ", "")) not in JSON_TYPES:
+                raise DataError(f"json cannot be {own['json']!r}. {did_you_mean(item, JSON_TYPES)}")
         for name, count in (("skip", self.skip), ("footer", self.footer)):
             if not 0 <= (count or 0) <= 1_000_000:
                 raise DataError(f"{name} must be from 0 to 1,000,000, not {count}.")
@@ -56,6 +114,17 @@ class ReadOptions:
             "".encode(self.encoding)
         except (LookupError, ValueError):
             raise DataError(f'encoding {self.encoding!r} is unknown. Try "utf-8", "utf-16" or "cp1252".') from None
+
+
+def overlaid(below: Settings, above: Settings) -> Settings:
+    """Both, and where they differ `above`. What it says of the table also overrules what `below` says of a column."""
+    columns = {
+        name: {key: value for key, value in own.items() if key not in above}
+        for name, own in below.get("columns", {}).items()
+    }
+    for name, own in above.get("columns", {}).items():
+        columns[name] = columns.get(name, {}) | own
+    return below | above | {"columns": columns}
 
 
 def type_name(type: pa.DataType) -> str | None:
@@ -66,7 +135,7 @@ def type_name(type: pa.DataType) -> str | None:
 
 def remedy(setting: str) -> str:
     """Where a setting goes, for a message."""
-    return f"set {setting} in the dataset file"
+    return f"set {setting} in the dataset file or in read="
 
 
 def declare(column: str, type: str) -> str:

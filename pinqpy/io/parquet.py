@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from pinqpy.io.inputs import VIEWS
+from pinqpy.io.options import ReadOptions
 
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,17}|__HIVE_DEFAULT_PARTITION__")
 # Spark's timestamps, in nanoseconds, would wrap around outside the years 1677 to 2262.
@@ -29,25 +30,22 @@ def _found(listing: Callable[[], Iterable[str]], *arguments: object) -> Found:
     return found
 
 
-def read_parquet(
-    files: list[Path],
-    root: Path,
-    declared: Callable[[pa.Schema], dict[str, pa.DataType]],
-    listing: Callable[[], Iterable[str]],
-) -> Found:
-    """`declared` gives the types that some columns are to have."""
+def read_parquet(files: list[Path], root: Path, options: ReadOptions, listing: Callable[[], Iterable[str]]) -> Found:
     folders: dict[str, list[str]] = {}
     for file in files:
         for key, value in re.findall(r"([^/=]+)=([^/]*)/", file.relative_to(root).as_posix()):
-            folders.setdefault(key, []).append(value)
+            if options.wants(key):
+                folders.setdefault(key, []).append(value)
     names = [str(file) for file in files]
     # Arrow would take the first file's columns for those of all, and the folder zip=01234 for the number 1234.
     schemas = [fragment.physical_schema for fragment in ds.dataset(names, format=_FORMAT).get_fragments()]
+    schemas = [pa.schema([field for field in own if options.wants(field.name)], own.metadata) for own in schemas]
     schema = pa.unify_schemas(_alike(schemas), promote_options="permissive")
     for key, values in folders.items():
         if key not in schema.names:
             schema = schema.append(pa.field(key, pa.int64() if all(map(_WHOLE.fullmatch, values)) else pa.string()))
-    for name, kind in declared(schema).items():
+    schema = pa.schema(map(schema.field, options.chosen(schema.names)), schema.metadata)
+    for name, kind in options.casts(schema).items():
         schema = schema.set(schema.get_field_index(name), pa.field(name, kind))
     hive = ds.partitioning(pa.schema([schema.field(key) for key in folders]), flavor="hive") if folders else None
     dataset = ds.dataset(names, schema, format=_FORMAT, partitioning=hive, partition_base_dir=str(root))

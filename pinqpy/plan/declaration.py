@@ -46,6 +46,11 @@ class Declaration:
         return 1 if self.rows_per_unit is None else whole(self.rows_per_unit, "rows_per_unit")
 
     @property
+    def named(self) -> list[object]:
+        """The columns that it names."""
+        return [getattr(self.unit, "column", self.unit), *(self.bounds or ()), *(self.keys or ())]
+
+    @property
     def privacy_unit(self) -> PrivacyUnit:
         if isinstance(self.unit, Via):
             return PrivacyUnit(column=self.unit.column, table=self.unit.table, target=self.unit.target)

@@ -81,6 +81,10 @@ class LedgerStore(Store):
         result, self._witness = super().transact(witnessed, write)
         return result
 
+    def units(self) -> dict[str, PrivacyUnit]:
+        """Those of the tables that have been opened."""
+        return decode_units(self.transact(self._terms)[1])
+
     def declare(self, table: str, unit: PrivacyUnit) -> None:
         """Keep the privacy unit of `table`, and refuse one that disagrees with those that are kept."""
 

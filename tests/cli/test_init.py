@@ -17,11 +17,13 @@ def settings(name="people.toml"):
 def test_the_draft_has_names_and_types_and_nothing_from_the_rows(pinqpy):
     pinqpy("init", "people.csv", "--epsilon", "4", "--delta", "1e-6", "--unit", "id")
     columns = {"id": {"type": "integer"}, "age": {"type": "integer"}, "city": {"type": "text"}}
+    reading = {"delimiter": ",", "skip": 0, "header": True, "rule": False, "multiline": False}
+    reading |= {"decimal": ".", "thousands": False, "encoding": "utf-8", "nulls": []}
     assert settings() == {
-        "version": 1,
+        "version": 2,
         "ledger": "people.ledger",
         "budget": {"epsilon": 4, "delta": 1e-6},
-        "tables": {"people": {"file": "people.csv", "unit": "id", "columns": columns}},
+        "tables": {"people": {"file": "people.csv", "unit": "id", **reading, "columns": columns}},
     }
     assert not any(value in files()["people.toml"] for value in (b"Oslo", b"31", b"59"))
 

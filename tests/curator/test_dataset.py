@@ -1,7 +1,6 @@
 import tomllib
 from datetime import date
 
-import pyarrow as pa
 import pytest
 
 from pinqpy import Database, DataError, Via, col, create_ledger
@@ -53,7 +52,10 @@ def test_a_dataset_file_is_read_without_its_data(tmp_path):
     assert (dataset.budget, dataset.ledger) == (Budget(4, 1e-6), tmp_path / "shop.ledger")
     tables = {table.name: table for table in dataset.tables}
     assert list(tables).index("sales") < list(tables).index("lines")
-    assert (tables["lines"].unit, tables["lines"].file) == (Via("sale", "sales", "id"), tmp_path / "data/lines.csv")
+    assert (tables["lines"].unit, tables["lines"].source.path) == (
+        Via("sale", "sales", "id"),
+        tmp_path / "data/lines.csv",
+    )
     assert tables["sales"].keys == {"country": ["DE", "NA", None]}
     assert tables["sales"].bounds == {"day": (date(2024, 1, 1), date(2024, 12, 31))}
     assert [name for name in tables if tables[name].public] == ["countries"]
@@ -92,7 +94,7 @@ def test_a_missing_ledger_is_no_new_budget(shop):
         ("epsilon = 4", "epsilon = true", "must be a number"),
         ("epsilon = 4", "epsilon = inf", "finite"),
         ("epsilon = 4", "epsilon = 4\nrho = 1", "not both"),
-        ("version = 1", "version = 2\nnew = 1", "version is 2"),
+        ("version = 1", "version = 3\nnew = 1", "version is 3"),
         ("version = 1", "", "needs the setting 'version'"),
         ('ledger = "shop.ledger"', "", "needs the setting 'ledger'"),
         ('keys = ["DE", "NA"], ', "", "no keys"),
@@ -114,7 +116,7 @@ def test_a_mistake_is_an_error_that_names_it(shop, old, new, message):
 def test_names_stay_text_in_a_draft():
     names = ['a" = 1\n[budget]', "a.b", "\\u0041", "\x1b[2J\x7f\t", "{name}", "größe 😀", "# c"]
     settings = {"version": 1, "ledger": "a'b", "budget": {"epsilon": 1e-7}, "tables": {"t.1": {"file": 'C:\\"x'}}}
-    text = draft(settings, pa.schema([*((name, pa.int8()) for name in names), ("list", pa.list_(pa.int8()))]))
+    text = draft(settings, [*names, "list"], {"columns": {name: {"type": "integer"} for name in names}})
     assert text.replace("\n", "").isprintable()
     drafted = tomllib.loads(text)
     assert drafted["tables"]["t.1"].pop("columns") == {name: {"type": "integer"} for name in names} | {"list": {}}

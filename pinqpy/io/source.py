@@ -1,0 +1,115 @@
+"""A table's files, with how they are read.
+
+What is judged from the rows, such as a decimal mark or the list of columns, lets one row decide about the others.
+So under a dataset file it is judged once. The ledger keeps it, and later openings read by it or fail.
+"""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from sqlite3 import Connection
+from typing import Any
+
+from pinqpy.errors import DataError
+from pinqpy.expressions.schema import Field
+from pinqpy.io import files
+from pinqpy.io.options import ReadOptions, Settings, overlaid, remedy
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What earlier openings of a table found."""
+
+    settings: Settings = field(default_factory=dict)
+    schema: dict[str, list[str | None]] = field(default_factory=dict)
+    """Each column's stated type, and its type as analysts saw it."""
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str | os.PathLike[str] = ""
+    settings: Settings = field(default_factory=dict)
+    version: int | None = None
+    """That of its dataset file, if it has one."""
+    revision: int = 1
+    """Each revision is judged afresh."""
+
+    def __post_init__(self) -> None:
+        ReadOptions.of(self.settings)
+
+    @property
+    def _listed(self) -> list[str]:
+        """The table's only columns, if the dataset file lists them."""
+        return list(self.settings.get("columns", {})) if self.version == 2 else []
+
+    def read_public(self) -> Any:
+        return files.read(self.path, ReadOptions.of(self.settings, self._listed, not self._listed))
+
+    def read(self, kept: Kept, named: Iterable[object], was_opened: bool = False) -> tuple[Any, Settings]:
+        """The data, and all that has been judged of it.
+
+        Where the first line could be a person, it takes the curator's word to make it the header: a setting, or a
+        column that they `named`. If the table `was_opened` before, its names are public already.
+        """
+        settings = overlaid(kept.settings, self.settings)
+        try:
+            options = ReadOptions.of(settings, self._listed or list(kept.schema), not self._listed)
+            data, judged = files.judge(self.path, options)
+        except DataError as error:
+            raise DataError(
+                f"{error} {self._remedy}" if any(kept.settings.get("columns", {}).values()) else str(error)
+            ) from None
+        if judged.get("header", True) is None:
+            if not (was_opened or self.settings.get("skip") or {*named, *settings["columns"]} & {*data.schema.names}):
+                setting = remedy("header = true (it names the columns) or header = false (it is a row)")
+                raise DataError(
+                    f"Nothing in {os.fspath(self.path)} shows whether its first line ({data.schema.names[0]!r}, ...) "
+                    f"is a header or a person. Names of columns are public. To say, {setting}."
+                )
+            judged["header"] = True
+        columns = judged["columns"].items()
+        judged["columns"] = {name: {k: v for k, v in own.items() if v is not None} for name, own in columns}
+        return data, overlaid(kept.settings, judged)
+
+    def schema(self, kept: Kept, fields: Iterable[Field]) -> dict[str, list[str | None]]:
+        """The next `Kept.schema`. What analysts see may change with the dataset file, and never with the rows."""
+        stated = self.settings.get("columns", {})
+        schema: dict[str, list[str | None]] = {}
+        for column in fields:
+            name, seen = column.name, "float32" if column.single else str(column.type)
+            schema[name] = [stated.get(name, {}).get("type"), seen]
+            if name not in kept.schema:
+                if kept.schema and name not in stated:
+                    raise DataError(f"{os.fspath(self.path)} has the new column {name!r}. Remove it. {self._remedy}")
+            elif kept.schema[name][0] == schema[name][0] and (was := kept.schema[name][1]) != seen:
+                raise DataError(f"Column {name!r} was {was}, and is now {seen}. Mend its files. {self._remedy}")
+        if gone := [name for name in self._listed or kept.schema if name in kept.schema and name not in schema]:
+            raise DataError(f"Column {gone[0]!r} no longer has a type that can be used. Mend its files. {self._remedy}")
+        return kept.schema | schema
+
+    @property
+    def _remedy(self) -> str:
+        return (
+            "The table is read as when it was first opened. If its format has changed on purpose, set "
+            f"revision = {self.revision + 1} for it in the dataset file."
+        )
+
+    def recall(self, table: str, db: Connection) -> Kept:
+        """From the ledger's database."""
+        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'readings'").fetchone():
+            return Kept()
+        row = db.execute("SELECT kept FROM readings WHERE name = ? AND revision = ?", self._key(table)).fetchone()
+        try:
+            return Kept(**json.loads(row[0])) if row else Kept()
+        except (TypeError, ValueError):
+            raise DataError(f"The ledger's record of how {table!r} is read is damaged. Restore the ledger.") from None
+
+    def keep(self, table: str, before: Kept, after: Kept, db: Connection) -> None:
+        if self.recall(table, db) not in (before, after):
+            raise DataError(f"Another program opened {table!r} at the same time, with other rows. Open it again.")
+        db.execute("CREATE TABLE IF NOT EXISTS readings (name, revision, kept, PRIMARY KEY (name, revision))")
+        db.execute("REPLACE INTO readings VALUES (?, ?, ?)", (*self._key(table), json.dumps(vars(after))))
+
+    def _key(self, table: str) -> tuple[str, str]:
+        return table, str(self.revision)

@@ -1,0 +1,201 @@
+"""Under a dataset file, no row changes the schema or how another row is read."""
+
+import json
+import tomllib
+import warnings
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pinqpy import Database, DataError, DataWarning, PrivateTable
+from pinqpy.cli.main import run
+from pinqpy.engine.slices import collect
+
+BARE = 'version = 1\nledger = "t.ledger"\nbudget.epsilon = 9\n[tables.t]\nfile = "{}"\n'
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rows():
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        database = Database.open("t.toml")
+    source = database._gate.holdings.catalog.sources["t"]
+    table = collect(source.stream(set(source.schema.names), set()))
+    return repr(database["t"].schema), sorted(map(repr, table.select(source.schema.names).to_pylist()))
+
+
+def start(how, file):
+    """A dataset file from init, which has not been used, or one that says nothing and has been."""
+    if how == "init":
+        assert run(["init", file, "--epsilon", "9", "--output", "t.toml"]) == 0
+    else:
+        Path("t.toml").write_text(BARE.format(file))
+        assert run(["init", "t.toml"]) == 0
+        rows()
+
+
+def lines(*values):
+    return "".join(json.dumps(value) + "\n" for value in values)
+
+
+# A file, its neighbour's extra row, and the error; or None if the row is read and the others are as before.
+NEIGHBOURS = {
+    "decimal comma": ("t.tsv", "a\tb\n3.125\t0.5\n4.250\t1.5\n", "3,5\t2.5\n", "'3,5'"),
+    "thousands": ("t.csv", "a;b\n1;2\n", "1,234;2\n", "'1,234'.*thousands"),
+    "fraction": ("t.csv", "a,b\n1,2\n", "1.5,2\n", "not all integers"),
+    "leading zero": ("t.csv", "a,b\n1,2\n", "007,2\n", None),
+    "month first": ("t.csv", "a,b\n13/01/2024,2\n01/02/2024,2\n", "01/13/2024,2\n", "'01/13/2024'"),
+    "time of day": ("t.csv", "a,b\n2024-01-02,2\n", "2024-01-02 03:04,2\n", "no date"),
+    "delimiter": ("t.csv", "a;x,b\nq,2\n", "q;r,2\n", None),
+    "unnamed column": ("t.csv", "a,b,\n1,2,\n", "3,4,note\n", "new column"),
+    "stray quote": ("t.csv", "a,b\n1,x\n", '2,"y\n3,z\n4,5"\n', "spans lines"),
+    "totals": ("t.csv", "a,b\nx,1\n", "Total,1\n", "footer"),
+    "new field": ("t.jsonl", lines({"a": 1}), lines({"hiv": True, "a": 2}), "new column"),
+    "order of fields": ("t.jsonl", lines({"a": 1, "b": 2}), lines({"b": 2}), None),
+    "float in a list": ("t.jsonl", lines({"a": [1]}), lines({"a": [1.5]}), "not 'list of integer'"),
+    "number among text": ("t.jsonl", lines({"a": " Ayr "}, {"a": ""}), lines({"a": 5}), None),
+    "text among numbers": ("t.jsonl", lines({"a": 3.125}), lines({"a": "3,5"}), "not 'float'"),
+    "text among times": ("t.jsonl", lines({"a": "10:00:00"}), lines({"a": "noon"}), "not 'time'"),
+    "text among UUIDs": ("t.jsonl", lines({"a": ["550E8400-E29B-41D4-A716-446655440000"]}), lines({"a": ["x"]}), None),
+    "only empty lists": ("t.jsonl", lines({"a": []}), lines({"a": [1]}), None),
+    "only nulls": ("t.jsonl", lines({"a": 1, "b": None}), lines({"a": 1, "b": 2}), "not 'null'"),
+}
+
+
+@pytest.mark.parametrize("how", ["init", "kept"])
+@pytest.mark.parametrize(("file", "text", "row", "error"), NEIGHBOURS.values(), ids=NEIGHBOURS)
+def test_one_more_row_is_an_error_or_changes_nothing_else(how, file, text, row, error):
+    Path(file).write_text(text)
+    start(how, file)
+    fresh = Path("t.ledger").read_bytes()
+    schema, before = rows()
+    Path("t.ledger").write_bytes(fresh)  # so that the draft alone must settle it
+    Path(file).write_text(row + text if file == "t.jsonl" else text + row)
+    if error and (how, error) != ("init", "new column"):
+        with pytest.raises(DataError, match=error):
+            rows()
+    else:
+        now, after = rows()
+        assert now == schema and len(after) == len(before) + 1 and set(before) <= set(after)
+
+
+@pytest.mark.parametrize("how", ["init", "kept"])
+@pytest.mark.parametrize(
+    ("file", "text", "without"),
+    [
+        ("t.tsv", "a\tb\n3.125\t1\n3,500\t1\n3,5\t1\n3,25\t1\n", "a\tb\n3.125\t1\n"),
+        ("t.csv", "a,b,\n1,2,\n3,4,note\n", "a,b,\n1,2,\n"),
+        ("t.csv", "a,b\n1,2\n-,-\n", "a,b\n-,-\n"),
+        ("t.csv", "a,b\n01/02/2024,1\n01/13/2024,1\n", "a,b\n01/02/2024,1\n"),
+        ("t.jsonl", lines({"a": 1}, {"a": 1.5, "b": [1], "c": "x"}), lines({"a": 1})),
+        ("t.jsonl", lines({"a": [1]}, {"a": []}), lines({"a": []})),
+    ],
+)
+def test_the_rows_that_remain_are_read_as_before(how, file, text, without):
+    Path(file).write_text(text)
+    start(how, file)
+    fresh = Path("t.ledger").read_bytes()
+    schema, before = rows()
+    Path("t.ledger").write_bytes(fresh)
+    Path(file).write_text(without)
+    now, after = rows()
+    assert now == schema and len(after) == 1 and after[0] in before
+
+
+@pytest.mark.parametrize("how", ["init", "kept"])
+@pytest.mark.parametrize(
+    ("first", "second", "error"),
+    [
+        ([1], [1.5], "cannot have the type"),
+        ([[1]], [[1.5]], "was list<item: int64>"),
+        (pa.array([0.1], pa.float32()), [0.1], "was float32"),
+    ],
+)
+def test_another_parquet_file_cannot_change_a_type(how, first, second, error):
+    Path("t").mkdir()
+    pq.write_table(pa.table({"a": first}), "t/1.parquet")
+    start(how, "t")
+    rows()
+    pq.write_table(pa.table({"a": second}), "t/2.parquet")
+    with pytest.raises(DataError, match=error):
+        rows()
+
+
+def test_a_new_revision_is_judged_afresh():
+    Path("t.csv").write_text("a\n1\n")
+    start("kept", "t.csv")
+    Path("t.csv").write_text("a,b\n1.5,2\n")
+    with pytest.raises(DataError, match="revision = 2"):
+        rows()
+    Path("t.toml").write_text(BARE.format("t.csv") + "revision = 2")
+    assert rows()[1] == ["{'a': 1.5, 'b': 2}"]
+
+
+def test_the_dataset_file_overrules_what_was_kept():
+    Path("t.csv").write_text("a,b\n1.234,2\n")
+    start("kept", "t.csv")
+    Path("t.toml").write_text(BARE.format("t.csv") + 'decimal = ","\ncolumns.b.type = "text"')
+    assert rows()[1] == ["{'a': 1234.0, 'b': '2'}"]
+
+
+@pytest.mark.parametrize("how", ["init", "kept"])
+def test_files_with_different_layouts_keep_their_own(how):
+    Path("t").mkdir()
+    Path("t/1.csv").write_text("a,b\n1,2\n")
+    Path("t/2.csv").write_text("Title\nb;a\n4;3\n")
+    start(how, "t")
+    assert rows()[1] == rows()[1] == ["{'a': 1, 'b': 2}", "{'a': 3, 'b': 4}"]
+
+
+def test_init_writes_every_setting_that_it_judged():
+    Path("t.csv").write_text("Report\npay;day\n1.200,5;14.03.1990\n")
+    start("init", "t.csv")
+    table = tomllib.loads(Path("t.toml").read_text())["tables"]["t"]
+    assert "%d.%m.%Y" in table.pop("date_formats")
+    assert table == {
+        **{"file": "t.csv", "delimiter": ";", "skip": 1, "header": True, "rule": False, "multiline": False},
+        **{"decimal": ",", "thousands": True, "encoding": "utf-8", "nulls": []},
+        "columns": {"pay": {"type": "float"}, "day": {"type": "date"}},
+    }
+
+
+@pytest.mark.parametrize("text", ["Ann Lee,HIV\nBo Chen,flu\n", "Ann Lee,n/a\nBo Chen,1\n", "Ann Lee,\nBo Chen,1\n"])
+def test_a_person_does_not_become_the_header_without_the_curators_word(text, noise_off, capsys):
+    Path("t.csv").write_text(text)
+    with pytest.raises(DataError, match="header = false"):
+        PrivateTable("t.csv", epsilon=1)
+    assert run(["init", "t.csv", "-e", "1"]) == 1 and "--set" in capsys.readouterr().err
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        table = PrivateTable("t.csv", epsilon=1, read={"header": False})
+    assert table.schema.names == ["column1", "column2"] and table.noisy_count(epsilon=1) == 2
+
+
+@pytest.mark.parametrize("word", [{"read": {"header": True}}, {"unit": "name"}, {"keys": {"town": ["Ayr"]}}])
+def test_a_setting_or_a_named_column_confirms_a_header(word):
+    Path("t.csv").write_text("name,town\nAnn,Ayr\n")
+    assert PrivateTable("t.csv", epsilon=1, **word).schema.names == ["name", "town"]
+
+
+def test_a_used_dataset_file_of_version_1_opens_without_the_questions():
+    Path("t.csv").write_text("patient,town\nAnn,Ayr\nAnn,Ely\n")
+    Path("t.toml").write_text(BARE.format("t.csv"))
+    assert run(["init", "t.toml"]) == 0
+    Database(epsilon=9, ledger="t.ledger").add_private("t", {"x": [1]})  # which is all that its first use recorded
+    with pytest.warns(DataWarning, match="'patient' repeat.*new ledger"):
+        assert Database.open("t.toml")["t"].schema.names == ["patient", "town"]
+
+
+@pytest.mark.parametrize("step", ["os.fsync", "os.link", "pinqpy.cli.init._create_ledger"])
+def test_ctrl_c_in_init_leaves_no_file(step, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    Path("t.csv").write_text("a\n1\n")
+    monkeypatch.setattr(step, interrupt)
+    assert run(["init", "t.csv", "-e", "1"]) == 130
+    assert [path.name for path in Path().iterdir()] == ["t.csv"]
