@@ -97,7 +97,7 @@ class Reader(ExitStack):
         path = Path(re.match(r"# (\w+\.toml)\n", text)[1])
         path.write_text(text, "utf-8")
         for table in load(path).tables:
-            table.read()
+            table.source.read_public()
 
     def run_nginx(self, block):
         """The proxy's tests run it, with a server behind it."""

@@ -66,7 +66,7 @@ class DatasetFile:
         loaded, ledger = dataset.load(self._folder / "shop.toml"), self._folder / "shop.ledger"
         if any(
             path.parent != self._folder or ".." in path.name
-            for path in (loaded.ledger, *(t.file for t in loaded.tables))
+            for path in (loaded.ledger, *(t.source.path for t in loaded.tables))
         ):
             raise PinqError("The fuzzer opens nothing outside its own folder.")
         if loaded.budget != self._budget:  # a new ledger waits for the disk

@@ -139,7 +139,7 @@ def test_a_new_revision_is_judged_afresh():
 def test_the_dataset_file_overrules_what_was_kept():
     Path("t.csv").write_text("a,b\n1.234,2\n")
     start("kept", "t.csv")
-    Path("t.toml").write_text(BARE.format("t.csv") + 'decimal = ","\ncolumns.b.type = "text"')
+    Path("t.toml").write_text(BARE.format("t.csv") + 'decimal = ","\nthousands = true\ncolumns.b.type = "text"')
     assert rows()[1] == ["{'a': 1234.0, 'b': '2'}"]
 
 

@@ -2,10 +2,12 @@
 
 import json
 from fractions import Fraction
+from unittest import mock
 
 import pyarrow as pa
 
 from pinqpy import Database
+from pinqpy.curator.opening import Holdings
 from pinqpy.learn import DecisionTree
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
@@ -18,11 +20,6 @@ from pinqpy.stream import (
     RunningHistogram,
     RunningSum,
 )
-
-try:
-    from pinqpy.io.dataset import load
-except ModuleNotFoundError:  # in the first release
-    from pinqpy.curator.dataset import load
 
 EXACT = 1e9
 """An ε at which the noise is lost in rounding."""
@@ -117,8 +114,9 @@ def ledger(folder, name):
 
 
 def dataset(folder, name):
-    opened = Database.open(folder / f"{name}.toml")
-    rows = {table.name: table.read() for table in load(folder / f"{name}.toml").tables}
+    with mock.patch.object(Holdings, "_open", autospec=True, side_effect=Holdings._open) as opening:
+        opened = Database.open(folder / f"{name}.toml")
+    rows = dict(call.args[1:3] for call in opening.call_args_list)
     found = {
         "spent": amounts(opened.budget.spent),
         "columns": {t: [[f.name, f.type, f.bounds, f.keys] for f in opened[t].schema] for t in opened},
