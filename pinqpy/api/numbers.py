@@ -72,11 +72,11 @@ class NoisyFloat(Noisy, float):
     pass
 
 
-def number(answer: Answer, name: str) -> Any:
+def number(answer: Answer, name: str, real: type[NoisyFloat] = NoisyFloat) -> Any:
     """The one row of a column of `answer`."""
     estimate = answer.columns[name]
     value = estimate.values[0].item()
-    noisy = NoisyInt(value) if isinstance(value, int) else NoisyFloat(value)
+    noisy = NoisyInt(value) if isinstance(value, int) else real(value)
     noisy._answer, noisy._estimate = answer, estimate
     return noisy
 

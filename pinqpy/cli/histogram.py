@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from pinqpy import Database
+from pinqpy.api.extension import plan_of
 from pinqpy.cli import options as o
 from pinqpy.cli.output import check_plot, print_csv, save_plot
 from pinqpy.cli.terminal import open_database
@@ -81,7 +82,7 @@ def _save(released: Histogram, output: Path) -> None:
 
 
 def _only_table(database: Database) -> str:
-    private = [name for name, table in database.tables.items() if table._plan.kind is not Kind.PUBLIC]
+    private = [name for name, table in database.tables.items() if plan_of(table).kind is not Kind.PUBLIC]
     if len(private) != 1:
         raise BadParameter(printable(f"Choose one of {', '.join(private)}."), param_hint="--table")
     return private[0]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 
 from pinqpy import Database, Release
+from pinqpy.api.extension import query_of
 from pinqpy.cli import options as o
 from pinqpy.cli.output import check_plot, print_release, save_plot
 from pinqpy.cli.terminal import open_database
@@ -40,7 +41,7 @@ def query(
     text, request = _request(locals())
     check_plot(plot)
     database = open_database(dataset)
-    if plot and not _has_noisy_numbers(database._compile(text, **request)[0]):
+    if plot and not _has_noisy_numbers(query_of(database, text, **request)):
         problem = "This query gives keys alone, or booleans and text, and so nothing to plot. Add a COUNT(*)."
         raise BadParameter(problem, param_hint="--plot")
     release = answer(database, text, request, format, intervals)

@@ -9,6 +9,7 @@ from typing import Annotated, cast
 
 from typer import BadParameter, Option
 
+from pinqpy.api.extension import gate_of
 from pinqpy.api.remote import is_loopback
 from pinqpy.cli.options import DatasetFile
 from pinqpy.cli.terminal import open_database, say
@@ -50,7 +51,7 @@ def serve(
     from pinqpy.server.connections import configure
     from pinqpy.server.service import Service
 
-    with closing(Service(cast(Curator, open_database(dataset)._gate), times)) as service:
+    with closing(Service(cast(Curator, gate_of(open_database(dataset))), times)) as service:
         config = configure(create_app(service), log_level="warning", ssl_certfile=tls_cert, ssl_keyfile=tls_key)
         try:
             config.load()

@@ -6,6 +6,7 @@ from typing import Annotated, cast
 import pyarrow as pa
 from typer import Argument, Option, Typer
 
+from pinqpy.api.extension import gate_of
 from pinqpy.cli.options import DatasetFile, Format, Output
 from pinqpy.cli.output import print_arrow
 from pinqpy.cli.terminal import open_ledger, say
@@ -59,4 +60,4 @@ def revoke(dataset: DatasetFile, name: Name) -> None:
 
 
 def _tokens(dataset: Path) -> Tokens:
-    return Tokens(cast(Curator, open_ledger(dataset)._gate).ledger)
+    return Tokens(cast(Curator, gate_of(open_ledger(dataset))).ledger)

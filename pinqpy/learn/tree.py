@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pinqpy.api.extension import gate_of, plan_of
 from pinqpy.api.noisy import split
 from pinqpy.api.public import public_columns
 from pinqpy.api.table import PrivateTable
@@ -60,7 +61,7 @@ class DecisionTree:
         label = target_of(table.schema[target])
         tested = features_of(table.schema, target, features, _COUNTED_CUTS if self.splitter == "counts" else _CUTS)
         query = FitTree(
-            table._plan,
+            plan_of(table),
             self.max_rows,
             label.column,
             label.values,
@@ -69,7 +70,7 @@ class DecisionTree:
             self.criterion,
             self.splitter,
         )
-        answer = table._gate.answer(query, split({"epsilon": self.epsilon, "rho": self.rho})[0])
+        answer = gate_of(table).answer(query, split({"epsilon": self.epsilon, "rho": self.rho})[0])
         splits, counts, noise = (
             answer.to_arrow()[name].drop_null().to_pylist() for name in ("split", "counts", "noise")
         )

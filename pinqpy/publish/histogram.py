@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from pinqpy.api.answers import Derived, HistogramAnswer, Interval, derived, whole_numbers
 from pinqpy.api.display import plain
+from pinqpy.api.extension import gate_of, plan_of
 from pinqpy.api.noisy import Spending, split
 from pinqpy.api.numbers import Answered, NoisyInt, number
 from pinqpy.api.release import Release
@@ -47,8 +48,8 @@ def release_histogram(
     ask, max_rows = split(spending)
     if ask.within is not None:
         raise QueryError("A histogram has no one margin for within= to reach. Give epsilon= or rho=.")
-    query = PublishHistogram(table._plan, max_rows, axes_of(bins, table.schema), method, spurious)
-    return Histogram(query.axes, cast(HistogramAnswer, table._gate.answer(query, ask)))
+    query = PublishHistogram(plan_of(table), max_rows, axes_of(bins, table.schema), method, spurious)
+    return Histogram(query.axes, cast(HistogramAnswer, gate_of(table).answer(query, ask)))
 
 
 class Histogram(Answered):

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Unpack
 import numpy as np
 
 from pinqpy.api.agg import Bounds
+from pinqpy.api.extension import gate_of, plan_beside, plan_of
 from pinqpy.api.noisy import Spending, split
 from pinqpy.api.table import PrivateTable
 from pinqpy.api.thresholds import scores_of
@@ -39,13 +40,13 @@ class ReusableHoldout:
         **spending: Unpack[Spending],
     ) -> None:
         ask, max_rows = split(spending)
-        self._table, public = holdout, check_table(holdout)._other(training)
-        query = OpenHoldout(holdout._plan, max_rows, public, overfits, threshold)
+        self._table, public = holdout, plan_beside(check_table(holdout), training)
+        query = OpenHoldout(plan_of(holdout), max_rows, public, overfits, threshold)
         if any(field.keys is not None and not len(field.keys) for field in public.schema):
             raise QueryError("The training table has no rows. Pass the data that the model was fitted to.")
         if not set(public.schema.names) & set(holdout.schema.names):
             raise QueryError("The training table has none of the holdout's columns. Give both the same names.")
-        self._opened = holdout._gate.answer(query, ask)
+        self._opened = gate_of(holdout).answer(query, ask)
         [terms] = self._opened.to_arrow().to_pylist()
         self._session, self._asked, self._sample = terms["session"], count(1), Sample.of(holdout, max_rows)
         self.cost = self._opened.cost
@@ -69,16 +70,14 @@ class ReusableHoldout:
 
     def averages(self, scores: Iterable[object], bounds: Bounds = None) -> list[HoldoutAverage]:
         """As `average` for each in turn, in one pass over the rows. Any after the last overfit are NaN."""
-        answer = self._table._gate.resume(CheckHoldout(self._session, scores_of(self._table, scores, bounds)))
+        answer = gate_of(self._table).resume(CheckHoldout(self._session, scores_of(self._table, scores, bounds)))
         opened, estimate, averages = self._opened, answer.columns["average"], []
         explained = replace(answer, notes=opened.notes, reason=opened.reason, max_rows=opened.max_rows)
         for position, row in enumerate(answer.to_arrow().to_pylist()):
-            missing, rank = row["average"] is None, next(self._asked)
-            average = HoldoutAverage(np.nan if missing else row["average"])
-            average._answer = answer if missing else explained
-            average._estimate = estimate.take(np.array([position]))
-            average._sample, average._ends = self._sample, (row["low"], row["high"])
-            average._share = self._sample.share(self.cost) / (rank * (rank + 1))  # Σ 1/(k(k + 1)) = 1
+            own = {"average": estimate.take(np.array([position]))}
+            shown, rank = replace(answer if row["average"] is None else explained, columns=own), next(self._asked)
+            share = self._sample.share(self.cost) / (rank * (rank + 1))  # Σ 1/(k(k + 1)) = 1
+            average = HoldoutAverage.of(shown, self._sample, (row["low"], row["high"]), share)
             average.overfit = row["overfit"]
             averages.append(average)
         self.overfits_left = min(self.overfits_left, row["overfits_left"])

@@ -27,10 +27,12 @@ from pinqpy.api.agg import Bounds
 from pinqpy.api.budget import Budget
 from pinqpy.api.database import Database
 from pinqpy.api.expr import Expression
-from pinqpy.api.numbers import NoisyFloat, check_confidence
+from pinqpy.api.extension import answer_behind, gate_of, plan_of
+from pinqpy.api.numbers import NoisyFloat, check_confidence, number
 from pinqpy.api.table import PrivateTable
 from pinqpy.api.thresholds import scores_of
 from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.types import BOOL, FLOAT, INT
 from pinqpy.plan.limits import whole
 from pinqpy.plan.tables import Allocation, Filter, Kind, Plan, Project, Scan, field_of, walk
@@ -80,10 +82,10 @@ class Sample:
 
     @classmethod
     def of(cls, table: PrivateTable, max_rows: int | None) -> Self:
-        budget = Budget(table._gate, None).total
+        budget = Budget(gate_of(table), None).total
         total = {"rho": budget.rho} if budget.rho else {"epsilon": budget.epsilon}
         pure = not (budget.rho or budget.delta)
-        obstacles = (_obstacle(step, max_rows, pure) for step in walk(table._plan))
+        obstacles = (_obstacle(step, max_rows, pure) for step in walk(plan_of(table)))
         return cls(total | {"delta": budget.delta}, next(filter(None, obstacles), None))
 
     def check(self) -> None:
@@ -113,6 +115,13 @@ class Average(NoisyFloat):
     _ends: tuple[float, float]
     _share: float
 
+    @classmethod
+    def of(cls, answer: Answer, sample: Sample, ends: tuple[float, float], share: float) -> Self:
+        """From the one row of `answer`, with its `share` of the chance of a miss."""
+        average: Self = number(answer, "average", cls)
+        vars(average).update(_sample=sample, _ends=ends, _share=share)
+        return average
+
     def population_interval(self, confidence: float = 0.95) -> PopulationInterval:
         """All such intervals from this database hold together, with this probability, however the questions arose."""
         self._sample.check()
@@ -131,7 +140,7 @@ def population_average(
     table: PrivateTable, score: object, bounds: Bounds = None, *, epsilon: float | None = None, rho: float | None = None
 ) -> Average:
     """The average of `score`, where null scores 0. With a unit, the average over people of each one's own average."""
-    max_rows = 1 if check_table(table)._plan.kind is Kind.PEOPLE else None
+    max_rows = 1 if plan_of(check_table(table)).kind is Kind.PEOPLE else None
     sample = Sample.of(table, max_rows)
     sample.check()
     scores = scores_of(table, [score], bounds)
@@ -143,9 +152,7 @@ def population_average(
         raise QueryError(f"The score {scores.values[0]} needs bounds, such as bounds=(0, 1).")
     filled = Expression(scores.values[0]).cast("double").fill_null(0.0)
     noisy = table.noisy_average(filled, ends, epsilon=epsilon, rho=rho, max_rows=max_rows)
-    average = Average(noisy)
-    vars(average).update(vars(noisy), _sample=sample, _ends=ends, _share=sample.share(noisy.cost))
-    return average
+    return Average.of(answer_behind(noisy), sample, ends, sample.share(noisy.cost))
 
 
 def check_table(table: object) -> PrivateTable:
