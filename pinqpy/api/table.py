@@ -191,7 +191,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         return to_expr(lit(score) if isinstance(score, int | float) else score, self.schema)
 
     def _present(self, answer: Answer, several: bool) -> Any:
-        return Quantiles.of(answer) if several else number(answer, *answer.columns)
+        return Quantiles.of(answer) if several else number(answer, next(iter(answer.columns)))
 
     def _visible(self) -> dict[str, Plan]:
         """Itself and public tables alone, so that SQL cannot get round its filters or its cap."""

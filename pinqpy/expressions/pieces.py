@@ -8,6 +8,7 @@ An error that only some rows cause would tell of them. None can, because of thre
 """
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -49,6 +50,7 @@ def pieces(bound: Bound, columns: Columns, length: int) -> Iterator[tuple[Column
         yield {name: column[start:stop] for name, column in inputs.items()}, stop - start
 
 
+@lru_cache(32)  # for the slices of one pass
 def _peak_width(bound: Bound) -> int:
     """The most bytes that are alive for one row, long inputs aside."""
     alive: dict[Term, int] = {}
@@ -66,7 +68,7 @@ def _without_spare_entries(column: pa.Array) -> pa.Array:
     """A kernel runs on all of a dictionary's entries, those that no row here has among them."""
     if not isinstance(column, pa.DictionaryArray):
         return column
-    small = len(column.dictionary) < len(column) and len(text_bytes(column.dictionary)[1]) <= PIECE_BYTES
+    small = len(column.dictionary) < len(column) and column.dictionary.get_total_buffer_size() <= PIECE_BYTES
     return column if small else decoded(column)
 
 
@@ -77,5 +79,6 @@ def _varies(type: pa.DataType) -> bool:
 def _most_bytes(column: pa.Array) -> int:
     """At least the sum of `sizes`, found without a pass over the rows of text."""
     if isinstance(column, pa.DictionaryArray):
-        return int(np.diff(text_bytes(column.dictionary)[0]).max(initial=0)) * len(column)
+        ends, _ = text_bytes(column.dictionary)
+        return int((ends[1:] - ends[:-1]).max(initial=0)) * len(column)
     return len(text_bytes(column)[1]) if column.type in (STRING, BINARY) else int(sizes(column).sum())

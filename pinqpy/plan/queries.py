@@ -89,8 +89,8 @@ class Aggregate(TableQuery):
 
     @cached_property
     def cells(self) -> int:
-        listed = [self.schema[key.name].keys for key in self.keys]
-        if any(keys is None for keys in listed):
+        listed = [keys for key in self.keys if (keys := self.schema[key.name].keys) is not None]
+        if len(listed) < len(self.keys):
             return len(self.schema)  # partition selection decides on the groups
         groups = prod(map(len, listed)) if self.crossed else len(listed[0])
         if groups > MAX_GROUPS:

@@ -107,7 +107,7 @@ class Context:
         if self.answers and any(step in self.answers for step in walk(source)):
             raise QueryError("This mixes noisy answers with private rows. Ask for each in a query of its own.")
         aggregate = Aggregate(source, self.options.rows_of(source), tuple(Key(*key) for key in keys), tuple(aggs))
-        parts = {answer_of(part): part for part in from_the_rows(aggregate)}
+        parts: dict[Plan, Aggregate] = {answer_of(part): part for part in from_the_rows(aggregate)}
         self.answers.update(parts)
         first, *second = parts
         return select(Join(first, second[0], (), ()), columns(aggregate.schema.names)) if second else first

@@ -8,7 +8,7 @@ changed, so the growth cannot compound, and a value never passes 1.5 times MAX_T
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -290,11 +290,13 @@ def _split_part(separator: str, number: int) -> Kernel:
 
 def _join(*parts: Value, between: str = "", nulls: str = "emit_null") -> Value:
     """No part is copied unless its row fits: there can be thousands, all of one long column."""
-    gap = len(between.encode())
-    size = reduce(pc.add, (pc.fill_null(pc.add(_size(part), gap), 0) for part in parts))
-    # A null separator makes the row null. The empty part is there as Arrow loses a row whose parts are all skipped.
-    separator = only(pc.less_equal(size, MAX_TEXT), pa.scalar(between))
-    return pc.binary_join_element_wise("", *parts, separator, null_handling=nulls)
+    size, gap = np.int64(0), len(between.encode())
+    for lengths in map(pc.binary_length, parts):
+        size = size + numbers(pc.fill_null(pc.add(lengths, gap) if gap else lengths, 0)).astype(np.int64)
+    fits, separator = np.asarray(size <= MAX_TEXT), pa.scalar(between)
+    if not fits.all():  # a null separator makes the row null
+        separator = only(wrap(fits, BOOL), separator)
+    return pc.binary_join_element_wise(*parts, separator, null_handling=nulls)
 
 
 @resolves("concat_strict", 1, MAX_SIZE)
@@ -309,7 +311,7 @@ def _concat_strict(*terms: Term) -> Function | None:
 def _concat(*terms: Term) -> Function | None:
     """Nulls are skipped."""
     strict = _concat_strict(*terms)
-    return strict and replace(strict, kernel=partial(_join, nulls="skip"), nulls="maybe")
+    return strict and replace(strict, kernel=partial(_join, nulls="replace"), nulls="maybe")
 
 
 @resolves("concat_ws", 2, MAX_SIZE)
@@ -318,7 +320,8 @@ def _concat_ws(separator: Term, *terms: Term) -> Function | None:
     between, strict = separator.setting(STRING, "The separator of concat_ws"), _concat_strict(*terms)
 
     def kernel(*parts: Value) -> Value:
-        return _slice(len(between))(_join(*parts, between=between, nulls="skip"))
+        # Arrow loses a row whose parts are all skipped, so there is an empty one in front.
+        return _slice(len(between))(_join(pa.scalar(""), *parts, between=between, nulls="skip"))
 
     return strict and replace(strict, params=[None, *strict.params], kernel=kernel, nulls="maybe")
 
