@@ -49,7 +49,7 @@ def sizes(array: pa.Array) -> NDArray[np.int64]:
     if not pa.types.is_list(array.type):
         return np.zeros(len(array), np.int64)
     ends = np.append([0], _counts(pc.list_value_length(array)).cumsum())
-    return np.diff(np.append([0], (sizes(array.flatten()) + 4).cumsum())[ends])
+    return np.asarray(np.diff(np.append([0], (sizes(array.flatten()) + 4).cumsum())[ends]), np.int64)
 
 
 def _counts(lengths: pa.Array) -> NDArray[np.int64]:
