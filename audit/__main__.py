@@ -23,6 +23,8 @@ PARTS = {
     "fuzz-sql": ["audit.fuzz sql"],
     "fuzz-plan": ["audit.fuzz plan"],
     "fuzz-dataset": ["audit.fuzz dataset"],
+    "plans": ["audit.plans"],
+    "texts": ["audit.texts"],
     "replay-parquet": ["audit.replay --engine parquet --pairs 12000"],
     "replay-spark": ["audit.replay --engine spark --pairs 50 --seconds 150"],
     "replay-stages": ["audit.replay --engine stages --pairs 1000 --seconds 150"],
@@ -31,6 +33,8 @@ PARTS = {
         f"{TRACED} --append -m audit.replay --engine parquet --pairs 2000",
         "coverage report --show-missing --skip-covered",
     ],
+    "cells": ["audit.cells"],
+    "writes": ["audit.writes"],
 }
 """Modules with their arguments. The longest come first, so that both cores work to the end."""
 

@@ -1,6 +1,6 @@
 """Plants each fault of faults.toml in a copy of the project, and fails unless the tests catch it.
 
-    python -m audit.faults [--likely] [NAME ...]
+    python -m audit.faults [--likely] [--list] [NAME ...]
 
 The tests that are named beside a fault run first, and then, unless --likely is given, all the others.
 """
@@ -33,6 +33,11 @@ class Fault(NamedTuple):
             raise ValueError(f"The text of {self.name!r} must occur once in {self.file}. Update audit/faults.toml.")
         return source.replace(self.old, self.new)
 
+    def check(self):
+        compile(self.plant((ROOT / self.file).read_text("utf-8")), self.file, "exec")
+        if gone := [test for test in self.tests if not (ROOT / test.partition("::")[0]).exists()]:
+            raise ValueError(f"{self.name!r} names {gone[0]}, which is gone. Update audit/faults.toml.")
+
 
 FAULTS = [
     Fault(*fault, f"pinqpy/{file}", [f"tests/{test}" for test in entry["tests"]])
@@ -61,7 +66,8 @@ def run_pytest(copy, *arguments, compiling=False):
 
 def first_failure(copy, tests):
     """The test that fails first, or None. The one that checks the list itself would catch every fault."""
-    result = run_pytest(copy, "-x", "-q", "-rfE", "--tb=no", "--ignore", "tests/test_audit.py", *tests)
+    listing = "tests/test_audit.py::test_every_planted_fault_still_applies"
+    result = run_pytest(copy, "-x", "-q", "-rfE", "--tb=no", "--deselect", listing, *tests)
     failed = re.search(r"^(?:FAILED|ERROR) (tests/\S+::\w+)", result.stdout, re.MULTILINE)
     if result.returncode and not failed:
         sys.exit(f"The tests did not run:\n{result.stdout}{result.stderr}")
@@ -81,10 +87,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="a part of a fault's name or file")
     parser.add_argument("--likely", action="store_true")
+    parser.add_argument("--list", action="store_true", help="only check that each fault still fits the code")
     options, caught = parser.parse_args(), []
     chosen = [one for one in FAULTS if any(part in one.name or part in one.file for part in options.names or [""])]
     if not chosen:
         parser.error("no fault has such a name")
+    for fault in chosen:
+        fault.check()
+    if options.list:
+        print(*(f"{fault.file}: {fault.name}" for fault in chosen), sep="\n")
+        return
     with TemporaryDirectory() as folder:
         copy = shutil.copytree(ROOT, Path(folder, "project"), ignore=shutil.ignore_patterns(".*", "build", "dist"))
         run_pytest(copy, "--collect-only", compiling=True)

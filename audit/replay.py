@@ -7,7 +7,6 @@ seed decides the tables, the analyses and the engine's thresholds, and not the n
 """
 
 import argparse
-import sys
 import traceback
 import warnings
 from collections import Counter
@@ -16,7 +15,7 @@ from functools import partial
 from itertools import combinations, cycle
 from math import inf
 from random import Random
-from time import monotonic, process_time
+from time import monotonic
 from unittest import mock
 
 import hypothesis
@@ -26,6 +25,7 @@ from audit import thresholds
 from audit.engines import ENGINES
 from audit.questions import WEIGHTS, analyses
 from audit.runs import Run, steps_of
+from audit.search import report
 from pinqpy.plan.tables import Join, Kind, Scan
 from tests import generated
 from tests.replay import KeyMissing
@@ -192,10 +192,7 @@ def main():
         parser.error(f"no front is named {min(unknown)}")
     warnings.simplefilter("error")  # one that depends on the data is a leak
     tally = audit(options.engine, options.pairs, options.seed, options.seconds, options.fronts)
-    for name, number in sorted(tally.items()):
-        print(f"{number:9,}  {name}")
-    print(f"{process_time():9.0f}  seconds of CPU")
-    sys.exit(bool(tally["failures"]))
+    report(tally, tally["failures"])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,16 @@
+"""The exact rows of a private table, read from inside. The product has no way to them."""
+
+from collections import Counter
+
+from pinqpy.optimize import optimize
+
+
+def rows_of(table, optimised=True):
+    holdings = table._gate.holdings
+    with holdings.catalog.execution() as execution:
+        rows = execution.table(optimize(table._plan, holdings.repeats) if optimised else table._plan).to_pylist()
+    return Counter(tuple(map(_hashable, row.values())) for row in rows)
+
+
+def _hashable(value):
+    return repr(value) if isinstance(value, list | dict) else None if value != value else value
