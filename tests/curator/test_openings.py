@@ -5,10 +5,10 @@ import sys
 
 import pyarrow as pa
 
+from harness.rows import rows_of
 from pinqpy import PrivateTable, create_ledger
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Part, Partition
-from tests.curator.test_replay import rows_of
 
 
 def test_the_same_partition_of_two_openings_is_paid_for_twice(tmp_path):

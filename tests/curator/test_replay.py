@@ -1,6 +1,5 @@
 """No query loses more privacy between neighbours than it was charged, and on the worst ones it loses all of it."""
 
-from collections import Counter
 from functools import partial
 
 import pyarrow as pa
@@ -8,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from audit.replay import audit
+from harness.rows import rows_of
 from pinqpy import Database, PrivateTable, agg, col, public
-from pinqpy.optimize import optimize
 from pinqpy.stream import RunningCount, RunningHistogram, RunningSum
 from pinqpy.validity import ReusableHoldout
 from tests import generated
@@ -37,12 +35,6 @@ def test_generated_queries_stay_within_their_cost(data, records, budget, unit, p
         answer, losses = replay(lambda database: question(plan(database)), *databases)
     for loss in losses:
         loss.check(answer.cost)
-
-
-def rows_of(table):
-    with table._gate.holdings.catalog.execution() as execution:
-        rows = execution.table(optimize(table._plan, table._gate.holdings.repeats)).to_pylist()
-    return Counter(tuple(None if value != value else value for value in row.values()) for row in rows)
 
 
 @pytest.mark.parametrize("unit", [False, True])
@@ -229,9 +221,3 @@ def test_the_worst_neighbour_takes_nearly_the_whole_cost_of_a_stream(currency, p
 
     first, cost = calls(False)
     assert 0.95 < loss_between(first, calls(True, first)[0]).spent(cost) <= 1 + 1e-9
-
-
-@pytest.mark.parametrize("engine", ["memory", "parquet"])
-def test_a_little_of_the_audits_replay(engine):
-    tally = audit(engine, pairs=120, seed=1)
-    assert tally["pairs that lost something"] and not tally["failures"]

@@ -2,11 +2,11 @@
 
 import pytest
 
+from harness.rows import rows_of
 from pinqpy import Database, QueryError, agg, col, public
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Filter, Join, Limit, Plan, Take
 from pinqpy.privacy.stability import stabilities
-from tests.curator.test_replay import rows_of
 
 LABELS = {"k": [0, 0, 0], "w": [1, 2, 3]}
 CROWD = [(1, 0, 5), (2, 0, 6), (3, 0, 7)]
