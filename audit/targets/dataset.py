@@ -2,7 +2,9 @@
 
 import gzip
 import re
+import sqlite3
 import warnings
+from contextlib import closing
 
 import pyarrow.feather as feather
 import pyarrow.parquet as pq
@@ -75,6 +77,8 @@ class DatasetFile:
                 old.unlink()
             create_ledger(ledger, **vars(loaded.budget))
             self._budget = loaded.budget
+        with closing(sqlite3.connect(ledger)) as db:  # or how an earlier input was read would refuse this one
+            db.executescript("DROP TABLE IF EXISTS readings")
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             database = Database.open(loaded.path)
         for declared in (table for table in loaded.tables if not table.public):

@@ -55,7 +55,8 @@ class Holdings:
 
     def add_private(self, name: str, data: Any, declared: Declaration, ledger: Ledger) -> Scan:
         source = data if isinstance(data, Source) else Source()
-        kept = ledger.transact(partial(source.recall, name)) if source.version else Kept()
+        stored = ledger.transact(partial(source.recall, name)) if source.version else Kept()
+        kept = source.valid(stored)
         # A dataset file of version 1 that has been used was asked nothing then, and its ledger has fixed its unit.
         was_opened = source.version == 1 and name in ledger.store.units()
         data, judged = source.read(kept, declared.named, was_opened) if source is data else (data, {})
@@ -63,7 +64,7 @@ class Holdings:
         fields = self._open(name, data, declared.unit if isinstance(declared.unit, str) else None)
         try:
             schema = Schema(tuple(fields))
-            found = Kept(judged, source.schema(kept, fields))
+            found = Kept(judged, source.schema(kept, fields), source.spellings)
             known = {f.name: f for f in schema}
             for column, bounds in (declared.bounds or {}).items():
                 bounds = as_bounds(bounds, _item_type(schema[column]), f"The bounds of {column!r}")
@@ -76,8 +77,8 @@ class Holdings:
                 self._ask_for_unit(name, schema, was_opened)
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
             ledger.store.declare(name, declared.privacy_unit)
-            if source.version and found != kept:
-                ledger.transact(partial(source.keep, name, kept, found), write=True)
+            if source.version and found != stored:
+                ledger.transact(partial(source.keep, name, stored, found), write=True)
         except BaseException:
             self.catalog.drop(name)
             raise

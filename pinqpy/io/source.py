@@ -24,6 +24,8 @@ class Kept:
     settings: Settings = field(default_factory=dict)
     schema: dict[str, list[str | None]] = field(default_factory=dict)
     """Each column's stated type, and its type as analysts saw it."""
+    spellings: Settings = field(default_factory=dict)
+    """The stated settings under which some columns were judged to be text."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,19 @@ class Source:
     def _listed(self) -> list[str]:
         """The table's only columns, if the dataset file lists them."""
         return list(self.settings.get("columns", {})) if self.version == 2 else []
+
+    @property
+    def spellings(self) -> Settings:
+        return {key: self.settings[key] for key in ("nulls", "date_formats", "decimal") if key in self.settings}
+
+    def valid(self, kept: Kept) -> Kept:
+        """What still holds. A curator who states `nulls` may do so to make numbers of a column that was text."""
+        if kept.spellings == self.spellings:
+            return kept
+        columns = kept.settings.get("columns", {})
+        texts = {name for name, own in columns.items() if own == {"type": "text"}}
+        settings = kept.settings | {"columns": {name: own for name, own in columns.items() if name not in texts}}
+        return Kept(settings, {name: ["any", None] if name in texts else own for name, own in kept.schema.items()})
 
     def read_public(self) -> Any:
         return files.read(self.path, ReadOptions.of(self.settings, self._listed, not self._listed))

@@ -136,6 +136,16 @@ def test_a_new_revision_is_judged_afresh():
     assert rows()[1] == ["{'a': 1.5, 'b': 2}"]
 
 
+def test_stating_nulls_makes_numbers_of_a_column_that_was_taken_for_text():
+    Path("t.csv").write_text("a,b\n1,x\n2,x\n3,x\n--,x\n--,x\n")
+    Path("t.toml").write_text(BARE.format("t.csv") + "header = true\n")
+    assert run(["init", "t.toml"]) == 0 and "'a': string" in rows()[0]
+    Path("t.toml").write_text(Path("t.toml").read_text() + 'nulls = ["--"]')
+    assert rows()[0] == rows()[0] == "'a': int64\n'b': string"
+    Path("t.csv").write_text("a,b\n1,2\n")
+    assert rows()[1] == ["{'a': 1, 'b': '2'}"]
+
+
 def test_the_dataset_file_overrules_what_was_kept():
     Path("t.csv").write_text("a,b\n1.234,2\n")
     start("kept", "t.csv")
