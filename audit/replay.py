@@ -43,8 +43,8 @@ IDS = {
 }
 LIMITS = {
     "pinqpy.plan.limits.MAX_MATCHES": 2,
-    "pinqpy.strategy.quantiles._batches": lambda survey, *_: (
-        [range(len(survey.reader.groups))],
+    "pinqpy.mechanisms.quantiles.release._batches": lambda survey, *_: (
+        [range(len(survey.table.groups))],
         4,
     ),  # 4 cells
 }

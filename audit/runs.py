@@ -7,8 +7,9 @@ from itertools import pairwise
 import pytest
 
 from pinqpy import Database, QueryError
-from pinqpy.curator.curator import Curator, to_bytes
+from pinqpy.curator.curator import Curator
 from pinqpy.plan.tables import Allocation, walk
+from pinqpy.storage.arrow import to_bytes
 from tests import generated
 from tests.replay import SLACK, loss_between, recording
 

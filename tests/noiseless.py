@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pinqpy.mechanisms.rejection import choose
+from pinqpy.mechanisms.quantiles.rejection import choose
 
 
 def switch_noise_off(monkeypatch):
@@ -18,9 +18,13 @@ def switch_noise_off(monkeypatch):
     monkeypatch.setattr("pinqpy.privacy.noise.Noise.cutoff", lambda noise, probability: 1)
     monkeypatch.setattr("pinqpy.mechanisms.selection.permute_and_flip", best)
     monkeypatch.setattr("pinqpy.mechanisms.selection.exponential", best)
-    monkeypatch.setattr("pinqpy.mechanisms.rejection.choose", lambda choices: choose(replace(choices, tick=1)))
-    monkeypatch.setattr("pinqpy.mechanisms.sparse_cells._successes", lambda chance, size: np.zeros(0, np.int64))
+    monkeypatch.setattr(
+        "pinqpy.mechanisms.quantiles.rejection.choose", lambda choices: choose(replace(choices, tick=1))
+    )
+    monkeypatch.setattr(
+        "pinqpy.mechanisms.histograms.sparse_cells._successes", lambda chance, size: np.zeros(0, np.int64)
+    )
     monkeypatch.setattr("pinqpy.mechanisms.partition_selection.KeyThreshold.apply", keep_all)
     monkeypatch.setattr("pinqpy.mechanisms.bounding.choose_max_rows", lambda *_: 2**20)
     monkeypatch.setattr("pinqpy.estimate.estimates._LEGIBLE", 0)
-    monkeypatch.setattr("pinqpy.mechanisms.bounding._trim", lambda side, end, tolerated: end)
+    monkeypatch.setattr("pinqpy.estimate.bounds._trim", lambda side, end, tolerated: end)

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 
 from pinqpy.engine.execution import Execution
-from pinqpy.mechanisms import rejection, selection
+from pinqpy.mechanisms import selection
 from pinqpy.mechanisms.continual import Continual
+from pinqpy.mechanisms.histograms.privtree import PrivTree
+from pinqpy.mechanisms.histograms.sparse_cells import Sifter
 from pinqpy.mechanisms.partition_selection import KeyThreshold
-from pinqpy.mechanisms.privtree import PrivTree
-from pinqpy.mechanisms.sparse_cells import Sifter
+from pinqpy.mechanisms.quantiles import rejection
 from pinqpy.mechanisms.sparse_vector import SparseVector
 from pinqpy.privacy.conversion import epsilon_of
 from pinqpy.privacy.noise import Laplace, Noise

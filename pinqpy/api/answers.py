@@ -5,23 +5,23 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pinqpy.curator.curator import from_bytes, to_bytes
 from pinqpy.estimate.answers import Amount, Answer, Estimate, Floats, Interval
-from pinqpy.estimate.estimates import Count, Error, Total, whole_numbers
-from pinqpy.strategy.histograms import Blur, Design, HistogramAnswer
+from pinqpy.estimate.estimates import Count, Total, whole_numbers
+from pinqpy.estimate.noise import NoiseModel
+from pinqpy.storage.arrow import from_bytes, to_bytes
+from pinqpy.strategy.histograms import Design, HistogramAnswer
 
 __all__ = [
     "Amount",
     "Answer",
-    "Blur",
     "Count",
     "Derived",
     "Design",
-    "Error",
     "Estimate",
     "Floats",
     "HistogramAnswer",
     "Interval",
+    "NoiseModel",
     "Total",
     "derived",
     "from_bytes",

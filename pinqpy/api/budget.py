@@ -3,10 +3,18 @@
 from typing import Any
 
 from pinqpy.api.display import a_person_is, html_table
+from pinqpy.api.release import Release
 from pinqpy.curator.gate import Gate, Record
 from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Plan
 from pinqpy.spelling import legible
+
+
+class PastQuery(Record):
+    @property
+    def release(self) -> Release | None:
+        """The answer as it was first shown, with its 95% intervals and notes. None if the query never finished."""
+        return self.result and Release(self.result)
 
 
 class Budget:
@@ -37,9 +45,9 @@ class Budget:
         """The (ε, δ) of the whole budget. A budget in ρ has one for each `delta`, by default twice its own δ."""
         return self._gate.guarantee(self._plan, delta)
 
-    def history(self) -> list[Record]:
-        """Oldest first, with `time`, `query`, `cost`, `answer` and `analyst`. An analyst sees only their own."""
-        return self._gate.history(self._plan)
+    def history(self) -> list[PastQuery]:
+        """Oldest first, with `time`, `query`, `cost`, `answer`, `release` and `analyst`. An analyst sees their own."""
+        return [PastQuery(**vars(record)) for record in self._gate.history(self._plan)]
 
     def _amounts(self) -> list[str]:
         balance = self._gate.balance(self._plan)

@@ -17,11 +17,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.curator.curator import from_bytes, to_bytes
-from pinqpy.expressions.types import BINARY, BOOL, FLOAT, STRING, logical, type_name, type_named
-from pinqpy.expressions.types.arrays import decoded, numbers, text_bytes, truth, wrap
+from pinqpy.expressions.types import logical, type_name, type_named
 from pinqpy.expressions.types.constants import constant
-from pinqpy.expressions.types.kinds import LIMITS
+from pinqpy.expressions.types.copies import by_value
+from pinqpy.storage.arrow import from_bytes, to_bytes
 
 PLAIN = {type(None), bool, int, str}
 _SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -110,21 +109,3 @@ def unpack(data: Any, objects: list[Any], attached: list[memoryview]) -> Any:
         case "integers", (tuple(shape), tuple(values)):
             return np.array(values, object).reshape(shape)
     raise ValueError(f"unknown value {tag!r:.80}")
-
-
-def by_value(table: pa.Table) -> pa.Table:
-    """The same table in new buffers, every byte of which follows from its values."""
-    return pa.table([_made_anew(decoded(column.combine_chunks())) for column in table.columns], table.column_names)
-
-
-def _made_anew(array: pa.Array) -> pa.Array:
-    kind, valid = array.type, truth(array.is_valid())
-    if kind == BOOL:
-        return wrap(truth(array), kind, valid)
-    if kind == FLOAT or kind in LIMITS:
-        return wrap(np.where(valid, numbers(array), 0), kind, valid)
-    if kind in (STRING, BINARY):
-        ends, content = text_bytes(array.fill_null(""))
-        buffers = np.packbits(valid, bitorder="little"), ends - ends[0], content.copy()
-        return pa.Array.from_buffers(kind, len(array), list(map(pa.py_buffer, buffers)))
-    return pa.array(array.to_pylist(), logical(kind))

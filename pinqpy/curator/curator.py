@@ -1,19 +1,17 @@
-"""The only code that turns a plan into numbers: check, price, charge, and then read."""
+"""Takes a query through the gate: it makes the query's job, and has it prepared, charged, executed and recorded."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache, partial
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
-import pyarrow as pa
-
-from pinqpy.curator import grants  # noqa: F401 (for their jobs)
 from pinqpy.curator.gate import Balance, Forecast, Record, RequestedBudget
 from pinqpy.curator.opening import Holdings
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
 from pinqpy.errors import BudgetExceeded, QueryError, after_charge
+from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.optimize import optimize
 from pinqpy.plan.declaration import Declaration
@@ -21,20 +19,24 @@ from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Kind, Plan, Scan
 from pinqpy.plan.text import describe, describe_step, privacy_unit
 from pinqpy.plan.thresholds import CheckHoldout
-from pinqpy.privacy.accounts import account_of
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.gate import Gate as TrustedGate
+from pinqpy.privacy.gate import Prepared, charge
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
+from pinqpy.privacy.purse import Purse
 from pinqpy.privacy.stability import stabilities
-from pinqpy.strategy import (
-    choices,  # noqa: F401 (for their jobs)
-    histograms,  # noqa: F401 (for their jobs)
-    holdout,  # noqa: F401 (for their jobs)
-    report,  # noqa: F401 (for their jobs)
-    thresholds,  # noqa: F401 (for their jobs)
-    trees,  # noqa: F401 (for their jobs)
-)
+from pinqpy.storage.ledger import NOT_RECORDED
+from pinqpy.strategy import choices, histograms, holdout, report, thresholds, trees  # noqa: F401 (for their jobs)
 from pinqpy.strategy.jobs import Context, Job, prepare
 from pinqpy.waiting import elapsed
+
+
+@dataclass(frozen=True)
+class PreparedQuery:
+    job: Job
+    prepared: Prepared
+    asked: Cost
+    text: str
 
 
 @dataclass(frozen=True)
@@ -60,61 +62,86 @@ class Curator:
     def tables(self) -> Mapping[str, Scan]:
         return self.holdings.scans
 
+    @property
+    def gate(self) -> TrustedGate:
+        return TrustedGate(self.holdings, self.root)
+
     def stability(self, plan: Plan) -> int:
-        self.holdings.tables_of([plan])  # it holds whether or not their files have changed
-        return self._stability(plan)
+        self.holdings.verify([plan])  # it holds whether or not their files have changed
+        return self._settle(plan)[1]
 
     def answer(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Answer:
-        job, account, asked = self._check(query, ask)
-        try:
-            charge = self.ledger.charge(account, asked, text or describe(query), self.holder)
-        except BudgetExceeded as refusal:
-            raise BudgetExceeded(str(refusal), Amount.of(refusal.asked), Amount.of(refusal.remaining)) from None
-        # The charge is on disk. No private row was read before this line.
-        with after_charge(charge.cost):
-            with elapsed("Answering"), self.holdings.catalog.execution() as execution:
-                execution = _Optimized(execution, cache(self._optimized))
-                answer = replace(job.run(execution, charge.granted), cost=Amount.of(charge.cost))
-            return replace(answer, notes=answer.notes + self.ledger.record(charge.id, to_bytes(answer.to_arrow())))
+        ready = self.prepare(query, ask, text)
+        purse = self.charge(ready.prepared, ready.asked, ready.text)
+        with after_charge(purse.price):
+            answer = self.execute(ready, purse)
+            try:
+                notes = self.ledger.record(purse.charge_id, stored.encode(answer, purse.measurements))
+            except MemoryError:
+                notes = (NOT_RECORDED,)
+            return replace(answer, notes=answer.notes + notes) if notes else answer
 
-    def resume(self, request: CheckHoldout) -> Answer:
-        session = self.holdings.sessions.find(self.holder, request.session)
-        self.holdings.check(session.sources)
-        with elapsed("Answering"), self.holdings.catalog.execution() as execution:
-            return session.advance(_Optimized(execution, cache(self._optimized)), request.scores)
-
-    def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
-        job, account, asked = self._check(query, ask)
-        trail = {
-            step: (describe_step(step), None if step.kind is Kind.PEOPLE else stability)
-            for source in query.sources
-            for step, stability in stabilities(self._optimized(source)).items()
-            if step.kind is not Kind.PUBLIC
-        }
-        cost, remaining = Amount.of(self.ledger.price(asked)), Amount.of(self.ledger.remaining(account))
-        steps, unit = tuple(job.explain(asked)), privacy_unit(self.tables().values())
-        return Forecast(text or describe(query), cost, remaining, tuple(trail.values()), steps, unit)
-
-    def _check(self, query: Query, ask: RequestedBudget) -> tuple[Job, Account, Cost]:
+    def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
+        """Check and price a query. It reads no private row."""
         self.holdings.check(query.sources)
-        job = prepare(query, Context(self._stability, partial(self.holdings.sessions.keep, self.holder)))
-        account = account_of(map(self._optimized, query.sources), self.root, self.holdings.snapshot)
+        settled: list[Plan] = []
+
+        def settle(plan: Plan) -> tuple[Plan, int]:
+            plan, stability = self._settle(plan)
+            settled.append(plan)
+            return plan, stability
+
+        job = prepare(query, Context(settle, partial(self.holdings.sessions.keep, self.holder)))
+        prepared = self.gate.prepare(settled)
         if ask.within is None:
             asked = Cost.of(ask.epsilon, ask.delta, ask.rho)
         else:
             asked = least_cost(job, ask, in_rho=bool(self.ledger.total.rho))
         if job.needs_delta:
             if ask.delta is None:
-                asked = with_share_of_delta(asked, self.ledger.price(asked), self.ledger.limit(account))
+                asked = with_share_of_delta(asked, self.ledger.price(asked), self.ledger.limit(prepared.account))
             if not asked.delta:
                 raise QueryError(job.needs_delta)
-        return job, account, asked
+        return PreparedQuery(job, prepared, asked, text or describe(query))
 
-    def _stability(self, plan: Plan) -> int:
-        return stabilities(plan := self._optimized(plan))[plan]
+    def charge(self, prepared: Prepared, asked: Cost, text: str) -> Purse:
+        try:
+            return charge(self.ledger, prepared.account, asked, text, self.holder)
+        except BudgetExceeded as refusal:
+            raise BudgetExceeded(str(refusal), Amount.of(refusal.asked), Amount.of(refusal.remaining)) from None
 
-    def _optimized(self, plan: Plan) -> Plan:
-        return optimize(plan, self.holdings.repeats)
+    def execute(self, ready: PreparedQuery, purse: Purse) -> Answer:
+        with elapsed("Answering"), self.gate.execute(ready.prepared, purse) as access:
+            return replace(ready.job.run(access, purse.granted), cost=Amount.of(purse.price))
+
+    def pay(self, payer: Plan | None, ask: RequestedBudget, purpose: str) -> Cost:
+        prepared = self.gate.prepare_stream(payer and self._settle(payer)[0])
+        purse = self.charge(prepared, Cost.of(ask.epsilon, rho=ask.rho), purpose)
+        self.ledger.record(purse.charge_id, stored.encode(Answer({}), ()))
+        return purse.granted
+
+    def resume(self, request: CheckHoldout) -> Answer:
+        session = self.holdings.sessions.find(self.holder, request.session)
+        self.holdings.check(session.sources)
+        with elapsed("Answering"), self.gate.execute(self.gate.prepare(session.sources)) as access:
+            return session.advance(access, request.scores)
+
+    def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
+        ready, unit = self.prepare(query, ask, text), privacy_unit(self.tables().values())
+        trail = {
+            step: (describe_step(step), None if step.kind is Kind.PEOPLE else stability)
+            for source in query.sources
+            for step, stability in stabilities(self._settle(source)[0]).items()
+            if step.kind is not Kind.PUBLIC
+        }
+        cost, remaining = self.ledger.price(ready.asked), self.ledger.remaining(ready.prepared.account)
+        steps = tuple(ready.job.explain(ready.asked))
+        return Forecast(ready.text, Amount.of(cost), Amount.of(remaining), tuple(trail.values()), steps, unit)
+
+    def _settle(self, plan: Plan) -> tuple[Plan, int]:
+        """The plan that runs in place of `plan`, and its stability."""
+        plan = optimize(plan, self.holdings.repeats)
+        return plan, stabilities(plan)[plan]
 
     def limit(self, plan: Plan, ask: RequestedBudget) -> tuple[Fraction, Fraction, Fraction]:
         cap = self.ledger.price(Cost.of(ask.epsilon, ask.delta, ask.rho))
@@ -135,36 +162,7 @@ class Curator:
         caps = [account.path[: i + 1] for i, step in enumerate(account.path) if isinstance(step, Cap)]
         # The curator, who has no name, sees everybody's.
         entries = self.ledger.history(self.holder or None, max([*caps, *account.caps], key=len, default=()))
-        return [
-            Record(e.time, e.query, Amount.of(e.cost), e.answer and from_bytes(e.answer), e.holder) for e in entries
-        ]
+        return [Record.of(e.time, e.query, Amount.of(e.cost), e.answer, e.holder) for e in entries]
 
     def _account(self, plan: Plan | None) -> Account:
-        return account_of([] if plan is None else [self._optimized(plan)], self.root, self.holdings.snapshot)
-
-
-@dataclass(frozen=True)
-class _Optimized:
-    """An execution that runs, in place of each plan, the one whose stability and account were worked out."""
-
-    execution: Any
-    optimized: Callable[[Plan], Plan]
-
-    def __getattr__(self, method: str) -> Any:
-        def ask(request: Any, *rest: Any) -> Any:
-            if isinstance(request, Plan):
-                return getattr(self.execution, method)(self.optimized(request), *rest)
-            return getattr(self.execution, method)(replace(request, source=self.optimized(request.source)))
-
-        return ask
-
-
-def to_bytes(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue().to_pybytes())
-
-
-def from_bytes(stored: bytes) -> pa.Table:
-    return pa.ipc.open_stream(stored).read_all()
+        return self.gate.prepare([] if plan is None else [self._settle(plan)[0]]).account

@@ -4,15 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
+from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.plan.declaration import Declaration
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Plan, Scan
 from pinqpy.plan.thresholds import CheckHoldout
+from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.measurement import Measurement
 from pinqpy.strategy.jobs import Step
 
 
@@ -54,10 +57,20 @@ class Record:
     time: datetime
     query: str
     cost: Amount
-    table: pa.Table | None
-    """None if the query never finished."""
+    result: Answer | None
+    """With the margins and notes that it first had. None if the query never finished."""
+    measurements: tuple[Measurement, ...] = ()
     analyst: str = ""
     """Who asked through a server. Empty for the curator's own."""
+
+    @classmethod
+    def of(cls, time: datetime, query: str, cost: Amount, answer: bytes | None, analyst: str) -> Self:
+        result, measurements = stored.decode(answer, cost) if answer else (None, ())
+        return cls(time, query, cost, result, measurements, analyst)
+
+    @property
+    def table(self) -> pa.Table | None:
+        return self.result and self.result.to_arrow()
 
     @property
     def answer(self) -> Any:
@@ -78,6 +91,9 @@ class Gate(Protocol):
     def stability(self, plan: Plan) -> int: ...
 
     def answer(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Answer: ...
+
+    def pay(self, payer: Plan | None, ask: RequestedBudget, purpose: str) -> Cost:
+        """Charge for a stream, whose events are in no table. Returns the cost to calibrate to."""
 
     def resume(self, request: CheckHoldout) -> Answer:
         """Go on with a session that this holder paid for."""

@@ -2,53 +2,49 @@
 
 import shlex
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
-from secrets import token_hex
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.curator.sessions import Sessions
 from pinqpy.engine import spark, survey
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import Engine
-from pinqpy.errors import DataError, DataWarning, QueryError, did_you_mean
+from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, as_bounds, canonical
 from pinqpy.io.source import Kept, Source
 from pinqpy.plan.declaration import Declaration, Via
-from pinqpy.plan.tables import Filter, Kind, Plan, Scan, walk
+from pinqpy.plan.tables import Filter, Kind, Plan, Scan
 from pinqpy.plan.totals import Groups, KeyCounts, Tally, WeightedCount
+from pinqpy.privacy.catalog import Catalog
 from pinqpy.privacy.ledger import Ledger
+from pinqpy.strategy.sessions import Sessions
 
 
 @dataclass
-class Holdings:
+class Holdings(Catalog):
     """The tables of one database."""
 
-    catalog: Engine = field(default_factory=LocalEngine)
-    scans: dict[str, Scan] = field(default_factory=dict)
-    snapshot: str = field(default_factory=lambda: token_hex(16))
-    """Names this opening of the data. Parts are disjoint only within one."""
+    engine: Engine = field(default_factory=LocalEngine)
     sessions: Sessions = field(default_factory=Sessions)
     _repeats: dict[tuple[Plan, tuple[Expr, ...]], int] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is another opening, in which a person may fall in another part."""
-        if not isinstance(self.catalog, LocalEngine):
+        if not isinstance(self.engine, LocalEngine):
             raise QueryError("A table on Spark cannot be pickled or copied. Open it again, with the same ledger=.")
-        return Holdings, (self.catalog, self.scans)
+        return Holdings, (self.engine, self.scans)
 
     def add_public(self, name: str, data: Any) -> Scan:
         data = data.read_public() if isinstance(data, Source) else data
         scan = Scan(name, Schema(tuple(self._open(name, spark.on_driver(data)))), Kind.PUBLIC)
-        with self.catalog.execution() as execution:
+        with self.engine.execution() as execution:
             table = execution.collect(scan)
         self.scans[name] = replace(scan, columns=Schema(tuple(_observed(f, table[f.name]) for f in scan.schema)))
         return self.scans[name]
@@ -60,7 +56,7 @@ class Holdings:
         # A dataset file of version 1 that has been used was asked nothing then, and its ledger has fixed its unit.
         was_opened = source.version == 1 and name in ledger.store.units()
         data, judged = source.read(kept, declared.named, was_opened) if source is data else (data, {})
-        self.catalog = spark.engine_for(data, self.catalog, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
+        self.engine = spark.engine_for(data, self.engine, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
         fields = self._open(name, data, declared.unit if isinstance(declared.unit, str) else None)
         try:
             schema = Schema(tuple(fields))
@@ -80,7 +76,7 @@ class Holdings:
             if source.version and found != stored:
                 ledger.transact(partial(source.keep, name, stored, found), write=True)
         except BaseException:
-            self.catalog.drop(name)
+            self.engine.drop(name)
             raise
         kind = Kind.ROWS if declared.unit is None else Kind.PEOPLE
         self.scans.update(parents | {name: Scan(name, Schema(tuple(known.values())), kind, declared.most_rows)})
@@ -91,7 +87,7 @@ class Holdings:
             raise QueryError(f"A table's name must be some text, not {name!r}.")
         if name.lower() in map(str.lower, self.scans):
             raise QueryError(f"There is already a table {name!r}. Give this one another name.")
-        return list(map(Field.of, self.catalog.open(name, data, unit)))
+        return list(map(Field.of, self.engine.open(name, data, unit)))
 
     def _set_unit(self, name: str, declared: Declaration, schema: Schema, known: dict[str, Field]) -> dict[str, Scan]:
         """Resolve each row's person, and mark in `known` what names one. Returns the parent, if it changes too."""
@@ -108,7 +104,7 @@ class Holdings:
         column = schema[str(unit)].name
         if schema[column].type == FLOAT:  # as whole numbers with gaps are, in pandas
             self._check_whole(Scan(name, schema, Kind.ROWS), schema[column])
-        self.catalog.set_unit(name, column, via, declared.missing_unit == "drop")
+        self.engine.set_unit(name, column, via, declared.missing_unit == "drop")
         known.update({f.name: replace(f, origin=repr((name, f.name))) for f in known.values()})
         known[column] = replace(known[column], origin=origin, identifies=True, nullable=False)
         return parents
@@ -117,7 +113,7 @@ class Holdings:
         """In every row, a float that names a person must be a whole number that no other was rounded to."""
         value, exact = Column(unit.name), Literal(2.0 ** (24 if unit.single else 53))
         odd = Call("or", (Call("ne", (value, Call("floor", (value,)))), Call("ge", (Call("abs", (value,)), exact))))
-        with self.catalog.execution() as execution:
+        with self.engine.execution() as execution:
             [[count]] = execution.totals(Tally(Filter(table, odd), Groups(), (WeightedCount(None, 1),)))
         if count:
             raise DataError(
@@ -127,7 +123,7 @@ class Holdings:
 
     def _ask_for_unit(self, table: str, schema: Schema, is_fixed: bool) -> None:
         """Noise for one row does not hide a person who has sixty."""
-        column = survey.repeated_person(self.catalog, table, pa.schema((f.name, f.type) for f in schema))
+        column = survey.repeated_person(self.engine, table, pa.schema((f.name, f.type) for f in schema))
         if column and is_fixed:
             message = (
                 f"Values of {column!r} repeat in {table!r}, and its ledger protects single rows. If each row is "
@@ -146,42 +142,21 @@ class Holdings:
         """A misspelt key would silently count nobody."""
         if pa.types.is_nested(column.type):
             return
-        if strays := survey.strays(self.catalog, table, column.name, column.keys):
+        if strays := survey.strays(self.engine, table, column.name, column.keys):
             message = (
                 f"{table}.{column.name} has values outside its declared keys, such as {strays}. They get no group."
             )
             warnings.warn(message, DataWarning, stacklevel=5)
 
-    def scan(self, name: str) -> Scan:
-        if name not in self.scans:
-            raise QueryError(f"There is no table {name!r}. {did_you_mean(name, self.scans)}")
-        return self.scans[name]
-
-    def check(self, plans: Iterable[Plan]) -> None:
-        """Refuse plans that misstate a table, or whose tables have changed since they were opened."""
-        self.catalog.check(self.tables_of(plans))
-
-    def tables_of(self, plans: Iterable[Plan]) -> list[str]:
-        """Refuses a plan that says of a table anything that privacy rests on and that is not so."""
-        claims = {step for plan in plans for step in walk(plan) if isinstance(step, Scan)}
-        for claim in claims:
-            if (scan := self.scan(claim.name)) != claim and _essence(scan) != _essence(claim):
-                raise QueryError(f"This plan is for another table than the one opened as {claim.name!r}.")
-        return [claim.name for claim in claims]
-
     def repeats(self, public: Plan, keys: tuple[Expr, ...]) -> int:
         """The most rows of a public table that share a value of `keys`."""
         if (public, keys) not in self._repeats:
-            with self.catalog.execution() as execution:
+            with self.engine.execution() as execution:
                 counted = execution.key_counts(KeyCounts(public, keys))
             values, counts = counted.take(np.arange(len(counted.totals))), counted.totals
             matchable = np.all([column.is_valid().to_numpy(zero_copy_only=False) for column in values], axis=0)
             self._repeats[public, keys] = int(np.max(counts * matchable, initial=0))
         return self._repeats[public, keys]
-
-
-def _essence(scan: Scan) -> tuple[object, ...]:
-    return scan.protects, scan.rows_per_unit, [(column.name, column.type) for column in scan.schema]
 
 
 def _item_type(column: Field) -> pa.DataType:

@@ -1,46 +1,26 @@
 """From noisy totals to answers and their intervals. All of it is post-processing."""
 
 from dataclasses import dataclass, replace
-from math import ceil, floor, hypot
+from math import ceil, floor
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.estimate.answers import Estimate, Floats, Interval
+from pinqpy.estimate.noise import NoiseModel
 from pinqpy.plan.totals import FIXED_POINT
-from pinqpy.privacy.noise import Noise, margin_factor
+from pinqpy.privacy.noise import Noise
 
 _MOST = 2**61  # a count and its margin fit in int64
 _LEGIBLE = 4  # standard deviations of a cell's noise
-
-
-@dataclass(frozen=True)
-class Error:
-    """A weighted sum of independent draws of one kind of noise."""
-
-    noise: Noise
-    std: float
-    grain: float
-    """The Euclidean length of the weights."""
-    single: bool = False
-
-    @classmethod
-    def of(cls, noise: Noise, weights: list[float]) -> Self:
-        grain = hypot(*weights)
-        return cls(noise, noise.std * grain, grain, np.count_nonzero(weights) == 1)
-
-    def margin(self, confidence: float) -> float:
-        if self.single:
-            return self.noise.margin(confidence) * self.grain
-        return margin_factor(self.noise, confidence) * self.std + self.grain / 2  # draws come in whole steps
 
 
 @dataclass(frozen=True, eq=False)
 class Total(Estimate):
     """A sum, or a count before it is rounded."""
 
-    error: Error
+    error: NoiseModel
 
     def interval(self, confidence: float) -> Interval:
         margin = self.error.margin(confidence)
@@ -49,7 +29,7 @@ class Total(Estimate):
 
 @dataclass(frozen=True, eq=False)
 class Count(Estimate):
-    error: Error
+    error: NoiseModel
     weighted: bool
     """Whether the true value may be a fraction."""
 
@@ -62,12 +42,12 @@ class Count(Estimate):
             shares = precision / precision.sum()
             values = shares @ np.stack([count.values for count in counts])
             std, grain = np.linalg.norm(shares * np.array([(c.error.std, c.error.grain) for c in counts]).T, axis=1)
-            error = Error(error.noise, float(std), float(grain))
+            error = NoiseModel(error.noise, float(std), float(grain))
         return cls(whole_numbers(values), error, weighted)
 
     def interval(self, confidence: float) -> Interval:
-        reach = min(self.error.margin(confidence), _MOST) + 0.5  # for the rounding
-        margin = ceil(reach) if self.weighted else floor(reach)
+        half = min(self.error.margin(confidence), _MOST) + 0.5  # for the rounding
+        margin = ceil(half) if self.weighted else floor(half)
         return self.values - margin, self.values + margin
 
 
@@ -81,13 +61,18 @@ class Survivors(Estimate):
     def interval(self, confidence: float) -> Interval:
         # A true count n is too low if, *given* that it passed, it would seldom get this high. Passing only pushes the
         # noise up, so the usual upper end holds.
-        shown = self.values.astype(float)
+        # Far above the threshold, passing was all but certain, and the lower end keeps one distance.
+        far = self.threshold + 2 * min(self.noise.margin(1 - (1 - confidence) / 1000), _MOST // 2) + 1
+        capped = self.values.clip(max=min(far, _MOST))
+        distinct = np.unique(capped)
+        shown = distinct.astype(float)
         too_low, plausible = np.zeros_like(shown), shown
         for _ in range(int(shown.max(initial=0)).bit_length()):
             n = np.ceil((too_low + plausible) / 2)
             fits = self.noise.tail(shown - n) > (1 - confidence) / 2 * self.noise.tail(self.threshold - n)
             too_low, plausible = np.where(fits, too_low, n), np.where(fits, n, plausible)
-        return whole_numbers(plausible), self.values + min(self.noise.margin(confidence), _MOST)
+        lows = whole_numbers(plausible)[distinct.searchsorted(capped)] + (self.values - capped)
+        return lows, self.values + min(self.noise.margin(confidence), _MOST)
 
 
 @dataclass(frozen=True)
@@ -95,7 +80,7 @@ class Cells:
     """Noisy masses, in rows, of the terms of ((1 − t) + t)**degree: one line of `masses` for each term."""
 
     masses: Floats
-    error: Error
+    error: NoiseModel
     """Of each mass."""
 
     @property
@@ -119,12 +104,12 @@ class Cells:
         size = np.maximum(self.masses.sum(axis=0), 0)
         known = size > margin * terms**0.5
         size = np.where(known, size, np.inf)
-        mean, blur = (weights * self.masses).sum(axis=0) / size, (margin / size) ** 2
+        mean, slack = (weights * self.masses).sum(axis=0) / size, (margin / size) ** 2
         middle = weights.mean(axis=0)
-        lead = 1 - terms * blur
-        centre = (mean - terms * blur * middle) / lead
+        lead = 1 - terms * slack
+        centre = (mean - terms * slack * middle) / lead
         spread = terms * (mean - middle) ** 2 + lead * ((weights - middle) ** 2).sum(axis=0)
-        half = np.sqrt(blur * spread) / lead + 1 / FIXED_POINT  # rows were rounded to the grid
+        half = np.sqrt(slack * spread) / lead + 1 / FIXED_POINT  # rows were rounded to the grid
         return np.where(known, centre - half, -np.inf), np.where(known, centre + half, np.inf)
 
     def mean_interval(self, confidence: float) -> Interval:
@@ -173,8 +158,8 @@ class Spread(Estimate):
         between = ((means[1] - means[0]) / 2) ** 2  # by how much the mean square can dip between two of the means
         lows, highs = (ends[:, 0].min(axis=0) - between).clip(0, 1 / 4), ends[:, 1].max(axis=0).clip(0, 1 / 4)
         if self.sample:
-            size, doubt = self.cells.masses.sum(axis=0), self.cells.error.margin(1 - miss / 20) * 3**0.5
-            lows, highs = lows * _bessel(size + doubt), highs * _bessel(size - doubt)
+            size, margin = self.cells.masses.sum(axis=0), self.cells.error.margin(1 - miss / 20) * 3**0.5
+            lows, highs = lows * _bessel(size + margin), highs * _bessel(size - margin)
         return _around(self.values, self._in_units(lows), self._in_units(highs))
 
     def _in_units(self, variance: Floats) -> Floats:

@@ -24,7 +24,7 @@ import numpy as np
 
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints, magnitude, narrow, widen
-from pinqpy.privacy.mechanisms import calibrate
+from pinqpy.privacy.noise import calibrate
 
 _POOL = 1024  # draws made at once, since one costs nearly as much
 

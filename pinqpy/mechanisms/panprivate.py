@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import bernoulli
 from pinqpy.privacy.integers import Ints, add
-from pinqpy.privacy.mechanisms import calibrate
+from pinqpy.privacy.noise import calibrate
 
 _GRID = 2**62
 

@@ -4,8 +4,58 @@ Both mechanisms are ε-DP when, between neighbours, the changes of penalty/denom
 ε. So scores of sensitivity Δ need penalty/denominator = −score·ε/2Δ, and only −score·ε/Δ if they all move one way.
 """
 
+from collections.abc import Sequence
+
+import numpy as np
+
+from pinqpy.expressions.tree import Call, Expr, Literal
+from pinqpy.plan.totals import FIXED_POINT, Grid, Groups, PowerSum
+from pinqpy.privacy import door
+from pinqpy.privacy.conversion import loss_range
+from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import bernoulli_exp, uniform
 from pinqpy.privacy.integers import Ints, add
+from pinqpy.privacy.measurement import Measurement
+from pinqpy.privacy.totals import BoundedTable
+
+_PRIOR_STEPS = 1024
+
+
+def best_score(table: BoundedTable, scores: Sequence[Expr], low: float, high: float, cost: Cost) -> Measurement:
+    """The position of a score with a high sum. Each row's is clamped to the bounds, and null scores 0.
+
+    Measured from `low` up, a row adds between 0 and its weight to every sum. So the changes lie in one interval whose
+    length is the sensitivity, and measuring from there shifts all sums alike.
+    """
+    grid, table = Grid(low, high, low, high - low or 1.0, FIXED_POINT), table.grouped(Groups(), table.max_rows)
+    sums = table.totals(*(PowerSum(as_score(score), grid, 1) for score in scores))
+    door.pay(table, cost)
+    position = choose(cost, np.concatenate(list(map(door.exact, sums))), sums[0].sensitivity)
+    return door.publish(table, Measurement(f"best of {len(scores):,} scores", cost, np.array([position])))
+
+
+def as_score(value: Expr) -> Expr:
+    """A float, with 0 for null."""
+    return Call("coalesce", (Call("cast", (value, Literal("double"))), Literal(0.0)))
+
+
+def choose(cost: Cost, scores: Ints, sensitivity: int, handicaps: Sequence[float] | None = None) -> int:
+    """The position of a high score. `handicaps` are public, and make a candidate e**handicap times less likely.
+
+    What one person changes in the scores must lie in one interval of length `sensitivity`, as when each of their rows
+    adds between 0 and 1 to every score. Then neither mechanism needs the usual factor of 2.
+    """
+    # Permute-and-flip is the more accurate at one ε, but its loss can range over 2ε, and would cost ρ = ε²/2.
+    rate = loss_range(cost) / sensitivity
+    penalties = scores.astype(object) * (-rate.numerator * _PRIOR_STEPS)
+    if handicaps is not None:
+        penalties += np.array([round(handicap * _PRIOR_STEPS) * rate.denominator for handicap in handicaps], object)
+    mechanism = exponential if cost.rho else permute_and_flip
+    return mechanism(penalties, rate.denominator * _PRIOR_STEPS)
+
+
+def describe_choice(cost: Cost) -> str:
+    return "the exponential mechanism" if cost.rho else "permute-and-flip"
 
 
 def _above_best(penalties: Ints) -> Ints:

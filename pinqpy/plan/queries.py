@@ -146,17 +146,6 @@ class Select(TableQuery):
         super().__post_init__()
 
 
-class Grant(Query):
-    """Reads nothing, and answers with the exact ε and ρ that were paid for, as fractions in text."""
-
-    payer: Plan | None
-    """The table whose caps the charge counts against, or None for the whole database."""
-
-    @property
-    def sources(self) -> tuple[Plan, ...]:
-        return () if self.payer is None else (self.payer,)
-
-
 class FindBounds(TableQuery):
     """Bounds that hold nearly all of `value`."""
 

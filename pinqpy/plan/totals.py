@@ -6,7 +6,7 @@ In a `euclidean` request n is ⌈√Σ (their rows in a group)²⌉, so that bou
 """
 
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +57,13 @@ class Grid(Node):
 
 
 class Measure(Node):
-    """One array of totals."""
+    """One array of totals. A row adds at most its weight to them, unless a subclass says otherwise."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def steps(self) -> int:
+            """The weight of a whole row."""
 
 
 class WeightedCount(Measure):
@@ -65,6 +71,9 @@ class WeightedCount(Measure):
 
     value: Expr | None
     steps: int
+
+    def __str__(self) -> str:
+        return "count of rows" if self.value is None else f"count of {self.value}"
 
 
 class PowerSum(Measure):
@@ -78,6 +87,13 @@ class PowerSum(Measure):
     grid: Grid
     power: int
 
+    @property
+    def steps(self) -> int:
+        return self.grid.steps
+
+    def __str__(self) -> str:
+        return f"sum of {'squares of ' * (self.power == 2)}{self.value}"
+
 
 class Octaves(Measure):
     """For all groups together, the mass of rows by the sign and magnitude of `value`, in 4 · OCTAVES + 1 cells.
@@ -88,6 +104,9 @@ class Octaves(Measure):
 
     value: Expr
     steps: int
+
+    def __str__(self) -> str:
+        return f"rows by the power of two of {self.value}"
 
 
 class Tally(Node):

@@ -1,1 +1,1 @@
-"""What an answer costs and how it is hidden. This room sees integers, never rows."""
+"""The trusted core. `gate` says in what order to read it."""

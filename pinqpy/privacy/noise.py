@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from statistics import NormalDist
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pinqpy.errors import QueryError
+from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import TICKS, Coins, bernoulli, bernoulli_exp, bernoulli_exp_between, refine, ticks
 from pinqpy.privacy.integers import Ints, add, multiply, narrow, widen
 
@@ -28,6 +30,13 @@ _SUMMED_VARIANCE = 256**2  # up to here a Gaussian's tail is summed, and beyond 
 
 class Noise(ABC):
     """A distribution on the integers, symmetric about 0."""
+
+    name: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def parameter(self) -> Fraction:
+        """With the name, it is all that there is to know of the law."""
 
     @abstractmethod
     def sample(self, size: int) -> Ints:
@@ -45,6 +54,9 @@ class Noise(ABC):
     @abstractmethod
     def _invert_tail(self, probability: float) -> int:
         """The least k ≥ 1 whose `_tail` is at most `probability`."""
+
+    def __str__(self) -> str:
+        return f"discrete {self.name.title()} noise"
 
     def add_to(self, totals: Ints) -> Ints:
         """`totals`, of any shape, each with its own draw. All additive noise goes through here."""
@@ -85,6 +97,11 @@ class Laplace(Noise):
     """P[k] ∝ exp(−|k|/scale)."""
 
     scale: Fraction
+    name = "laplace"
+
+    @property
+    def parameter(self) -> Fraction:
+        return self.scale
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scale", _shorten(self.scale))
@@ -120,6 +137,11 @@ class Gaussian(Noise):
     variance: Fraction
     _centre: int = field(init=False, repr=False, compare=False)
     _scale: Fraction = field(init=False, repr=False, compare=False)
+    name = "gaussian"
+
+    @property
+    def parameter(self) -> Fraction:
+        return self.variance
 
     def __post_init__(self) -> None:
         centre = math.isqrt(max(0, int(self.variance)))
@@ -186,13 +208,11 @@ class Gaussian(Noise):
         return max(1, math.ceil(0.5 - self.std * NormalDist().inv_cdf(probability)))
 
 
-def margin_factor(noise: Noise, confidence: float) -> float:
-    """A z such that any weighted sum of fine draws of this kind is within z standard deviations, at this confidence.
+def calibrate(cost: Cost, sensitivity: int) -> Noise:
+    """Noise for totals of sensitivity Δ. A change of j ≤ Δ loses at most j/Δ of the cost.
 
-    For Laplace draws the widest sum is one draw alone above 90.7%, and the normal limit of many below; where the two
-    cross, mixtures are up to 0.1% wider. That is checked numerically, not proved; privacy does not rest on it.
+    A bound on the sum of the changes bounds their Euclidean length too.
     """
-    normal = -NormalDist().inv_cdf((1 - confidence) / 2)
-    if isinstance(noise, Gaussian):
-        return normal
-    return 1.001 * max(normal, -math.log1p(-confidence) / math.sqrt(2))
+    if cost.rho:
+        return Gaussian(sensitivity**2 / (2 * cost.rho))
+    return Laplace(sensitivity / cost.epsilon)

@@ -88,7 +88,7 @@ class Boxes(ABC):
 class Partition(Boxes):
     def interval(self, slices: Sequence[Slices], confidence: float) -> Interval:
         """Nothing says where in a box its rows are, so one that is cut may have none of them inside, or all."""
-        overlaps, margin = self._overlaps(slices), self._design.blur.margin
+        overlaps, margin = self._overlaps(slices), self._design.noise.margins
         return (
             overlaps.inside(self._noisy) - margin(overlaps.inside(self._ones), confidence),
             overlaps.touching(self._noisy) + margin(overlaps.touching(self._ones), confidence),
@@ -99,18 +99,18 @@ class Filtered(Boxes):
     def interval(self, slices: Sequence[Slices], confidence: float) -> Interval:
         """From the cells that are surely not empty, up to all that the filter can have hidden."""
         design, overlaps, miss = self._design, self._overlaps(slices), 1 - confidence
-        sure = (self._noisy >= design.blur.cutoff(miss / 4 / self._cells)).astype(np.float64)
+        sure = (self._noisy >= design.noise.cutoff(miss / 4 / self._cells)).astype(np.float64)
 
         def least(total: Floats, count: Floats) -> Floats:
-            return np.maximum(total - design.blur.margin(count, 1 - miss / 4), 0)
+            return np.maximum(total - design.noise.margins(count, 1 - miss / 4), 0)
 
         # The rest of the histogram holds some of the total. And with v its noisy count, a cell has max(v, threshold)
         # less its noise, at most.
         elsewhere = least(*(values.sum() - overlaps.touching(values) for values in (self._noisy * sure, sure)))
-        by_total = design.total + (design.total_blur or design.blur).margin(1, 1 - miss / 2) - elsewhere
+        by_total = design.total + (design.total_noise or design.noise).margins(1, 1 - miss / 2) - elsewhere
         cells = crossed([part.outer().bins() for part in slices])
         by_cell = cells * design.threshold + overlaps.touching(self._noisy - design.threshold)
-        by_cell += design.blur.margin(cells, 1 - miss / 4)
+        by_cell += design.noise.margins(cells, 1 - miss / 4)
         return least(overlaps.inside(self._noisy * sure), overlaps.inside(sure)), np.minimum(by_total, by_cell)
 
 
@@ -121,16 +121,16 @@ class Sampled(Boxes):
         return np.sign(self._noisy) * np.maximum(abs(self._noisy), self._design.threshold)
 
     def interval(self, slices: Sequence[Slices], confidence: float) -> Interval:
-        overlaps, blur, counts = self._overlaps(slices), self._design.blur, self.counts
+        overlaps, noise, counts = self._overlaps(slices), self._design.noise, self.counts
         threshold, miss = self._design.threshold, 1 - confidence
         # Horvitz and Thompson's estimate of the variance of sampling. It is 0 where nothing small was drawn, and so
         # the last term allows for as many drawn cells as a Poisson count of 0 does.
         variances = threshold * np.maximum(threshold - abs(self._noisy), 0)
-        unseen = (threshold - 1 / blur.steps) * log(2 / miss)
+        unseen = (threshold - noise.grain) * log(2 / miss)
 
         def margin(variance: Floats, cells: Floats) -> Floats:
             sampling = NormalDist().inv_cdf(1 - miss / 2) * np.sqrt(variance)
-            return np.asarray(np.hypot(blur.margin(cells, confidence), sampling) + unseen * (cells > 0))
+            return np.asarray(np.hypot(noise.margins(cells, confidence), sampling) + unseen * (cells > 0))
 
         inner, outer = (crossed([side(part).bins() for part in slices]) for side in (Slices.inner, Slices.outer))
         return (

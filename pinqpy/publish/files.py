@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from fractions import Fraction
 from io import BytesIO
 from itertools import pairwise
 from math import prod
@@ -12,11 +13,12 @@ from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.api.answers import Amount, Blur, Design, HistogramAnswer, from_bytes, to_bytes
+from pinqpy.api.answers import Amount, Design, HistogramAnswer, NoiseModel, from_bytes, to_bytes
 from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.types import FLOAT, type_name, type_named
 from pinqpy.plan.axes import Axis, Categories, Edges, Even
 from pinqpy.plan.histograms import DENSE, check_axes
+from pinqpy.privacy.noise import Gaussian, Laplace
 from pinqpy.storage.files import File, check_version, read_bytes
 
 FORMAT, VERSION = "pinqpy histogram", 1
@@ -36,7 +38,7 @@ def encode(axes: Iterable[Axis], answer: HistogramAnswer) -> bytes:
             listed = "edges" if isinstance(axis, Edges) else "keys"
             members[f"axis-{position}.arrows"] = to_bytes(pa.table({listed: fields.pop(listed)}))
         described.append(fields)
-    header = {"format": FORMAT, "version": VERSION, "axes": described, "design": asdict(answer.design)}
+    header = {"format": FORMAT, "version": VERSION, "axes": described, "design": _described(answer.design)}
     header |= {"cost": asdict(answer.cost), "notes": answer.notes, "reason": answer.reason, "max_rows": answer.max_rows}
     with ZipFile(content := BytesIO(), "w") as archive:
         for name, member in {"header.json": json.dumps(header, indent=1).encode(), **members}.items():
@@ -79,8 +81,8 @@ def _answer(header: dict[str, Any], table: pa.Table, axes: tuple[Axis, ...]) -> 
     given = header["design"]
     threshold, total = float(given["threshold"]), float(given["total"])
     levels = tuple(tuple(map(int, widths)) for widths in given["levels"])
-    total_blur = given["total_blur"] and _blur(**given["total_blur"])
-    design = Design(given["method"], _blur(**given["blur"]), levels, threshold, total, total_blur)
+    total_noise = given["total_blur"] and _noise(**given["total_blur"])
+    design = Design(given["method"], _noise(**given["blur"]), levels, threshold, total, total_noise)
     if table["count"].type != FLOAT or not np.isfinite(np.append(table["count"], [threshold, total])).all():
         raise ValueError("a count is no number")
     nodes = prod(sum(-(-len(axis) // width) for width in widths) for axis, widths in zip(axes, levels, strict=False))
@@ -99,7 +101,16 @@ def _nested(widths: tuple[int, ...], axis: Axis) -> bool:
     return widths[0] == 1 and all(a < b < len(axis) and not b % a for a, b in pairwise(widths))
 
 
-def _blur(gaussian: bool, parameter: float, steps: int) -> Blur:
+def _noise(gaussian: bool, parameter: float, steps: int) -> NoiseModel:
     if not (0 < parameter < 1e200 and steps >= 1):
         raise ValueError("its noise has no scale")
-    return Blur(bool(gaussian), float(parameter), int(steps))
+    return NoiseModel.of((Gaussian if gaussian else Laplace)(Fraction(parameter)), [1 / int(steps)])
+
+
+def _described(design: Design) -> dict[str, Any]:
+    def law(model: NoiseModel) -> dict[str, Any]:
+        gaussian, steps = isinstance(model.noise, Gaussian), round(1 / model.grain)
+        return {"gaussian": gaussian, "parameter": float(model.noise.parameter), "steps": steps}
+
+    described = {name: getattr(design, name) for name in ("method", "levels", "threshold", "total")}
+    return described | {"blur": law(design.noise), "total_blur": design.total_noise and law(design.total_noise)}

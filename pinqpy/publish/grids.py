@@ -60,7 +60,7 @@ class Levels:
 
 class Grid:
     def __init__(self, shape: Sequence[int], design: Design, noisy: Floats) -> None:
-        self._blur = design.blur
+        self._noise = design.noise
         self._levels = [Levels(*axis) for axis in zip(shape, design.levels, strict=True)]
         # The nodes of several axes are a Kronecker product, and so is their inverse.
         cells = noisy.reshape([sum(levels.nodes) for levels in self._levels])
@@ -97,7 +97,7 @@ class Grid:
 
     def _margin(self, slices: Sequence[Slices], confidence: float) -> Floats:
         variances = [levels.variance(part) for levels, part in zip(self._levels, slices, strict=True)]
-        return self._blur.margin(crossed(variances), confidence)
+        return self._noise.margins(crossed(variances), confidence)
 
 
 def running(values: Floats) -> Floats:

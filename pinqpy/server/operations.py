@@ -12,15 +12,16 @@ from pydantic_core import to_json
 from pinqpy.api.codec import Codec, RequestCodec, check, hints
 from pinqpy.api.database import Database
 from pinqpy.api.release import Release
-from pinqpy.api.wire import by_value
-from pinqpy.curator.curator import Curator, to_bytes
+from pinqpy.curator.curator import Curator
 from pinqpy.curator.gate import Forecast, Gate, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer, Estimate, as_arrow
 from pinqpy.expressions.types import type_name
+from pinqpy.expressions.types.copies import by_value
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Allocation, Part, Plan, fold
 from pinqpy.server import messages as m
+from pinqpy.storage.arrow import to_bytes
 
 
 class Limited(Curator):

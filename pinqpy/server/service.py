@@ -29,7 +29,7 @@ TABLE = """CREATE TABLE IF NOT EXISTS replies (
     analyst TEXT, key TEXT, request BLOB, body BLOB, media_type TEXT, status INTEGER, PRIMARY KEY (analyst, key)
 )"""
 
-READ_NO_ROW = ("tables", "stability", "explain", "limit", "balance", "guarantee", "history", "answer")
+READ_NO_ROW = ("tables", "stability", "explain", "limit", "balance", "guarantee", "history", "answer", "pay")
 """The methods of a gate that read no private row, or none before a charge. Any other goes straight to the reader."""
 
 UNANSWERED = Reply.of(
@@ -113,7 +113,7 @@ class _Turn:
             reader = self._reader()
             try:
                 # Until its answer leaves, a key stands for none. After a crash, a retry is told so and pays nothing.
-                charge = self.ledger.charge(*call.args, also=partial(self._store, UNANSWERED))  # type: ignore[misc]
+                charge = self.ledger.charge(*call.args[:4], also=partial(self._store, UNANSWERED))  # type: ignore[misc]
             except (BudgetExceeded, QueryError) as refusal:
                 message = refusal
                 continue

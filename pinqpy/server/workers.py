@@ -23,8 +23,7 @@ import sqlglot.dialects.duckdb  # noqa: F401
 
 import pinqpy.sql  # noqa: F401 (both are imported once, and not by each worker)
 from pinqpy.api.codec import Codec, RequestCodec
-from pinqpy.api.wire import by_value
-from pinqpy.curator.curator import Curator, from_bytes, to_bytes
+from pinqpy.curator.curator import Curator
 from pinqpy.errors import BudgetExceeded, QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.privacy.ledger import Charge, Ledger
@@ -200,7 +199,7 @@ class _Reader(_Worker):
         return receipt.charge
 
     def record(self, _: int, answer: bytes) -> tuple[str, ...]:
-        self._check_size(answer := to_bytes(by_value(from_bytes(answer))))  # its size can be seen
+        self._check_size(answer)
         self._answer = answer
         return ()
 

@@ -1,11 +1,7 @@
-"""Thresholdout (Dwork, Feldman, Hardt, Pitassi, Reingold and Roth 2015), with a private number of rows.
+"""A reusable holdout: the bars and grids that `Thresholdout` gets, and what its answers mean.
 
-One charge pays for a noisy count, and for `overfits` rounds of the sparse vector with one noisy total each. A score's
-*gap* is its sum of (value − training average) over the holdout. A gap that seems small leaves the training average as
-the answer; one that seems large ends the round, and is released with fresh noise.
-
-Each gap is measured in units of the furthest that a value can lie from its training average, which is public. So a row
-moves the gap, and its absolute value, by at most FIXED_POINT, up or down. The bar comes from the noisy count alone.
+A score's *gap* is its sum of (value − training average) over the holdout, in units of the furthest that a value can lie
+from that average. A gap that seems small leaves the training average as the answer.
 """
 
 from dataclasses import dataclass, replace
@@ -16,22 +12,22 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.curator.reader import Reader
-from pinqpy.curator.sessions import Session
-from pinqpy.engine.execution import Execution
 from pinqpy.errors import BudgetExceeded, QueryError
 from pinqpy.estimate.answers import Amount, Answer, Estimate, Floats, Interval
+from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.tree import Expr
-from pinqpy.mechanisms.sparse_vector import SparseVector
+from pinqpy.mechanisms.selection import as_score
+from pinqpy.mechanisms.thresholds import Thresholdout
 from pinqpy.plan.tables import Plan
 from pinqpy.plan.thresholds import OpenHoldout, Scores
 from pinqpy.plan.totals import FIXED_POINT, Groups, PowerSum, WeightedCount
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.mechanisms import calibrate, describe
-from pinqpy.privacy.noise import Noise
-from pinqpy.strategy.jobs import Context, Job, Step, prepare
+from pinqpy.privacy.noise import calibrate
+from pinqpy.privacy.totals import Access
+from pinqpy.strategy.bounding import Bounding
+from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 from pinqpy.strategy.ranges import Range
-from pinqpy.strategy.subject import Findings, Subject
+from pinqpy.strategy.sessions import Session
 from pinqpy.strategy.thresholds import around, ranges_of
 
 TEST_PARTS = 4
@@ -41,33 +37,29 @@ USED_UP = "This holdout has found all the overfits that were paid for. Open anot
 
 
 @dataclass(frozen=True)
-class Doubt:
-    """A holdout's noisy size, in rows, and the kinds of noise around its answers. All of it is public."""
+class HoldoutTerms:
+    """A holdout's noisy size, and the noise around its answers, in rows. All of it is public."""
 
     rows: float
     threshold: float
     overfits: int
-    total_noise: Noise
-    threshold_noise: Noise
-    value_noise: Noise
+    total_noise: NoiseModel
+    threshold_noise: NoiseModel
+    value_noise: NoiseModel
 
     def of_total(self, miss: float) -> float:
-        return _margin(self.total_noise, miss)
+        return self.total_noise.cutoff(miss / 2)
 
     def of_test(self, miss: float) -> float:
         """Which threshold a score meets depends on the draws, so all of them must be within the margin."""
-        return _margin(self.threshold_noise, miss / 2 / self.overfits) + _margin(self.value_noise, miss / 2)
-
-
-def _margin(noise: Noise, miss: float) -> float:
-    return noise.cutoff(Fraction(miss / 2)) / FIXED_POINT
+        return self.threshold_noise.cutoff(miss / 4 / self.overfits) + self.value_noise.cutoff(miss / 4)
 
 
 @dataclass(frozen=True, eq=False)
 class Checked(Estimate):
     """Averages from a holdout. Their intervals are for the holdout's exact averages."""
 
-    doubt: Doubt
+    terms: HoldoutTerms
     training: Floats
     overfit: NDArray[np.bool_]
     gaps: Floats
@@ -77,16 +69,16 @@ class Checked(Estimate):
 
     def take(self, rows: NDArray[np.intp]) -> Estimate:
         """Each score was a question of its own, so taking some selects nothing."""
-        return replace(self, **{name: field[rows] for name, field in vars(self).items() if name != "doubt"})
+        return replace(self, **{name: field[rows] for name, field in vars(self).items() if name != "terms"})
 
     def interval(self, confidence: float) -> Interval:
-        doubt, miss = self.doubt, (1 - confidence) / 3
-        sizes = doubt.rows + np.array([-1, 1]) * doubt.of_total(miss)
+        terms, miss = self.terms, (1 - confidence) / 3
+        sizes = terms.rows + np.array([-1, 1]) * terms.of_total(miss)
         if sizes[0] <= 0:
             return self.lows, self.highs
         unit, width = np.maximum(self.highs - self.training, self.training - self.lows), self.highs - self.lows
-        passed = doubt.threshold * doubt.rows * width + unit * doubt.of_test(miss)
-        radius = np.where(self.overfit, unit * doubt.of_total(miss), passed)
+        passed = terms.threshold * terms.rows * width + unit * terms.of_test(miss)
+        radius = np.where(self.overfit, unit * terms.of_total(miss), passed)
         ends = np.array([self.training + (self.gaps + side * radius) / size for side in (-1, 1) for size in sizes])
         lows = np.minimum(ends.min(axis=0) - unit / FIXED_POINT, self.values)  # rows were rounded to the grid
         highs = np.maximum(ends.max(axis=0) + unit / FIXED_POINT, self.values)
@@ -95,93 +87,90 @@ class Checked(Estimate):
 
 @dataclass(frozen=True)
 class Holdout(Session):
-    subject: Subject
-    """With its max_rows settled."""
+    source: Plan
     training: Plan
-    vector: SparseVector
-    doubt: Doubt
+    mechanism: Thresholdout
+    terms: HoldoutTerms
 
     @property
     def sources(self) -> tuple[Plan, ...]:
-        return self.subject.source, self.training
+        return self.source, self.training
 
-    def advance(self, execution: Execution, scores: Scores) -> Answer:
-        subject, doubt = self.subject, self.doubt
-        ranges = ranges_of(scores, subject.source.schema)
+    def advance(self, access: Access, scores: Scores) -> Answer:
+        terms = self.terms
+        ranges = ranges_of(scores, self.source.schema)
         try:
             ranges_of(Scores(scores.values, (0, 1)), self.training.schema)
         except QueryError as error:
             raise QueryError(f"In the training table: {error}") from None
-        values = [bounded.filled for bounded in ranges]  # so that every average is over the rows that were counted
+        values = [as_score(bounded.value) for bounded in ranges]  # so every average is over the rows that were counted
         lows, highs = np.array([(bounded.low, bounded.high) for bounded in ranges], float).T
-        training = self._training_averages(execution, values, ranges).clip(lows, highs)
+        training = self._training_averages(access, values, ranges).clip(lows, highs)
         grids = list(map(around, training.tolist(), lows.tolist(), highs.tolist()))
         spans = np.array([grid.span for grid in grids])
         widths = np.maximum((highs - lows) / abs(spans), 1)  # in those units; a constant gets a bar too
-        bars = [ceil(bar) for bar in doubt.threshold * doubt.rows * widths * FIXED_POINT]
+        bars = [ceil(bar) for bar in terms.threshold * terms.rows * widths * FIXED_POINT]
 
-        reader = Reader(execution, subject.source, Groups(), subject.stability, subject.max_rows)
-        exact = np.concatenate(reader.totals(*(PowerSum(*pair, 1) for pair in zip(values, grids, strict=True))))
-        found, left = self.vector.hits(abs(exact.astype(object)) - np.array(bars, object))
+        found, noisy, left = self.mechanism.check(access, list(zip(values, grids, strict=True)), bars)
         if not found and not left:
             raise BudgetExceeded(USED_UP)
         gaps, overfit = np.zeros(len(values)), np.zeros(len(values), bool)
         gaps[found], overfit[found] = (
-            doubt.total_noise.add_to(exact[found]).astype(float) * spans[found] / FIXED_POINT,
+            noisy.astype(float) * spans[found] / FIXED_POINT,
             True,
         )
 
-        averages = (training + gaps / doubt.rows).clip(lows, highs)
+        averages = (training + gaps / terms.rows).clip(lows, highs)
         untested = slice(len(values) if left else found[-1] + 1, None)
         averages[untested] = np.nan
         columns = {"overfit": overfit, "low": lows, "high": highs, "overfits_left": np.full(len(values), left)}
-        checked = Checked(averages, doubt, training, overfit, gaps, lows, highs)
+        checked = Checked(averages, terms, training, overfit, gaps, lows, highs)
         return Answer(
             {"average": checked} | {name: pa.array(column) for name, column in columns.items()},
             reason=USED_UP if np.isnan(averages[-1]) else None,
         )
 
-    def _training_averages(self, execution: Execution, values: list[Expr], ranges: list[Range]) -> Floats:
+    def _training_averages(self, access: Access, values: list[Expr], ranges: list[Range]) -> Floats:
         """Exact, since the table is public. With no rows, the lower bounds: a bad guess only makes an overfit."""
         grids = [around(float(bounded.low), float(bounded.low), float(bounded.high)) for bounded in ranges]
         measures = (PowerSum(*pair, 1) for pair in zip(values, grids, strict=True))
-        [mass], *sums = Reader(execution, self.training, Groups(), 1, None).totals(
-            WeightedCount(None, FIXED_POINT), *measures
-        )
-        shares = np.concatenate(sums).astype(float) / max(mass, 1)
+        [rows], *sums = access.public_totals(self.training, WeightedCount(None, FIXED_POINT), *measures)
+        shares = np.concatenate(sums).astype(float) / max(rows, 1)
         return np.array([grid.low + share * grid.span for grid, share in zip(grids, shares, strict=True)])
 
 
 class OpenHoldoutJob(Job):
     def __init__(self, query: OpenHoldout, context: Context) -> None:
         self._query, self._keep, self._overfits = query, context.keep, int(query.overfits)
-        self._subject = Subject.of(query.source, query.max_rows, context)
+        self._bounding = Bounding.of(query.source, query.max_rows, context)
+        self._training, _ = context.settle(query.training)
 
-    def run(self, execution: Execution, cost: Cost) -> Answer:
+    def run(self, access: Access, cost: Cost) -> Answer:
         query, findings, part = self._query, Findings(), self._part(cost)
-        reader = self._subject.read(execution, Groups(), cost, findings, self._parts)
-        noise = calibrate(part, reader.reach * FIXED_POINT)
-        vector = SparseVector(part * (TEST_PARTS * self._overfits), reader.reach * FIXED_POINT, self._overfits)
-        rows = max(int(noise.add_to(*reader.totals(WeightedCount(None, FIXED_POINT)))[0]) / FIXED_POINT, 1.0)
+        table = self._bounding.table(access, Groups(), cost, findings, self._parts)
+        overfits = self._overfits
+        mechanism = Thresholdout(table, overfits, part, part * (TEST_PARTS * overfits), part * overfits)
+        laws = mechanism.noise, mechanism.vector.threshold_noise, mechanism.vector.value_noise
+        total_noise, *test_noises = (NoiseModel.of(law, [1 / FIXED_POINT]) for law in laws)
+        rows = max(int(mechanism.rows.values[0]) / FIXED_POINT, 1.0)
         # Five standard deviations of a fair coin's average, and over four of the noise in a test of such a score.
-        blur = 2 * (vector.threshold_noise.std + vector.value_noise.std) / FIXED_POINT
-        threshold = float(query.threshold or min((2.5 * sqrt(reader.reach * rows) + blur) / rows, 1))
-        if blur > rows * min(2 * threshold, 0.2):
+        spread = 2 * sum(noise.std for noise in test_noises)
+        threshold = float(query.threshold or min((2.5 * sqrt(table.bound * rows) + spread) / rows, 1))
+        if spread > rows * min(2 * threshold, 0.2):
             findings.reasons.append(
                 "Too few rows at this cost to tell overfits from noise. Spend more, or pay for fewer overfits."
             )
-        doubt = Doubt(rows, threshold, self._overfits, noise, vector.threshold_noise, vector.value_noise)
-        settled = Subject(reader.source, reader.stability, reader.max_rows)
-        session = self._keep(Holdout(settled, query.training, vector, doubt))
+        terms = HoldoutTerms(rows, threshold, overfits, total_noise, *test_noises)
+        session = self._keep(Holdout(table.source, self._training, mechanism, terms))
         return findings.answer(
             {"session": pa.array([session]), "rows": pa.array([rows]), "threshold": pa.array([threshold])}
         )
 
     def explain(self, cost: Cost) -> list[Step]:
         part, overfits = self._part(cost), self._overfits
-        noise = describe(calibrate(part, 1))
+        noise = str(calibrate(part, 1))
         return [
-            *self._subject.explain(cost),
+            *self._bounding.explain(cost),
             Step("count the rows", Amount.of(part), noise),
             Step("find overfits", Amount.of(part * (TEST_PARTS * overfits)), "the sparse vector"),
             Step("answer them", Amount.of(part * overfits), noise),
@@ -192,7 +181,7 @@ class OpenHoldoutJob(Job):
         return 1 + (TEST_PARTS + 1) * self._overfits
 
     def _part(self, cost: Cost) -> Cost:
-        return self._subject.left_of(cost) * Fraction(1, self._parts)
+        return self._bounding.left_of(cost) * Fraction(1, self._parts)
 
 
 prepare.register(OpenHoldout, OpenHoldoutJob)

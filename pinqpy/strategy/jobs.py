@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import singledispatch
+from typing import Any
 
-from pinqpy.curator.sessions import Session
-from pinqpy.engine.execution import Execution
 from pinqpy.errors import QueryError
-from pinqpy.estimate.answers import Amount, Answer
+from pinqpy.estimate.answers import Amount, Answer, Columns
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.totals import Access
+from pinqpy.strategy.sessions import Session
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,23 @@ class Step:
 
 @dataclass(frozen=True)
 class Context:
-    stability: Callable[[Plan], int]
+    settle: Callable[[Plan], tuple[Plan, int]]
+    """The plan that will run in place of this one, and its stability. The charge covers all that are settled."""
     keep: Callable[[Session], str]
     """Keeps a session, once it is paid for, for this holder alone. Returns its name."""
+
+
+@dataclass
+class Findings:
+    """What a job chose on its way, all of it noisy."""
+
+    notes: list[str] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    max_rows: int | None = None
+    bounds: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+
+    def answer(self, columns: Columns) -> Answer:
+        return Answer(columns, tuple(self.notes), " ".join(self.reasons) or None, self.max_rows, self.bounds)
 
 
 class Job(ABC):
@@ -46,12 +61,8 @@ class Job(ABC):
     """What the job needs δ for, if it does, with the remedy for a budget that has none."""
 
     @abstractmethod
-    def run(self, execution: Execution, cost: Cost) -> Answer:
-        """Answer with a privacy loss of at most `cost`, which has been paid.
-
-        In a table of rows with stability c, a change of j rows must lose at most j/c of the cost: the ledger's rule
-        for partitions rests on that.
-        """
+    def run(self, access: Access, cost: Cost) -> Answer:
+        """Divide `cost`, which has been paid, among mechanisms, and make an answer of their measurements."""
 
     @abstractmethod
     def explain(self, cost: Cost) -> list[Step]: ...

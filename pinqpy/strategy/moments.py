@@ -1,27 +1,28 @@
-"""Counts, sums, averages and variances of one value, from one set of cells (see `privacy.moments`)."""
+"""Counts, sums, averages and variances of one value, from one set of cells."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from pinqpy.curator.reader import Reader
 from pinqpy.estimate.answers import Estimate
-from pinqpy.estimate.estimates import Average, Cells, Count, Error, Spread, Total
-from pinqpy.expressions.tree import Call, Expr, Literal
-from pinqpy.mechanisms.moments import cells
+from pinqpy.estimate.estimates import Average, Cells, Count, Spread, Total
+from pinqpy.estimate.noise import NoiseModel
+from pinqpy.expressions.tree import Expr
+from pinqpy.mechanisms.moments import Moments, Sum, noisy_moments
 from pinqpy.plan.aggregates import SPREADS, Agg
-from pinqpy.plan.totals import FIXED_POINT, Grid, Measure, PowerSum, WeightedCount
+from pinqpy.plan.totals import FIXED_POINT, Grid
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints
-from pinqpy.privacy.mechanisms import calibrate
-from pinqpy.privacy.noise import Noise
+from pinqpy.privacy.noise import Noise, calibrate
+from pinqpy.privacy.totals import BoundedTable
 from pinqpy.strategy.blocks import COUNT, Block
 from pinqpy.strategy.ranges import Range
 
 
 @dataclass(frozen=True)
-class Moments:
+class MomentsPlan:
     value: Expr | None
     nullable: bool
     aggs: tuple[Agg, ...]
@@ -31,13 +32,13 @@ class Moments:
     weighted: bool
 
     @staticmethod
-    def of(block: Block, bounded: Range | None, weighted: bool) -> "Moments":
+    def of(block: Block, bounded: Range | None, weighted: bool) -> "MomentsPlan":
         if bounded is None or not bounded.known:
             counts = tuple(agg for agg in block.aggs if agg.function == "count")  # which need no bounds
-            return Moments(block.value, block.nullable, counts, None, weighted)
+            return MomentsPlan(block.value, block.nullable, counts, None, weighted)
         if block.condition is not None:
-            return Shares(bounded.value, block.nullable, block.aggs, bounded, weighted, block.condition)
-        return Moments(block.value, block.nullable, block.aggs, bounded, weighted)
+            return SharesPlan(bounded.value, block.nullable, block.aggs, bounded, weighted, block.condition)
+        return MomentsPlan(block.value, block.nullable, block.aggs, bounded, weighted)
 
     @cached_property
     def _functions(self) -> set[str]:
@@ -67,48 +68,41 @@ class Moments:
         return self._grid.steps if self._grid else FIXED_POINT if self.weighted else 1
 
     @cached_property
-    def _sums(self) -> tuple[Measure, ...]:
-        if self.value is None or self._grid is None:
-            return (WeightedCount(self.value, self._steps),)
-        first = PowerSum(self.value, self._grid, 1)
-        if self._from_zero:
-            return (WeightedCount(None, self._steps), first) if COUNT in self.aggs else (first,)
-        second = () if self._functions.isdisjoint(SPREADS) else (PowerSum(self.value, self._grid, 2),)
-        return WeightedCount(self.value, self._steps), first, *second
+    def cells(self) -> Moments | Sum:
+        """What to measure."""
+        value, grid, counts_rows = self.value, self._grid, COUNT in self.aggs
+        if value is not None and grid is not None and self._from_zero:
+            return Moments(value, grid.steps, grid, 1, "zero") if counts_rows else Sum(value, grid)
+        degree = 0 if grid is None else 1 if self._functions.isdisjoint(SPREADS) else 2
+        return Moments(value, self._steps, grid, degree, "apart" if counts_rows and self.nullable else "left out")
 
-    @cached_property
-    def measures(self) -> tuple[Measure, ...]:
-        counts_nulls = COUNT in self.aggs and self.nullable and not self._from_zero
-        return (*self._sums, WeightedCount(None, self._steps)) if counts_nulls else self._sums
+    @property
+    def _terms(self) -> int:
+        """The cells of rows that have a value."""
+        return self.cells.degree + 1 if isinstance(self.cells, Moments) else len(self.cells.measures())
 
-    def release(self, totals: list[Ints], cost: Cost, reach: int) -> dict[Agg, Estimate]:
-        """From the totals of `measures`. A row's mass is shared out between the cells, so each gets the whole cost."""
-        noise = calibrate(cost, reach * self._steps)
-        noisy = noise.add_to(self._cells(totals))
+    def estimates(self, noisy: Ints, noise: Noise) -> dict[Agg, Estimate]:
         return {agg: self._estimate(agg, noisy, noise) for agg in self.aggs}
 
-    def preview(self, sizes: list[int], cost: Cost, reach: int) -> dict[Agg, Estimate]:
+    def preview(self, sizes: list[int], cost: Cost, bound: int) -> dict[Agg, Estimate]:
         """The answers for groups of these sizes, with values spread evenly and all noise zero."""
-        masses = np.zeros((len(self.measures), len(sizes)))
-        masses[: len(self._sums)] = np.array(sizes, float) * self._steps / len(self._sums)
-        return {agg: self._estimate(agg, masses, calibrate(cost, reach * self._steps)) for agg in self.aggs}
-
-    def _cells(self, totals: list[Ints]) -> Ints:
-        return cells(totals[: len(self._sums)], *totals[len(self._sums) :])
+        weights = np.zeros((len(self.cells.measures()), len(sizes)))
+        weights[: self._terms] = np.array(sizes, float) * self._steps / self._terms
+        return self.estimates(weights, calibrate(cost, bound * self._steps))
 
     def _estimate(self, agg: Agg, noisy: Ints, noise: Noise) -> Estimate:
-        steps, terms = self._steps, len(self._sums)
+        steps, terms = self._steps, self._terms
         if agg != COUNT:
             noisy = noisy[:terms]
         if agg.function == "count" or self._grid is None:
             if len(noisy) == steps == 1:
-                return Total(noisy[0], Error.of(noise, [1]))
+                return Total(noisy[0], NoiseModel.of(noise, [1]))
             return _total(noisy, [1 / steps] * len(noisy), noise)
         grid = self._grid
         if agg.function == "sum":
             levels = [1] if terms == 1 else np.linspace(0, 1, terms).tolist()
             return _total(noisy, [(grid.origin + grid.span * level) / steps for level in levels], noise)
-        masses = Cells(noisy.astype(float) / steps, Error(noise, noise.std / steps, 1 / steps))
+        masses = Cells(noisy.astype(float) / steps, NoiseModel(noise, noise.std / steps, 1 / steps))
         if agg.function == "average":
             return Average.of(masses, float(grid.low), float(grid.high))
         sample, root = not agg.function.endswith("_pop"), agg.function.startswith("stddev")
@@ -116,38 +110,32 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Shares(Moments):
+class SharesPlan(MomentsPlan):
     """A sum, then its part that passes `condition`. A row adds to that part or to the rest, so both cost as one."""
 
     value: Expr
     condition: Expr
 
     @cached_property
-    def _sums(self) -> tuple[Measure, ...]:
-        sides = (self.value, Literal(None)), (Literal(None), self.value)
-        return tuple(PowerSum(Call("case", (self.condition, *side)), self._grid, 1) for side in sides if self._grid)
-
-    def _cells(self, totals: list[Ints]) -> Ints:
-        return np.stack(totals)
+    def cells(self) -> Sum:
+        return Sum(self.value, cast(Grid, self._grid), self.condition)
 
     def _estimate(self, agg: Agg, noisy: Ints, noise: Noise) -> Estimate:
         step = (self._grid.span if self._grid else 0) / self._steps
         return _total(noisy, [step, step if agg == self.aggs[0] else 0], noise)
 
 
-def release_moments(reader: Reader, blocks: list[tuple[Moments, Cost]], euclidean: bool = False) -> dict[Agg, Estimate]:
-    """One pass serves them all."""
-    measures = tuple(dict.fromkeys(measure for block, _ in blocks for measure in block.measures))
-    totals = dict(zip(measures, reader.totals(*measures, euclidean=euclidean) if measures else [], strict=True))
-    released = [block.release([totals[m] for m in block.measures], cost, reader.reach) for block, cost in blocks]
-    return _pool_counts(blocks, released)
+def release_moments(table: BoundedTable, blocks: list[tuple[MomentsPlan, Cost]]) -> dict[Agg, Estimate]:
+    measured = noisy_moments(table, [(block.cells, cost) for block, cost in blocks])
+    pairs = zip(blocks, measured, strict=True)
+    return _pool_counts(blocks, [block.estimates(own.values, own.law) for (block, _), own in pairs])
 
 
-def preview_moments(blocks: list[tuple[Moments, Cost]], reach: int, sizes: list[int]) -> dict[Agg, Estimate]:
-    return _pool_counts(blocks, [block.preview(sizes, cost, reach) for block, cost in blocks])
+def preview_moments(blocks: list[tuple[MomentsPlan, Cost]], bound: int, sizes: list[int]) -> dict[Agg, Estimate]:
+    return _pool_counts(blocks, [block.preview(sizes, cost, bound) for block, cost in blocks])
 
 
-def _pool_counts(blocks: list[tuple[Moments, Cost]], released: list[dict[Agg, Estimate]]) -> dict[Agg, Estimate]:
+def _pool_counts(blocks: list[tuple[MomentsPlan, Cost]], released: list[dict[Agg, Estimate]]) -> dict[Agg, Estimate]:
     estimates = {agg: estimate for own in released for agg, estimate in own.items()}
     for agg in estimates:
         if agg.function == "count":
@@ -157,4 +145,4 @@ def _pool_counts(blocks: list[tuple[Moments, Cost]], released: list[dict[Agg, Es
 
 
 def _total(noisy: Ints, weights: list[float], noise: Noise) -> Total:
-    return Total((np.array(weights)[:, None] * noisy.astype(float)).sum(axis=0), Error.of(noise, weights))
+    return Total((np.array(weights)[:, None] * noisy.astype(float)).sum(axis=0), NoiseModel.of(noise, weights))

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pinqpy.estimate.answers import Amount, Estimate
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.mechanisms import calibrate, describe
+from pinqpy.privacy.noise import calibrate
 from pinqpy.strategy.blocks import COUNT, Block
+from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.distinct import DistinctCount
 from pinqpy.strategy.jobs import Margin, Step
-from pinqpy.strategy.moments import Moments, preview_moments
+from pinqpy.strategy.moments import MomentsPlan, preview_moments
 from pinqpy.strategy.quantiles import describe_quantiles
-from pinqpy.strategy.subject import Subject
 
 _SIZES = [100, 10_000]  # of the example groups
 
@@ -24,29 +24,27 @@ class Previews:
     def names(self, agg: Agg) -> list[str]:
         return [name for name, other in self.aggregates if other == agg]
 
-    def of_blocks(self, blocks: Mapping[Block, Cost], subject: Subject) -> Iterator[Step]:
-        moments = [(_example(block, subject), cost) for block, cost in blocks.items() if not block.quantiles]
-        estimates = preview_moments(moments, subject.reach, _SIZES)
+    def of_blocks(self, blocks: Mapping[Block, Cost], bounding: Bounding) -> Iterator[Step]:
+        moments = [(_example(block, bounding), cost) for block, cost in blocks.items() if not block.quantiles]
+        estimates = preview_moments(moments, bounding.bound, _SIZES)
         for block, cost in blocks.items():
             bounds = f"({block.range.low:,}, {block.range.high:,})" if block.range and block.range.known else None
             if block.quantiles:
-                mechanism, ranks = describe_quantiles(block.fractions, subject.reach, cost)
-                given = ", ".join(["in ranks", *subject.given])
+                mechanism, ranks = describe_quantiles(block.fractions, bounding.bound, cost)
+                given = ", ".join(["in ranks", *bounding.given])
                 margins = tuple(Margin(name, ranks, given) for agg in block.aggs for name in self.names(agg))
             else:
-                mechanism, margins = describe(calibrate(cost, 1)), ()
+                mechanism, margins = str(calibrate(cost, 1)), ()
                 for agg in filter(estimates.__contains__, block.aggs):  # a pooled count shows in its first block
                     unbounded = not bounds and agg.function != "count"
-                    margins += self._margins(agg, estimates.pop(agg), subject.given + ["bounds (0, 1)"] * unbounded)
+                    margins += self._margins(agg, estimates.pop(agg), bounding.given + ["bounds (0, 1)"] * unbounded)
             purpose = ", ".join(map(str, block.aggs)) + (f", clamped to {bounds}" if bounds else "")
             yield Step(purpose, Amount.of(cost), mechanism, margins)
 
     def of_distinct(self, agg: Agg, job: DistinctCount, cost: Cost) -> Step:
-        left = job.subject.left_of(cost)
-        count = preview_moments([(job.counter, left)], job.subject.reach, [0])[COUNT]
-        return Step(
-            str(agg), Amount.of(left), describe(calibrate(left, 1)), self._margins(agg, count, job.subject.given)
-        )
+        left = job.bounding.left_of(cost)
+        count = preview_moments([(job.counter, left)], job.bounding.bound, [0])[COUNT]
+        return Step(str(agg), Amount.of(left), str(calibrate(left, 1)), self._margins(agg, count, job.bounding.given))
 
     def _margins(self, agg: Agg, preview: Estimate, given: list[str]) -> tuple[Margin, ...]:
         lows, highs = preview.interval(0.95)
@@ -58,6 +56,6 @@ class Previews:
         )
 
 
-def _example(block: Block, subject: Subject) -> Moments:
+def _example(block: Block, bounding: Bounding) -> MomentsPlan:
     bounded = replace(block.range, low=0.0, high=1.0) if block.range and not block.range.known else block.range
-    return Moments.of(block, bounded, subject.weighted)
+    return MomentsPlan.of(block, bounded, bounding.weighted)

@@ -6,19 +6,19 @@ from fractions import Fraction
 from math import ceil, floor
 from typing import Any, Self
 
-from pinqpy.curator.reader import Reader
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount
+from pinqpy.estimate.bounds import find_bounds
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Call, Expr, Literal
 from pinqpy.expressions.types import BOOL, FLOAT, INT, as_bounds
-from pinqpy.mechanisms.bounding import find_bounds
+from pinqpy.mechanisms.additive import noisy_totals
 from pinqpy.plan.totals import FIXED_POINT, Octaves
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.mechanisms import calibrate, describe
-from pinqpy.strategy.jobs import Step
-from pinqpy.strategy.subject import Findings
+from pinqpy.privacy.noise import calibrate
+from pinqpy.privacy.totals import BoundedTable
+from pinqpy.strategy.jobs import Findings, Step
 
 BOUNDS_SHARE = Fraction(1, 5)
 LARGEST = 1e100
@@ -56,11 +56,6 @@ class Range:
     def as_float(self) -> Expr:
         return Call("cast", (self.value, Literal("double")))
 
-    @property
-    def filled(self) -> Expr:
-        """The value as a score: a float, with 0 for null."""
-        return Call("coalesce", (self.as_float, Literal(0.0)))
-
     def _take_on(self, found: tuple[float, float] | None, findings: Findings) -> Self:
         if found is None or found == (0, 0):
             findings.reasons.append(
@@ -81,7 +76,7 @@ class Range:
         return self._with(low, high)
 
     def explain(self, cost: Cost) -> Step:
-        mechanism = f"{describe(calibrate(cost, 1))} on a histogram of powers of two; margins grow with the bounds"
+        mechanism = f"{calibrate(cost, 1)} on a histogram of powers of two; margins grow with the bounds"
         return Step(f"find bounds for {self.value}", Amount.of(cost), mechanism)
 
     def _with(self, low: Any, high: Any) -> Self:
@@ -94,18 +89,18 @@ class Range:
         return replace(self, low=float(low), high=float(high))
 
 
-def find_ranges(reader: Reader, searches: Mapping[Range, tuple[Cost, int]], findings: Findings) -> dict[Range, Range]:
+def find_ranges(
+    table: BoundedTable, searches: Mapping[Range, tuple[Cost, int]], findings: Findings
+) -> dict[Range, Range]:
     """Each range with both ends known, unless there are too few people. One pass serves them all.
 
     A search has a cost, and about how many rows may lie beyond each end.
     """
-    # Few people come near max_rows, so a lower one loses little mass here and much noise.
-    reader, steps = (
-        (replace(reader, max_rows=-(-reader.max_rows // 8)), FIXED_POINT) if reader.max_rows else (reader, 1)
-    )
-    histograms = reader.totals(*(Octaves(unknown.value, steps) for unknown in searches)) if searches else []
-    ranges = {}
-    for (unknown, (cost, tolerated)), octaves in zip(searches.items(), histograms, strict=True):
-        found = find_bounds(octaves, calibrate(cost, reader.reach * steps), tolerated * steps)
-        ranges[unknown] = unknown._take_on(found, findings)
-    return ranges
+    # Few people come near max_rows, so a lower one loses little weight here and much noise.
+    table = table.grouped(table.groups, table.max_rows and -(-table.max_rows // 8))
+    steps = FIXED_POINT if table.weighted else 1
+    measured = noisy_totals(table, [(Octaves(unknown.value, steps), cost) for unknown, (cost, _) in searches.items()])
+    return {
+        unknown: unknown._take_on(find_bounds(octaves.values, octaves.law, tolerated * steps), findings)
+        for (unknown, (_, tolerated)), octaves in zip(searches.items(), measured, strict=True)
+    }

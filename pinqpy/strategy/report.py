@@ -3,7 +3,6 @@
 from dataclasses import replace
 from fractions import Fraction
 
-from pinqpy.engine.execution import Execution
 from pinqpy.estimate.answers import Answer, Columns
 from pinqpy.estimate.postprocessing import Postprocessing
 from pinqpy.plan.aggregates import Agg
@@ -11,12 +10,13 @@ from pinqpy.plan.build import spare_name
 from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.report import Report
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.totals import Access
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
 
 
 class ReportJob(Job):
     def __init__(self, report: Report, context: Context) -> None:
-        self._public = report.public
+        self._public = {plan: context.settle(plan)[0] for plan in report.public}
         alike: dict[object, list[Aggregate]] = {}
         for aggregate in report.aggregates:
             keys = tuple(replace(key, name="") for key in aggregate.keys)
@@ -38,14 +38,14 @@ class ReportJob(Job):
             return steps
         return [replace(step, margins=tuple(map(_before_the_rest, step.margins))) for step in steps]
 
-    def run(self, execution: Execution, cost: Cost) -> Answer:
-        answers = {merged: job.run(execution, self._share(job, cost)) for merged, job in self._jobs.items()}
+    def run(self, access: Access, cost: Cost) -> Answer:
+        answers = {merged: job.run(access, self._share(job, cost)) for merged, job in self._jobs.items()}
         released = {
             aggregate: _part_of(answers[merged], merged, aggregate)
             for merged, aggregates in self._merged.items()
             for aggregate in aggregates
         }
-        public = {plan: execution.collect(plan) for plan in self._public}
+        public = {plan: access.public_rows(settled) for plan, settled in self._public.items()}
         return _with_findings(self._rest.run(released, public), list(answers.values()))
 
 

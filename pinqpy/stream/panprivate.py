@@ -11,7 +11,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pinqpy.api.answers import Amount, Answer, Count, Error, Estimate, whole_numbers
+from pinqpy.api.answers import Amount, Answer, Count, Estimate, NoiseModel, whole_numbers
 from pinqpy.api.numbers import NoisyInt, number
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.mechanisms.panprivate import Tally
@@ -176,7 +176,7 @@ class PanPrivateCount(PanPrivate[NoisyInt]):
         return self._tally.start()
 
     def _estimate(self) -> Estimate:
-        error = Error(self._tally.outer, math.hypot(self._tally.inner.std, self._tally.outer.std), math.sqrt(2))
+        error = NoiseModel(self._tally.outer, math.hypot(self._tally.inner.std, self._tally.outer.std), math.sqrt(2))
         return Count(whole_numbers(np.array([self._tally.release(self._state)], object)), error, weighted=False)
 
     def _write(self, store: StreamStore) -> None:

@@ -1,6 +1,5 @@
 """Who pays for a stream: nobody but itself, or a database."""
 
-from fractions import Fraction
 from math import isclose
 from typing import Any
 
@@ -8,7 +7,6 @@ from pinqpy.api.budget import Budget
 from pinqpy.api.noisy import split
 from pinqpy.api.queryable import Queryable
 from pinqpy.errors import QueryError
-from pinqpy.plan.queries import Grant
 from pinqpy.plan.tables import Kind
 from pinqpy.privacy.cost import Cost
 
@@ -26,8 +24,8 @@ def pay(payer: Payer, asked: Cost, purpose: str, bounds_people: bool) -> Cost:
             "Say how many events a person has: rows_per_unit=, or in a running total unit= and max_rows=."
         )
     ask, _ = split({"rho": asked.rho} if asked.rho else {"epsilon": asked.epsilon})
-    answer = gate.answer(Grant(payer._plan), ask, purpose)
-    return Cost(**{name: Fraction(text) for name, text in answer.to_arrow().to_pylist()[0].items()})
+    granted: Cost = gate.pay(payer._plan, ask, purpose)
+    return granted
 
 
 def has_paid(payer: Payer, granted: Cost, purpose: str) -> bool:

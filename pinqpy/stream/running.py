@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.api.answers import Amount, Count, Error, Total, whole_numbers
+from pinqpy.api.answers import Amount, Count, NoiseModel, Total, whole_numbers
 from pinqpy.errors import BudgetExceeded, DataError, QueryError, after_charge, did_you_mean
 from pinqpy.mechanisms.continual import continual
 from pinqpy.plan.limits import whole
@@ -234,7 +234,7 @@ class Running(ABC, Generic[Published]):
         spread = self._mechanism.spread(before, step)
         grain = abs(weight) * spread
         with np.errstate(over="ignore"):  # bounds may be near the largest float
-            return Total(total.astype(float) * weight, Error(noise, noise.std * grain, grain, single=spread == 1))
+            return Total(total.astype(float) * weight, NoiseModel(noise, noise.std * grain, grain, single=spread == 1))
 
     def _counts(self, total: Ints, before: int, step: int) -> Count:
         estimate = self._estimate(total, before, step)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.api.answers import Error, Estimate, Floats, Interval, Total, from_bytes, to_bytes, whole_numbers
+from pinqpy.api.answers import Estimate, Floats, Interval, NoiseModel, Total, from_bytes, to_bytes, whole_numbers
 from pinqpy.api.numbers import NoisyFloat, NoisyInt
 from pinqpy.engine.hashing import hash_rows
 from pinqpy.errors import DataError
@@ -63,7 +63,9 @@ class _Sightings(PanPrivate[Estimated]):
         bits, p, noise = len(self._state), self._marks.p, self._marks.outer
         grain = float(1 / (bits * (2 * p - 1)))
         share = float(self._marks.release(self._state) - bits * (1 - p)) * grain
-        return Total(np.array([share]), Error(noise, math.sqrt(bits * p * (1 - p) + noise.std**2) * grain, 2 * grain))
+        return Total(
+            np.array([share]), NoiseModel(noise, math.sqrt(bits * p * (1 - p) + noise.std**2) * grain, 2 * grain)
+        )
 
     def _write(self, store: StreamStore) -> None:
         store.put("state", np.packbits(self._state).tobytes())

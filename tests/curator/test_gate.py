@@ -1,11 +1,21 @@
-"""The curator believes its own tables and its ledger, and not the request."""
+"""The gate believes its own tables and its ledger, and neither the request nor the job that answers it."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 
-from pinqpy import PrivateTable, QueryError
+from pinqpy import PrivateTable, QueryError, agg
+from pinqpy.curator.curator import Curator
+from pinqpy.expressions.tree import Column
+from pinqpy.mechanisms.additive import noisy_totals
+from pinqpy.mechanisms.moments import Moments, noisy_moments
 from pinqpy.plan.tables import Kind
+from pinqpy.plan.totals import Grid, Groups, Octaves, WeightedCount
+from pinqpy.privacy import door
+from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.noise import Laplace
+from pinqpy.privacy.purse import Purse
 from pinqpy.strategy.aggregate import AggregateJob
 
 
@@ -32,3 +42,85 @@ def test_a_delta_is_paid_if_it_is_asked_for_or_needed():
     assert table.noisy_count(epsilon=1, delta=3e-6).cost.delta == 3e-6
     assert table.group_by("x").noisy_count(epsilon=1).cost.delta == 1e-6
     assert table.budget.spent.delta == 4e-6
+
+
+ROWS = WeightedCount(None, 1)
+
+
+@contextmanager
+def paid(table, cost):
+    """What a job on `table` gets."""
+    curator = table._gate
+    prepared = curator.gate.prepare([table._plan])
+    with curator.gate.execute(prepared, curator.charge(prepared, cost, "test")) as access:
+        yield access
+
+
+def test_a_job_cannot_spend_more_than_was_charged():
+    table = PrivateTable({"x": [1]}, epsilon=9, delta=1e-5)
+    with paid(table, Cost(1, 1e-6)) as access:
+        rows = access.table(table._plan)
+        noisy_totals(rows, [(ROWS, Cost(0.5))] * 2)
+        for more in Cost(1e-9), Cost(rho=1e-9), Cost(delta=2e-6):
+            with pytest.raises(PermissionError, match="would spend"):
+                door.pay(rows, more)
+
+
+def test_a_job_reads_only_what_its_charge_covers():
+    table = PrivateTable({"x": [1, 2]}, epsilon=9, keys={"x": [1, 2]})
+    parts = table.partition("x")
+    with paid(parts[1], Cost(1)) as access:
+        assert noisy_totals(access.table(parts[1].where("x > 0")._plan), [(ROWS, Cost(0.5))])
+        for other in table, parts[2], parts[1].allocate(epsilon=0.1):
+            with pytest.raises(PermissionError, match="not paid for"):
+                noisy_totals(access.table(other._plan), [(ROWS, Cost(0.1))])
+    gate = table._gate.gate
+    purse = Purse(gate.prepare([parts[1]._plan]).account, Cost(1))
+    with pytest.raises(PermissionError, match="another query"), gate.execute(gate.prepare([table._plan]), purse):
+        pass
+
+
+def test_a_job_sees_no_private_row_and_no_exact_total():
+    table = PrivateTable({"x": [1] * 4321}, epsilon=9)
+    with paid(table, Cost(1)) as access:
+        assert "4321" not in repr(access.table(table._plan).totals(ROWS))
+        for read in access.public_rows, lambda plan: access.public_totals(plan, ROWS):
+            with pytest.raises(PermissionError, match="exactly"):
+                read(table._plan)
+            with pytest.raises(QueryError, match="another table"):
+                read(replace(table._plan, protects=Kind.PUBLIC))
+
+
+def test_mechanisms_refuse_totals_that_their_proofs_do_not_cover():
+    table, x = PrivateTable({"x": [1]}, rho=9, unit="x"), Column("x")
+    for cost, measure in (Cost(1), ROWS), (Cost(rho=1), Octaves(x, 1)):
+        with paid(table, cost) as access, pytest.raises(PermissionError):
+            noisy_totals(access.table(table._plan).grouped(Groups(), 1, euclidean=True), [(measure, cost)])
+    with paid(table, Cost(1)) as access:
+        with pytest.raises(QueryError, match="contribution bound"):
+            noisy_totals(access.table(table._plan), [(ROWS, Cost(1))])
+        with pytest.raises(PermissionError, match="from 0 to 1"):
+            signed = Moments(x, 8, Grid(-1, 1, 0, 1, 8), 1)
+            noisy_moments(access.table(table._plan).grouped(Groups(), 1), [(signed, Cost(1))])
+
+
+def test_no_row_is_read_before_the_charge(monkeypatch):
+    table, execute, spent = PrivateTable({"x": [1]}, epsilon=1), Curator.execute, []
+    monkeypatch.setattr(Curator, "execute", lambda *args: spent.append(table.budget.spent.epsilon) or execute(*args))
+    table.noisy_count(epsilon=0.25)
+    assert spent == [0.25]
+
+
+def test_the_history_has_each_answer_with_its_margins_notes_and_measurements():
+    table = PrivateTable({"x": [1, 2] * 500, "g": ["a", "b"] * 500}, epsilon=9, keys={"g": ["a", "b"]})
+    first = table.group_by("g").noisy_aggregate(n=agg.count(), mean=agg.average("x"), epsilon=2)
+    count = table.noisy_count(epsilon=0.5)
+    grouped, counted = table.budget.history()
+    assert first.notes
+    assert repr(grouped.release) == repr(first)
+    assert grouped.release.intervals() == first.intervals()
+    assert sum(one.cost.epsilon for one in grouped.measurements) == 2
+    [measurement] = counted.measurements
+    assert (measurement.values.item(), measurement.noise) == (count, Laplace(2))
+    with pytest.raises(QueryError, match="95%"):
+        grouped.release.intervals(0.99)

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from pinqpy import PrivateTable, QueryError, agg, col, lit, when
-from pinqpy.curator.curator import to_bytes
+from pinqpy.storage.arrow import to_bytes
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

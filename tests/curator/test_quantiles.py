@@ -3,14 +3,17 @@ import pyarrow as pa
 import pytest
 from scipy.stats import ks_2samp
 
-from pinqpy.curator.reader import Reader
 from pinqpy.engine.catalog import LocalEngine
+from pinqpy.engine.execution import Execution
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column
-from pinqpy.mechanisms import rejection
+from pinqpy.mechanisms.quantiles import rejection
 from pinqpy.plan.tables import Kind, Scan
 from pinqpy.plan.totals import Groups
+from pinqpy.privacy.catalog import Catalog
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.gate import Gate
+from pinqpy.privacy.purse import Purse
 from pinqpy.strategy.quantiles import describe_quantiles, release_quantiles
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -28,8 +31,9 @@ def ask(data, bounds, fractions=(0.5,), cost=ONE, groups=None, max_rows=None):
         catalog.set_unit("t", "u")
     source = Scan("t", columns, Kind.PEOPLE if max_rows else Kind.ROWS)
     by = Groups() if groups is None else Groups((Column("g"),), (pa.array(np.arange(groups)),))
-    with catalog.execution() as execution:
-        return release_quantiles(Reader(execution, source, by, 1, max_rows), Column("x"), bounds, fractions, cost)
+    gate = Gate(Catalog(catalog, {"t": source}))
+    with gate.execute(prepared := gate.prepare([source]), Purse(prepared.account, cost)) as access:
+        return release_quantiles(access.table(source).grouped(by, max_rows), Column("x"), bounds, fractions, cost)
 
 
 def ask_rows(table, bounds, fractions=(0.5,), cost=ONE):
@@ -45,8 +49,8 @@ def rank_errors(table, estimates, fractions):
 
 def cramp(monkeypatch):
     """So little room that every way to zoom and to batch is taken."""
-    for name, value in ("line._PARTS", 64), ("quantiles._ROOM", 40), ("quantiles._BATCHES", 10**6):
-        monkeypatch.setattr(f"pinqpy.curator.{name}", value)
+    for name, value in ("line._PARTS", 64), ("release._ROOM", 40), ("release._BATCHES", 10**6):
+        monkeypatch.setattr(f"pinqpy.mechanisms.quantiles.{name}", value)
 
 
 COLUMNS = {
@@ -84,9 +88,9 @@ def test_a_person_weighs_at_most_max_rows():
 
 
 def test_order_and_slicing_change_no_total(monkeypatch):
-    rng, totals, seen = np.random.default_rng(2), Reader.totals, []
+    rng, totals, seen = np.random.default_rng(2), Execution.totals, []
     table = pa.table({"x": rng.normal(0, 9, 300).round(), "g": rng.integers(0, 3, 300), "u": rng.integers(0, 40, 300)})
-    monkeypatch.setattr(Reader, "totals", lambda *request: seen.append(totals(*request)) or seen[-1])
+    monkeypatch.setattr(Execution, "totals", lambda *request: seen.append(totals(*request)) or seen[-1])
     ask(table, (-50, 50), groups=3, max_rows=3)
     for name, value in ("slices.SLICE_ROWS", 3), ("slices.THREADS", 3), ("ranks._BACKLOG", 5):
         monkeypatch.setattr(f"pinqpy.engine.{name}", value)
@@ -98,7 +102,7 @@ def test_order_and_slicing_change_no_total(monkeypatch):
 def test_what_was_fetched_ahead_changes_no_probability(monkeypatch):
     table, cost = np.tile(np.random.default_rng(3).lognormal(3, 1, 120).round(), (2000, 1)), Cost(rho=0.5)
     ahead = ask_rows(table, (0, 500), [0.4, 0.5], cost)
-    monkeypatch.setattr("pinqpy.mechanisms.line.ZoomedLine.focus", lambda *window: None)
+    monkeypatch.setattr("pinqpy.mechanisms.quantiles.line.ZoomedLine.focus", lambda *window: None)
     for one, other in zip(ahead, ask_rows(table, (0, 500), [0.4, 0.5], cost), strict=True):
         assert ks_2samp(one.values, other.values, method="asymp").pvalue > 0.001
         assert ks_2samp(one.highs, other.highs, method="asymp").pvalue > 0.001
@@ -140,7 +144,7 @@ def test_any_cost_and_empty_groups_give_ordered_answers_within_bounds(cost, boun
 
 
 def test_masses_past_int64_stay_exact(monkeypatch):
-    monkeypatch.setattr("pinqpy.strategy.quantiles.PERSON_STEPS", 2**40)
+    monkeypatch.setattr("pinqpy.mechanisms.quantiles.release.PERSON_STEPS", 2**40)
     (median,) = ask({"x": np.arange(5001), "u": np.arange(5001)}, (0, 9999), cost=Cost(epsilon=99), max_rows=1)
     assert median.lows[0] < median.values[0] == 2500 < median.highs[0] < 2520
 

@@ -12,9 +12,10 @@ from pinqpy import BudgetExceeded, PrivateTable, QueryError, agg, col
 from pinqpy.curator.gate import RequestedBudget
 from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
-from pinqpy.mechanisms.splits import CRITERIA
+from pinqpy.mechanisms.trees import growth
+from pinqpy.mechanisms.trees.criteria import CRITERIA
 from pinqpy.plan.trees import Feature, FitTree
-from pinqpy.strategy import trees as job
+from pinqpy.privacy import door
 from tests.replay import replay
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -75,6 +76,7 @@ def crowd(size, newcomer, **options):
 
 
 def halved(monkeypatch, name):
+    job = growth if name == "choose" else door
     real = getattr(job, name)
     if name == "choose":
         monkeypatch.setattr(job, name, lambda cost, scores, reach, prior: real(cost, scores, reach // 2, prior))

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
-from pinqpy.mechanisms.splits import CRITERIA
+from pinqpy.mechanisms.trees.criteria import CRITERIA
 from pinqpy.plan import trees
 from pinqpy.plan.limits import MAX_ROWS
 from pinqpy.plan.totals import FIXED_POINT

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from pinqpy.errors import QueryError
+from pinqpy.estimate.noise import margin_factor
 from pinqpy.privacy import noise as noise_module
 from pinqpy.privacy.entropy import TICKS
-from pinqpy.privacy.noise import Gaussian, Laplace, margin_factor
+from pinqpy.privacy.noise import Gaussian, Laplace
 
 SMALL = [Fraction(2, 5), Fraction(1), Fraction(10), Fraction(7, 3), 1 / Fraction("0.12345678901234567"), Fraction(300)]
 LARGE = [Fraction(5000), Fraction(2**32), 2**32 * 20 / Fraction("0.85"), Fraction(2**60), Fraction(10**40)]

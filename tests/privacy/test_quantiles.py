@@ -8,9 +8,9 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import chisquare
 
-from pinqpy.mechanisms import rejection
-from pinqpy.mechanisms.quantiles import SHARE_BITS, Places, Quantiles
-from pinqpy.mechanisms.rejection import HALVING, WEIGHTS
+from pinqpy.mechanisms.quantiles import rejection
+from pinqpy.mechanisms.quantiles.rejection import HALVING, WEIGHTS
+from pinqpy.mechanisms.quantiles.splitting import SHARE_BITS, Places, Quantiles
 from pinqpy.privacy.cost import Cost
 
 STEPS = 8

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from pinqpy.mechanisms.rejection import HALVING, SLOPE, WEIGHTS, Choices, _all_heads, choose, tick_for
+from pinqpy.mechanisms.quantiles.rejection import HALVING, SLOPE, WEIGHTS, Choices, _all_heads, choose, tick_for
 from pinqpy.privacy.cost import Cost
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -37,7 +37,7 @@ def test_the_law_is_exponential_and_five_percent_off_is_rejected(floors):
 
 
 def test_weights_are_interpolated_between_ticks(monkeypatch):
-    monkeypatch.setattr("pinqpy.mechanisms.rejection.WEIGHTS", np.array([2**30, 2**28, *WEIGHTS[2:]]))
+    monkeypatch.setattr("pinqpy.mechanisms.quantiles.rejection.WEIGHTS", np.array([2**30, 2**28, *WEIGHTS[2:]]))
     counts = np.bincount(draw(np.arange(4), 3, 20_000, [0]))
     assert chisquare(counts, np.array([4, 3, 2, 1]) * 2000).pvalue > 0.001
 
@@ -54,7 +54,7 @@ def test_a_vast_piece_competes_with_a_single_candidate():
 def test_many_halvings_above_the_envelope_are_all_paid(monkeypatch):
     paid = []
     monkeypatch.setattr(
-        "pinqpy.mechanisms.rejection.bernoulli", lambda num, den, size: paid.append(num[0] / den) or num > 0
+        "pinqpy.mechanisms.quantiles.rejection.bernoulli", lambda num, den, size: paid.append(num[0] / den) or num > 0
     )
     assert _all_heads(np.array([37])).all()
     assert math.prod(paid) == 2**-37

@@ -135,7 +135,7 @@ def test_a_tree_has_half_the_error_of_flat_noise():
     ranges = Slices(*np.array(np.triu_indices(1025, 1), float))
     for method in ("flat", "auto"):
         released = release_histogram(table, {"x": range(1025)}, method=method, epsilon=1)
-        [levels], noise = released._model._levels, released._answer.design.blur._noise
+        [levels], noise = released._model._levels, released._answer.design.noise.noise
         squares[released.method] = levels.variance(ranges).mean() * noise.std**2
     assert 0.45**2 < squares["tree"] / squares["flat"] < 0.5**2
 

@@ -9,7 +9,7 @@ import pytest
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, col
 from pinqpy.curator.gate import RequestedBudget
 from pinqpy.expressions.types import FLOAT, INT
-from pinqpy.mechanisms.privtree import PrivTree
+from pinqpy.mechanisms.histograms.privtree import PrivTree
 from pinqpy.plan.axes import Categories, Edges, Even
 from pinqpy.plan.histograms import PublishHistogram
 from pinqpy.privacy.noise import Laplace
@@ -101,7 +101,7 @@ def test_a_numpy_max_rows_gets_the_same_noise(method):
     plain, other = (
         release_histogram(table, {"x": range(9)}, method=method, rho=1, max_rows=n) for n in (999, np.int64(999))
     )
-    assert plain._answer.design.blur == other._answer.design.blur
+    assert plain._answer.design.noise == other._answer.design.noise
 
 
 def test_a_query_written_by_hand_is_checked_too():

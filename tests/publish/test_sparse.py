@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 from pinqpy import PrivateTable
-from pinqpy.mechanisms import sparse_cells
-from pinqpy.mechanisms.sparse_cells import HighPass, ThresholdSample
+from pinqpy.mechanisms.histograms import sparse_cells
+from pinqpy.mechanisms.histograms.sparse_cells import HighPass, ThresholdSample
 from pinqpy.privacy.noise import Laplace
 from pinqpy.publish import release_histogram
 

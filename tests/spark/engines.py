@@ -35,9 +35,9 @@ def mirrored(frame_of, widths=(2,)):
         from pinqpy.engine.spark.catalog import SparkEngine
 
         frame = frame_of(data, widths[len(holdings.scans) % len(widths)])
-        if not isinstance(holdings.catalog, Both):
-            holdings.catalog = Both(SparkEngine(holdings.catalog, frame))
-        holdings.catalog.originals[name] = data
+        if not isinstance(holdings.engine, Both):
+            holdings.engine = Both(SparkEngine(holdings.engine, frame))
+        holdings.engine.originals[name] = data
         return add_private(holdings, name, frame, *rest)
 
     with mock.patch.object(Holdings, "add_private", add_to_both):
@@ -105,7 +105,7 @@ def rehearse(database):
 
     database, holdings = copy(database), copy(database._gate.holdings)
     database._gate = replace(database._gate, holdings=holdings)
-    both = holdings.catalog = copy(holdings.catalog)
+    both = holdings.engine = copy(holdings.engine)
     catalog = both.spark = copy(both.spark)
     catalog.tables = {
         name: replace(table, snapshot=replace(table.snapshot, frame=copied(table.snapshot.frame)))

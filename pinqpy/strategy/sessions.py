@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from secrets import token_hex
 from typing import Any
 
-from pinqpy.engine.execution import Execution
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer
 from pinqpy.plan.tables import Plan
 from pinqpy.plan.thresholds import Scores
+from pinqpy.privacy.totals import Access
 
 
 class Session(ABC):
@@ -18,7 +18,7 @@ class Session(ABC):
         """The tables that were paid for. A session reads no others."""
 
     @abstractmethod
-    def advance(self, execution: Execution, scores: Scores) -> Answer:
+    def advance(self, access: Access, scores: Scores) -> Answer:
         """However often this is called, and from however many threads, the loss stays within the one charge."""
 
 

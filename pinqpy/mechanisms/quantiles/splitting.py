@@ -24,8 +24,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pinqpy.mechanisms import rejection
-from pinqpy.mechanisms.rejection import HALVING, SLOPE, Choices, tick_for
+from pinqpy.mechanisms.quantiles import rejection
+from pinqpy.mechanisms.quantiles.rejection import HALVING, SLOPE, Choices, tick_for
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import Coins
 from pinqpy.privacy.integers import Ints, add, multiply, narrow, widen

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.curator.reader import Reader
 from pinqpy.expressions.tree import Expr
-from pinqpy.mechanisms.quantiles import SHARE_BITS, Places
+from pinqpy.mechanisms.quantiles.splitting import SHARE_BITS, Places
 from pinqpy.plan.ranks import LENGTH_BITS, Floats, Occupied, Parts, Scale
+from pinqpy.privacy import door
 from pinqpy.privacy.entropy import Coins
 from pinqpy.privacy.integers import Ints, magnitude, narrow, widen
+from pinqpy.privacy.totals import BoundedTable
 
 LINE_GROUPS = 2 ** (63 - LENGTH_BITS)
 """The groups of one line, which lie end to end in an int64."""
@@ -41,13 +42,13 @@ class Blocks(NamedTuple):
 class Survey:
     """Rounds of totals on one value."""
 
-    reader: Reader
+    table: BoundedTable
     value: Expr
     scale: Scale
     steps: int
 
     def overview(self) -> Blocks:
-        groups, bits = np.arange(len(self.reader.groups)), self.scale.bits
+        groups, bits = np.arange(len(self.table.groups)), self.scale.bits
         return self._parts(groups, None, bits, max(_finer(bits, len(groups)), bits - _FIRST_BITS))
 
     def zoom(self, blocks: Blocks, room: int) -> Blocks:
@@ -56,11 +57,13 @@ class Survey:
         numbers = blocks.keys >> bits
         if (finer := _finer(bits, len(numbers))) == 0 or np.minimum(blocks.rows, 1 << bits).sum() > room:
             return self._parts(numbers, pa.array(numbers), bits, finer)
-        keys, mass = self.reader.totals(Occupied(self.value, self.scale, self.steps, pa.array(numbers), bits))[0]
+        keys, mass = door.exact(
+            *self.table.totals(Occupied(self.value, self.scale, self.steps, pa.array(numbers), bits))
+        )
         return Blocks(keys, np.zeros_like(keys), mass, np.zeros_like(keys))  # rows matter only where there is a zoom
 
     def _parts(self, numbers: Ints, listed: pa.Array | None, bits: int, finer: int) -> Blocks:
-        (totals,) = self.reader.totals(Parts(self.value, self.scale, self.steps, listed, bits, finer))
+        totals = door.exact(*self.table.totals(Parts(self.value, self.scale, self.steps, listed, bits, finer)))
         totals = narrow(totals).reshape(-1, len(numbers) << bits - finer)
         at = (totals[0] > 0).nonzero()[0]
         keys = numbers[at >> bits - finer] << bits | (at << finer) % (1 << bits)

@@ -1,0 +1,53 @@
+"""The noise in an estimate: a weighted sum of independent draws from one law."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+
+from pinqpy.estimate.answers import Floats
+from pinqpy.privacy.noise import Gaussian, Noise
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    noise: Noise
+    std: float
+    grain: float
+    """The Euclidean length of the weights."""
+    single: bool = False
+    """Whether there is just one draw."""
+
+    @classmethod
+    def of(cls, noise: Noise, weights: list[float]) -> Self:
+        grain = math.hypot(*weights)
+        return cls(noise, noise.std * grain, grain, sum(map(bool, weights)) == 1)
+
+    def margin(self, confidence: float) -> float:
+        if self.single:
+            return self.noise.margin(confidence) * self.grain
+        return margin_factor(self.noise, confidence) * self.std + self.grain / 2  # draws come in whole steps
+
+    def margins(self, copies: Any, confidence: float) -> Floats:
+        """For sums with the variance of so many `copies` of one draw. Small noise is lumpy, so its own is a floor."""
+        smooth = margin_factor(self.noise, confidence) * self.std * np.sqrt(copies)
+        return np.asarray(np.maximum(smooth, float(self.margin(confidence)) * np.sqrt(np.minimum(copies, 1))))
+
+    def cutoff(self, probability: float) -> float:
+        """What one draw reaches with at most this probability."""
+        return self.noise.cutoff(Fraction(probability)) * self.grain
+
+
+def margin_factor(noise: Noise, confidence: float) -> float:
+    """A z such that any weighted sum of fine draws of this kind is within z standard deviations, at this confidence.
+
+    For Laplace draws the widest sum is one draw alone above 90.7%, and the normal limit of many below; where the two
+    cross, mixtures are up to 0.1% wider. That is checked numerically, not proved; privacy does not rest on it.
+    """
+    normal = -NormalDist().inv_cdf((1 - confidence) / 2)
+    if isinstance(noise, Gaussian):
+        return normal
+    return 1.001 * max(normal, -math.log1p(-confidence) / math.sqrt(2))

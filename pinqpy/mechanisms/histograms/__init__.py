@@ -1,0 +1,1 @@
+"""Histograms. `release` has the three kinds, and what they share of a proof."""

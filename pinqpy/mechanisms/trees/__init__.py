@@ -1,0 +1,1 @@
+"""Decision trees. `growth` has the mechanism, and `criteria` the sensitivity of each score."""

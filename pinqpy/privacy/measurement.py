@@ -1,0 +1,28 @@
+"""The one kind of result that a mechanism has."""
+
+from dataclasses import dataclass
+
+from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.integers import Ints
+from pinqpy.privacy.noise import Noise
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """It is public, and is stored with its charge. Estimates and intervals are functions of measurements."""
+
+    asked: str
+    """What was measured, for people to read."""
+    cost: Cost
+    values: Ints
+    """Noisy totals, or the outcomes of selections."""
+    noise: Noise | None = None
+    """The law of the noise on each total. None for selections."""
+    steps: int = 1
+    """What a whole row adds to a total: the fixed-point scale."""
+
+    @property
+    def law(self) -> Noise:
+        if self.noise is None:
+            raise ValueError("A selection has no additive noise.")
+        return self.noise
