@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.privacy.conversion import pure_epsilon
-from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.cost import Cost, show
 from pinqpy.spelling import legible
 
 Floats = NDArray[np.float64]
@@ -29,8 +29,8 @@ class Amount:
         return cls(float(pure_epsilon(cost)), float(cost.delta), float(cost.rho))
 
     def describe(self, in_rho: bool) -> str:
-        loss = f"ρ = {self.rho:.6g}" if in_rho else f"ε = {self.epsilon:.6g}"
-        return f"{loss}, δ = {self.delta:.6g}" if self.delta else loss
+        loss = f"ρ = {show(self.rho, 6)}" if in_rho else f"ε = {show(self.epsilon, 6)}"
+        return f"{loss}, δ = {show(self.delta, 6)}" if self.delta else loss
 
     def __str__(self) -> str:
         return legible(self.describe(in_rho=bool(self.rho)))

@@ -13,7 +13,7 @@ Privacy Accounting via a Rényi Filter", and with δ of Whitehouse and others 20
 """
 
 from dataclasses import dataclass
-from decimal import Context, Decimal
+from decimal import ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
 from numbers import Real
 
@@ -72,9 +72,10 @@ class Cost:
         return f"{loss}, δ = {show(self.delta)}" if self.delta else loss
 
 
-def show(amount: Fraction) -> str:
-    """Ten digits tell apart any two amounts that differ by more than a billionth."""
-    return f"{float(amount):.10g}"
+def show(amount: Fraction | float, digits: int = 10) -> str:
+    """Rounded down, so that what is shown to remain can be spent. Ten digits tell apart amounts a billionth apart."""
+    rounded = Context(digits, ROUND_FLOOR).create_decimal(str(float(amount)))
+    return f"{float(rounded):.{digits}g}"
 
 
 def _exact(name: str, number: object) -> Fraction:

@@ -251,3 +251,12 @@ def test_children_after_fork_share_a_file_and_not_their_noise(tmp_path, on_disk)
         os.waitpid(pid, 0)
     answers = {path.read_text() for path in tmp_path.glob("[ab]")}  # equal by chance once in 10¹⁰
     assert (len(answers), t.budget.spent.epsilon) == ((2, 0.5) if on_disk else (0, 0))
+
+
+def test_what_is_shown_to_remain_is_never_more_than_does():
+    table = PrivateTable({"x": [1]}, epsilon=1)
+    table.noisy_count(epsilon=1 / 3)
+    with pytest.raises(BudgetExceeded, match=r"0\.6666666666 of 1 remains"):
+        table.noisy_count(epsilon=1)
+    assert str(table.budget.remaining) == "ε = 0.666666" and "remaining ε = 0.666666" in repr(table.budget)
+    table.noisy_count(epsilon=0.666666)
