@@ -51,7 +51,7 @@ class Holdings(Catalog):
 
     def add_private(self, name: str, data: Any, declared: Declaration, ledger: Ledger) -> Scan:
         source = data if isinstance(data, Source) else Source()
-        stored = ledger.transact(partial(source.recall, name)) if source.version else Kept()
+        stored = ledger.store.with_tables(partial(source.recall, name)) if source.version else Kept()
         kept = source.valid(stored)
         # A dataset file of version 1 that has been used was asked nothing then, and its ledger has fixed its unit.
         was_opened = source.version == 1 and name in ledger.store.units()
@@ -74,7 +74,7 @@ class Holdings(Catalog):
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
             ledger.store.declare(name, declared.privacy_unit)
             if source.version and found != stored:
-                ledger.transact(partial(source.keep, name, stored, found), write=True)
+                ledger.store.with_tables(partial(source.keep, name, stored, found), write=True)
         except BaseException:
             self.engine.drop(name)
             raise

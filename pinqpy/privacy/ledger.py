@@ -7,12 +7,10 @@ the sum of its m largest spendings, and for m = 1 their maximum (McSherry 2009).
 The loss (ε or ρ, whichever the budget is in) and δ are two dimensions, each counted by itself.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from hashlib import blake2b
-from sqlite3 import Connection
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.privacy.conversion import pure_epsilon
@@ -25,8 +23,6 @@ from pinqpy.storage.ledger import ROOT, Also, Entry, LedgerStore, Node
 GRID = 10**100
 BILLION = 10**9
 DIMENSIONS = (0, 1)
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -134,10 +130,6 @@ class Ledger:
         """Never fails. Returns a note for the answer if it could not be kept."""
         return self.store.record(charge_id, answer, also)
 
-    def transact(self, work: Callable[[Connection], T], write: bool = False) -> T:
-        """For tables that share the ledger's database and have no bearing on its total, such as a server's tokens."""
-        return self.store.transact(lambda: work(self.store.db), write)
-
     def history(self, holder: str | None = "", under: Path = ()) -> list[Entry[Cost]]:
         """The charges of `holder` (None: of everybody) made at or below `under` or counted against it, oldest first."""
         return self.store.history(holder, _keys(under)[-1], self._in_currency)
@@ -175,16 +167,13 @@ class Ledger:
         slack: tuple[int, ...] = (0, 0)
         keys = _keys(account.path)
         for step, parent, key in reversed(list(zip(account.path, keys, keys[1:], strict=False))):
-            if isinstance(step, Cap):
-                payers[key] = _Payer(self.store.node(key), slack, step.limit)
-            elif step.overlap is None:
-                payers[key] = _Payer(self.store.node(key), slack, None)
-            else:
-                family = _key(parent, step.partition, step.overlap)
-                node = self.store.node(key, family)
-                payers[key] = _Payer(node, slack, None)
-                mth = [self.store.ranked(family, step.overlap, d) for d in DIMENSIONS]
-                slack = tuple(slack[d] + max(mth[d] - node.spent[d], 0) for d in DIMENSIONS)
+            if isinstance(step, Cap) or step.overlap is None:  # all that it spends adds to the node above
+                payers[key] = _Payer(self.store.node(key), slack, step.limit if isinstance(step, Cap) else None)
+                continue
+            family = _key(parent, step.partition, step.overlap)
+            payers[key] = _Payer(node := self.store.node(key, family), slack, None)
+            mth = [self.store.ranked(family, step.overlap, d) for d in DIMENSIONS]
+            slack = tuple(slack[d] + max(mth[d] - node.spent[d], 0) for d in DIMENSIONS)
         payers[ROOT] = _Payer(self.store.node(ROOT), slack, self.total)
         for path in account.caps:
             if not isinstance(cap := path[-1], Cap):

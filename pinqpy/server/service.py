@@ -47,7 +47,7 @@ class Service:
 
     def __init__(self, curator: Curator, schedule: Schedule) -> None:
         self._ledger, self._schedule, self.tokens = curator.ledger, schedule, Tokens(curator.ledger)
-        self._ledger.transact(lambda db: db.execute(TABLE), write=True)
+        self._ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
         self._nursery = Nursery(curator, schedule.times[-1])
         self._desks, self._closed = Desks(self._nursery.spawn), Event()
         Thread(target=self._sweep, daemon=True).start()
@@ -164,7 +164,7 @@ class _Turn:
                 return _with_note(reply, NOT_RECORDED)
         else:
             with suppress(DataError):  # a retry then gets UNANSWERED
-                self.ledger.transact(partial(self._store, reply), write=True)
+                self.ledger.store.with_tables(partial(self._store, reply), write=True)
         return reply
 
     def _stored(self) -> Reply | None:
@@ -187,7 +187,9 @@ class _Turn:
 
     def _select(self, selection: str, *more: object) -> list[Any]:
         """The first parameter is the analyst's name."""
-        return self.ledger.transact(lambda db: db.execute(f"SELECT {selection}", (self.analyst.name, *more)).fetchall())
+        return self.ledger.store.with_tables(
+            lambda db: db.execute(f"SELECT {selection}", (self.analyst.name, *more)).fetchall()
+        )
 
 
 def _with_note(reply: Reply, note: str) -> Reply:

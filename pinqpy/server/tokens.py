@@ -36,7 +36,7 @@ class Tokens:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self.total = ledger, ledger.total
         self._unsaved_misses: Counter[str] = Counter()  # they count until the server stops
-        ledger.transact(lambda db: db.execute(TABLE), write=True)
+        ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
 
     def add(self, name: str, ask: RequestedBudget) -> str:
         """A new token. A name whose token was revoked keeps its spending and its history."""
@@ -56,13 +56,15 @@ class Tokens:
             row = name, _hashed(token), f"{cap.epsilon} {cap.delta} {cap.rho}"
             db.execute("REPLACE INTO analysts VALUES (?, ?, ?, 0)", row)
 
-        self._ledger.transact(work, write=True)
+        self._ledger.store.with_tables(work, write=True)
         return token
 
     def revoke(self, name: str) -> None:
         if name not in (names := [analyst.name for analyst in self.all()]):
             raise QueryError(f"There is no analyst {name!r}. {did_you_mean(name, names)}")
-        self._ledger.transact(lambda db: db.execute("UPDATE analysts SET token = NULL WHERE name = ?", [name]), True)
+        self._ledger.store.with_tables(
+            lambda db: db.execute("UPDATE analysts SET token = NULL WHERE name = ?", [name]), True
+        )
 
     def all(self) -> list[Analyst]:
         return self._select("ORDER BY name")
@@ -73,7 +75,7 @@ class Tokens:
     def count_miss(self, analyst: Analyst) -> None:
         update = "UPDATE analysts SET misses = misses + 1 WHERE name = ?"
         try:
-            self._ledger.transact(lambda db: db.execute(update, [analyst.name]), write=True)
+            self._ledger.store.with_tables(lambda db: db.execute(update, [analyst.name]), write=True)
         except DataError:
             self._unsaved_misses[analyst.name] += 1
 
@@ -85,7 +87,9 @@ class Tokens:
         return self._ledger.remaining(Account(analyst.root if analyst else ()))
 
     def _select(self, clause: str, *parameters: Any) -> list[Analyst]:
-        rows = self._ledger.transact(lambda db: db.execute(f"SELECT * FROM analysts {clause}", parameters).fetchall())
+        rows = self._ledger.store.with_tables(
+            lambda db: db.execute(f"SELECT * FROM analysts {clause}", parameters).fetchall()
+        )
         return [
             Analyst(name, not token, Cost(*map(Fraction, cap.split())), misses + self._unsaved_misses[name])
             for name, token, cap, misses in rows

@@ -85,6 +85,10 @@ class LedgerStore(Store):
         """Those of the tables that have been opened."""
         return decode_units(self.transact(self._terms)[1])
 
+    def with_tables(self, work: Callable[[Connection], T], write: bool = False) -> T:
+        """A transaction on tables that share this database and have no bearing on its total, such as tokens."""
+        return self.transact(lambda: work(self.db), write)
+
     def declare(self, table: str, unit: PrivacyUnit) -> None:
         """Keep the privacy unit of `table`, and refuse one that disagrees with those that are kept."""
 

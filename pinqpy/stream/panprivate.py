@@ -13,15 +13,17 @@ from numpy.typing import NDArray
 
 from pinqpy.api.answers import Amount, Answer, Count, Estimate, NoiseModel, whole_numbers
 from pinqpy.api.numbers import NoisyInt, number
+from pinqpy.api.streams import Payer, pay
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.mechanisms.panprivate import Tally
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.ledger import Account
+from pinqpy.privacy.purse import Purse
 from pinqpy.storage.files import File
 from pinqpy.storage.locks import holding
 from pinqpy.storage.stream import StreamStore, pack, unpack
 from pinqpy.stream import batches
-from pinqpy.stream.paying import Payer, pay
 
 LEAST_EPSILON = 1e-6
 
@@ -37,7 +39,8 @@ class PanPrivate(ABC, Generic[Estimated]):
         asked, estimates = Cost.of(epsilon), whole(estimates, "estimates")
         if asked.epsilon < LEAST_EPSILON:
             raise QueryError(f"A pan-private estimator needs an epsilon of at least {LEAST_EPSILON}.")
-        granted = pay(budget, asked, f"{type(self).__name__}(estimates={estimates})", bounds_people).epsilon
+        purpose = f"{type(self).__name__}(estimates={estimates})"
+        granted, _ = pay(budget, asked.epsilon, asked.rho, purpose, bounds_people)
         self._terms = {"kind": type(self).__name__, "epsilon": str(granted), "estimates": estimates, **terms}
         rate = min(float(granted), 50) / 100
         share = min(range(1, 100), key=lambda n: self._variance(rate * n, rate * (100 - n) / estimates))
@@ -48,7 +51,11 @@ class PanPrivate(ABC, Generic[Estimated]):
         self._terms, self._lock, self._pid, self._saved = terms, threading.RLock(), os.getpid(), False
         whole_cost, share = Cost(Fraction(terms["epsilon"])), Fraction(terms["share"], 100)
         self.cost = Amount.of(whole_cost)
-        self._calibrate(whole_cost * share, whole_cost * ((1 - share) / terms["estimates"]))
+        state, self._each = whole_cost * share, whole_cost * ((1 - share) / terms["estimates"])
+        self._purse = Purse(Account(), whole_cost)
+        self._purse.take(state)
+        self._purse.take(self._each * Fraction(terms["estimates"] - terms["left"]))
+        self._calibrate(state, self._each)
 
     @property
     def estimates_left(self) -> int:
@@ -64,6 +71,7 @@ class PanPrivate(ABC, Generic[Estimated]):
                     "Make the next one with a larger estimates=."
                 )
             self._terms["left"] -= 1
+            self._purse.take(self._each)
             return self._estimate()
 
         estimate: Estimated = number(Answer({"estimate": self._alone(release)}, cost=self.cost), "estimate")

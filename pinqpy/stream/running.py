@@ -14,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.api.answers import Amount, Count, NoiseModel, Total, whole_numbers
+from pinqpy.api.streams import Payer, has_paid, pay
 from pinqpy.errors import BudgetExceeded, DataError, QueryError, after_charge, did_you_mean
 from pinqpy.mechanisms.continual import continual
 from pinqpy.plan.limits import whole
@@ -24,12 +25,12 @@ from pinqpy.storage.sqlite import Damage
 from pinqpy.storage.stream import StreamStore, pack, unpack
 from pinqpy.stream import batches
 from pinqpy.stream.caps import Caps
-from pinqpy.stream.paying import Payer, has_paid, pay
 
 MAX_STEPS = 2**30
 
 Published = TypeVar("Published")
 Events = NDArray[Any]
+Terms = dict[str, Any]
 
 
 class Options(TypedDict, total=False):
@@ -84,37 +85,45 @@ class Running(ABC, Generic[Published]):
 
         payer = options.get("budget")
 
-        def settle(paid: ExitStack) -> Cost:
+        def settle(failures: ExitStack) -> Cost:
             """Under the file's lock, so that of two processes that start together only one pays."""
             if terms := self._store.terms():
                 self._check_terms(terms, wanted, payer)
             else:
-                identity = token_hex(16)
-                purpose = f"{wanted['kind']}(steps={self.steps})" + (f" #{identity}" if self._store.path else "")
-                granted = pay(payer, asked, purpose, bound is not None)
-                if payer is not None:
-                    paid.enter_context(after_charge(granted))
-                terms = wanted | {"granted": [str(granted.epsilon), "0", str(granted.rho)], "identity": identity}
-                self._store.set_terms(terms := terms | {"charged": payer is not None, "purpose": purpose})
-                self._store.put("state", _HEAD.pack(identity.encode(), 0, 0))
+                terms = self._begin(wanted, asked, payer, bound is not None, failures)
             self._identity = terms["identity"].encode()
             self._caps.catch_up(self._store, self._load()[0].records)
-            return Cost(*map(Fraction, terms["granted"]))
+            return _granted(terms)
 
-        with ExitStack() as paid:
-            granted = self._store.transact(lambda: settle(paid), write=True)
+        with ExitStack() as failures:
+            granted = self._store.transact(lambda: settle(failures), write=True)
         self._mechanism = continual(granted, (bound or 1) * self._grid, self.steps)
         self.cost = Amount.of(granted)
 
-    def _check_terms(self, terms: dict[str, Any], wanted: dict[str, Any], payer: Payer) -> None:
+    def _begin(self, wanted: Terms, asked: Cost, payer: Payer, bounds_people: bool, failures: ExitStack) -> Terms:
+        """Pay, and write the first state. From the charge on, `failures` makes errors say that it stands."""
+        identity = token_hex(16)
+        purpose = self._name() + (f" #{identity}" if self._store.path else "")
+        epsilon, rho = pay(payer, asked.epsilon, asked.rho, purpose, bounds_people)
+        if charged := payer is not None:
+            failures.enter_context(after_charge(Cost(epsilon, rho=rho)))
+        payment = {"granted": [str(epsilon), "0", str(rho)], "charged": charged, "purpose": purpose}
+        self._store.set_terms(terms := {**wanted, **payment, "identity": identity})
+        self._store.put("state", _HEAD.pack(identity.encode(), 0, 0))
+        return terms
+
+    def _name(self) -> str:
+        return f"{type(self).__name__}(steps={self.steps})"
+
+    def _check_terms(self, terms: Terms, wanted: Terms, payer: Payer) -> None:
         remedy = "A stream cannot be changed: resume it as it was made, or give a new one another file."
         for name, value in wanted.items():
             if terms.get(name) != value:
                 raise DataError(f"The state {self._store.path} has {name}: {terms.get(name)}, not {value}. {remedy}")
         if payer is not None and not terms["charged"]:
             raise DataError(f"The state {self._store.path} has a budget of its own, which no ledger paid. {remedy}")
-        purpose = terms.get("purpose", f"{terms['kind']}(steps={self.steps})")  # the first release named no identity
-        if payer is not None and not has_paid(payer, Cost(*map(Fraction, terms["granted"])), purpose):
+        granted, purpose = _granted(terms), terms.get("purpose", self._name())  # the first release kept no purpose
+        if payer is not None and not has_paid(payer, granted.epsilon, granted.rho, purpose):
             raise DataError(
                 f"The state {self._store.path} was paid for by another ledger than that of budget=. Resume it with "
                 "its own, which must be a file to outlast a process, or give a new stream another file."
@@ -245,6 +254,10 @@ class Running(ABC, Generic[Published]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.taken:,} of {self.steps:,} steps, {self.cost})"
+
+
+def _granted(terms: Terms) -> Cost:
+    return Cost(*map(Fraction, terms["granted"]))
 
 
 def _contribution_bound(unit: str | None, max_rows: object, rows_per_unit: object) -> int | None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pinqpy.api.answers import Estimate, Floats, Interval, NoiseModel, Total, from_bytes, to_bytes, whole_numbers
 from pinqpy.api.numbers import NoisyFloat, NoisyInt
+from pinqpy.api.streams import Payer
 from pinqpy.engine.hashing import hash_rows
 from pinqpy.errors import DataError
 from pinqpy.expressions.types import BINARY
@@ -23,7 +24,6 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.storage.stream import StreamStore
 from pinqpy.stream import batches
 from pinqpy.stream.panprivate import Estimated, PanPrivate
-from pinqpy.stream.paying import Payer
 
 MAX_PEOPLE = 100_000_000
 _SLICE = 2**15  # events whose hashes stay in the processor's cache

@@ -260,7 +260,11 @@ def test_a_commit_is_synced_and_lies_in_the_one_file(used, path):
     def settings(db):
         return [db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous", "fullfsync")]
 
-    assert used.transact(settings) == in_children(1, lambda: used.transact(settings))[0] == ["delete", 3, 1]
+    assert (
+        used.store.with_tables(settings)
+        == in_children(1, lambda: used.store.with_tables(settings))[0]
+        == ["delete", 3, 1]
+    )
 
 
 def test_another_program_cannot_move_charges_to_a_write_ahead_log(path):

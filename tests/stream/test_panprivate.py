@@ -171,3 +171,14 @@ def test_an_estimator_cannot_be_copied(make, monkeypatch):
     monkeypatch.setattr("os.getpid", lambda: -1)
     with pytest.raises(QueryError, match="another process"):
         estimator.noisy_estimate()
+
+
+def test_no_estimate_is_drawn_beyond_what_was_paid_for_even_if_the_count_of_them_is_wrong(tmp_path):
+    counter = PanPrivateCount(epsilon=1, estimates=2)
+    counter.noisy_estimate()
+    counter.save(tmp_path / "count.stream")
+    counter = PanPrivateCount.resume(tmp_path / "count.stream")
+    counter._terms["left"] = 2
+    counter.noisy_estimate()
+    with pytest.raises(PermissionError):
+        counter.noisy_estimate()
