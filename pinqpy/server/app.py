@@ -1,6 +1,7 @@
 """The routes, and what /openapi.json says of them."""
 
 import logging
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -9,6 +10,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response, Security
 from fastapi.security import HTTPBearer
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -27,18 +29,15 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-PAGES = {
-    "/": ("index.html", "text/html"),
-    "/docs": ("docs.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "chart", "dom", "docs")},
-}
+PAGE = files("pinqpy.server") / "page"
+MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 STATUSES = {
     202: "There is no reply yet. Only for a request with `Prefer: respond-async`.",
     400: "The request breaks a rule. Nothing was charged.",
     401: "The token is missing, wrong or revoked.",
     402: "The budget cannot pay. Nothing was charged.",
     403: "The token is suspended.",
+    404: "There is no such route, or no query with that number.",
     408: "The body stalled. Nothing was charged.",
     409: "The idempotency key belongs to another request.",
     413: "The request or its answer is too large.",
@@ -84,7 +83,7 @@ def create_app(service: Service) -> FastAPI:
             f"/{name}",
             _endpoint(door, name),
             methods=[verb],
-            operation_id=name,
+            operation_id=re.sub(r"\W+", "_", name).strip("_"),
             summary=summary,
             response_model=model,
             responses=problems | ({200: {"content": {m.ARROW: {}}}} if name == "sql" else {}),
@@ -97,13 +96,23 @@ def create_app(service: Service) -> FastAPI:
     route("POST", "explain", Forecast, "Show a query's cost, mechanisms and margins, for free", sql)
     route("GET", "schema", list[m.Table], "The tables, and what is public about their columns")
     route("GET", "budget", Balance, "Your cap, what you have spent, and what you can still spend")
-    route("GET", "history", list[m.Past], "Your latest queries, oldest first")
+    latest = f"Your latest {m.HISTORY_SHOWN} queries, oldest first, each with the start of its answer"
+    route("GET", "history", list[m.Past], latest, _parameters(m.HistoryPage, "query"))
+    route("GET", "history/{number}", m.Past, "One query with its whole answer", _parameters(m.HistoryEntry, "path"))
     for method in METHODS:
         app.router.add_route(f"/gate/{method}", _endpoint(door, f"gate/{method}"), ["POST"])
-    for path, (name, media_type) in PAGES.items():
-        app.router.add_route(path, _page(name, media_type), ["GET"])
+    for file in PAGE.iterdir():
+        if media_type := MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            path = file.name.removesuffix("index.html").removesuffix(".html")
+            app.router.add_route(f"/{path}", _page(file.name, media_type), ["GET"])
     app.add_exception_handler(HTTPException, _no_route)
     return app
+
+
+def _parameters(model: type[BaseModel], place: str) -> dict[str, Any]:
+    fields = model.model_json_schema()["properties"].items()
+    common = {"in": place, "required": place == "path"}
+    return {"parameters": [common | {"name": k, "description": v["description"], "schema": v} for k, v in fields]}
 
 
 def _endpoint(door: Door, operation: str) -> Endpoint:
@@ -132,7 +141,7 @@ def _page(name: str, media_type: str) -> Endpoint:
     """The same bytes on every server, so they need no token."""
 
     async def endpoint(_: Request) -> Response:
-        return _response(m.Reply((files("pinqpy.server") / "page" / name).read_bytes(), media_type))
+        return _response(m.Reply((PAGE / name).read_bytes(), media_type))
 
     return endpoint
 

@@ -1,7 +1,7 @@
 """What the HTTP API takes and gives, and the sizes past which it refuses."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -33,7 +33,7 @@ WAIT_SECONDS = 20.0
 MAX_KEY = 200
 """Characters in an idempotency key."""
 HISTORY_SHOWN = 100
-"""Queries in `GET /history`, and rows of each."""
+"""Queries in a page of `GET /history`, and rows of each."""
 
 JSON, ARROW, BYTES = "application/json", "application/vnd.apache.arrow.stream", "application/octet-stream"
 
@@ -57,9 +57,22 @@ class SqlRequest(BaseModel):
     dialect: str | None = Field(None, description="The SQL dialect, if not DuckDB's.")
 
 
+class HistoryPage(BaseModel):
+    before: int | None = Field(None, ge=1, description="Only the queries with a lower `number`.")
+    rows: int = Field(HISTORY_SHOWN, ge=0, le=HISTORY_SHOWN, description="The most rows to give of each answer.")
+
+
+class HistoryEntry(BaseModel):
+    number: int = Field(description="As in `GET /history`.")
+
+
 @dataclass(frozen=True)
 class SqlAnswer:
-    """`intervals` has, for each noisy column, each row's 95% interval as [low, high]."""
+    """`intervals` has, for each noisy column, each row's 95% interval as [low, high].
+
+    `reason` warns that the answer is missing or may be far from the truth. `notes` has what the query chose for itself,
+    and the reason too.
+    """
 
     columns: list[str]
     rows: list[dict[str, Any]]
@@ -67,6 +80,7 @@ class SqlAnswer:
     cost: Amount
     remaining: Amount
     notes: list[str]
+    reason: str | None
 
 
 @dataclass(frozen=True)
@@ -88,13 +102,21 @@ class Table:
 
 @dataclass(frozen=True)
 class Past:
-    """`time` is that of the charge. `rows` has the first of the answer's `length`; both are null if it had none."""
+    """`number` counts your queries from 1, and `time` is that of the charge.
 
+    `rows` and `intervals` have the first of the answer's `length` rows. `rows` is null if there was no answer.
+    """
+
+    number: int
     time: datetime
     query: str
     cost: Amount
-    length: int | None
-    rows: list[dict[str, Any]] | None
+    length: int | None = None
+    columns: list[str] = field(default_factory=list)
+    rows: list[dict[str, Any]] | None = None
+    intervals: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    reason: str | None = None
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import dataclass
 from inspect import signature
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from pinqpy.api.codec import Codec, RequestCodec, check, hints
 from pinqpy.api.database import Database
 from pinqpy.api.release import Release
 from pinqpy.curator.curator import Curator
-from pinqpy.curator.gate import Forecast, Gate, RequestedBudget
+from pinqpy.curator.gate import Forecast, Gate, Record, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer, Estimate, as_arrow
 from pinqpy.expressions.types import type_name
@@ -22,6 +22,8 @@ from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Allocation, Part, Plan, fold
 from pinqpy.server import messages as m
 from pinqpy.storage.arrow import to_bytes
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Limited(Curator):
@@ -76,7 +78,9 @@ class Operations:
             case "budget":
                 return _json(self.gate.balance(None))
             case "history":
-                return _json(self._history())
+                return _json(self._history(_parse(m.HistoryPage, request.body)))
+            case "history/{number}":
+                return _json(self._recall(_parse(m.HistoryEntry, request.body).number))
         method = request.operation.removeprefix("gate/")
         arguments = self.requests.loads(request.body)
         try:
@@ -88,30 +92,17 @@ class Operations:
         return m.Reply(self.replies.dumps(getattr(self.gate, method)(**arguments)), m.BYTES)
 
     def _compile(self, body: bytes) -> tuple[Query, RequestedBudget, str]:
-        try:
-            options = m.SqlRequest.model_validate_json(body.removeprefix(BOM_UTF8)).model_dump(exclude_none=True)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            name = fault["loc"][0] if fault["loc"] else "The body"
-            unknown = fault["type"] == "extra_forbidden"
-            hint = did_you_mean(name, m.SqlRequest.model_fields) if unknown else 'Send {"sql": "...", "epsilon": 0.1}.'
-            raise QueryError(f"{name:.80}: {fault['msg']}. {hint}") from None
+        options = _parse(m.SqlRequest, body, 'Send {"sql": "...", "epsilon": 0.1}.').model_dump(exclude_none=True)
         text = options.pop("sql")
         return *Database._of(self.gate)._compile(text, **options), text
 
     def _sql(self, request: m.Request) -> m.Reply:
         answer = self.gate.answer(*self._compile(request.body))
-        table, remaining = answer.to_arrow(), self.remaining
-        notes = list(Release(answer).notes)
-        if request.accepts == m.ARROW:
-            facts = {"cost": to_json(answer.cost), "remaining": to_json(remaining), "notes": to_json(notes)}
-            return m.Reply(to_bytes(by_value(table).replace_schema_metadata(facts)), m.ARROW)
-        intervals = {
-            name: list(zip(*(as_arrow(ends).to_pylist() for ends in column.interval(0.95)), strict=True))
-            for name, column in answer.columns.items()
-            if isinstance(column, Estimate)
-        }
-        return _json(m.SqlAnswer(table.column_names, table.to_pylist(), intervals, answer.cost, remaining, notes))
+        if request.accepts != m.ARROW:
+            return _json(m.SqlAnswer(**_shown(answer), cost=answer.cost, remaining=self.remaining))
+        facts = {"cost": answer.cost, "remaining": self.remaining, "notes": Release(answer).notes}
+        metadata = {name: to_json(fact) for name, fact in facts.items()}
+        return m.Reply(to_bytes(by_value(answer.to_arrow()).replace_schema_metadata(metadata)), m.ARROW)
 
     def _schema(self) -> list[m.Table]:
         def column(field: Any) -> m.Column:
@@ -120,13 +111,46 @@ class Operations:
 
         return [m.Table(name, t.kind.value, list(map(column, t.schema))) for name, t in self.gate.tables().items()]
 
-    def _history(self) -> list[m.Past]:
-        return [
-            m.Past(r.time, r.query, r.cost, None, None)
-            if r.table is None
-            else m.Past(r.time, r.query, r.cost, len(r.table), r.table[: m.HISTORY_SHOWN].to_pylist())
-            for r in self.gate.history(None)[-m.HISTORY_SHOWN :]
-        ]
+    def _history(self, page: m.HistoryPage) -> list[m.Past]:
+        earlier = list(enumerate(self.gate.history(None), 1))[: page.before and page.before - 1]
+        return [_past(number, record, page.rows) for number, record in earlier[-m.HISTORY_SHOWN :]]
+
+    def _recall(self, number: int) -> m.Past:
+        records = self.gate.history(None)
+        if not 1 <= number <= len(records):
+            raise m.Refused(404, "NoSuchQuery", f"There is no query with that number. You have asked {len(records):,}.")
+        return _past(number, records[number - 1])
+
+
+def _parse(model: type[Model], body: bytes, remedy: str = "/docs has the parameters.") -> Model:
+    try:
+        return model.model_validate_json(body.removeprefix(BOM_UTF8))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = fault["loc"][0] if fault["loc"] else "The body"
+        hint = did_you_mean(name, model.model_fields) if fault["type"] == "extra_forbidden" else remedy
+        raise QueryError(f"{name:.80}: {fault['msg']}. {hint}") from None
+
+
+def _past(number: int, record: Record, rows: int | None = None) -> m.Past:
+    answer = record.result
+    shown = {} if answer is None else {"length": len(Release(answer)), **_shown(answer, rows)}
+    return m.Past(number, record.time, record.query, record.cost, **shown)
+
+
+def _shown(answer: Answer, rows: int | None = None) -> dict[str, Any]:
+    """What a new answer and one from the history have in common."""
+    return {
+        "columns": list(answer.columns),
+        "rows": answer.to_arrow()[:rows].to_pylist(),
+        "intervals": {
+            name: list(zip(*(as_arrow(ends[:rows]).to_pylist() for ends in column.interval(0.95)), strict=True))
+            for name, column in answer.columns.items()
+            if isinstance(column, Estimate)
+        },
+        "notes": list(Release(answer).notes),
+        "reason": answer.reason,
+    }
 
 
 def _json(value: object) -> m.Reply:
