@@ -7,6 +7,9 @@ import { refusal } from "./preview.js";
 import { copy, download } from "./sheet.js";
 
 const ROWS_AT_ONCE = 500;
+const EMPTY =
+  "The answer has no rows. Either no group met the query's conditions, or each had too few people to be shown: " +
+  "groups whose keys are not public are left out when they are small. Try wider groups, or spend more.";
 let subject = null; // { body } of a request from this page, or { query } from the history
 
 function card(about, title, actions, ...content) {
@@ -24,6 +27,8 @@ function card(about, title, actions, ...content) {
     content);
   markIfOther();
   $("status").textContent = title;
+  const belowTheFold = $("answer").getBoundingClientRect().top > innerHeight * 0.7;
+  if (belowTheFold && about.body === request()) $("answer").scrollIntoView({ block: "nearest" }); // unless they are typing on
 }
 
 export function markIfOther() {
@@ -43,7 +48,6 @@ export function showFailure(body, failure) {
   card({ body }, unsure ? "No reply" : "No answer", [],
     html("div", { role: "alert" }, refusal(failure)),
     unsure && html("p", {}, "Run it again to get its answer. It is charged only once."));
-  $("answer").scrollIntoView({ block: "nearest" });
 }
 
 // A reply of /sql with the `body` that asked for it, or an entry of the history.
@@ -60,12 +64,7 @@ export function showAnswer(answer) {
       rows.length ? results(answer) : html("p", { class: "warning" }, EMPTY),
       remarks.length > 0 && html("ul", { class: "notes" }, remarks.map((note) => html("li", {}, withRemedies(note)))));
   }
-  $("answer").scrollIntoView({ block: "nearest" });
 }
-
-const EMPTY =
-  "The answer has no rows. Either no group met the query's conditions, or each had too few people to be shown: " +
-  "groups whose keys are not public are left out when they are small. Try wider groups, or spend more.";
 
 function exports(answer, name) {
   const copier = button("Copy", async () => {
@@ -92,9 +91,9 @@ function results(answer) {
       single ? html("dl", { class: "figures" }, columns.map(figure)) : html("div", { class: "results" }, grid(), charts(answer, shown)),
       html("p", { class: "quiet" },
         rows.length > shown
-          ? [`The first ${count(shown, "row")} of ${count(rows.length, "row")}; a copy or a download has all. `, button("Show more", more, "link"), " "]
+          ? [`The first ${count(shown, "row")} of ${rows.length.toLocaleString("en-US")}; a copy or a download has all. `, button("Show more", more, "link"), " "]
           : !single && `${count(rows.length, "row")}. `,
-        noisy.length ? "Margins are for 95% confidence." : "No margins are known for this answer."));
+        noisy.length ? "Margins are for 95% confidence." : "This answer has no margins."));
   };
   return draw(ROWS_AT_ONCE);
 }

@@ -27,12 +27,14 @@ export function preview() {
   timer = setTimeout(() => (asking = asking.then(explain)), TYPING_PAUSE); // one at a time, so that none pile up
 }
 
+const margin = (size) => (size >= 10 ? Math.round(size).toLocaleString("en-US") : short(Number(Number(size).toPrecision(2))));
+
 function forecast({ cost, remaining, steps, seconds }) {
   const currency = cost.rho ? "rho" : "epsilon";
   const over = (name) => cost[name] > remaining[name] * (1 + 1e-9);
   const left = roundDown(remaining[currency]);
   const margins = steps.flatMap((step) => step.margins);
-  const chip = ({ name, size, given }) => html("span", { class: "chip" }, html("b", {}, `${name} ± ${short(size)}`), given && ` ${given}`);
+  const chip = ({ name, size, given }) => html("span", { class: "chip" }, html("b", {}, `${name} ± ${margin(size)}`), given && ` ${given}`);
   return [
     html("p", {},
       `Would cost ${amount(cost)}`, seconds && `, and take ${short(seconds)} s`, ".",
