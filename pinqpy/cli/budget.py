@@ -1,14 +1,15 @@
 """`pinqpy budget` and `pinqpy history`. They read the ledger, and never the data."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import pyarrow as pa
 from typer import Argument
 
 from pinqpy.api.budget import Budget
 from pinqpy.api.display import a_person_is
-from pinqpy.cli.options import DatasetFile, Format, Output
-from pinqpy.cli.output import print_arrow, print_json
+from pinqpy.api.release import Release
+from pinqpy.cli.options import DatasetFile, Format, Intervals, Output
+from pinqpy.cli.output import print_arrow, print_json, print_release
 from pinqpy.cli.terminal import open_ledger
 from pinqpy.errors import QueryError
 from pinqpy.io.dataset import load
@@ -27,9 +28,11 @@ def budget(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
     print_budget(open_ledger(dataset).budget, describe_units(units), format)
 
 
-def history(dataset: DatasetFile, number: Number = None, format: Output = Format.TABLE) -> None:
+def history(
+    dataset: DatasetFile, number: Number = None, format: Output = Format.TABLE, intervals: Intervals = False
+) -> None:
     """List the queries that were charged, analysts' too, with their costs and answers."""
-    print_history(open_ledger(dataset).budget, number, format)
+    print_history(open_ledger(dataset).budget, number, format, intervals)
 
 
 def _currencies(budget: Budget) -> list[str]:
@@ -49,33 +52,41 @@ def print_budget(budget: Budget, privacy_unit: str, format: Format) -> None:
         print("All of it guarantees ε = {:.6g}, δ = {:.6g}.".format(*budget.guarantee()))
 
 
-def print_history(budget: Budget, number: int | None, format: Format) -> None:
+def print_history(budget: Budget, number: int | None, format: Format, intervals: bool = False) -> None:
     records = budget.history()
     if number is not None:
         if not 1 <= number <= len(records):
             raise QueryError(f"There is no query number {number}. The history has {len(records)}.")
-        if records[number - 1].table is None:
+        if (release := records[number - 1].release) is None:
             raise QueryError(f"Query {number} was charged and never finished, so it has no answer.")
-        return print_arrow(records[number - 1].table, format)
+        return print_release(release, budget.remaining, format, intervals)
+
+    def answer(release: Release | None) -> dict[str, Any]:
+        if release is None:
+            return {"rows": None, "notes": []}
+        return {"rows": release.intervals() if intervals else release.to_arrow(), "notes": release.notes}
+
     if format is Format.JSON:
         return print_json(
             [
-                {"time": r.time, "analyst": r.analyst or None, "query": r.query, "cost": r.cost, "rows": r.table}
+                {"time": r.time, "analyst": r.analyst or None, "query": r.query, "cost": r.cost, **answer(r.release)}
                 for r in records
             ]
         )
 
-    def summary(table: pa.Table | None) -> str:
-        if table is None:
+    def summary(release: Release | None) -> str:
+        if release is None:
             return "(unfinished)"
-        return str(table[0][0]) if table.shape == (1, 1) else f"({len(table):,} row{'s' * (len(table) != 1)})"
+        if (table := release.to_arrow()).shape != (1, 1):
+            return f"({len(table):,} row{'s' * (len(table) != 1)})"
+        return release.cells()[1][0][0] if format is Format.TABLE else str(table[0][0])
 
     columns = {
         "number": range(1, len(records) + 1),
         "time": [record.time.astimezone().isoformat(" ", "seconds") for record in records],
         **({"analyst": [r.analyst for r in records]} if any(r.analyst for r in records) else {}),
         **{name: [getattr(record.cost, name) for record in records] for name in _currencies(budget)},
-        "answer": [summary(record.table) for record in records],
+        "answer": [summary(record.release) for record in records],
         "query": [" ".join(r.query.split()) if format is Format.TABLE else r.query for r in records],
     }
     print_arrow(pa.table(columns), format)

@@ -25,6 +25,7 @@ MaxMatches = Annotated[int | None, Option(help="The rows that a row may match in
 Params = Annotated[list[str] | None, Option("--param", metavar="NAME=VALUE", help="The value of $NAME. Repeatable.")]
 Dialect = Annotated[str | None, Option(help="The SQL dialect, if not DuckDB's: postgres, mysql, ...")]
 Output = Annotated[Format, Option("--format", case_sensitive=False, help="How to print it.")]
+Intervals = Annotated[bool, Option("--intervals", help="Add 95% intervals to CSV or JSON.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw it, to a .png, .svg or .pdf file.")]
 
 

@@ -1,9 +1,9 @@
 """`pinqpy query` and `pinqpy explain`."""
 
 import sys
-from typing import Annotated, Any
+from typing import Any
 
-from typer import BadParameter, Option
+from typer import BadParameter
 
 from pinqpy import Database, Release
 from pinqpy.api.extension import query_of
@@ -34,7 +34,7 @@ def query(
     params: o.Params = None,
     dialect: o.Dialect = None,
     format: o.Output = o.Format.TABLE,
-    intervals: Annotated[bool, Option("--intervals", help="Add 95% intervals to CSV or JSON.")] = False,
+    intervals: o.Intervals = False,
     plot: o.Plot = None,
 ) -> None:
     """Answer a query with noise, and charge the budget."""

@@ -101,6 +101,13 @@ def test_history_gives_answers_again_without_the_data(pinqpy, query):
     assert spent(pinqpy) == 0.25
 
 
+@pytest.mark.parametrize("options", [[], ["--format", "csv", "--intervals"], ["--format", "json", "--intervals"]])
+def test_history_prints_an_answer_as_it_was_first_printed(pinqpy, query, options):
+    first = query("SELECT SUM(age * age) AS n FROM people", "-e", "0.5", *options)
+    assert "ounds" in first.out + first.err
+    assert pinqpy("history", "people.toml", "1", *options) == first
+
+
 def test_budget_and_explain_say_what_a_person_is(pinqpy, query):
     assert "A person is one row." in pinqpy("budget", "people.toml").out
     assert json.loads(pinqpy("budget", "people.toml", "--format", "json").out)["privacy_unit"] == "one row"

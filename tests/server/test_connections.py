@@ -3,14 +3,15 @@
 import time
 from contextlib import ExitStack
 from select import select
-from threading import Event, Timer
+from threading import Event, Thread, Timer
 
 import httpx
 import pytest
+from fastapi import Response
 
 from pinqpy import connect
 from pinqpy.server import messages
-from tests.served import head, send
+from tests.served import Host, head, send
 
 COUNT = {"sql": "SELECT COUNT(*) AS n FROM t", "epsilon": 0.1}
 LATER = {"Idempotency-Key": "one", "Prefer": "respond-async, wait=0"}
@@ -75,6 +76,22 @@ def test_stalled_bodies_do_not_lock_their_analyst_out(curator, serve):
         [evicted], _, _ = select(lines, [], [], 30)
         assert evicted.recv(12) == b"HTTP/1.1 408"
         assert server.client(ann).post("sql", json=COUNT).status_code == 200
+
+
+def test_a_client_that_reads_no_reply_does_not_keep_the_server_from_stopping(monkeypatch):
+    monkeypatch.setattr("pinqpy.server.connections.LAST_SECONDS", 0.1)
+    host, sent = Host(), Event()
+
+    async def large(scope, receive, send):
+        await Response(bytes(2**25))(scope, receive, send)
+        sent.set()
+
+    host.free_stall().app = large
+    with send(host.url, "GET /0/ HTTP/1.1\r\nHost: a\r\n\r\n"):
+        assert sent.wait(30)
+        (closing := Thread(target=host.close)).start()
+        closing.join(30)
+        assert not closing.is_alive()
 
 
 def test_asking_again_neither_queues_nor_pays_twice(held, curator):

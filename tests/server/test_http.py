@@ -35,12 +35,28 @@ def test_a_query_in_json_and_in_arrow(curator, serve, noise_off):
     assert bob.get("history").json() == [] and bob.get("budget").json()["remaining"]["epsilon"] == 2
 
 
+def test_the_history_is_paged_and_has_each_answer_as_it_was_given(curator, serve, monkeypatch):
+    monkeypatch.setattr(messages, "HISTORY_SHOWN", 2)
+    server = serve(curator)
+    ann, bob = (server.client(server.token(name)) for name in ("ann", "bob"))
+    first = ann.post("sql", json={"sql": "SELECT k, SUM(length(secret)) FROM t GROUP BY k", "epsilon": 1}).json()
+    for _ in range(2):
+        ann.post("sql", json=COUNT)
+    assert [past["number"] for past in ann.get("history").json()] == [2, 3]
+    [cut] = ann.get("history?before=2&rows=1").json()
+    assert (cut["length"], cut["rows"], cut["notes"]) == (2, first["rows"][:1], first["notes"]) and first["notes"]
+    del first["remaining"]
+    assert first.items() <= ann.get("history/1").json().items()
+    refused = ann.get("history/0"), bob.get("history/1"), ann.get("history/x"), ann.get("history?before=0")
+    assert [reply.status_code for reply in refused] == [404, 404, 400, 400]
+
+
 def test_there_is_no_access_without_a_token_and_only_its_hash_is_kept(curator, serve, tmp_path):
     server = serve(curator)
     ann = server.client(token := server.token())
     assert ann.post("sql", json=COUNT).is_success and token.encode() not in (tmp_path / "t.ledger").read_bytes()
     server.service.tokens.revoke("ann")
-    routes = [("GET", path) for path in ("schema", "budget", "history")]
+    routes = [("GET", path) for path in ("schema", "budget", "history", "history/1")]
     routes += [("POST", path) for path in ("sql", "explain", *(f"gate/{method}" for method in METHODS))]
     assert {ann.request(*route).status_code for route in routes} == {401}
     del ann.headers["Authorization"]

@@ -11,7 +11,6 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from pinqpy import Database
-from pinqpy.curator.gate import RequestedBudget
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account
 from pinqpy.server import messages
@@ -65,7 +64,7 @@ class Analyst:
         return self.page.locator(selector)
 
     def new_token(self):
-        return self.server.service.tokens.add(self.name, RequestedBudget(4))
+        return self.server.token(self.name, **({} if self.server.service.tokens.total.rho else {"epsilon": 4}))
 
     def sign_in(self, token=None):
         self["#token"].fill(token or self.token)
@@ -110,6 +109,7 @@ def ann(visitor):
 def test_a_first_visit_has_a_query_ready_and_keeps_the_focus(ann):
     expect(ann["#sql"]).to_be_focused()
     expect(ann["#schema summary"]).to_have_text(["peopleprivate", "regionspublic"])
+    expect(ann["#person"]).to_have_text("A person is one row.")
     expect(ann["#preview"]).to_contain_text("n ± 15")
     ann["#help summary"].click()
     expect(ann["#help"]).to_contain_text(re.compile("epsilon.*delta", re.DOTALL))
@@ -282,9 +282,12 @@ def test_bounds_limits_and_parameters_reach_the_server_and_outlast_a_reload(ann)
     ann["#max_matches"].fill("2")
     ann.page.reload()
     expect(ann["#stated"]).to_have_text("bounds, max_matches")
+    ann["#preview .error button"].click()
+    expect(ann["#max_matches"]).to_be_focused()
+    ann["#max_matches"].fill("")
     ann["#run"].click()
     expect(ann["#answer dd"]).to_contain_text("739")
-    expect(ann["#answer pre"]).to_contain_text("with max_matches = 2, pay from 0 to 1, $sex = F, $zip = 0")
+    expect(ann["#answer pre"]).to_contain_text("with pay from 0 to 1, $sex = F, $zip = 0")
 
 
 def test_a_warning_stands_out_and_its_remedy_leads_to_the_field(ann):
@@ -299,6 +302,24 @@ def test_a_warning_stands_out_and_its_remedy_leads_to_the_field(ann):
     expect(ann["#answer .notes"]).to_have_text("Chosen.")
     ann["#answer .warning button"].click()
     expect(ann["#bounds"]).to_be_focused()
+
+
+def test_a_budget_in_rho_with_a_unit_pays_for_a_margin(browser, serve):
+    database = Database(rho=1)
+    database.add_private("orders", {"customer": [1, 1, 2]}, unit="customer")
+    server = serve(database._gate)
+    with browser.new_page() as page:
+        page.goto(server.url)
+        (ann := Analyst(page, server)).sign_in()
+        expect(ann["#person"]).to_contain_text("all rows with one value of 'customer'")
+        ann["#settings summary"].click()
+        ann["#max_rows"].fill("2")
+        page.reload()
+        expect(ann["#preview"]).to_contain_text("Would cost ρ = 0.05")
+        ann["#spend"].select_option("within")
+        expect(ann["#amount"]).to_be_empty()
+        ann.run("SELECT COUNT(*) FROM orders", 20)
+        expect(ann["#answer dd"]).to_contain_text("± 20")
 
 
 def test_an_empty_answer_says_why(ann):

@@ -67,7 +67,7 @@ export function insert(word) {
 
 // A message in which each remedy, such as `max_rows=`, leads to its field.
 export function withRemedies(message) {
-  return message.split(/\b(bounds|max_rows|max_total|max_matches|delta)=(?=[,.;]?(?:\s|$))/).map((part, i) => {
+  return message.split(/\b(max_(?:rows|total|matches)\b|(?:bounds|delta)(?==(?:[,.;\s]|$)))=?/).map((part, i) => {
     const open = () => {
       $("settings").open = true;
       $(part).focus();

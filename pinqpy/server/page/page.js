@@ -17,14 +17,14 @@ function showDesk(signedIn) {
 }
 
 async function showBudget() {
-  const { total, remaining, person } = await ask("budget");
+  const { total, remaining, privacy_unit: unit } = await ask("budget");
   const [currency, symbol] = total.rho ? ["rho", "ρ"] : ["epsilon", "ε"];
   const left = (name, sign) => `${sign} = ${short(roundDown(remaining[name]))} left of ${short(total[name])}`;
   save("total", total);
   setCurrency(total);
   say($("remaining"), left(currency, symbol), total.delta > 0 && `; ${left("delta", "δ")}`);
   $("meter").value = remaining[currency] / total[currency];
-  say($("person"), person && `A person is ${person}.`);
+  say($("person"), unit && `A person is ${unit}.`);
   return Math.min(Number((total[currency] * FIRST_SHARE).toPrecision(2)), roundDown(remaining[currency]));
 }
 
