@@ -58,7 +58,7 @@ class _Connection(H11Protocol):
 
     def _watch(self) -> None:
         """The clock runs while we wait for the client. More bytes do not set it back, or one a minute would do."""
-        unread = self._stopping and (self.cycle.response_complete or self.flow.write_paused)
+        unread = self._stopping and (not self.cycle or self.cycle.response_complete or self.flow.write_paused)
         if unread or self._unsent():
             seconds = LAST_SECONDS if unread else messages.SEND_SECONDS
             self._drop = self._drop or self.loop.call_later(seconds, self.transport.abort)

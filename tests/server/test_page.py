@@ -322,6 +322,13 @@ def test_a_budget_in_rho_with_a_unit_pays_for_a_margin(browser, serve):
         expect(ann["#answer dd"]).to_contain_text("± 20")
 
 
+def test_the_preview_tells_when_the_answer_would_come(ann):
+    ann.page.route("**/explain", lambda route: route.fulfill(json=route.fetch().json() | {"seconds": 2.5}))
+    ann.write(COUNT)
+    expect(ann["#preview"]).to_contain_text("Would cost ε = 0.1, and take 2.5 s.")
+    ann.page.unroute_all(behavior="wait")
+
+
 def test_an_empty_answer_says_why(ann):
     ann.run("SELECT pay, COUNT(*) AS n FROM people WHERE age < 0 GROUP BY 1")
     expect(ann["#answer"]).to_contain_text("has no rows")
