@@ -14,8 +14,8 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
-from tests import generated
-from tests.spark.engines import Comparison, mirrored, rehearse
+from harness import generated
+from harness.spark import mirrored, rehearse
 
 
 @contextmanager
@@ -61,7 +61,6 @@ def on_spark(random):
     builder = SparkSession.builder.master("local[1]").config(map={f"spark.{k}": v for k, v in settings.items()})
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setattr("tests.replay.Execution", Comparison)
         with (
             builder.getOrCreate() as spark,
             mirrored(lambda rows, n: spark.createDataFrame(pa.table(rows)).repartition(n)),

@@ -1,4 +1,4 @@
-"""Strategies for whole analyses: functions of a `tests.generated` database that ask it one or more queries."""
+"""Strategies for whole analyses: functions of a `harness.generated` database that ask it one or more queries."""
 
 from collections.abc import Generator
 from contextlib import suppress
@@ -6,12 +6,12 @@ from contextlib import suppress
 from hypothesis import strategies as st
 
 from audit.streams import streams
+from harness import generated
+from harness.generated import spelt
 from pinqpy import BudgetExceeded, agg, col, lit, public, when
 from pinqpy.learn import DecisionTree
 from pinqpy.publish import release_histogram
 from pinqpy.validity import ReusableHoldout
-from tests import generated
-from tests.sql.test_generated import spelt
 
 VALUE = st.sampled_from(["x", "n", "x / k", "n + k", "least(greatest(x, -2), 5)", "CASE WHEN s = 'a' THEN x END"])
 TEST = st.sampled_from(["x > 0", "k = 0", "s IS NULL", "NOT n < 2", "1 / (n - 1) > 0", "k IN (0, 1)", "s LIKE 'a%'"])

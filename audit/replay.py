@@ -26,9 +26,9 @@ from audit.engines import ENGINES
 from audit.questions import WEIGHTS, analyses
 from audit.runs import Run, steps_of
 from audit.search import report
+from harness import generated
+from harness.replay import KeyMissing
 from pinqpy.plan.tables import Join, Kind, Scan
-from tests import generated
-from tests.replay import KeyMissing
 
 UNITS = ("one row", "three rows", "a column", "a column")
 TOGGLED = 3

@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import pytest
 
+from harness import generated
+from harness.replay import SLACK, loss_between, recording
 from pinqpy import Database, QueryError
 from pinqpy.curator.curator import Curator
 from pinqpy.plan.tables import Allocation, walk
 from pinqpy.storage.arrow import to_bytes
-from tests import generated
-from tests.replay import SLACK, loss_between, recording
 
 
 def steps_of(query):

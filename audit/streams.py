@@ -8,8 +8,8 @@ from zlib import crc32
 import pyarrow as pa
 from hypothesis import strategies as st
 
+from harness import generated
 from pinqpy.stream import RunningCount, RunningHistogram, RunningSum
-from tests import generated
 
 BOUNDS = st.sampled_from([(0, 1), (-10, 10), (-10, -1), (0.5, 7.5), (3, 3), (0, 2**62)])
 KINDS = st.one_of(

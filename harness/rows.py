@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import numpy as np
+
 from pinqpy.optimize import optimize
 
 
@@ -10,6 +12,13 @@ def rows_of(table, optimised=True):
     with holdings.catalog.execution() as execution:
         rows = execution.table(optimize(table._plan, holdings.repeats) if optimised else table._plan).to_pylist()
     return Counter(tuple(map(_hashable, row.values())) for row in rows)
+
+
+def totals_by_key(counted):
+    keys = [key.to_pylist() for key in counted.take(np.arange(len(counted.totals)))]
+    found = {tuple(key[row] for key in keys): total for row, total in enumerate(counted.totals.tolist())}
+    assert len(found) == len(counted.totals)
+    return found
 
 
 def _hashable(value):

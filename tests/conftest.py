@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, settings
 
+from harness.noiseless import switch_noise_off
 from pinqpy.curator import pricing
-from tests.noiseless import switch_noise_off
 
 settings.register_profile("ci", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("ci")

@@ -1,5 +1,6 @@
 """The audit still fits the code, and a seeded slice of each of its searches finds nothing."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -7,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+ROOT = Path(__file__).parent.parent
+
 
 def audit(command):
     arguments = [sys.executable, "-m", *f"audit.{command}".split()]
-    result = subprocess.run(arguments, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    result = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -32,3 +35,12 @@ def test_every_planted_fault_still_applies():
 )
 def test_a_slice_of_the_audit_finds_nothing(command, counted):
     assert re.search(rf"^ *[1-9][\d,]*  {counted}$", audit(command), re.MULTILINE)
+
+
+@pytest.mark.parametrize("folder, apart", [("tests", {"audit"}), ("audit", {"tests"}), ("harness", {"audit", "tests"})])
+def test_the_tests_and_the_audit_share_only_the_harness(folder, apart):
+    nodes = [node for file in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
+    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    packages = {name.partition(".")[0] for name in names}
+    assert "harness" in packages and not packages & apart

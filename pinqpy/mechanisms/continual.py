@@ -25,6 +25,7 @@ import numpy as np
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints, magnitude, narrow, widen
 from pinqpy.privacy.noise import calibrate
+from pinqpy.privacy.seam import randomised
 
 _POOL = 1024  # draws made at once, since one costs nearly as much
 
@@ -97,6 +98,7 @@ class Toeplitz(Continual):
         self._rates = np.append(1 - decays, [1])
         self._products = np.outer(self._rates, self._rates)
 
+    @randomised
     def advance(self, state: Ints, step: int, amounts: Ints) -> tuple[Ints, Ints]:
         draws, n = self._draw(amounts.size), len(self._lives)
         largest = 4 * (magnitude(state) + self.scale * (magnitude(amounts) + 1) + magnitude(draws))  # as Σ 1/m < 1
@@ -138,6 +140,7 @@ class Tree(Continual):
         self.rows = self.stretch * self._width + 1  # for each level the noise of each digit, and the exact total
         super().__init__(cost, sensitivity)
 
+    @randomised
     def advance(self, state: Ints, step: int, amounts: Ints) -> tuple[Ints, Ints]:
         width, places = self._width, self._places(step)
         # A level needs new nodes when the digits above it change. It never returns to the old ones.

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pinqpy.engine.contract import CountedKeys
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types.copies import made_anew
@@ -24,6 +25,7 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.noise import Gaussian, Noise, calibrate
+from pinqpy.privacy.seam import randomised
 from pinqpy.privacy.totals import BoundedTable
 
 MAX_KEYS = 32
@@ -40,9 +42,10 @@ class KeyThreshold:
     vote: int
     """The most that one person adds to a key."""
 
-    def apply(self, totals: Ints) -> tuple[NDArray[np.intp], Ints]:
+    @randomised
+    def apply(self, counted: CountedKeys) -> tuple[NDArray[np.intp], Ints]:
         """The positions that pass, and their noisy totals."""
-        noisy = self.noise.add_to(totals)
+        noisy = self.noise.add_to(counted.totals)
         passed = np.flatnonzero(noisy >= self.threshold)
         return passed, noisy[passed]
 
@@ -57,7 +60,7 @@ def select_keys(table: BoundedTable, by: tuple[Expr, ...], cost: Cost) -> tuple[
     rounds: list[Measurement] = []
     for share, threshold in thresholds(cost, table.bound, table.weighted):
         counted = door.exact(table.key_counts(by, Groups(by, tuple(keys), crossed=False) if rounds else None))
-        passed, noisy = threshold.apply(counted.totals)
+        passed, noisy = threshold.apply(counted)
         found = counted.take(passed)
         # The engine's order depends on the data, and its buffers may hold keys that did not pass.
         order = in_order(found)

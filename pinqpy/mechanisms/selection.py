@@ -16,6 +16,7 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import bernoulli_exp, uniform
 from pinqpy.privacy.integers import Ints, add
 from pinqpy.privacy.measurement import Measurement
+from pinqpy.privacy.seam import randomised
 from pinqpy.privacy.totals import BoundedTable
 
 _PRIOR_STEPS = 1024
@@ -62,6 +63,7 @@ def _above_best(penalties: Ints) -> Ints:
     return add(penalties, -int(penalties.min()))
 
 
+@randomised
 def permute_and_flip(penalties: Ints, denominator: int) -> int:
     """The first candidate, in a random order, whose coin of probability exp(−(penalty − least)/denominator) is true.
 
@@ -74,6 +76,7 @@ def permute_and_flip(penalties: Ints, denominator: int) -> int:
     return int(accepted[uniform(accepted.size, 1)[0]])
 
 
+@randomised
 def exponential(penalties: Ints, denominator: int) -> int:
     """Candidate i with probability ∝ exp(−penalties[i]/denominator): the exponential mechanism.
 

@@ -31,6 +31,7 @@ from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.noise import Laplace
+from pinqpy.privacy.seam import randomised
 
 
 def noises(cost: Cost, sensitivity: int, monotone: bool) -> tuple[Laplace, Laplace]:
@@ -52,6 +53,7 @@ class SparseVector:
     def __reduce__(self) -> NoReturn:
         raise QueryError("A secret threshold cannot be pickled or copied. Pay for another.")
 
+    @randomised
     def hits(self, values: Ints) -> tuple[list[int], int]:
         """Where values seem at least 0, and how many hits remain. After the last hit, no value is tested."""
         if self._pid != os.getpid():

@@ -20,6 +20,7 @@ from pinqpy.errors import QueryError
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import TICKS, Coins, bernoulli, bernoulli_exp, bernoulli_exp_between, refine, ticks
 from pinqpy.privacy.integers import Ints, add, multiply, narrow, widen
+from pinqpy.privacy.seam import randomised
 
 Floats = NDArray[np.float64]
 
@@ -58,6 +59,7 @@ class Noise(ABC):
     def __str__(self) -> str:
         return f"discrete {self.name.title()} noise"
 
+    @randomised
     def add_to(self, totals: Ints) -> Ints:
         """`totals`, of any shape, each with its own draw. All additive noise goes through here."""
         if totals.dtype.kind not in "iO":  # the low bits of a float would show through the noise

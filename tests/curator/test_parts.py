@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness import generated
+from harness.replay import replay
 from pinqpy import PrivateTable, col
-from tests import generated
-from tests.replay import replay
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

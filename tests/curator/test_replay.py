@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness import generated
+from harness.replay import loss_between, recording, replay
 from harness.rows import rows_of
 from pinqpy import Database, PrivateTable, agg, col, public
 from pinqpy.stream import RunningCount, RunningHistogram, RunningSum
 from pinqpy.validity import ReusableHoldout
-from tests import generated
-from tests.replay import loss_between, recording, replay
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from harness.noiseless import switch_noise_off
+from harness.replay import replay
 from pinqpy import PrivateTable, agg
-from tests.noiseless import switch_noise_off
-from tests.replay import replay
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.replay import replay
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, agg, col
 from pinqpy.curator.gate import RequestedBudget
 from pinqpy.expressions.tree import Column
@@ -16,7 +17,6 @@ from pinqpy.mechanisms.trees import growth
 from pinqpy.mechanisms.trees.criteria import CRITERIA
 from pinqpy.plan.trees import Feature, FitTree
 from pinqpy.privacy import door
-from tests.replay import replay
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

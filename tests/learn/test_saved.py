@@ -6,9 +6,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from harness.replay import replay
 from pinqpy import DataError, PrivateTable
 from pinqpy.learn import DecisionTree
-from tests.replay import replay
 
 ROWS = {"x": [0, 1, 2, 3] * 50, "k": ["a", "é"] * 100, "y": [False, False, True, True] * 50}
 

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 from math import isqrt
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,6 +42,6 @@ def test_j_of_c_rows_show_their_keys_at_j_over_c_of_delta(cost, rows):
 def test_a_key_passes_by_the_noisy_total_that_is_shown(seeded):
     sieve = threshold_for_rows(Cost(1, DELTA), 1)
     for total in sieve.threshold - 1, sieve.threshold:
-        passed, noisy = sieve.apply(np.full(10_000, total))
+        passed, noisy = sieve.apply(SimpleNamespace(totals=np.full(10_000, total)))
         assert len(passed) / 10_000 == pytest.approx(float(sieve.noise.tail(sieve.threshold - total)), abs=0.03)
         assert noisy.min() == sieve.threshold

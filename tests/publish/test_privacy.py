@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from harness.replay import replay
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, col
 from pinqpy.curator.gate import RequestedBudget
 from pinqpy.expressions.types import FLOAT, INT
@@ -14,7 +15,6 @@ from pinqpy.plan.axes import Categories, Edges, Even
 from pinqpy.plan.histograms import PublishHistogram
 from pinqpy.privacy.noise import Laplace
 from pinqpy.publish import release_histogram
-from tests.replay import replay
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness import generated
+from harness.spark import MARKS, mirrored, rehearse
 from pinqpy import Database, PrivateTable, agg
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.totals import KeyCounts
-from tests import generated
 from tests.api import test_answers, test_people
 from tests.curator import test_replay
-from tests.spark.engines import MARKS, Comparison, mirrored, rehearse
 from tests.sql import shop, test_meaning
 
 pytestmark = MARKS
@@ -103,8 +103,7 @@ def test_the_api(both, noise_off, test):
     test(noise_off)
 
 
-def test_the_worst_neighbour_takes_the_whole_cost(both, seeded, monkeypatch):
-    monkeypatch.setattr("tests.replay.Execution", Comparison)
+def test_the_worst_neighbour_takes_the_whole_cost(both, seeded):
     test_replay.test_a_person_with_common_keys_takes_the_whole_cost_of_selecting_them("epsilon", 4, 4)
 
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.harness import peak_bytes
+from harness.spark import MARKS, mirrored
 from pinqpy import Database, DataError, DataWarning, PrivateTable, QueryError, Via, agg, col
 from pinqpy.engine.slices import Slice
 from pinqpy.expressions.tree import Column
@@ -21,7 +22,6 @@ from pinqpy.learn import DecisionTree
 from pinqpy.plan.tables import Truncation
 from pinqpy.plan.totals import FIXED_POINT, Groups, KeyCounts, Tally, WeightedCount
 from pinqpy.publish import release_histogram
-from tests.spark.engines import MARKS, mirrored
 
 pytestmark = MARKS
 

@@ -3,18 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.generated import spelt
 from tests.sql.shop import assert_same, rows_of
-
-
-def spelt(*templates, **parts):
-    """One of `templates`, with a draw from the strategy of that name in each {place}."""
-
-    def filled(template):
-        used = {name: part for name, part in parts.items() if f"{{{name}}}" in template}
-        return st.fixed_dictionaries(used).map(lambda drawn: template.format(**drawn))
-
-    return st.one_of(*map(filled, templates))
-
 
 WHOLE = st.recursive(
     st.sampled_from(["a", "B", "s.a", "2", "(-1)", "month(day)", "length(city)"]),

@@ -25,6 +25,7 @@ import numpy as np
 from pinqpy.privacy.entropy import Coins
 from pinqpy.privacy.integers import Ints, add, widen
 from pinqpy.privacy.noise import Laplace
+from pinqpy.privacy.seam import randomised
 
 _LN_4 = Fraction(13863, 10000)  # rounded up
 _HALVINGS = 2  # in one split
@@ -48,6 +49,7 @@ class PrivTree:
         noise = Laplace(Fraction(7, 3) * sensitivity / epsilon)
         return cls(noise, math.ceil(noise.scale * _LN_4))
 
+    @randomised
     def splits(self, mass: Ints, depth: int) -> Coins:
         biased = np.maximum(widen(add(mass, -depth * self.bias), self.bias), -self.bias)
         return self.noise.add_to(biased) > 0

@@ -19,6 +19,7 @@ import numpy as np
 from pinqpy.privacy.entropy import Coins, bernoulli, refine, ticks, uniform
 from pinqpy.privacy.integers import Ints, add, magnitude, narrow, widen
 from pinqpy.privacy.noise import Laplace
+from pinqpy.privacy.seam import randomised
 
 _BITS = 62  # of a uniform number, drawn at a time
 _GUARD = 200
@@ -32,6 +33,7 @@ class Sifter(ABC):
     threshold: int
     """At least 1."""
 
+    @randomised
     def release(self, cells: Ints, totals: Ints, size: int) -> tuple[Ints, Ints]:
         """The survivors among `size` cells, in order, and their noisy totals. `cells` has all that are not empty."""
         noisy = self.noise.add_to(totals)

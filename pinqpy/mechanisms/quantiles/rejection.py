@@ -18,6 +18,7 @@ from pinqpy.privacy.conversion import loss_range
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import Coins, bernoulli, uniform
 from pinqpy.privacy.integers import Ints, widen
+from pinqpy.privacy.seam import randomised
 
 HALVING = 256
 """The ticks in which a weight halves."""
@@ -51,6 +52,7 @@ class Choices:
     that no penalty in it is below. Any such envelope gives the same law, and a close one gives it sooner."""
 
 
+@randomised
 def choose(choices: Choices) -> Ints:
     """A candidate for each choice. All the randomness of quantiles is drawn here.
 

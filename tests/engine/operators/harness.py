@@ -5,10 +5,10 @@ from datetime import date
 from math import inf, nan
 from unittest.mock import patch
 
-import numpy as np
 import pyarrow as pa
 from hypothesis import strategies as st
 
+from harness.rows import totals_by_key
 from pinqpy.engine import slices
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.expressions.schema import Field, Schema
@@ -93,10 +93,3 @@ class Engine:
     def key_counts(self, request):
         with patch.object(slices, "SLICE_ROWS", self.slice_rows), self.catalog.execution() as execution:
             return totals_by_key(execution.key_counts(request))
-
-
-def totals_by_key(counted):
-    keys = [key.to_pylist() for key in counted.take(np.arange(len(counted.totals)))]
-    found = {tuple(key[row] for key in keys): total for row, total in enumerate(counted.totals.tolist())}
-    assert len(found) == len(counted.totals)
-    return found

@@ -6,12 +6,13 @@ from unittest.mock import patch
 import pyarrow as pa
 import pytest
 
+from harness.rows import totals_by_key
 from pinqpy.engine import slices
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Filter, Kind, Scan
 from pinqpy.plan.totals import Groups, KeyCounts
-from tests.engine.operators.harness import Engine, call, columns, rows_of, totals_by_key
+from tests.engine.operators.harness import Engine, call, columns, rows_of
 
 NUMBERS = range(200)
 TABLE = pa.table(

@@ -12,16 +12,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness import generated
+from harness.rows import totals_by_key
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.aggregates import FUNCTIONS, Agg
 from pinqpy.plan.tables import Distinct, Filter, Group
 from pinqpy.plan.totals import KeyCounts
-from tests import generated
 from tests.engine.opened import opened, tiny_slices
 from tests.engine.operators import harness
-from tests.engine.operators.harness import Engine, columns, totals_by_key
+from tests.engine.operators.harness import Engine, columns
 
 _names = count()
 

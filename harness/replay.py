@@ -1,17 +1,19 @@
 """Runs a query on two neighbours, and adds up the privacy that it really lost between them.
 
 The second run is shown the first one's noisy values, so both take the same path. Each call of a mechanism then has one
-noise and two inputs, and its loss follows from those alone: nothing here trusts a sensitivity.
+noise and two inputs, and its loss follows from those alone: nothing here trusts a sensitivity. It all happens at
+`privacy.seam`. A draw that goes round that is not repeated, so the two runs' answers differ and the replay fails.
 """
 
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
+from inspect import unwrap
+from unittest import mock
 
 import numpy as np
-import pytest
 
-from pinqpy.engine.execution import Execution
+from harness import shifts
 from pinqpy.mechanisms import selection
 from pinqpy.mechanisms.continual import Continual
 from pinqpy.mechanisms.histograms.privtree import PrivTree
@@ -19,9 +21,9 @@ from pinqpy.mechanisms.histograms.sparse_cells import Sifter
 from pinqpy.mechanisms.partition_selection import KeyThreshold
 from pinqpy.mechanisms.quantiles import rejection
 from pinqpy.mechanisms.sparse_vector import SparseVector
+from pinqpy.privacy import seam
 from pinqpy.privacy.conversion import epsilon_of
 from pinqpy.privacy.noise import Laplace, Noise
-from tests import shifts
 
 SLACK = 1 + 1e-9  # costs are shown as floats
 
@@ -87,102 +89,107 @@ class Loss:
 @contextmanager
 def recording(script=None):
     """Yields the list of mechanisms' calls. With the `script` of an earlier run, each gives what it gave then."""
-    calls, census = [], []
-    add_to, run_census, choose, splits = Noise.add_to, Execution.key_counts, rejection.choose, PrivTree.splits
-    hits = SparseVector.hits
+    with mock.patch.object(seam, "run", recorder := Recorder(script)):
+        yield recorder.calls
 
-    def play(mechanism, totals, draw):
-        if script is not None:
-            assert len(calls) < len(script), "the neighbours call different numbers of mechanisms"
-            assert script[len(calls)].mechanism == mechanism, "the neighbours get different noise"
-        calls.append(Call(mechanism, totals, draw() if script is None else script[len(calls)].output))
-        return calls[-1].output
 
-    def noted_census(execution, request):
-        counted = run_census(execution, request)
-        keys = counted.take(np.arange(len(counted.totals)))
-        census[:] = zip(*(column.to_pylist() for column in keys), strict=True)
-        return counted
+class Recorder:
+    """Stands in for `seam.run`. Each law has a method here, which notes all that its loss follows from."""
 
-    def sift(sieve, totals):
-        # Shows the keys that both neighbours must have, as a lucky draw might, so that later rounds have some.
-        found = dict(zip(census, totals.tolist(), strict=True))
-        shown = play(sieve, found, lambda: {key: n for key, n in found.items() if n > sieve.vote})
-        if not shown.keys() <= found.keys():
-            raise KeyMissing("one person alone gave a key more than the sensitivity")
-        passed = np.array([i for i, key in enumerate(census) if key in shown], np.intp)
-        return passed, np.array([shown[census[i]] + sieve.threshold for i in passed], np.int64)
+    def __init__(self, script):
+        self.script, self.calls = script, []
+        rules = {
+            Noise.add_to: self.add_noise,
+            selection.permute_and_flip: self.choose,
+            selection.exponential: self.choose,
+            rejection.choose: self.choose_among_many,
+            KeyThreshold.apply: self.select_keys,
+            PrivTree.splits: self.split_boxes,
+            Sifter.release: self.sift_every_cell,
+            SparseVector.hits: self.find_hits,
+            **{kind.advance: self.take_step for kind in Continual.__subclasses__()},
+        }
+        self.rules = {unwrap(law): rule for law, rule in rules.items()}
 
-    def chooser(name):
-        real = getattr(selection, name)
-        return lambda penalties, den: play((name, den), penalties, lambda: real(penalties, den))
+    def __call__(self, law, *arguments):
+        assert law in self.rules, f"the replay has no rule for the loss of {law.__qualname__}"
+        return self.rules[law](law, *arguments)
 
-    def choose_among_many(choices):
-        # Too many candidates to list, so the loss is taken over a sample: the chosen one, and some evenly spaced.
-        chosen = play(
-            ("exponential", choices.denominator * choices.tick / rejection.SLOPE), None, lambda: choose(choices)
-        )
+    def play(self, mechanism, totals, draw):
+        if self.script is None:
+            output = draw()
+        else:
+            assert len(self.calls) < len(self.script), "the neighbours call different numbers of mechanisms"
+            earlier = self.script[len(self.calls)]
+            assert earlier.mechanism == mechanism, "the neighbours get different noise"
+            output = earlier.output
+        self.calls.append(Call(mechanism, totals, output))
+        return output
+
+    def noise_within(self, rule):
+        """For a law that adds noise and shows only a part of the result."""
+        return mock.patch.dict(self.rules, {unwrap(Noise.add_to): rule})
+
+    def add_noise(self, law, noise, totals):
+        return self.play(noise, totals, lambda: law(noise, totals))
+
+    def choose(self, law, penalties, denominator):
+        return self.play((law.__name__, denominator), penalties, lambda: law(penalties, denominator))
+
+    def choose_among_many(self, law, choices):
+        """Too many candidates to list, so the loss is taken over a sample: the chosen one, and some evenly spaced."""
+        mechanism = "exponential", choices.denominator * choices.tick / rejection.SLOPE
+        chosen = self.play(mechanism, None, lambda: law(choices))
         step, owners = (choices.last - choices.first) // 16, np.arange(len(chosen))
         sample = [chosen, choices.last, *(choices.first + i * step for i in range(16))]
-        calls[-1].totals = (
-            choices.penalties(np.tile(owners, len(sample)), np.concatenate(sample)).reshape(len(sample), -1).T
-        )
+        penalties = choices.penalties(np.tile(owners, len(sample)), np.concatenate(sample))
+        self.calls[-1].totals = penalties.reshape(len(sample), -1).T
         return chosen
 
-    def split_boxes(tree, mass, depth):
-        # Splits all that is not empty, as a lucky draw might. Only that outcome shows, and not the noisy masses.
+    def select_keys(self, _, threshold, counted):
+        """Shows the keys that both neighbours must have, as a lucky draw might, so that later rounds have some."""
+        columns = counted.take(np.arange(len(counted.totals)))
+        keys = list(zip(*(column.to_pylist() for column in columns), strict=True))
+        found = dict(zip(keys, counted.totals.tolist(), strict=True))
+        shown = self.play(threshold, found, lambda: {key: n for key, n in found.items() if n > threshold.vote})
+        if not shown.keys() <= found.keys():
+            raise KeyMissing("one person alone gave a key more than the sensitivity")
+        passed = np.array([i for i, key in enumerate(keys) if key in shown], np.intp)
+        return passed, np.array([shown[keys[i]] + threshold.threshold for i in passed], np.int64)
+
+    def split_boxes(self, law, tree, mass, depth):
+        """Splits all that is not empty, as a lucky draw might. Only that outcome shows, and not the noisy masses."""
         tested = []
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Noise, "add_to", lambda noise, totals: tested.append((noise, totals)) or totals)
-            splits(tree, mass, depth)
-        return play(tree, *tested, lambda: mass > 0)
+        with self.noise_within(lambda _, noise, totals: tested.append((noise, totals)) or totals):
+            law(tree, mass, depth)
+        return self.play(tree, *tested, lambda: mass > 0)
 
-    def find_hits(vector, values):
-        # Only the hits show, so the loss is not that of the noisy values. The draws of this call become one entry.
-        start, drawn = len(calls), []
-        played = None if script is None else iter(script[start].output)
+    def sift_every_cell(self, _, sifter, cells, totals, size):
+        """A sifter's output has the law of noise on all cells, as publish/test_sparse.py finds. So that is its loss."""
+        everywhere = np.zeros(size, np.int64)
+        everywhere[cells] = totals
+        noisy = sifter.noise.add_to(everywhere)
+        return (kept := (noisy >= sifter.threshold).nonzero()[0]), noisy[kept]
 
-        def draw(noise, totals):
+    def find_hits(self, law, vector, values):
+        """Only the hits show, so the loss is not that of the noisy values. The draws of this call become one entry."""
+        drawn, played = [], None if self.script is None else iter(self.script[len(self.calls)].output)
+
+        def draw(add_to, noise, totals):
             drawn.append(Call(noise, totals, add_to(noise, totals) if played is None else next(played)))
             return drawn[-1].output
 
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Noise, "add_to", draw)
-            found = hits(vector, values)
+        with self.noise_within(draw):
+            found = law(vector, values)
         tested, *thresholds = drawn
         assert not any(one.totals.any() for one in thresholds), "a threshold is more than noise"
         trials = Trials(tested.mechanism, [one.mechanism for one in thresholds], *found)
-        play(trials, tested.totals, lambda: [one.output for one in drawn])
+        self.play(trials, tested.totals, lambda: [one.output for one in drawn])
         return found
 
-    def stepper(advance):
-        def take_step(mechanism, state, step, amounts):
-            state, total = advance(mechanism, state, step, amounts)
-            return state, play(Step(step, mechanism.noise, mechanism), amounts, lambda: total)
-
-        return take_step
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(SparseVector, "hits", find_hits)
-        for kind in Continual.__subclasses__():
-            patch.setattr(kind, "advance", stepper(kind.advance))
-        patch.setattr(PrivTree, "splits", split_boxes)
-        patch.setattr(Sifter, "release", sift_every_cell)
-        patch.setattr(rejection, "choose", choose_among_many)
-        patch.setattr(Noise, "add_to", lambda noise, totals: play(noise, totals, lambda: add_to(noise, totals)))
-        patch.setattr(Execution, "key_counts", noted_census)
-        patch.setattr(KeyThreshold, "apply", sift)
-        for name in ("permute_and_flip", "exponential"):
-            patch.setattr(selection, name, chooser(name))
-        yield calls
-
-
-def sift_every_cell(sifter, cells, totals, size):
-    """A sifter's output has the law of noise on all cells, as publish/test_sparse.py finds. So that is its loss."""
-    everywhere = np.zeros(size, np.int64)
-    everywhere[cells] = totals
-    noisy = sifter.noise.add_to(everywhere)
-    return (kept := (noisy >= sifter.threshold).nonzero()[0]), noisy[kept]
+    def take_step(self, law, mechanism, state, step, amounts):
+        state, total = law(mechanism, state, step, amounts)
+        return state, self.play(Step(step, mechanism.noise, mechanism), amounts, lambda: total)
 
 
 def _log_chance(split, noise, totals):

@@ -11,8 +11,8 @@ def switch_noise_off(monkeypatch):
     def best(penalties, denominator):
         return int(np.argmin(penalties))
 
-    def keep_all(sieve, totals):
-        return np.arange(len(totals)), totals
+    def keep_all(threshold, counted):
+        return np.arange(len(counted.totals)), counted.totals
 
     monkeypatch.setattr("pinqpy.privacy.noise.Noise.add_to", lambda noise, totals: totals)
     monkeypatch.setattr("pinqpy.privacy.noise.Noise.cutoff", lambda noise, probability: 1)

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from harness.rows import totals_by_key
 from pinqpy.curator.opening import Holdings
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.operators.keys import HeldKeys
-from tests.engine.operators.harness import totals_by_key
 
 MARKS = [
     pytest.mark.xdist_group("spark"),

@@ -35,6 +35,16 @@ BUDGETS = {
 }
 
 
+def spelt(*templates, **parts):
+    """One of `templates`, with a draw from the strategy of that name in each {place}."""
+
+    def filled(template):
+        used = {name: part for name, part in parts.items() if f"{{{name}}}" in template}
+        return st.fixed_dictionaries(used).map(lambda drawn: template.format(**drawn))
+
+    return st.one_of(*map(filled, templates))
+
+
 def open_database(records, budget, people, wrap=lambda table: table, rows_per_unit=1, ids=range(5), early=0):
     """Tables t and other. With `people`, u is the unit, and other's rows belong to t's people through a third table.
 
