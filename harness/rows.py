@@ -9,7 +9,7 @@ from pinqpy.optimize import optimize
 
 def rows_of(table, optimised=True):
     holdings = table._gate.holdings
-    with holdings.catalog.execution() as execution:
+    with holdings.engine.execution() as execution:
         rows = execution.table(optimize(table._plan, holdings.repeats) if optimised else table._plan).to_pylist()
     return Counter(tuple(map(_hashable, row.values())) for row in rows)
 
