@@ -10,11 +10,11 @@ from threading import Event
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from harness.noiseless import switch_noise_off
 from pinqpy import Database
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account
 from pinqpy.server import messages
-from tests.noiseless import switch_noise_off
 from tests.served import Server
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
