@@ -14,7 +14,7 @@ class PastQuery(Record):
     @property
     def release(self) -> Release | None:
         """The answer as it was first shown, with its 95% intervals and notes. None if the query never finished."""
-        return self.result and Release(self.result)
+        return None if self.result is None else Release(self.result)
 
 
 class Budget:

@@ -63,6 +63,8 @@ class Codec:
 
     def _class(self, name: str) -> Any:
         if name not in self.classes:
+            del self.classes  # a room with its own queries or answers may have been imported since
+        if name not in self.classes:
             raise QueryError(f"{name!r:.80} cannot be sent. Use the same version of pinqpy as the server.")
         return self.classes[name]
 

@@ -5,9 +5,10 @@ from os import PathLike
 from secrets import token_hex
 from typing import Any, TypeVar, Unpack
 
-from pinqpy.api import agg, arguments, joins, thresholds
+from pinqpy.api import agg, arguments, joins
+from pinqpy.api import scores as scoring
 from pinqpy.api.agg import Aggregation
-from pinqpy.api.expr import Expression, lit, to_expr
+from pinqpy.api.expr import Expression, to_expr
 from pinqpy.api.noisy import Aggregable, Spending, split
 from pinqpy.api.numbers import FoundBounds, NoisyFloat, NoisyInt, Quantiles, number
 from pinqpy.api.public import Public
@@ -166,8 +167,8 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
     ) -> Candidate:
         """A candidate whose scores, one for each row and clamped to `bounds`, have a high sum. Null scores 0."""
         ask, max_rows = split(spending)
-        options = thresholds.candidates_of(candidates, score)
-        scores = tuple(self._score(score(candidate)) for candidate in options)
+        options = scoring.candidates_of(candidates, score)
+        scores = tuple(scoring.score_of(self.schema, score(candidate)) for candidate in options)
         answer = self._gate.answer(Select(self._plan, max_rows, scores, bounds), ask)
         return options[answer.to_arrow()["position"][0].as_py()]  # type: ignore[no-any-return]
 
@@ -180,15 +181,12 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         **spending: Unpack[Spending],
     ) -> Candidate | None:
         """The first candidate whose scores' sum seems to reach `threshold`, or None. Any number cost as much as one."""
-        return thresholds.first_above(self, candidates, score, threshold, bounds, spending)
+        return scoring.first_above(self._gate, self._plan, candidates, score, threshold, bounds, spending)
 
     def noisy_bounds(self, value: object, **spending: Unpack[Spending]) -> FoundBounds:
         """Zero or powers of two that hold nearly all values, to serve as `bounds=`."""
         ask, max_rows = split(spending)
         return FoundBounds.of(self._gate.answer(FindBounds(self._plan, max_rows, to_expr(value, self.schema)), ask))
-
-    def _score(self, score: object) -> Expr:
-        return to_expr(lit(score) if isinstance(score, int | float) else score, self.schema)
 
     def _present(self, answer: Answer, several: bool) -> Any:
         return Quantiles.of(answer) if several else number(answer, next(iter(answer.columns)))

@@ -16,9 +16,9 @@ from pinqpy.errors import DataError, after_charge
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.types import FLOAT, INT
 from pinqpy.expressions.types.kinds import LIMITS
-from pinqpy.plan.histograms import METHODS
 from pinqpy.plan.tables import Kind
 from pinqpy.publish import Histogram, even, release_histogram
+from pinqpy.publish.job import METHODS
 from pinqpy.storage.files import write_new
 from pinqpy.waiting import elapsed, printable
 

@@ -15,10 +15,9 @@ from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.optimize import optimize
 from pinqpy.plan.declaration import Declaration
-from pinqpy.plan.queries import Query
+from pinqpy.plan.queries import CheckHoldout, Query
 from pinqpy.plan.tables import Kind, Plan, Scan
 from pinqpy.plan.text import describe, describe_step, privacy_unit
-from pinqpy.plan.thresholds import CheckHoldout
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.gate import Gate as TrustedGate
 from pinqpy.privacy.gate import Prepared, charge
@@ -26,7 +25,7 @@ from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 from pinqpy.privacy.purse import Purse
 from pinqpy.privacy.stability import stabilities
 from pinqpy.storage.ledger import NOT_RECORDED
-from pinqpy.strategy import choices, histograms, holdout, report, thresholds, trees  # noqa: F401 (for their jobs)
+from pinqpy.strategy import choices, report, scores  # noqa: F401 (for their jobs)
 from pinqpy.strategy.jobs import Context, Job, prepare
 from pinqpy.waiting import elapsed
 

@@ -11,9 +11,8 @@ import pyarrow as pa
 from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.plan.declaration import Declaration
-from pinqpy.plan.queries import Query
+from pinqpy.plan.queries import CheckHoldout, Query
 from pinqpy.plan.tables import Plan, Scan
-from pinqpy.plan.thresholds import CheckHoldout
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.strategy.jobs import Step

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.engine import histograms, operators, ranks, slices  # noqa: F401 (two register kernels)
+from pinqpy.engine import operators, ranks, slices  # noqa: F401 (one registers kernels)
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
@@ -16,15 +16,13 @@ from pinqpy.engine.rows import Rows
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.streams import Streams
 from pinqpy.engine.sums import Totals
-from pinqpy.engine.totals import Tallier, expressions
-from pinqpy.engine.trees import Growth
+from pinqpy.engine.totals import Keeper, Tallier, expressions, keeper
 from pinqpy.engine.weights import Sizes, Weights
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Kind, Plan
 from pinqpy.plan.totals import Activity, Groups, KeyCounts, Tally
-from pinqpy.plan.trees import LeafCells
 
 if TYPE_CHECKING:
     from pinqpy.engine.catalog import LocalEngine
@@ -39,13 +37,13 @@ class Execution(Streams):
         super().__init__(catalog)
         self._coders: dict[Groups, GroupCoder] = {}
         self._sizes: dict[tuple[Plan, Groups, bool], Sizes] = {}
-        self._trees = Growth()
+        self._keepers: dict[type, Keeper | None] = {}
         self.pairs: dict[tuple[Plan, tuple[Expr, ...]], list[pa.Table]] = {}
         """The distinct pairs of person and key that `key_counts` leaves for its second round."""
 
     def close(self) -> None:
         super().close()
-        for memory in self._coders, self._sizes, self._trees, self.pairs:
+        for memory in self._coders, self._sizes, self._keepers, self.pairs:
             memory.clear()
 
     def totals(self, tally: Tally) -> list[Totals]:
@@ -54,9 +52,10 @@ class Execution(Streams):
         weights = None
         if tally.max_rows is not None:
             weights = Weights(self._sizes_of(tally), tally.max_rows)
-        values, level = expressions(tally.measures), tally.measures[0] if len(tally.measures) == 1 else None
-        if isinstance(level, LeafCells) and not self.is_large(tally.source):
-            return [self._trees.totals(level, tally, partial(self._fold, tally.source, tally.groups, values), weights)]
+        values, [first, *others] = expressions(tally.measures), tally.measures
+        kept = self._keepers.setdefault(type(first), keeper(first))
+        if kept and not others and not self.is_large(tally.source):
+            return [kept.totals(first, tally, partial(self._fold, tally.source, tally.groups, values), weights)]
         tallier = Tallier(tally)
         return tallier.finish(self._fold(tally.source, tally.groups, values, tallier.start, tallier.add, weights))
 

@@ -67,7 +67,7 @@ def compile_chain(
             case Project():
                 step, needs = _compile_projection(plan, needs)
                 steps.append(step)
-                tests = _below(tests, {name: value.name for name, value in plan.outputs if isinstance(value, Column)})
+                tests = _below(tests, plan)
             case Explode(column=column, max_rows=max_rows):
                 steps.append(partial(_explode, column, max_rows, needs.columns))
                 needs = Needs(needs.columns | {column}, needs.coded - {column})
@@ -86,8 +86,10 @@ def compile_chain(
     return plan, needs, steps[::-1], tests
 
 
-def _below(tests: list[Test], copies: dict[str, str]) -> list[Test]:
+def _below(tests: list[Test], plan: Project) -> list[Test]:
     """Those that read only copied columns, with the names that these have below the projection."""
+    read = {name: plan.value(name) for test in tests for name in test.columns.values()}
+    copies = {name: value.name for name, value in read.items() if isinstance(value, Column)}
     kept = (test for test in tests if copies.keys() >= set(test.columns.values()))
     return [Test({own: copies[name] for own, name in test.columns.items()}, test.passes) for test in kept]
 
@@ -122,7 +124,7 @@ def _filter(test: Callable[[dict[str, pa.Array], int], Mask], columns: frozenset
 
 
 def _compile_projection(plan: Project, needs: Needs) -> tuple[Step, Needs]:
-    outputs = [(name, value) for name, value in plan.outputs if name in needs.columns]
+    outputs = [(name, plan.value(name)) for name in needs.columns - {PERSON}]
     copied = {name: value.name for name, value in outputs if isinstance(value, Column)}
     copied |= {PERSON: PERSON} if PERSON in needs.columns else {}
     computed = {name: bind(value, plan.source.schema) for name, value in outputs if name not in copied}

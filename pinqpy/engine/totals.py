@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from pinqpy.engine.buffers import Codes
 from pinqpy.engine.grids import Placer
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Sums, Totals, added, scaled
+from pinqpy.engine.weights import Weights
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan.totals import OCTAVES, Measure, Octaves, PowerSum, Tally, WeightedCount
@@ -29,6 +30,18 @@ class Kernel:
 @singledispatch
 def kernel(measure: Measure, tally: Tally) -> Kernel:
     raise TypeError(f"{type(measure).__name__} has no kernel.")
+
+
+class Keeper(Protocol):
+    """Gives what a measure's kernel gives, from what it kept of the rows in the query's earlier rounds."""
+
+    def totals(self, measure: Any, tally: Tally, fold: Callable[..., list[Any]], weights: Weights | None) -> Totals: ...
+
+
+@singledispatch
+def keeper(measure: Measure) -> Keeper | None:
+    """A new one, for measures that gain by it."""
+    return None
 
 
 def expressions(value: object) -> Iterator[Expr]:

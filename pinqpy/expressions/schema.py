@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from hashlib import sha256
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -61,11 +63,15 @@ class Schema(Node):
         if len(self._by_name) < len(self.fields):
             [(twice, _)] = Counter(field.name for field in self.fields).most_common(1)
             raise QueryError(f"Two columns are named {twice!r}. Give one of them another name.")
-        super().__post_init__()
+        vars(self)["digest"] = sha256(b"".join([b"Schema", *map(attrgetter("digest"), self.fields)])).digest()
 
     @cached_property
     def _by_name(self) -> dict[str, Field]:
-        return {field.name: field for field in self.fields}
+        return dict(zip(map(attrgetter("name"), self.fields), self.fields, strict=True))
+
+    def __or__(self, other: "Schema") -> "Schema":
+        """With the columns of `other`, each in the place of its namesake or else at the end."""
+        return Schema(tuple((self._by_name | other._by_name).values()))
 
     @property
     def names(self) -> list[str]:

@@ -14,8 +14,8 @@ from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT
 from pinqpy.expressions.types.arrays import numbers, wrap
 from pinqpy.expressions.types.constants import MICROSECONDS_IN
-from pinqpy.plan.axes import ORDERED
-from pinqpy.plan.trees import Feature
+from pinqpy.mechanisms.histograms.axes import ORDERED
+from pinqpy.mechanisms.trees.features import Feature
 
 _CLOCK = [MICROSECONDS_IN[unit] for unit in ("day", "hour", "minute", "second")]
 

@@ -12,8 +12,9 @@ from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import BINARY, INT, type_name, type_named
 from pinqpy.expressions.types.arrays import numbers, wrap
 from pinqpy.expressions.types.constants import as_array, cast_all
+from pinqpy.learn.job import MAX_DEPTH, MAX_TOTALS
 from pinqpy.learn.model import Model
-from pinqpy.plan.trees import MAX_DEPTH, MAX_TOTALS, Feature
+from pinqpy.mechanisms.trees.features import Feature
 from pinqpy.storage.files import File, check_version, read_bytes, write_new
 
 FORMAT, VERSION = "pinqpy.learn.DecisionTree", 1

@@ -12,8 +12,8 @@ from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.types import FLOAT, INT, conform, logical
 from pinqpy.expressions.types.arrays import decoded, without_nan
 from pinqpy.expressions.types.constants import cast_all
-from pinqpy.plan.axes import Positions
-from pinqpy.plan.trees import Candidates, Feature, Router
+from pinqpy.mechanisms.histograms.axes import Positions
+from pinqpy.mechanisms.trees.features import Candidates, Feature, Router
 
 _BATCH_ROWS = 2**16
 _EVIDENT = 2

@@ -14,8 +14,8 @@ from pinqpy.api.table import PrivateTable
 from pinqpy.errors import DataError, QueryError, did_you_mean
 from pinqpy.learn import files, views
 from pinqpy.learn.features import features_of, target_of
+from pinqpy.learn.job import FitTree
 from pinqpy.learn.model import Model, as_numpy, cells_of
-from pinqpy.plan.trees import FitTree
 from pinqpy.storage.files import File
 
 if TYPE_CHECKING:

@@ -47,10 +47,11 @@ def rewrite(plan: t.Plan, joins: Joins, conditions: Iterable[Expr] = ()) -> t.Pl
 
 def _through(project: t.Project, conditions: list[Expr]) -> tuple[list[Expr], list[Expr]]:
     """The conditions that stay above a projection, and the others as they read below it."""
-    outputs, staying, moving = dict(project.outputs), [], []
+    staying, moving = [], []
     varies = cache(lambda value: _varies(value, project.source))
     for condition in conditions:
-        values = [outputs[name] for name in columns_of(condition)]
+        outputs = {name: project.value(name) for name in columns_of(condition)}
+        values = outputs.values()
         growth = max((getattr(value, "depth", 0) for value in values), default=0)
         if not all(map(varies, values)) or (growth and growth + getattr(condition, "depth", 0) > _DEPTH):
             staying.append(condition)

@@ -53,7 +53,7 @@ def select(source: Plan, outputs: Named) -> Plan:
 
 
 def with_columns(source: Plan, outputs: Mapping[str, Expr]) -> Plan:
-    return select(source, (dict(columns(source.schema.names)) | dict(outputs)).items())
+    return Project(source, tuple(outputs.items()), extends=True) if outputs else source
 
 
 def distinct(source: Plan) -> Plan:

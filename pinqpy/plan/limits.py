@@ -1,6 +1,7 @@
 """The sizes past which a request is refused. Each is checked on the plan alone, or on noisy output."""
 
-from numbers import Integral
+from math import inf
+from numbers import Integral, Real
 
 from pinqpy.errors import QueryError
 
@@ -27,3 +28,11 @@ def whole(value: object, what: str, least: int = 1, most: int = MAX_ROWS) -> int
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise QueryError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
+
+
+def real(value: object, what: str, above: float = -inf, below: float = inf) -> float:
+    """`value` as a float, if it is a finite number in range."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not max(above, -1e308) < value < min(below, 1e308):  # type: ignore[operator]
+        limits = " and".join(f" {word} {end:g}" for word, end in (("above", above), ("below", below)) if abs(end) < inf)
+        raise QueryError(f"{what} must be a finite number{limits}, not {value!r}.")
+    return float(value)

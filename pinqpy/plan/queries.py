@@ -13,7 +13,7 @@ from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types import BINARY, STRING
 from pinqpy.plan.aggregates import EXTREMES, Agg
-from pinqpy.plan.limits import CELL_BYTES, MAX_ANSWER_CELLS, MAX_GROUPS, MAX_SCORES, whole
+from pinqpy.plan.limits import CELL_BYTES, MAX_ANSWER_CELLS, MAX_GROUPS, MAX_SCORES, real, whole
 from pinqpy.plan.tables import Kind, Plan, check_keys, check_name, comparable, field_of
 
 
@@ -150,3 +150,32 @@ class FindBounds(TableQuery):
     """Bounds that hold nearly all of `value`."""
 
     value: Expr
+
+
+class Scores(Node):
+    """Numbers for each row, clamped to `bounds`, or else to the bounds that each is known to have."""
+
+    values: tuple[Expr, ...]
+    bounds: tuple[Any, Any] | None
+
+    def __post_init__(self) -> None:
+        whole(len(self.values), "The number of scores", most=MAX_SCORES)
+        super().__post_init__()
+
+
+class AboveThreshold(TableQuery):
+    """The position of the first score whose sum seems to reach `threshold`, or null."""
+
+    scores: Scores
+    threshold: float
+
+    def __post_init__(self) -> None:
+        real(self.threshold, "threshold")
+        super().__post_init__()
+
+
+class CheckHoldout(Node):
+    """Asks a session for the average of each score. It is no `Query`: it names no table, and has been paid for."""
+
+    session: str
+    scores: Scores

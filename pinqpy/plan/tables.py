@@ -132,12 +132,27 @@ class Filter(Plan):
 
 class Project(Plan):
     source: Plan
-    outputs: tuple[tuple[str, Expr], ...]
+    listed: tuple[tuple[str, Expr], ...]
+    extends: bool = False
+    """Whether the source's other columns stay. A long chain of such steps need not list them all again."""
     row_wise = True
 
     @cached_property
+    def outputs(self) -> tuple[tuple[str, Expr], ...]:
+        return tuple((name, self.value(name)) for name in self.schema.names) if self.extends else self.listed
+
+    @cached_property
+    def _listed(self) -> dict[str, Expr]:
+        return dict(self.listed)
+
+    def value(self, name: str) -> Expr:
+        """Of one of its columns, in terms of the source's."""
+        return self._listed.get(name) or Column(name)
+
+    @cached_property
     def schema(self) -> Schema:
-        return Schema(tuple(field_of(name, value, self.source.schema) for name, value in self.outputs))
+        made = Schema(tuple(field_of(name, value, self.source.schema) for name, value in self.listed))
+        return self.source.schema | made if self.extends else made
 
 
 class Explode(Plan):

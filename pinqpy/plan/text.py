@@ -6,7 +6,7 @@ from functools import singledispatch
 from pinqpy.expressions.schema import UNIT
 from pinqpy.expressions.tree import Column
 from pinqpy.plan import tables as t
-from pinqpy.plan.queries import Aggregate, FindBounds, Query, Select, Top
+from pinqpy.plan.queries import AboveThreshold, Aggregate, FindBounds, Query, Select, Top
 
 _LONGEST = 2_000
 
@@ -19,7 +19,7 @@ def describe_step(step: t.Plan) -> str:
         case t.Filter():
             return f"where {step.condition}"
         case t.Project():
-            return f"select {_named(step.outputs)}"
+            return f"{'with' if step.extends else 'select'} {_named(step.listed)}"
         case t.Explode():
             return f"select_many {step.column}, up to {step.max_rows:,}"
         case t.Group():
@@ -65,6 +65,8 @@ def question(query: Query) -> str:
             return f"top {query.count:,} of {question(query.aggregate)}"
         case Select():
             return f"select among {len(query.scores):,} candidates"
+        case AboveThreshold():
+            return f"first of {len(query.scores.values):,} scores to reach {query.threshold}"
         case FindBounds():
             return f"bounds of {query.value}"
     return type(query).__name__.lower()

@@ -13,7 +13,7 @@ from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, as_keys, type_name
 from pinqpy.expressions.types.arrays import numbers, wrap
 from pinqpy.expressions.types.constants import as_array, cast_all
-from pinqpy.plan.axes import MAX_BINS, ORDERED, Axis, Categories, Edges, Even
+from pinqpy.mechanisms.histograms.axes import MAX_BINS, ORDERED, Axis, Categories, Edges, Even
 from pinqpy.plan.limits import whole
 
 DEFAULT_BINS = 1024

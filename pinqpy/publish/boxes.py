@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pinqpy.api.answers import Design, Floats, Interval
 from pinqpy.errors import QueryError
-from pinqpy.plan.axes import Positions
+from pinqpy.estimate.answers import Floats, Interval
+from pinqpy.mechanisms.histograms.axes import Positions
 from pinqpy.publish.grids import running
+from pinqpy.publish.job import Design
 from pinqpy.publish.slices import Slices, crossed
 
 MAX_OVERLAPS = 30_000_000

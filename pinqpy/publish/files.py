@@ -13,12 +13,14 @@ from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.api.answers import Amount, Design, HistogramAnswer, NoiseModel, from_bytes, to_bytes
 from pinqpy.errors import DataError, QueryError
+from pinqpy.estimate.answers import Amount
+from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.types import FLOAT, type_name, type_named
-from pinqpy.plan.axes import Axis, Categories, Edges, Even
-from pinqpy.plan.histograms import DENSE, check_axes
+from pinqpy.mechanisms.histograms.axes import Axis, Categories, Edges, Even
 from pinqpy.privacy.noise import Gaussian, Laplace
+from pinqpy.publish.job import DENSE, Design, HistogramAnswer, check_axes
+from pinqpy.storage.arrow import from_bytes, to_bytes
 from pinqpy.storage.files import File, check_version, read_bytes
 
 FORMAT, VERSION = "pinqpy histogram", 1

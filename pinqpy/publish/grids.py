@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pinqpy.api.answers import Design, Floats, Interval
+from pinqpy.estimate.answers import Floats, Interval
+from pinqpy.publish.job import Design
 from pinqpy.publish.slices import Slices, crossed
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.api.answers import Derived, HistogramAnswer, Interval, derived, whole_numbers
 from pinqpy.api.display import plain
 from pinqpy.api.extension import gate_of, plan_of
 from pinqpy.api.noisy import Spending, split
@@ -15,16 +14,19 @@ from pinqpy.api.numbers import Answered, NoisyInt, number
 from pinqpy.api.release import Release
 from pinqpy.api.table import PrivateTable
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.estimate.answers import Interval
+from pinqpy.estimate.estimates import whole_numbers
 from pinqpy.expressions.schema import Field
 from pinqpy.expressions.types.arrays import wrap
-from pinqpy.plan.axes import Axis, Ordered
+from pinqpy.mechanisms.histograms.axes import Axis, Ordered
 from pinqpy.plan.build import spare_name
-from pinqpy.plan.histograms import DENSE, PublishHistogram
 from pinqpy.plan.limits import MAX_GROUPS, whole
 from pinqpy.publish import files, quantiles, synthetic
 from pinqpy.publish.bins import axes_of, axis_of
 from pinqpy.publish.boxes import Boxes, Filtered, Partition, Sampled
+from pinqpy.publish.derived import Derived, derived
 from pinqpy.publish.grids import Grid
+from pinqpy.publish.job import DENSE, HistogramAnswer, PublishHistogram
 from pinqpy.publish.slices import Slices, place, select
 from pinqpy.spelling import legible
 from pinqpy.storage.files import File, write_new
@@ -154,7 +156,7 @@ class Histogram(Answered):
         axes = [self._axis(name) for name in columns or list(self._axes)[:2]]
         if len(axes) > 2 or len(set(axes)) < len(axes):
             raise QueryError("A plot shows one column, or two different ones. Name those.")
-        return plot_histogram(self, self._model, axes)
+        return plot_histogram(self._model, self.shape, axes, self.marginal, f"{self.method} method; cost {self.cost}")
 
     def save(self, path: File) -> None:
         """To a new file, which holds the bins and noisy counts alone. It never replaces one."""

@@ -1,36 +1,36 @@
 """Charts of a histogram. Importing this needs the `plot` extra."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
-from pinqpy.api.answers import Floats
 from pinqpy.api.plots import INK, Chart, label
+from pinqpy.api.release import Release
+from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP
 from pinqpy.expressions.types.arrays import numbers
-from pinqpy.plan.axes import Axis, Categories, Ordered
+from pinqpy.mechanisms.histograms.axes import Axis, Categories, Ordered
 from pinqpy.publish.boxes import Boxes
 from pinqpy.publish.grids import Grid
 from pinqpy.publish.slices import Slices
 
-if TYPE_CHECKING:
-    from pinqpy.publish.histogram import Histogram
-
 _BARS, _PIXELS, _LABELS, _LINES = 128, 256, 30, 6
 
 
-def plot_histogram(histogram: "Histogram", model: Grid | Boxes, axes: Sequence[Axis]) -> Chart:
+def plot_histogram(
+    model: Grid | Boxes, shape: Any, axes: Sequence[Axis], marginal: Callable[[str], Release], caption: str
+) -> Chart:
     first, *others = sorted(axes, key=lambda axis: not isinstance(axis, Ordered))
-    view, bands = _View(model, histogram.shape), "95% intervals; "
+    view, bands = _View(model, shape), "95% intervals; "
     if not others and not isinstance(first, Ordered) and len(first) <= _BARS:
-        chart = cast(Chart, histogram.marginal(first.name).plot())
+        chart = cast(Chart, marginal(first.name).plot())
     elif not others or (isinstance(first, Ordered) and isinstance(others[0], Categories) and len(others[0]) <= _LINES):
         chart = _steps(view, first, *others)
     else:
         chart, bands = _map(view, first, *others), ""
-    chart.supxlabel(f"{bands}{histogram.method} method; cost {histogram.cost}", fontsize="small")
+    chart.supxlabel(bands + caption, fontsize="small")
     return chart
 
 

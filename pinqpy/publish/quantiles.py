@@ -5,10 +5,11 @@ from numbers import Real
 
 import numpy as np
 
-from pinqpy.api.answers import Derived, Floats, Interval
 from pinqpy.errors import QueryError
-from pinqpy.plan.axes import Ordered
+from pinqpy.estimate.answers import Floats, Interval
+from pinqpy.mechanisms.histograms.axes import Ordered
 from pinqpy.publish.boxes import Boxes
+from pinqpy.publish.derived import Derived
 from pinqpy.publish.grids import Grid
 from pinqpy.publish.slices import Slices, value_at
 

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.api.answers import Floats
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.types import DATE, FLOAT, INT, STRING, as_keys
-from pinqpy.plan.axes import Axis, Categories, Ordered
+from pinqpy.mechanisms.histograms.axes import Axis, Categories, Ordered
 from pinqpy.publish.bins import stored
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.api.answers import Floats
 from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.types.arrays import wrap
-from pinqpy.plan.axes import Axis, Ordered
+from pinqpy.mechanisms.histograms.axes import Axis, Ordered
 from pinqpy.publish.boxes import Boxes
 from pinqpy.publish.grids import Grid
 from pinqpy.publish.slices import value_at

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
+from pinqpy import learn, publish, validity  # noqa: F401 (for their queries and jobs)
 from pinqpy.api.codec import Codec, RequestCodec, check, hints
 from pinqpy.api.database import Database
 from pinqpy.api.release import Release

@@ -2,19 +2,16 @@
 
 from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from sqlglot import exp
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import cast_to
-from pinqpy.expressions.tree import Literal
+from pinqpy.expressions.tree import Expr, Literal
 from pinqpy.expressions.types import BOOL
 from pinqpy.plan.aggregates import Agg, filtered
 from pinqpy.sql.text import only, unsupported
-
-if TYPE_CHECKING:
-    from pinqpy.sql.scalar import Scalars
 
 _FUNCTIONS = {
     **{name: name for name in ("count", "sum", "min", "max", "variance", "stddev", "var_pop", "stddev_pop")},
@@ -23,6 +20,14 @@ _FUNCTIONS = {
     **{"countif": "count_if", "any_value": "min", "approx_count_distinct": "count_distinct"},
 }
 _SYNTAX = (exp.Filter, exp.WithinGroup, exp.Min, exp.Max, exp.PercentileCont, exp.ApproxQuantile)
+
+
+class Reader(Protocol):
+    """Of an aggregate's arguments."""
+
+    def read(self, node: exp.Expr) -> Expr: ...
+
+    def constant(self, node: exp.Expr, what: str, /) -> Any: ...
 
 
 def is_aggregate(node: exp.Expr) -> bool:
@@ -34,7 +39,7 @@ def has_aggregate(node: exp.Expr) -> bool:
     return any(map(is_aggregate, node.walk(prune=lambda part: isinstance(part, exp.Query | exp.Window))))
 
 
-def read_aggregate(node: exp.Expr, reader: "Scalars") -> Agg:
+def read_aggregate(node: exp.Expr, reader: Reader) -> Agg:
     if not is_aggregate(node):
         raise unsupported(node)
     match node:
@@ -61,7 +66,7 @@ def read_aggregate(node: exp.Expr, reader: "Scalars") -> Agg:
     return _plain(_FUNCTIONS.get(node.name.lower(), node.key), node.expressions, reader)
 
 
-def _plain(function: str, args: list[exp.Expr], reader: "Scalars") -> Agg:
+def _plain(function: str, args: list[exp.Expr], reader: Reader) -> Agg:
     if function == "count" and len(args) == 1 and isinstance(args[0], exp.Star):
         only(args[0])
         args = []
@@ -87,7 +92,7 @@ def _plain(function: str, args: list[exp.Expr], reader: "Scalars") -> Agg:
     return Agg(function, value)
 
 
-def _within_group(node: exp.WithinGroup, reader: "Scalars") -> Agg:
+def _within_group(node: exp.WithinGroup, reader: Reader) -> Agg:
     only(node, "this", "expression")
     only(node.expression, "expressions")
     function = node.this
@@ -96,7 +101,7 @@ def _within_group(node: exp.WithinGroup, reader: "Scalars") -> Agg:
     return _ordered(function.expressions, node.expression.expressions, reader)
 
 
-def _ordered(fractions: list[exp.Expr], orders: list[exp.Expr], reader: "Scalars") -> Agg:
+def _ordered(fractions: list[exp.Expr], orders: list[exp.Expr], reader: Reader) -> Agg:
     if len(fractions) != 1 or len(orders) != 1:
         raise QueryError("Write it like percentile_cont(0.9) WITHIN GROUP (ORDER BY x).")
     only(orders[0], "this", "desc", "nulls_first")  # nulls are left out, wherever they sort
@@ -105,7 +110,7 @@ def _ordered(fractions: list[exp.Expr], orders: list[exp.Expr], reader: "Scalars
     return Agg("quantile", reader.read(orders[0].this), fraction=float(fraction))
 
 
-def _fraction(node: exp.Expr, reader: "Scalars") -> Fraction:
+def _fraction(node: exp.Expr, reader: Reader) -> Fraction:
     value = None if isinstance(node, exp.Array) else reader.constant(node, "A quantile")
     if type(value) not in (int, float) or not 0 <= value <= 1:  # type: ignore[operator]
         raise QueryError("A quantile is one number from 0 to 1, such as 0.9. For several, write a column for each.")

@@ -46,7 +46,7 @@ class Range:
             low, high = as_bounds(stated, INT if field.type == BOOL else field.type, f"The bounds of {value}")
             if max(-low, high) > LARGEST:
                 raise QueryError(f"The bounds of {value} must lie within ±{LARGEST:g}. Scale the value down.")
-        return cls(value, field.type != FLOAT)._with(low, high)
+        return cls(value, field.type != FLOAT).between(low, high)
 
     @property
     def known(self) -> bool:
@@ -56,7 +56,7 @@ class Range:
     def as_float(self) -> Expr:
         return Call("cast", (self.value, Literal("double")))
 
-    def _take_on(self, found: tuple[float, float] | None, findings: Findings) -> Self:
+    def take_on(self, found: tuple[float, float] | None, findings: Findings) -> Self:
         if found is None or found == (0, 0):
             findings.reasons.append(
                 f"Too few people{'' if found is None else ' with a value other than 0'} to find bounds for "
@@ -73,13 +73,13 @@ class Range:
         findings.notes.append(
             f"Found bounds ({low:,}, {high:,}) for {self.value}: answers and intervals are for values clamped to them."
         )
-        return self._with(low, high)
+        return self.between(low, high)
 
     def explain(self, cost: Cost) -> Step:
         mechanism = f"{calibrate(cost, 1)} on a histogram of powers of two; margins grow with the bounds"
         return Step(f"find bounds for {self.value}", Amount.of(cost), mechanism)
 
-    def _with(self, low: Any, high: Any) -> Self:
+    def between(self, low: Any, high: Any) -> Self:
         if low is None or high is None:
             return replace(self, low=low, high=high)
         if high - low < 1 / LARGEST:  # equal, or reversed by filters that no row can pass
@@ -101,6 +101,6 @@ def find_ranges(
     steps = FIXED_POINT if table.weighted else 1
     measured = noisy_totals(table, [(Octaves(unknown.value, steps), cost) for unknown, (cost, _) in searches.items()])
     return {
-        unknown: unknown._take_on(find_bounds(octaves.values, octaves.law, tolerated * steps), findings)
+        unknown: unknown.take_on(find_bounds(octaves.values, octaves.law, tolerated * steps), findings)
         for (unknown, (_, tolerated)), octaves in zip(searches.items(), measured, strict=True)
     }

@@ -6,8 +6,8 @@ from typing import Any
 
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer
+from pinqpy.plan.queries import Scores
 from pinqpy.plan.tables import Plan
-from pinqpy.plan.thresholds import Scores
 from pinqpy.privacy.totals import Access
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.api.answers import from_bytes, to_bytes
 from pinqpy.engine.operators.index import rows_by_code
 from pinqpy.expressions.types.arrays import numbers
+from pinqpy.storage.arrow import from_bytes, to_bytes
 from pinqpy.storage.stream import StreamStore
 
 

@@ -11,10 +11,12 @@ from typing import Any, Generic, NoReturn, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pinqpy.api.answers import Amount, Answer, Count, Estimate, NoiseModel, whole_numbers
 from pinqpy.api.numbers import NoisyInt, number
 from pinqpy.api.streams import Payer, pay
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
+from pinqpy.estimate.answers import Amount, Answer, Estimate
+from pinqpy.estimate.estimates import Count, whole_numbers
+from pinqpy.estimate.noise import NoiseModel
 from pinqpy.mechanisms.panprivate import Tally
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost

@@ -13,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.api.answers import Amount, Count, NoiseModel, Total, whole_numbers
 from pinqpy.api.streams import Payer, has_paid, pay
 from pinqpy.errors import BudgetExceeded, DataError, QueryError, after_charge, did_you_mean
+from pinqpy.estimate.answers import Amount
+from pinqpy.estimate.estimates import Count, Total, whole_numbers
+from pinqpy.estimate.noise import NoiseModel
 from pinqpy.mechanisms.continual import continual
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost

@@ -11,16 +11,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.api.answers import Estimate, Floats, Interval, NoiseModel, Total, from_bytes, to_bytes, whole_numbers
 from pinqpy.api.numbers import NoisyFloat, NoisyInt
 from pinqpy.api.streams import Payer
 from pinqpy.engine.hashing import hash_rows
 from pinqpy.errors import DataError
+from pinqpy.estimate.answers import Estimate, Floats, Interval
+from pinqpy.estimate.estimates import Total, whole_numbers
+from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.types import BINARY
 from pinqpy.expressions.types.constants import MAX_KEYS
 from pinqpy.mechanisms.panprivate import Marks
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost
+from pinqpy.storage.arrow import from_bytes, to_bytes
 from pinqpy.storage.stream import StreamStore
 from pinqpy.stream import batches
 from pinqpy.stream.panprivate import Estimated, PanPrivate

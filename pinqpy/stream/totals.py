@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.api.answers import Answer
 from pinqpy.api.numbers import NoisyFloat, NoisyInt, number
 from pinqpy.api.release import Release
 from pinqpy.engine.grids import Placer
 from pinqpy.errors import DataError, QueryError
+from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.types import FLOAT, as_bounds
 from pinqpy.expressions.types.arrays import numbers, truth
 from pinqpy.plan.totals import FIXED_POINT, Grid

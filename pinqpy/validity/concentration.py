@@ -28,12 +28,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pinqpy.api.answers import Floats
 from pinqpy.api.numbers import check_confidence
 from pinqpy.api.table import PrivateTable
 from pinqpy.errors import QueryError
-from pinqpy.plan.limits import whole
-from pinqpy.plan.thresholds import real
+from pinqpy.estimate.answers import Floats
+from pinqpy.plan.limits import real, whole
 
 if TYPE_CHECKING:
     from pinqpy.api.plots import Chart

@@ -1,4 +1,4 @@
-"""A holdout that stays honest while it is reused. The mechanism is in `curator.holdout`."""
+"""A holdout that stays honest while it is reused. `job` runs it, on `mechanisms.thresholds`."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,11 +10,12 @@ import numpy as np
 from pinqpy.api.agg import Bounds
 from pinqpy.api.extension import gate_of, plan_beside, plan_of
 from pinqpy.api.noisy import Spending, split
+from pinqpy.api.scores import scores_of
 from pinqpy.api.table import PrivateTable
-from pinqpy.api.thresholds import scores_of
 from pinqpy.errors import QueryError
-from pinqpy.plan.thresholds import CheckHoldout, OpenHoldout
+from pinqpy.plan.queries import CheckHoldout
 from pinqpy.spelling import legible
+from pinqpy.validity.job import OpenHoldout
 from pinqpy.validity.population import Average, Sample, check_table
 
 
@@ -70,7 +71,7 @@ class ReusableHoldout:
 
     def averages(self, scores: Iterable[object], bounds: Bounds = None) -> list[HoldoutAverage]:
         """As `average` for each in turn, in one pass over the rows. Any after the last overfit are NaN."""
-        answer = gate_of(self._table).resume(CheckHoldout(self._session, scores_of(self._table, scores, bounds)))
+        answer = gate_of(self._table).resume(CheckHoldout(self._session, scores_of(self._table.schema, scores, bounds)))
         opened, estimate, averages = self._opened, answer.columns["average"], []
         explained = replace(answer, notes=opened.notes, reason=opened.reason, max_rows=opened.max_rows)
         for position, row in enumerate(answer.to_arrow().to_pylist()):

@@ -29,14 +29,13 @@ from pinqpy.api.database import Database
 from pinqpy.api.expr import Expression
 from pinqpy.api.extension import answer_behind, gate_of, plan_of
 from pinqpy.api.numbers import NoisyFloat, check_confidence, number
+from pinqpy.api.scores import scores_of
 from pinqpy.api.table import PrivateTable
-from pinqpy.api.thresholds import scores_of
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.types import BOOL, FLOAT, INT
-from pinqpy.plan.limits import whole
+from pinqpy.plan.limits import real, whole
 from pinqpy.plan.tables import Allocation, Filter, Kind, Plan, Project, Scan, field_of, walk
-from pinqpy.plan.thresholds import real
 
 
 class Transfer(NamedTuple):
@@ -143,7 +142,7 @@ def population_average(
     max_rows = 1 if plan_of(check_table(table)).kind is Kind.PEOPLE else None
     sample = Sample.of(table, max_rows)
     sample.check()
-    scores = scores_of(table, [score], bounds)
+    scores = scores_of(table.schema, [score], bounds)
     field = field_of("score", scores.values[0], table.schema)
     if field.type not in (BOOL, INT, FLOAT):  # the cast below would make zeros of it
         raise QueryError(f"The score {scores.values[0]} must be a number, and is {field.type}. Cast it, or compare it.")

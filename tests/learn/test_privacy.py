@@ -13,9 +13,10 @@ from pinqpy import BudgetExceeded, PrivateTable, QueryError, agg, col
 from pinqpy.curator.gate import RequestedBudget
 from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
+from pinqpy.learn.job import FitTree
 from pinqpy.mechanisms.trees import growth
 from pinqpy.mechanisms.trees.criteria import CRITERIA
-from pinqpy.plan.trees import Feature, FitTree
+from pinqpy.mechanisms.trees.features import Feature
 from pinqpy.privacy import door
 
 pytestmark = pytest.mark.usefixtures("seeded")

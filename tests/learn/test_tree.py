@@ -16,8 +16,10 @@ from pinqpy import DataError, PrivateTable, QueryError, col
 from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
 from pinqpy.learn.features import features_of
+from pinqpy.learn.job import SPLITTERS
+from pinqpy.mechanisms.trees.criteria import CRITERIA
+from pinqpy.mechanisms.trees.features import Feature, LeafCells
 from pinqpy.plan.totals import Groups, Tally, WeightedCount
-from pinqpy.plan.trees import CRITERIA, SPLITTERS, Feature, LeafCells
 
 KEYS = {"city": ["Ely", "Rye"], "y": ["a", "b", "c"]}
 

@@ -28,7 +28,14 @@ def union_all(table, n):
     return table.sql(f"SELECT COUNT(*) FROM ({parts})", epsilon=1).to_arrow()[0][0].as_py() / n
 
 
+def with_columns(table, n):
+    for i in range(n):
+        table = table.with_columns(**{f"x{i}": col("x") + i})
+    return table
+
+
 CHAINS = {
+    "with_columns": lambda table, n: with_columns(table, n).where(col(f"x{n - 1}") >= n - 1).noisy_count(epsilon=1),
     "concat": lambda table, n: concat(table, n).noisy_count(epsilon=1) / n,
     "concat in front": lambda table, n: concat(table, n, prepend=True).noisy_count(epsilon=1) / n,
     "union all": union_all,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from pinqpy import PrivateTable, QueryError
 from pinqpy.expressions.types import FLOAT, INT
-from pinqpy.plan.axes import Even
+from pinqpy.mechanisms.histograms.axes import Even
 from pinqpy.publish import Histogram, even, release_histogram
 from pinqpy.publish.grids import Levels
 from pinqpy.publish.slices import Slices

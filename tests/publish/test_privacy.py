@@ -10,11 +10,11 @@ from harness.replay import replay
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, col
 from pinqpy.curator.gate import RequestedBudget
 from pinqpy.expressions.types import FLOAT, INT
+from pinqpy.mechanisms.histograms.axes import Categories, Edges, Even
 from pinqpy.mechanisms.histograms.privtree import PrivTree
-from pinqpy.plan.axes import Categories, Edges, Even
-from pinqpy.plan.histograms import PublishHistogram
 from pinqpy.privacy.noise import Laplace
 from pinqpy.publish import release_histogram
+from pinqpy.publish.job import PublishHistogram
 
 pytestmark = pytest.mark.usefixtures("seeded")
 

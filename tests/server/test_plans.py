@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import pinqpy
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, ServerError, col, connect
 from pinqpy.api.codec import Codec, RequestCodec
 from pinqpy.expressions.tree import Column
@@ -121,7 +122,7 @@ def test_a_plan_cannot_claim_facts_budget_or_rows_that_are_not_its_own(curator, 
         0.75,
     )
     with pytest.raises(QueryError, match="Ask its curator"):
-        ann.join(public({"k": ["a"]}), "k")
+        ann.join(pinqpy.public({"k": ["a"]}), "k")
 
 
 def test_analyses_work_through_a_connection(serve):

@@ -11,7 +11,7 @@ import pytest
 from examples import holdout as example
 from pinqpy import BudgetExceeded, Database, PrivateTable, QueryError, col, create_ledger, public
 from pinqpy.expressions.tree import Column
-from pinqpy.plan.thresholds import CheckHoldout, Scores
+from pinqpy.plan.queries import CheckHoldout, Scores
 from pinqpy.privacy.noise import Gaussian
 from pinqpy.validity import ReusableHoldout
 

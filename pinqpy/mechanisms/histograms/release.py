@@ -10,10 +10,11 @@ from math import prod
 import numpy as np
 
 from pinqpy.expressions.tree import Column
+from pinqpy.mechanisms.histograms import kernel  # noqa: F401 (it registers the kernel of CellCounts)
+from pinqpy.mechanisms.histograms.axes import Axis
+from pinqpy.mechanisms.histograms.cells import CellCounts
 from pinqpy.mechanisms.histograms.privtree import PrivTree
 from pinqpy.mechanisms.histograms.sparse_cells import HighPass, ThresholdSample
-from pinqpy.plan.axes import Axis
-from pinqpy.plan.histograms import CellCounts
 from pinqpy.privacy import door
 from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import Cost

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.mechanisms.selection import choose
+from pinqpy.mechanisms.trees import kernel  # noqa: F401 (it registers the kernel of LeafCells)
 from pinqpy.mechanisms.trees.criteria import CRITERIA
+from pinqpy.mechanisms.trees.features import Candidates, Feature, LeafCells
 from pinqpy.plan.totals import FIXED_POINT, WeightedCount
-from pinqpy.plan.trees import Candidates, Feature, LeafCells
 from pinqpy.privacy import door
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints, magnitude, widen

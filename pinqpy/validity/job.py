@@ -18,8 +18,10 @@ from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.tree import Expr
 from pinqpy.mechanisms.selection import as_score
 from pinqpy.mechanisms.thresholds import Thresholdout
-from pinqpy.plan.tables import Plan
-from pinqpy.plan.thresholds import OpenHoldout, Scores
+from pinqpy.plan.limits import real, whole
+from pinqpy.plan.queries import Scores, TableQuery
+from pinqpy.plan.tables import Kind, Plan
+from pinqpy.plan.text import question
 from pinqpy.plan.totals import FIXED_POINT, Groups, PowerSum, WeightedCount
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
@@ -27,13 +29,39 @@ from pinqpy.privacy.totals import Access
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 from pinqpy.strategy.ranges import Range
+from pinqpy.strategy.scores import around, ranges_of
 from pinqpy.strategy.sessions import Session
-from pinqpy.strategy.thresholds import around, ranges_of
 
 TEST_PARTS = 4
 """A round's tests get this many parts of the cost, its answer one, and the count one. Their errors are then alike."""
 
 USED_UP = "This holdout has found all the overfits that were paid for. Open another, with a larger overfits=."
+
+
+class OpenHoldout(TableQuery):
+    """Pays for a noisy number of rows, and for a session that answers `CheckHoldout` until `overfits` are found."""
+
+    training: Plan
+    overfits: int
+    threshold: float | None
+    """As a share of the width of a score's bounds. None leaves it to the curator."""
+
+    def __post_init__(self) -> None:
+        if self.training.kind is not Kind.PUBLIC:
+            raise QueryError("Training averages are shown exactly, so training must be public: pass public(data).")
+        whole(self.overfits, "overfits")
+        if self.threshold is not None:
+            real(self.threshold, "threshold, a share of the width of a score's bounds,", 0, 1)
+        super().__post_init__()
+
+    @property
+    def sources(self) -> tuple[Plan, ...]:
+        return self.source, self.training
+
+
+@question.register
+def _(query: OpenHoldout) -> str:
+    return f"reusable holdout, for {query.overfits:,} overfits"
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,86 @@
-"""A decision tree's depth, and each level's share of the cost."""
+"""The query for a decision tree, and its job: the depth, and each level's share of the cost."""
 
 from fractions import Fraction
 from math import log, sqrt
 
 import pyarrow as pa
 
+from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer
+from pinqpy.expressions.tree import Column
 from pinqpy.mechanisms.selection import describe_choice
 from pinqpy.mechanisms.trees.criteria import CRITERIA
+from pinqpy.mechanisms.trees.features import Candidates, Feature
 from pinqpy.mechanisms.trees.growth import GrowingTree
-from pinqpy.plan.tables import Kind
+from pinqpy.plan.limits import whole
+from pinqpy.plan.queries import TableQuery
+from pinqpy.plan.tables import Kind, check_keys
+from pinqpy.plan.text import question
 from pinqpy.plan.totals import FIXED_POINT, Groups
-from pinqpy.plan.trees import Candidates, FitTree
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import Access
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 
+SPLITTERS = ("select", "counts")
+
+MAX_DEPTH = 12
+MAX_FEATURES = 1_000
+MAX_CLASSES = 1_000
+MAX_CANDIDATES = 250_000
+"""Tests that a node chooses among."""
+MAX_TOTALS = 10_000_000
+"""Totals in one level: its nodes, times the classes, times the cells of all features."""
+
 DEPTH_SHARE = Fraction(1, 32)
 DEEPEST = 8
 """The most levels that the curator chooses by itself, unless the classes need more."""
 _CLEARANCE = 1.25
 _LEAST_LEAF = 5
+
+
+class FitTree(TableQuery):
+    """A tree that predicts `target`, from the rows where it is one of `classes`.
+
+    The answer has a row for each node: a `split`, or for a leaf its noisy `counts` by class and their `noise`, as a
+    standard deviation.
+    """
+
+    target: Column
+    classes: pa.Array
+    features: tuple[Feature, ...]
+    depth: int | None
+    """None leaves it to the curator, who pays for a noisy number of rows."""
+    criterion: str
+    splitter: str
+
+    def __post_init__(self) -> None:
+        for name, given, known in ("criterion", self.criterion, CRITERIA), ("splitter", self.splitter, SPLITTERS):
+            if given not in known:
+                raise QueryError(f"There is no {name} {given!r}. {did_you_mean(given, known)}")
+        whole(len(self.classes), f"The number of classes of {self.target.name!r}", 2, MAX_CLASSES)
+        whole(len(self.features), "The number of features", most=MAX_FEATURES)
+        tests = sum(len(feature.values) * (2 if feature.ordered else 1) + 1 for feature in self.features)
+        whole(tests, "The number of candidate splits, about one for each key and two for each cut,", 1, MAX_CANDIDATES)
+        for column, values in (self.target, self.classes), *((f.column, f.values) for f in self.features):
+            check_keys(values, self.source.schema[column.name])
+        if whole(1 if self.depth is None else self.depth, "max_depth", most=MAX_DEPTH) > self.deepest:
+            raise QueryError(
+                f"A level of this tree needs over {MAX_TOTALS:,} totals, one for each node, class, and cut or key. "
+                f"Use fewer features or classes{f', or max_depth={self.deepest}' if self.deepest else ''}."
+            )
+        super().__post_init__()
+
+    @property
+    def deepest(self) -> int:
+        """The greatest depth that keeps within MAX_TOTALS."""
+        return (MAX_TOTALS // (len(self.classes) * sum(feature.width for feature in self.features))).bit_length()
+
+
+@question.register
+def _(query: FitTree) -> str:
+    return f"decision tree for {query.target}, from {', '.join(str(feature.column) for feature in query.features)}"
 
 
 class TreeJob(Job):

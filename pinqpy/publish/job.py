@@ -1,4 +1,4 @@
-"""A histogram's method, and how it divides the cost."""
+"""The query for a histogram, and its job: the method, and how it divides the cost."""
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -7,20 +7,32 @@ from math import isqrt, prod
 import numpy as np
 import pyarrow as pa
 
+from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer, Floats
 from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.tree import Column, conjoin
+from pinqpy.expressions.types import type_name
 from pinqpy.mechanisms.histograms import release
-from pinqpy.plan.axes import Categories, Ordered
-from pinqpy.plan.histograms import DENSE, SPARSE, PublishHistogram
+from pinqpy.mechanisms.histograms.axes import Axis, Categories, Edges, Even, Ordered
+from pinqpy.plan.limits import MAX_GROUPS, whole
+from pinqpy.plan.queries import TableQuery
+from pinqpy.plan.tables import comparable
+from pinqpy.plan.text import question
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import Access, BoundedTable
-from pinqpy.strategy import layouts
+from pinqpy.publish import layouts
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
+
+DENSE, SPARSE = ("flat", "tree"), ("filter", "sample")
+METHODS = ("auto", *DENSE, *SPARSE, "partition")
+
+MAX_AXES = 16
+MAX_CELLS = 10**18
+MAX_SPURIOUS = 5_000_000
 
 SHAPE_SHARE = Fraction(1, 2)
 """Of a partition's cost, for its boxes."""
@@ -28,6 +40,53 @@ TOTAL_SHARE = Fraction(1, 20)
 """Of a filter's cost, for the total that says how much it hides."""
 SAMPLED = 1_000_000
 """Empty cells in a sample, unless the query says."""
+
+
+class PublishHistogram(TableQuery):
+    axes: tuple[Axis, ...]
+    method: str = "auto"
+    spurious: int | None = None
+    """For the sparse methods: how many cells an empty table would show, at most, on average."""
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise QueryError(f"There is no method {self.method!r}. {did_you_mean(self.method, METHODS)}")
+        cells = check_axes(self.axes)
+        for axis in self.axes:
+            if axis.kind != (kind := comparable(self.source.schema[axis.name], "a bin").type):
+                raise QueryError(f"{axis.name!r} is {type_name(kind)}, and its bins are not. Give bins of its type.")
+        if self.method in DENSE and cells > MAX_GROUPS:
+            raise QueryError(
+                f"These bins make {cells:,} cells, and the {self.method} method takes {MAX_GROUPS:,}. "
+                "Use wider bins, or method='partition' or 'filter'."
+            )
+        if self.spurious is not None:
+            whole(self.spurious, "spurious", most=MAX_SPURIOUS)
+            if self.method not in SPARSE:
+                raise QueryError("spurious is for method='filter' and 'sample'. Name one of them, or leave it out.")
+        super().__post_init__()
+
+    @property
+    def cells(self) -> int:
+        """The other methods show the cells that pass a threshold, and "auto" is dense only for about a million."""
+        return prod(map(len, self.axes)) if self.method in DENSE else self.spurious or 1
+
+
+def check_axes(axes: tuple[Axis, ...]) -> int:
+    """The number of cells."""
+    whole(len(axes), "The number of columns in a histogram", most=MAX_AXES)
+    if not all(isinstance(axis, Categories | Edges | Even) for axis in axes):
+        raise QueryError("A histogram's bins are keys, edges or of one width.")
+    if len({axis.name for axis in axes}) < len(axes):
+        raise QueryError("The bins name a column twice. Name each once.")
+    if (cells := prod(map(len, axes))) > MAX_CELLS:
+        raise QueryError(f"These bins make {cells:.3g} cells, and the limit is {MAX_CELLS:.0e}. Use wider bins.")
+    return cells
+
+
+@question.register
+def _(query: PublishHistogram) -> str:
+    return "histogram of " + ", ".join(f"{axis.name} in {len(axis):,} bins" for axis in query.axes)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import numpy as np
 from pinqpy.engine import slices
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Sums, Totals, added
-from pinqpy.engine.totals import Kernel, kernel
+from pinqpy.engine.totals import Kernel, keeper, kernel
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.types.arrays import numbers
+from pinqpy.mechanisms.trees.features import Candidates, LeafCells, Router
 from pinqpy.plan.totals import Tally
-from pinqpy.plan.trees import Candidates, LeafCells, Router
 
 
 class _Binned:
@@ -63,9 +63,6 @@ class Growth:
     """Gives what the kernel gives. While a tree grows, its rows are binned once and then only take the new step."""
 
     def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
         self._subject: object = None
         self._splits: list[int] = []
         self._slices: list[_Binned] = []
@@ -80,3 +77,6 @@ class Growth:
         self._subject, self._splits, level = subject, splits, _Level(measure, tally)
         tasks: list[Any] = [partial(iter, [rows]) for rows in self._slices]
         return added([sums.totals() for sums in slices.fold(tasks, partial(Sums, level.size), level.add)])
+
+
+keeper.register(LeafCells, lambda _: Growth())

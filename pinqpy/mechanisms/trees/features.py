@@ -1,4 +1,4 @@
-"""Decision trees: the query, its totals, and the way of a row down a tree, which fitting and predicting share.
+"""A tree's features, its totals, and the way of a row down a tree, which fitting and predicting share.
 
 A tree is complete and binary. Node 0 is the root, and node i sends a row to 2i + 1 if it passes its test, else to
 2i + 2. So a tree of depth d is a list of 2**d − 1 positions among the `Candidates`.
@@ -13,30 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import FLOAT
 from pinqpy.expressions.types.arrays import canonical, numbers, where_valid, without_nan
-from pinqpy.plan.axes import ORDERED, Positions, rising
-from pinqpy.plan.limits import whole
-from pinqpy.plan.queries import TableQuery
-from pinqpy.plan.tables import check_keys
-from pinqpy.plan.text import question
+from pinqpy.mechanisms.histograms.axes import ORDERED, Positions, rising
 from pinqpy.plan.totals import Measure
 
-CRITERIA = ("gini", "entropy", "max")
-SPLITTERS = ("select", "counts")
-
-MAX_DEPTH = 12
-MAX_FEATURES = 1_000
-MAX_CLASSES = 1_000
 MAX_VALUES = 10_000
 """Cuts or categories of one feature."""
-MAX_CANDIDATES = 250_000
-"""Tests that a node chooses among."""
-MAX_TOTALS = 10_000_000
-"""Totals in one level: its nodes, times the classes, times the cells of all features."""
 
 
 class Feature(Node):
@@ -163,44 +149,6 @@ class Router:
         return np.asarray(self._children.take(nodes, mode="clip"))
 
 
-class FitTree(TableQuery):
-    """A tree that predicts `target`, from the rows where it is one of `classes`.
-
-    The answer has a row for each node: a `split`, or for a leaf its noisy `counts` by class and their `noise`, as a
-    standard deviation.
-    """
-
-    target: Column
-    classes: pa.Array
-    features: tuple[Feature, ...]
-    depth: int | None
-    """None leaves it to the curator, who pays for a noisy number of rows."""
-    criterion: str
-    splitter: str
-
-    def __post_init__(self) -> None:
-        for name, given, known in ("criterion", self.criterion, CRITERIA), ("splitter", self.splitter, SPLITTERS):
-            if given not in known:
-                raise QueryError(f"There is no {name} {given!r}. {did_you_mean(given, known)}")
-        whole(len(self.classes), f"The number of classes of {self.target.name!r}", 2, MAX_CLASSES)
-        whole(len(self.features), "The number of features", most=MAX_FEATURES)
-        tests = sum(len(feature.values) * (2 if feature.ordered else 1) + 1 for feature in self.features)
-        whole(tests, "The number of candidate splits, about one for each key and two for each cut,", 1, MAX_CANDIDATES)
-        for column, values in (self.target, self.classes), *((f.column, f.values) for f in self.features):
-            check_keys(values, self.source.schema[column.name])
-        if whole(1 if self.depth is None else self.depth, "max_depth", most=MAX_DEPTH) > self.deepest:
-            raise QueryError(
-                f"A level of this tree needs over {MAX_TOTALS:,} totals, one for each node, class, and cut or key. "
-                f"Use fewer features or classes{f', or max_depth={self.deepest}' if self.deepest else ''}."
-            )
-        super().__post_init__()
-
-    @property
-    def deepest(self) -> int:
-        """The greatest depth that keeps within MAX_TOTALS."""
-        return (MAX_TOTALS // (len(self.classes) * sum(feature.width for feature in self.features))).bit_length()
-
-
 class LeafCells(Measure):
     """The mass of rows in some `leaves` of the tree `splits`: by leaf, group and cell, features end to end."""
 
@@ -209,8 +157,3 @@ class LeafCells(Measure):
     leaves: pa.Array
     """Distinct nodes."""
     steps: int
-
-
-@question.register
-def _(query: FitTree) -> str:
-    return f"decision tree for {query.target}, from {', '.join(str(feature.column) for feature in query.features)}"

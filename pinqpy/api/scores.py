@@ -1,16 +1,18 @@
 """Scores as users write them, and the first to pass a threshold."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from pinqpy.api.agg import Bounds
+from pinqpy.api.expr import lit, to_expr
 from pinqpy.api.noisy import Spending, split
+from pinqpy.curator.gate import Gate
 from pinqpy.errors import QueryError
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types import FLOAT, as_bounds
-from pinqpy.plan.thresholds import AboveThreshold, Scores
-
-if TYPE_CHECKING:
-    from pinqpy.api.table import PrivateTable
+from pinqpy.plan.queries import AboveThreshold, Scores
+from pinqpy.plan.tables import Plan
 
 Candidate = TypeVar("Candidate")
 
@@ -21,14 +23,20 @@ def candidates_of(candidates: Iterable[Candidate], score: object) -> list[Candid
     return list(candidates)
 
 
-def scores_of(table: "PrivateTable", scores: Iterable[object], bounds: Bounds) -> Scores:
+def score_of(schema: Schema, score: object) -> Expr:
+    return to_expr(lit(score) if isinstance(score, int | float) else score, schema)
+
+
+def scores_of(schema: Schema, scores: Iterable[object], bounds: Bounds) -> Scores:
     if isinstance(scores, str) or not isinstance(scores, Iterable):
         raise QueryError("Give a list of scores: column names, expressions or lambdas.")
-    return Scores(tuple(map(table._score, scores)), None if bounds is None else as_bounds(bounds, FLOAT, "The bounds"))
+    values = tuple(score_of(schema, score) for score in scores)
+    return Scores(values, None if bounds is None else as_bounds(bounds, FLOAT, "The bounds"))
 
 
 def first_above(
-    table: "PrivateTable",
+    gate: Gate,
+    plan: Plan,
     candidates: Iterable[Candidate],
     score: Callable[[Candidate], object],
     threshold: float,
@@ -37,6 +45,6 @@ def first_above(
 ) -> Candidate | None:
     ask, max_rows = split(spending)
     options = candidates_of(candidates, score)
-    query = AboveThreshold(table._plan, max_rows, scores_of(table, map(score, options), bounds), threshold)
-    position: int | None = table._gate.answer(query, ask).to_arrow()["position"][0].as_py()
+    query = AboveThreshold(plan, max_rows, scores_of(plan.schema, map(score, options), bounds), threshold)
+    position: int | None = gate.answer(query, ask).to_arrow()["position"][0].as_py()
     return None if position is None else options[position]

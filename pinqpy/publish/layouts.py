@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
 
-from pinqpy.plan.axes import Axis, Ordered
+from pinqpy.mechanisms.histograms.axes import Axis, Ordered
 from pinqpy.privacy.cost import Cost
 
 _SHORT = 128  # bins, up to which a tree gains less on ranges than it loses on single bins

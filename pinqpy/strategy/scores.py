@@ -1,4 +1,4 @@
-"""The first score whose sum passes a threshold."""
+"""Scores on a grid, and the first whose sum passes a threshold."""
 
 from fractions import Fraction
 from math import ceil
@@ -10,7 +10,7 @@ from pinqpy.estimate.answers import Amount, Answer
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Call, Expr, Literal
 from pinqpy.mechanisms.thresholds import first_above
-from pinqpy.plan.thresholds import AboveThreshold, Scores
+from pinqpy.plan.queries import AboveThreshold, Scores
 from pinqpy.plan.totals import FIXED_POINT, Grid, Groups
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access

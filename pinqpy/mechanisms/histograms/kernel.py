@@ -8,8 +8,8 @@ from pinqpy.engine.ranks import SparseSums, merged
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Sums
 from pinqpy.engine.totals import Kernel, kernel
-from pinqpy.plan.axes import Ordered
-from pinqpy.plan.histograms import CellCounts
+from pinqpy.mechanisms.histograms.axes import Ordered
+from pinqpy.mechanisms.histograms.cells import CellCounts
 from pinqpy.plan.totals import Tally
 
 
