@@ -77,7 +77,10 @@ def _operator(plan: t.Plan, joins: Joins, conditions: list[Expr]) -> t.Plan:
             moving, staying = _within(conditions, alike)
             return _filter(plan.over([rewrite(source, joins, moving) for source in plan.inputs]), staying)
         case t.Join() if joins.may_truncate(plan):
-            return _filter(plan.over([rewrite(side, joins) for side in plan.inputs]), conditions)
+            plan = plan.over([rewrite(side, joins) for side in plan.inputs])
+            if conditions and plan.how == "inner":  # its own condition is tested after the truncation
+                return replace(plan, condition=conjoin([*_conditions_of(plan), *conditions]))
+            return _filter(plan, conditions)
         case t.Join(how="inner"):
             return select(_inner(plan, joins, conditions), columns(plan.schema.names))
         case t.Join(left, right):
