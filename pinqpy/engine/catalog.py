@@ -100,7 +100,7 @@ class LocalEngine:
     @contextmanager
     def execution(self) -> Iterator[Execution]:
         """The engine for one query. What it remembers between rounds is gone afterwards."""
-        with closing(Execution(self)) as execution:
+        with closing(Execution(self.sources, self.people, self.salt)) as execution:
             try:
                 yield execution
             except Exception:

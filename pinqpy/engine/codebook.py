@@ -1,6 +1,5 @@
 """Numbers the distinct values of text or bytes as they come, from any number of threads."""
 
-from functools import partial
 from secrets import randbits
 from threading import Lock
 from typing import Any
@@ -42,26 +41,19 @@ class Codebook:
         self._slots: Codes = np.full(8, _EMPTY)
         self._ends, self._bytes = np.zeros(1, np.int32), np.zeros(0, np.uint8)
 
-    def find(self, values: pa.Array) -> Codes:
-        """The code of each value, or −1 if it is null or unknown."""
-        return self._codes(values, learn=False)
-
     def add(self, values: pa.Array) -> Codes:
-        """As `find`, and unknown values get the next codes."""
-        return self._codes(values, learn=True)
-
-    def _codes(self, values: pa.Array, learn: bool) -> Codes:
+        """The code of each value, or −1 for null. New values get the next codes."""
         known = present(values)
         if isinstance(values, pa.DictionaryArray) and len(values.dictionary) < len(values):
-            codes = np.append(self._codes(values.dictionary, learn), [-1]).take(numbers(values), mode="clip")
+            codes = np.append(self.add(values.dictionary), [-1]).take(numbers(values), mode="clip")
             return codes if known is None else np.where(known, codes, -1)
         values = decoded(values)
         if (half := len(values) // 2) and (half > slices.SLICE_ROWS or values.nbytes > slices.SLICE_BYTES):
             # The work takes several times the values' memory, and is quickest in the cache.
-            return np.concatenate(slices.in_parallel(partial(self._codes, learn=learn), [values[:half], values[half:]]))
+            return np.concatenate(slices.in_parallel(self.add, [values[:half], values[half:]]))
         tags = (hash_rows([values], len(values), self._salt) >> np.uint64(64 - TAG_BITS)).view(np.int64)
         codes = self._search(values, tags)
-        if learn and len(new := np.flatnonzero(codes < 0 if known is None else (codes < 0) & known)):
+        if len(new := np.flatnonzero(codes < 0 if known is None else (codes < 0) & known)):
             fresh = values.take(new).dictionary_encode()
             own_tags = np.empty(len(fresh.dictionary), np.int64)
             own_tags[numbers(fresh)] = tags.take(new)

@@ -1,19 +1,21 @@
 """Answers the curator's requests for totals, in the rounds of one query."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.engine import operators, ranks, slices  # noqa: F401 (one registers kernels)
+from pinqpy.engine import ranks, slices  # noqa: F401 (one registers kernels)
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
-from pinqpy.engine.operators.keys import HeldKeys
+from pinqpy.engine.operators.keys import HeldKeys, key_counts
+from pinqpy.engine.people import People
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.slices import PERSON
+from pinqpy.engine.sources import Source
 from pinqpy.engine.streams import Streams
 from pinqpy.engine.sums import Totals
 from pinqpy.engine.totals import Keeper, Tallier, expressions, keeper
@@ -24,26 +26,22 @@ from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Kind, Plan
 from pinqpy.plan.totals import Activity, Groups, KeyCounts, Tally
 
-if TYPE_CHECKING:
-    from pinqpy.engine.catalog import LocalEngine
-
 T = TypeVar("T")
 
 
 class Execution(Streams):
     """Later rounds also reuse the codes of groups, and people's numbers of rows."""
 
-    def __init__(self, catalog: "LocalEngine") -> None:
-        super().__init__(catalog)
+    def __init__(self, sources: Mapping[str, Source], people: People, salt: int) -> None:
+        super().__init__(sources, people, salt)
         self._coders: dict[Groups, GroupCoder] = {}
         self._sizes: dict[tuple[Plan, Groups, bool], Sizes] = {}
         self._keepers: dict[type, Keeper | None] = {}
-        self.pairs: dict[tuple[Plan, tuple[Expr, ...]], list[pa.Table]] = {}
-        """The distinct pairs of person and key that `key_counts` leaves for its second round."""
+        self._pairs: dict[object, list[pa.Table]] = {}
 
     def close(self) -> None:
         super().close()
-        for memory in self._coders, self._sizes, self._keepers, self.pairs:
+        for memory in self._coders, self._sizes, self._keepers, self._pairs:
             memory.clear()
 
     def totals(self, tally: Tally) -> list[Totals]:
@@ -63,7 +61,7 @@ class Execution(Streams):
         return self._sizes_of(request).people_above(request.sizes)
 
     def key_counts(self, request: KeyCounts) -> HeldKeys:
-        return operators.key_counts(request, self)
+        return key_counts(request, self, self._pairs)
 
     def collect(self, plan: Plan) -> pa.Table:
         if plan.kind is not Kind.PUBLIC:
@@ -75,10 +73,10 @@ class Execution(Streams):
         plan, groups, euclidean = key = request.source, request.groups, request.euclidean
         if key not in self._sizes:
             if euclidean:
-                lengths = Lengths(self.catalog.people.count, len(groups))
+                lengths = Lengths(self.people.count, len(groups))
                 counts = lengths.finish(self._fold(plan, groups, (), list, lengths.add))
             else:
-                start = partial(_no_rows, self.catalog.people.count)
+                start = partial(_no_rows, self.people.count)
                 counts, *others = self._fold(plan, groups, (), start, _count_rows)
                 for other in others:
                     counts += other

@@ -14,7 +14,7 @@ from pinqpy.plan.totals import Grid
 class Placer:
     """The terms of `PowerSum`, for numbers that are not NaN.
 
-    A row of mass W ≤ 2**53, which a float holds exactly, gets T = round(W·t) for a float t that was last clamped to
+    A row of weight W ≤ 2**53, which a float holds exactly, gets T = round(W·t) for a float t that was last clamped to
     [−1, 1], or to [0, 1] if the grid is not signed. Multiplying and rounding are monotone and leave 0 and ±W as they
     are, so T lies between them too.
     """
@@ -36,41 +36,41 @@ class Placer:
             if first <= last and max(abs(first - origin), abs(last - origin)) < 2**63:
                 self._whole = np.int64(first), np.int64(last), np.int64((int(origin) + 2**63) % 2**64 - 2**63)
 
-    def terms(self, values: NDArray[Any], mass: Codes | int, power: int) -> Codes:
+    def terms(self, values: NDArray[Any], weight: Codes | int, power: int) -> Codes:
         """A new array."""
-        terms = self._nearest(values, mass, power)
+        terms = self._nearest(values, weight, power)
         if power == 2:
-            first = self._nearest(values, mass, 1)
+            first = self._nearest(values, weight, 1)
             np.minimum(terms, first, out=terms)
             first *= 2
-            first -= mass
+            first -= weight
             np.maximum(terms, first, out=terms)  # 2T − W ≤ T, and neither the square nor T is negative
         return terms
 
-    def _nearest(self, values: NDArray[Any], mass: Codes | int, power: int) -> Codes:
+    def _nearest(self, values: NDArray[Any], weight: Codes | int, power: int) -> Codes:
         if self._whole is None or values.dtype.kind == "f":
             moved = values * 0.5 if self._halve else values
-            return self._rounded(moved - self._origin if self._origin else moved, mass, power)
+            return self._rounded(moved - self._origin if self._origin else moved, weight, power)
         first, last, origin = self._whole
         offsets: Codes = values.clip(first, last)
         if origin:
             offsets -= origin
         unit, rest = divmod(self._steps, self._span**power)
-        # W·t errs by less than W / 2**50, so on all but the finest grids a row of full mass rounds to its exact term.
-        if rest or (not isinstance(mass, int) and self._steps < 2**49):
-            return self._rounded(offsets, mass, power)
+        # W·t errs by less than W / 2**50, so on all but the finest grids a row of full weight rounds to its exact term.
+        if rest or (not isinstance(weight, int) and self._steps < 2**49):
+            return self._rounded(offsets, weight, power)
         exact = offsets * offsets if power == 2 else offsets  # of t = offset / span, which is within the limits
         exact = exact * unit if unit != 1 else exact
         return (
             exact
-            if isinstance(mass, int)
-            else np.where(mass == self._steps, exact, self._rounded(offsets, mass, power))
+            if isinstance(weight, int)
+            else np.where(weight == self._steps, exact, self._rounded(offsets, weight, power))
         )
 
-    def _rounded(self, offsets: NDArray[Any], mass: Codes | int, power: int) -> Codes:
+    def _rounded(self, offsets: NDArray[Any], weight: Codes | int, power: int) -> Codes:
         t: NDArray[np.float64] = offsets / self._width
         t.clip(self._least, self._most, out=t)
         if power == 2:
             t *= t
-        t *= mass
+        t *= weight
         return np.rint(t, out=t).astype(np.int64)

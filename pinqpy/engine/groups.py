@@ -1,19 +1,15 @@
 """From values to their positions among keys, with tables that are built once and then used for every slice."""
 
-import secrets
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from pinqpy.engine import slices
-from pinqpy.engine.buffers import Codes, address, valued
-from pinqpy.engine.codebook import Codebook, is_text
-from pinqpy.expressions.types.arrays import decoded, numbers
+from pinqpy.engine.buffers import Codes, address, is_integral, valued
+from pinqpy.engine.operators.index import Index
+from pinqpy.expressions.types.arrays import canonical, decoded, numbers
 from pinqpy.plan.totals import Groups
 
 _FEW = 2**13
@@ -53,51 +49,45 @@ class GroupCoder:
 class Lookup:
     """Finds the first position of each value among `keys`, or `size` if it is not there. Null equals null."""
 
-    def __init__(self, keys: pa.Array, often: bool = False) -> None:
-        """With `often`, many slices are sure to come."""
+    def __init__(self, keys: pa.Array) -> None:
         keys = decoded(keys)
         self.size = len(keys)
         self._keys = keys
         known = valued(keys)
         self._null = self.size if known is None else int(known.argmin())
         self._dictionaries: dict[tuple[int, ...], tuple[pa.Array, Codes]] = {}
-        self._text_uses = often * (slices.THREADS + 1)
-        self._table: _Range | _HashTable | None = None
-        if pa.types.is_primitive(keys.type):
+        self._range = None
+        if is_integral(keys.type):
             positions = np.arange(self.size) if known is None else known.nonzero()[0]
-            bits = _bits(keys, None if known is None else positions)
-            dense = not len(bits) or int(bits.max()) - int(bits.min()) < max(8 * len(bits), 2**14)
-            self._table = (_Range if dense else _HashTable)(bits, positions, self.size)
+            values = _integers(keys, None if known is None else positions)
+            if not len(values) or int(values.max()) - int(values.min()) < max(8 * len(values), 2**14):
+                self._range = _Range(values, positions, self.size)
 
     def find(self, values: pa.Array, at: Codes | None = None) -> Codes:
         """The position of each value, or of those at the rows `at`. The result may be a view: don't write to it."""
         if isinstance(values, pa.DictionaryArray):
             indices = numbers(values) if at is None else numbers(values).take(at, mode="clip")
             codes: Codes = self._of_dictionary(values.dictionary).take(indices, mode="clip")
-        elif self._table is not None:
-            codes = self._table.find(_bits(values, at))
+        elif self._range is not None:
+            codes = self._range.find(_integers(values, at))
+        elif self.size <= _FEW and not pa.types.is_primitive(values.type):  # Arrow hashes the keys anew in each call
+            found = pc.index_in(values if at is None else values.take(at), self._keys)
+            codes = np.array(numbers(found.fill_null(self.size)), np.int64)
         else:
-            codes = self._of_text(values if at is None else values.take(at))
+            (index, positions), picked = self._index, canonical(values if at is None else values.take(at))
+            codes = positions[index.find([picked], len(picked))]
         if (known := valued(values)) is not None:
             codes = codes.copy()
             codes[(~known if at is None else ~known.take(at)).nonzero()[0]] = self._null
         return codes
 
-    def _of_text(self, values: pa.Array) -> Codes:
-        """Arrow hashes all the keys in every call. That is quickest for one dictionary, but not for each slice."""
-        self._text_uses += 1
-        if self.size <= _FEW or self._text_uses <= slices.THREADS + 1 or not is_text(self._keys.type):
-            return np.array(numbers(pc.index_in(values, self._keys).fill_null(self.size)), np.int64)
-        book, positions = self._book
-        return positions[book.find(values)]
-
     @cached_property
-    def _book(self) -> tuple[Codebook, Codes]:
+    def _index(self) -> tuple[Index, Codes]:
         """The keys, and the first position of each one's code. The last is for the code −1."""
-        book, positions = Codebook(self._keys.type), np.full(self.size + 1, self.size)
-        np.minimum.at(positions, book.add(self._keys), np.arange(self.size))
-        positions[-1] = self.size
-        return book, positions
+        index = Index(pa.table([canonical(self._keys)], ["key"]))
+        positions = np.full(len(index) + 1, self.size)
+        np.minimum.at(positions, index.codes, np.arange(self.size))
+        return index, positions
 
     def _of_dictionary(self, dictionary: pa.Array) -> Codes:
         key = address(dictionary)
@@ -109,10 +99,9 @@ class Lookup:
         return entry[1]
 
 
-def _bits(values: pa.Array, at: Codes | None) -> Codes:
-    """Integers that are equal exactly when the values are. Adding zero turns −0.0 into 0.0."""
-    stored: NDArray[Any] = numbers(values) if at is None else numbers(values).take(at, mode="clip")
-    return (stored + 0.0).view(np.int64) if stored.dtype.kind == "f" else stored.astype(np.int64, copy=False)
+def _integers(values: pa.Array, at: Codes | None) -> Codes:
+    stored: Codes = numbers(values) if at is None else numbers(values).take(at, mode="clip")
+    return stored.astype(np.int64, copy=False)
 
 
 class _Range:
@@ -133,34 +122,3 @@ class _Range:
             offsets = np.minimum(offsets, np.uint64(self._span))
         codes = offsets.view(np.int64)
         return codes if self._positions is None else self._positions.take(codes, mode="clip")
-
-
-class _HashTable:
-    """A slot holds one key. The few keys that lose their slot go to a smaller table, and so on."""
-
-    def __init__(self, keys: Codes, positions: Codes, missing: int) -> None:
-        bits = len(keys).bit_length() + (3 if len(keys) < 2**17 else 1)
-        self._shift = np.uint64(64 - bits)
-        # With a random odd factor, two keys share a slot with probability at most 2 / slots (multiply-shift hashing).
-        self._factor = np.uint64(secrets.randbits(64) | 1)
-        self._keys, self._positions = np.append(keys, [0]), np.append(positions, [missing])
-        self._owners = np.full(2**bits, len(keys), np.min_scalar_type(len(keys)))
-        slots = self._slots(keys)
-        np.minimum.at(self._owners, slots, np.arange(len(keys), dtype=self._owners.dtype))
-        self._in_order = len(keys) == missing
-        lost = keys[self._owners[slots]] != keys
-        self._next = _HashTable(keys[lost], positions[lost], missing) if lost.any() else None
-
-    def _slots(self, values: Codes) -> Codes:
-        slots = values.view(np.uint64) * self._factor
-        slots >>= self._shift
-        return slots.view(np.int64)
-
-    def find(self, values: Codes) -> Codes:
-        nobody = len(self._keys) - 1
-        owners = self._owners.take(self._slots(values), mode="clip").astype(np.int64)
-        others = ((self._keys.take(owners, mode="clip") != values) & (owners != nobody)).nonzero()[0]
-        codes = owners if self._in_order else self._positions.take(owners, mode="clip")
-        if len(others):
-            codes[others] = self._positions[nobody] if self._next is None else self._next.find(values[others])
-        return codes

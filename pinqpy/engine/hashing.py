@@ -1,6 +1,6 @@
 """Salted 64-bit hashes of values. They depend on no encoding: not on chunks, offsets or dictionary codes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,13 @@ def hash_rows(columns: Iterable[pa.Array], length: int, salt: int) -> Hashes:
         hashes += _word(column, salt)
         _mix(hashes)
     return hashes
+
+
+def slots_of(columns: Sequence[pa.Array], length: int, salt: int, bits: int) -> NDArray[np.int64]:
+    """A place for each row in a table of 2**bits slots. One column needs no mixing: multiply-shift is universal."""
+    slots = _word(columns[0], salt) * np.uint64(salt | 1) if len(columns) == 1 else hash_rows(columns, length, salt)
+    slots >>= np.uint64(64 - bits)
+    return slots.view(np.int64)
 
 
 def rehash(hashes: Hashes, counters: NDArray[np.integer]) -> Hashes:

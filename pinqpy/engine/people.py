@@ -106,7 +106,7 @@ def owners(targets: pa.ChunkedArray, people: pa.ChunkedArray, kind: pa.DataType,
         known = decoded(conform(targets, kind))
     except pa.ArrowInvalid:
         raise DataError(f"Via cannot hold {what}, which takes over 2 GiB. Use keys that are numbers.") from None
-    lookup = Lookup(known, often=True)
+    lookup = Lookup(known)
     if what and (repeats := (lookup.find(known) != np.arange(len(known))) & ~_missing(known)).any():
         raise DataError(
             f"Via needs {what} to be unique, and {repeats.sum():,} rows repeat a value. Choose a key of it."

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.engine.buffers import both
@@ -41,29 +41,51 @@ class Test:
 
     columns: dict[str, str]
     """For each column that it reads, the column of the table below that this is a copy of."""
-    passes: Callable[[dict[str, pa.Array], int], Mask]
+    passes: Callable[[Slice], Mask]
 
     @staticmethod
-    def of(bound: Bound, passes: Callable[[dict[str, pa.Array], int], Mask]) -> "Test":
-        return Test({name: name for name in bound.columns}, passes)
+    def of(bound: Bound, test: Callable[[Slice], Mask] | None = None) -> "Test":
+        """`test` reads the columns of `bound`. By default, `bound` is the condition."""
+        return Test({name: name for name in bound.columns}, test or (lambda r: passes(bound, r.columns, r.length)))
 
 
-def compile_chain(
-    plan: Plan, needs: Needs, stop: Callable[[Plan], object]
-) -> tuple[Plan, Needs, list[Step], list[Test]]:
-    """Follow row-wise steps down from `plan`.
+@dataclass(frozen=True)
+class Keep:
+    """The step that keeps `columns` of the rows that pass `test`."""
 
-    Gives the table below them, what they need of it, the steps, and some tests that the steps put its columns to.
-    """
+    test: Test
+    columns: frozenset[str]
+    plan: Plan | None = None
+
+    def __call__(self, rows: Slice) -> Iterable[Slice]:
+        rows = _thinned(rows)
+        return only(self.columns, Slice(rows.columns, rows.length, both(rows.mask, self.test.passes(rows))))
+
+
+class Chain(NamedTuple):
+    """Row-wise steps, in the order that they run, and the table below them."""
+
+    base: Plan
+    needs: Needs
+    steps: list[Step]
+    tests: list[Test]
+    """Some of those that the steps put the columns of `base` to."""
+
+
+def compile_chain(plan: Plan, needs: Needs, where: Test | None = None) -> Chain:
+    """The row-wise steps at the top of `plan`, and after them `where`."""
     steps: list[Step] = []
     tests: list[Test] = []
-    while plan.row_wise and not stop(plan):
+    if where:
+        steps.append(Keep(where, needs.columns))
+        needs = Needs(needs.columns.union(where.columns), needs.coded)
+    while plan.row_wise:
         source = plan.inputs[0]
         match plan:
             case Filter():
-                steps.append(partial(_filter, partial(passes, plan.bound), needs.columns))
+                steps.append(Keep(Test.of(plan.bound), needs.columns, plan))
                 needs = Needs(needs.columns | plan.bound.columns, needs.coded)
-                tests += (Test.of(part, partial(passes, part)) for part in plan.bound.conjuncts(_TESTS))
+                tests += map(Test.of, plan.bound.conjuncts(_TESTS))
             case Project():
                 step, needs = _compile_projection(plan, needs)
                 steps.append(step)
@@ -74,7 +96,7 @@ def compile_chain(
                 tests = [test for test in tests if column not in test.columns.values()]
             case Part(Partition() as partition) | (Partition() as partition):
                 test = _membership(partition, plan.index if isinstance(plan, Part) else None)
-                steps.append(partial(_filter, test.passes, needs.columns))
+                steps.append(Keep(test, needs.columns, plan))
                 needs = Needs(needs.columns.union(test.columns), needs.coded.union(test.columns))
                 tests.append(test)
                 source = partition.source if partition.row_wise else partition  # a part is within its partition
@@ -83,7 +105,7 @@ def compile_chain(
             case _:
                 raise TypeError(f"{type(plan).__name__} has no row-wise step.")
         plan, tests = source, tests[-_TESTS:]
-    return plan, needs, steps[::-1], tests
+    return Chain(plan, needs, steps[::-1], tests)
 
 
 def _below(tests: list[Test], plan: Project) -> list[Test]:
@@ -111,16 +133,11 @@ def only(columns: Iterable[str], rows: Slice) -> Iterable[Slice]:
 
 
 def is_sparse(rows: Slice) -> bool:
-    return rows.mask is not None and bool(np.count_nonzero(rows.mask) * _SPARSE < rows.length)
+    return rows.count * _SPARSE < rows.length
 
 
 def _thinned(rows: Slice) -> Slice:
     return rows.compact() if is_sparse(rows) else rows
-
-
-def _filter(test: Callable[[dict[str, pa.Array], int], Mask], columns: frozenset[str], rows: Slice) -> Iterable[Slice]:
-    rows = _thinned(rows)
-    return only(columns, Slice(rows.columns, rows.length, both(rows.mask, test(rows.columns, rows.length))))
 
 
 def _compile_projection(plan: Project, needs: Needs) -> tuple[Step, Needs]:
@@ -147,8 +164,8 @@ def _membership(partition: Partition, index: int | None) -> Test:
     key: Bound = bind(partition.key, partition.source.schema)
     lookup = Lookup(partition.keys)
 
-    def test(columns: dict[str, pa.Array], length: int) -> Mask:
-        codes = lookup.find(evaluate(key, columns, length))
+    def test(rows: Slice) -> Mask:
+        codes = lookup.find(evaluate(key, rows.columns, rows.length))
         return np.less(codes, lookup.size) if index is None else np.equal(codes, index)
 
     return Test.of(key, test)

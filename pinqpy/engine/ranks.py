@@ -24,11 +24,11 @@ def _(measure: Parts, tally: Tally) -> Kernel:
     size = len(tally.groups if measure.blocks is None else measure.blocks) << each
 
     def add(rows: Rows, sums: Sums) -> None:
-        parts, mass, blocks = find(rows)
+        parts, weight, blocks = find(rows)
         parts >>= measure.finer
         if blocks is not None:
             parts = blocks << each | parts & (1 << each) - 1
-        sums.add(parts, mass, measure.steps)
+        sums.add(parts, weight, measure.steps)
         if tally.max_rows is not None:
             sums.add(parts + size, 1, 1)
 
@@ -42,7 +42,7 @@ def _(measure: Occupied, tally: Tally) -> Kernel:
 
 
 def _finder(zoom: Zoom) -> Callable[[Rows], tuple[Codes, Codes | int, Codes | None]]:
-    """Gives the key, the mass and the block's position of each row that is in one of the blocks."""
+    """Gives the key, the weight and the block's position of each row that is in one of the blocks."""
     if zoom.blocks is not None:
         # Most rows are in none, and one look at a small table says so.
         lookup, sieve = Lookup(zoom.blocks), np.zeros(_SIEVE, np.bool_)
@@ -50,7 +50,10 @@ def _finder(zoom: Zoom) -> Callable[[Rows], tuple[Codes, Codes | int, Codes | No
 
     def find(rows: Rows) -> tuple[Codes, Codes | int, Codes | None]:
         values, known = rows.values(zoom.value)
-        keys, mass = zoom.scale.cells(values if known is None else np.where(known, values, 0)), rows.mass(zoom.steps)
+        keys, weight = (
+            zoom.scale.cells(values if known is None else np.where(known, values, 0)),
+            rows.weight(zoom.steps),
+        )
         if rows.groups is not None:
             keys |= rows.groups << zoom.scale.bits
         if zoom.blocks is None:
@@ -63,7 +66,7 @@ def _finder(zoom: Zoom) -> Callable[[Rows], tuple[Codes, Codes | int, Codes | No
             blocks = lookup.find(pa.array(keys[at] >> zoom.bits))
             found = blocks < lookup.size
             at, blocks = at[found], blocks[found]
-        return keys[at], mass if isinstance(mass, int) else mass[at], blocks
+        return keys[at], weight if isinstance(weight, int) else weight[at], blocks
 
     return find
 
@@ -85,12 +88,12 @@ class SparseSums(Sums):
 
 
 def merged(tables: Sequence[Totals]) -> Totals:
-    """The sum of answers to `Occupied`. A row weighs so few steps that int64 holds the mass of any table."""
-    keys, mass = np.hstack(tables)
-    if mass.min(initial=1) == mass.max(initial=1):  # sorting is several times faster with nothing to carry along
+    """The sum of answers to `Occupied`. A row weighs so few steps that int64 holds the weight of any table."""
+    keys, weight = np.hstack(tables)
+    if weight.min(initial=1) == weight.max(initial=1):  # sorting is several times faster with nothing to carry along
         keys.sort()
     else:
         order = keys.argsort()
-        keys, mass = keys[order], mass[order]
+        keys, weight = keys[order], weight[order]
     firsts = np.diff(keys, prepend=-1).nonzero()[0]
-    return np.array([keys[firsts], np.add.reduceat(mass, firsts)])
+    return np.array([keys[firsts], np.add.reduceat(weight, firsts)])

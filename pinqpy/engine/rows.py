@@ -34,7 +34,7 @@ class Rows:
         self._slice, self._bound, self._weights = rows, bound, weights
         self._classes: Codes | None = None
         self._values: dict[Expr, Values] = {}
-        self._mass: dict[int, Codes] = {}
+        self._by_steps: dict[int, Codes] = {}
         self._at: Codes | None = None
         self.groups: Codes | None = None
         """The position of each row's group, or None if there is nothing to group by."""
@@ -46,22 +46,20 @@ class Rows:
                 self._at = inside if self._at is None else self._at.take(inside, mode="clip")
 
     def __len__(self) -> int:
-        if self._at is not None:
-            return len(self._at)
-        return self._slice.length if self._slice.mask is None else int(np.count_nonzero(self._slice.mask))
+        return self._slice.count if self._at is None else len(self._at)
 
     def people(self) -> Codes:
         return self._pick(numbers(self._slice.columns[PERSON]))
 
-    def mass(self, steps: int) -> Codes | int:
-        """The mass of each row, or the one that all have."""
+    def weight(self, steps: int) -> Codes | int:
+        """The weight of each row, or the one that all have."""
         if self._weights is None:
             return steps
         if self._classes is None:
             self._classes = self._weights.classes.take(self.people(), mode="clip").astype(np.int64)
-        if steps not in self._mass:
-            self._mass[steps] = self._weights.masses(steps).take(self._classes, mode="clip")
-        return self._mass[steps]
+        if steps not in self._by_steps:
+            self._by_steps[steps] = self._weights.by_class(steps).take(self._classes, mode="clip")
+        return self._by_steps[steps]
 
     def values(self, value: Expr) -> Values:
         """An expression that is stored as a number: floats as float64, and the rest as int64."""

@@ -42,6 +42,10 @@ class Slice:
     mask: NDArray[np.bool_] | None = None
     """The rows that count, where a filter has dropped some."""
 
+    @property
+    def count(self) -> int:
+        return self.length if self.mask is None else int(np.count_nonzero(self.mask))
+
     def take(self, rows: NDArray[np.intp]) -> "Slice":
         at = pa.array(rows)
         return Slice({name: pc.take(column, at, boundscheck=False) for name, column in self.columns.items()}, len(rows))

@@ -24,6 +24,8 @@ class Source(Protocol):
 
     schema: pa.Schema
     """The columns, in their logical types."""
+    is_large: bool
+    """Whether the rows may not fit in memory."""
 
     def stream(self, columns: Set[str], coded: Set[str]) -> Stream:
         """Slices of `columns`, of which `PERSON` can be one. Those in `coded` are worth a shared dictionary."""
@@ -34,6 +36,8 @@ class Source(Protocol):
 
 class MemorySource:
     """An Arrow table. Its columns take their logical types a slice at a time."""
+
+    is_large = False
 
     def __init__(self, table: pa.Table, person: pa.ChunkedArray | None = None) -> None:
         self.table, self.rows = table, len(table)

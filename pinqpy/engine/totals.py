@@ -58,7 +58,7 @@ class Tallier:
 
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
-        # Masses come last, to find their values worked out already.
+        # Weighted counts come last, to find their values worked out already.
         measures = sorted(tally.measures, key=lambda measure: isinstance(measure, WeightedCount))
         self._kernels = {part: kernel(part, tally) for measure in measures for part in self._parts(measure)[0]}
 
@@ -78,7 +78,7 @@ class Tallier:
         ]
 
     def _parts(self, measure: Measure) -> tuple[list[Measure], int]:
-        """Measures whose sum, times a factor, is `measure`. Masses share one count, and each takes off its nulls."""
+        """Measures whose sum, times a factor, is `measure`. Counts share one total, and each takes off its nulls."""
         if not isinstance(measure, WeightedCount):
             return [measure], 1
         steps = 1 if self._tally.max_rows is None else measure.steps
@@ -87,7 +87,7 @@ class Tallier:
 
 
 class _LessNulls(Measure):
-    """Minus the mass of the rows where `value` is null."""
+    """Minus the weight of the rows where `value` is null."""
 
     value: Expr
     steps: int
@@ -98,7 +98,7 @@ def _(measure: WeightedCount, tally: Tally) -> Kernel:
     """Only of all rows: see `Tallier._parts`."""
     return Kernel(
         len(tally.groups),
-        lambda rows, sums: _add_mass(sums, rows.groups, rows.mass(measure.steps), measure.steps, len(rows)),
+        lambda rows, sums: _add_weight(sums, rows.groups, rows.weight(measure.steps), measure.steps, len(rows)),
     )
 
 
@@ -106,17 +106,19 @@ def _(measure: WeightedCount, tally: Tally) -> Kernel:
 def _(measure: _LessNulls, tally: Tally) -> Kernel:
     def add(rows: Rows, sums: Sums) -> None:
         if (known := rows.known(measure.value)) is not None:
-            nulls, mass = (~known).nonzero()[0], rows.mass(measure.steps)
+            nulls, weight = (~known).nonzero()[0], rows.weight(measure.steps)
             groups = None if rows.groups is None else rows.groups[nulls]
-            _add_mass(sums, groups, -(mass if isinstance(mass, int) else mass[nulls]), measure.steps, len(nulls))
+            _add_weight(
+                sums, groups, -(weight if isinstance(weight, int) else weight[nulls]), measure.steps, len(nulls)
+            )
 
     return Kernel(len(tally.groups), add)
 
 
-def _add_mass(sums: Sums, groups: Codes | None, mass: Codes | int, steps: int, count: int) -> None:
-    if groups is None and isinstance(mass, int):
-        mass, steps = mass * count, steps * count
-    sums.add(groups, mass, steps)
+def _add_weight(sums: Sums, groups: Codes | None, weight: Codes | int, steps: int, count: int) -> None:
+    if groups is None and isinstance(weight, int):
+        weight, steps = weight * count, steps * count
+    sums.add(groups, weight, steps)
 
 
 @kernel.register
@@ -125,7 +127,7 @@ def _(measure: PowerSum, tally: Tally) -> Kernel:
 
     def add(rows: Rows, sums: Sums) -> None:
         values, known = rows.values(measure.value)
-        terms = placer.terms(values, rows.mass(steps), measure.power)
+        terms = placer.terms(values, rows.weight(steps), measure.power)
         if known is not None:
             terms *= known
         sums.add(rows.groups, terms, steps)
@@ -137,14 +139,14 @@ def _(measure: PowerSum, tally: Tally) -> Kernel:
 def _(measure: Octaves, tally: Tally) -> Kernel:
     def add(rows: Rows, sums: Sums) -> None:
         values, known = rows.values(measure.value)
-        mass = rows.mass(measure.steps)
+        weight = rows.weight(measure.steps)
         if values.dtype.kind == "i":
             values = _as_floats_in_same_octave(values)
         # Less one, the bits of 2**k < |x| ≤ 2**(k + 1) begin with x's sign and k's exponent. Zero's would borrow.
         bits = values.astype(np.float64, copy=False).view(np.uint64) - np.uint64(1)
         bits >>= np.uint64(52)
         cells = _OCTAVE_OF.take(bits.view(np.int64), mode="clip")
-        sums.add(cells, mass if known is None else mass * known, measure.steps)
+        sums.add(cells, weight if known is None else weight * known, measure.steps)
 
     return Kernel(4 * OCTAVES + 1, add)
 

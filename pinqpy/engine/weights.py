@@ -16,20 +16,20 @@ class Sizes:
         """Takes over `counts`, which has each person's number of rows."""
         most = int(counts.max(initial=0))
         self._sizes = np.arange(min(most, _COMMON) + 1)
-        if most > _COMMON:  # each of these few gets a class of their own
-            giants = (counts > _COMMON).nonzero()[0]
-            self._sizes = np.append(self._sizes, counts[giants])
-            counts[giants] = _COMMON + 1 + np.arange(len(giants))
+        if most > _COMMON:  # each of these few people gets a class of their own
+            outliers = (counts > _COMMON).nonzero()[0]
+            self._sizes = np.append(self._sizes, counts[outliers])
+            counts[outliers] = _COMMON + 1 + np.arange(len(outliers))
         self.classes = counts.astype(np.min_scalar_type(len(self._sizes)))
 
-    def masses(self, steps: int, max_rows: int) -> Codes:
+    def weights(self, steps: int, max_rows: int) -> Codes:
         """For each class, with n rows a person: `steps` if n ≤ max_rows, and else ⌊steps · max_rows / n⌋."""
         sizes = np.maximum(self._sizes, max_rows)
         # With steps = q·n + r that is q·max_rows + ⌊r·max_rows / n⌋. The first product is at most steps. The second
         # fits unless a person has billions of rows, and then a smaller r only makes them lighter.
         quotients, rests = np.divmod(steps, sizes)
-        masses: Codes = quotients * max_rows + np.minimum(rests, (2**63 - 1) // max_rows) * max_rows // sizes
-        return masses
+        weights: Codes = quotients * max_rows + np.minimum(rests, (2**63 - 1) // max_rows) * max_rows // sizes
+        return weights
 
     def people_above(self, limits: tuple[int, ...]) -> Codes:
         people = np.zeros(len(self._sizes), np.int64)
@@ -38,8 +38,8 @@ class Sizes:
 
 
 class Weights:
-    """A row's mass is `masses(steps)[classes[person]]`."""
+    """A row's weight is `by_class(steps)[classes[person]]`."""
 
     def __init__(self, sizes: Sizes, max_rows: int) -> None:
         self.classes = sizes.classes
-        self.masses = cache(partial(sizes.masses, max_rows=max_rows))
+        self.by_class = cache(partial(sizes.weights, max_rows=max_rows))

@@ -16,6 +16,7 @@ MAX_SIZE = 20_000
 _MAX_PRINTED = 10_000
 
 T = TypeVar("T")
+N = TypeVar("N", bound=Node)
 H = TypeVar("H", bound=Hashable)
 
 
@@ -64,19 +65,27 @@ def post_order(root: H, children: Callable[[H], Sequence[H]]) -> list[H]:
     return order
 
 
+def fold_nodes(nodes: Sequence[N], children: Callable[[N], Sequence[N]], visit: Callable[[N, list[T]], T]) -> T:
+    """`visit(node, the results of its children)` for `nodes` in post-order. Gives the last one's result."""
+    results: dict[bytes, T] = {}
+    for node in nodes:
+        results[node.digest] = visit(node, [results[child.digest] for child in children(node)])
+    return results[nodes[-1].digest]
+
+
+def _args(expr: Expr) -> tuple[Expr, ...]:
+    return expr.args if isinstance(expr, Call) else ()
+
+
 def _parts(expr: Expr) -> list[Expr]:
-    parts = post_order(expr, lambda part: part.args if isinstance(part, Call) else ())
+    parts = post_order(expr, _args)
     if len(parts) > MAX_SIZE:
         raise QueryError(f"An expression has over {MAX_SIZE:,} parts. Use is_in, bin or a public table for long lists.")
     return parts
 
 
 def fold(expr: Expr, visit: Callable[[Expr, list[T]], T]) -> T:
-    """`visit(part, results of its arguments)`, from the leaves up."""
-    results: dict[bytes, T] = {}
-    for part in _parts(expr):
-        results[part.digest] = visit(part, [results[arg.digest] for arg in part.args] if isinstance(part, Call) else [])
-    return results[expr.digest]
+    return fold_nodes(_parts(expr), _args, visit)
 
 
 def columns_of(expr: Expr) -> frozenset[str]:

@@ -17,7 +17,7 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import Bound, bind, bind_condition, merge, narrow, with_nulls
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Column, Expr, post_order
+from pinqpy.expressions.tree import Column, Expr, fold_nodes, post_order
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_NESTING, MAX_STEPS, whole
 
@@ -86,10 +86,7 @@ def walk(plan: Plan) -> list[Plan]:
 
 def fold(plan: Plan, visit: Callable[[Plan, list[T]], T]) -> T:
     """Call `visit(step, the results of its inputs)` from the sources up."""
-    results: dict[bytes, T] = {}
-    for step in walk(plan):
-        results[step.digest] = visit(step, [results[source.digest] for source in step.inputs])
-    return results[plan.digest]
+    return fold_nodes(walk(plan), lambda step: step.inputs, visit)
 
 
 class Scan(Plan):

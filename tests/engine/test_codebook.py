@@ -14,8 +14,8 @@ texts = st.lists(st.none() | st.text("a\0é", max_size=3) | st.text("ab", min_si
 
 
 @pytest.mark.parametrize("bits", [1, 31], ids=["tags collide", "tags differ"])
-@given(batches=st.lists(st.tuples(texts, st.booleans()), max_size=5), asked=texts)
-def test_equal_values_and_no_others_share_a_code(bits, batches, asked):
+@given(batches=st.lists(st.tuples(texts, st.booleans()), max_size=5))
+def test_equal_values_and_no_others_share_a_code(bits, batches):
     with patch.object(codebook, "TAG_BITS", bits):
         book, codes = Codebook(pa.string()), {}
         for values, coded in batches:
@@ -24,7 +24,6 @@ def test_equal_values_and_no_others_share_a_code(bits, batches, asked):
             assert [codes.setdefault(value, code) for value, code in zip(values, found, strict=True)] == found
         assert codes.pop(None, -1) == -1
         assert book.values.to_pylist() == sorted(codes, key=codes.get)
-        assert book.find(pa.array(asked, pa.string())).tolist() == [codes.get(value, -1) for value in asked]
 
 
 def test_threads_agree_on_each_code(monkeypatch):
@@ -42,7 +41,7 @@ def test_a_value_keeps_its_code_after_an_interrupted_addition():
         book.add(values)
     codes = book.add(values).tolist()
     book.add(pa.array([bytes([i, i]) for i in range(100)]))  # the table grows
-    assert book.find(values).tolist() == codes
+    assert book.add(values).tolist() == codes
 
 
 def test_a_long_column_with_many_values_gets_one_dictionary(monkeypatch):

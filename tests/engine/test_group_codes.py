@@ -61,8 +61,7 @@ def test_many_keys(spread, gaps):
 def test_many_text_keys_are_not_hashed_for_every_slice(monkeypatch):
     calls, index_in = [], pc.index_in
     monkeypatch.setattr(pc, "index_in", lambda *args: calls.append(args) or index_in(*args))
-    monkeypatch.setattr("pinqpy.engine.slices.THREADS", 2)
     lookup = Lookup(pa.array([None, *map(str, range(20_000)), "5"]))
     for _ in range(20):
         assert lookup.find(pa.array(["5", None, "x"])).tolist() == [6, 0, 20_002]
-    assert len(calls) <= 3
+    assert not calls

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pinqpy.engine import operators, streams
+from pinqpy.engine import pipeline, streams
 from pinqpy.engine.slices import PERSON, collect
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.build import partition, with_columns
@@ -96,7 +96,7 @@ def test_keys_share_one_dictionary_through_renames():
 @pytest.fixture
 def calls(monkeypatch):
     seen = Counter()
-    for module, name in (operators, "stream"), (streams, "passes"):
+    for module, name in (streams, "distinct"), (pipeline, "passes"):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, real=real, name=name: seen.update([name]) or real(*args))
     return seen
@@ -113,4 +113,13 @@ def test_rounds_share_work_and_queries_do_not(calls):
                     execution.totals(Tally(plan, Groups(), (WeightedCount(value, 1),))) for value in (None, SMALL, TEXT)
                 ]
                 assert [totals[0][0] for totals in rounds] == counts
-        assert calls == {"stream": query, "passes": query}
+        assert calls["distinct"] == query
+
+
+def test_a_selective_filter_runs_once_for_all_rounds(calls):
+    catalog, scan = opened({"small": [0] * 39 + [1]})
+    filtered = Filter(scan, call("gt", SMALL, 0))
+    with tiny_slices(10), catalog.execution() as execution:
+        execution.expect(filtered, [SMALL])
+        assert [len(execution.table(filtered)) for _ in range(3)] == [1] * 3
+    assert calls["passes"] == 1 + 4  # a sample, and each slice

@@ -182,7 +182,7 @@ def test_octaves(values):
 @given(st.lists(st.integers(0, 40) | st.integers(0, 9 * 10**9), min_size=1), steps, st.integers(1, 30) | st.just(10**9))
 def test_masses_are_the_exact_floor(counts, steps, max_rows):
     sizes = Sizes(np.array(counts))
-    assert sizes.masses(steps, max_rows)[sizes.classes].tolist() == [
+    assert sizes.weights(steps, max_rows)[sizes.classes].tolist() == [
         steps * max_rows // max(n, max_rows) for n in counts
     ]
     limits = (0, 1, 20, 2**14, 10**9)
@@ -191,7 +191,7 @@ def test_masses_are_the_exact_floor(counts, steps, max_rows):
 
 def test_nobody_is_too_heavy_at_any_size():
     sizes = Sizes(np.array([10**13 + 7]))
-    assert 0 < int(sizes.masses(2**53, 10**9)[sizes.classes[0]]) * (10**13 + 7) <= 2**53 * 10**9
+    assert 0 < int(sizes.weights(2**53, 10**9)[sizes.classes[0]]) * (10**13 + 7) <= 2**53 * 10**9
 
 
 def test_activity_counts_rows_in_the_groups_alone():

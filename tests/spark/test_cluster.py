@@ -225,7 +225,7 @@ def test_a_plan_deeper_than_python_recurses_runs(plain, noise_off):
 
 def test_a_giant_does_not_have_to_fit_in_memory(spark, monkeypatch):
     from pinqpy.engine.slices import PERSON
-    from pinqpy.engine.spark.partition import Input, Partition, Setting, scan_of
+    from pinqpy.engine.spark.partition import Input, Setting, execution_on, scan_of
     from pinqpy.engine.spark.wire import Piece, pack
 
     monkeypatch.setattr("pinqpy.engine.slices.THREADS", 1)
@@ -237,7 +237,7 @@ def test_a_giant_does_not_have_to_fit_in_memory(spark, monkeypatch):
     pieces = (Piece([pack(pa.array(np.arange(size) + i * size)), pack(pa.repeat(7, size))], size) for i in range(256))
 
     def aggregate():
-        partition = Partition(setting, pieces, {})
+        partition = execution_on(setting, pieces, {})
         assert len(partition.table(Truncation(scan, 3))) == 3
         assert partition.totals(Tally(scan, Groups(), (WeightedCount(None, FIXED_POINT),), max_rows=4))[0].tolist() == [
             4 * FIXED_POINT

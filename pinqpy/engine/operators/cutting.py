@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,60 +9,61 @@ import pyarrow as pa
 from pinqpy.engine.buffers import both
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.operators.blocks import each_slice, gather, in_blocks, pick, stream_of
-from pinqpy.engine.operators.cuts import Criterion, Shuffle, first_keys, first_rows, stated
+from pinqpy.engine.operators.cuts import Criterion, first_keys, first_rows, stated
 from pinqpy.engine.operators.index import Index, number
-from pinqpy.engine.operators.piles import condense
+from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.ranks import number_ordinals
-from pinqpy.engine.operators.reading import hidden, own, person, read
+from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
-from pinqpy.engine.pipeline import only
+from pinqpy.engine.pipeline import Test, only
 from pinqpy.engine.slices import Slice, Stream
-from pinqpy.expressions.types.arrays import Mask, present
-from pinqpy.plan.tables import Limit, Order, Partition, Take
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.evaluate import evaluate
+from pinqpy.expressions.types.arrays import Mask, canonical, present
+from pinqpy.plan.tables import Limit, Partition, Take
 from pinqpy.plan.totals import Groups
 
-if TYPE_CHECKING:
-    from pinqpy.engine.streams import Streams
 
-
-def shuffle_of(streams: "Streams") -> Shuffle:
-    return Shuffle(streams.catalog.salt, streams.catalog.people.values)
-
-
-def cut(plan: Limit, columns: set[str], streams: "Streams") -> Stream:
+def cut(plan: Limit, columns: set[str], inputs: Inputs) -> Stream:
     """Reads every column, whichever are asked for, so that each query finds the same rows."""
     names, people = plan.schema.names, person(plan)
     per, orders = hidden("key", plan.per), hidden("order", (order.value for order in plan.order_by))
-    top = isinstance(plan, Take) and orders and not per and not people
-    stream = read(streams, plan.source, own(names) | per | orders, people, per)
-    if top:
-        stream = each_slice(stream, partial(contenders, next(iter(orders)), plan.order_by[0], plan.count))
-    table = gather(stream)
+    where = contenders(plan) if has_contenders(plan) else None
+    table = gather(read(inputs, plan.source, own(names) | per | orders, people, per, where))
     groups = number(table.select([*per, *people]))
-    ties = partial(shuffle_of(streams).of_rows, table.select([*names, *people]))
+    ties = partial(inputs.shuffle.of_rows, table.select([*names, *people]))
     criteria: list[Criterion] = [*stated(table.select(list(orders)), plan.order_by), ties]
     first = first_rows(groups.codes, np.full(len(groups), plan.count), criteria)
     return stream_of(table.select(sorted(columns)), first if isinstance(plan, Take) else ~first)
 
 
-def contenders(name: str, order: Order, count: int, rows: Slice) -> Iterator[Slice]:
-    """Drops rows that come strictly after `count` others of their own slice, and so of the whole table.
+def has_contenders(plan: Limit) -> bool:
+    return isinstance(plan, Take) and bool(plan.order_by) and not plan.per and not person(plan)
+
+
+def contenders(plan: Limit) -> Test:
+    """Fails rows that come strictly after `count` others of their own slice, and so of the whole table.
 
     These are the ranks that the limit itself goes by, so it would drop the same rows. Duplicates share their fate.
     """
-    values = rows.columns[name]
-    if pa.types.is_primitive(values.type):
+    order = plan.order_by[0]
+    value = bind(order.value, plan.schema)
+
+    def test(rows: Slice) -> Mask:
+        if not pa.types.is_primitive(value.type) or rows.count <= plan.count:
+            return np.ones(rows.length, np.bool_)
+        values = canonical(evaluate(value, rows.columns, rows.length))
         ranks, known = number_ordinals(values), present(values)
-        ranks = ~ranks if order.descending else ranks
+        ranks = np.invert(ranks, out=ranks) if order.descending else ranks
         if known is not None:
-            ranks = np.where(known, ranks, np.uint64(0 if order.nulls_first else 2**64 - 1))
+            ranks[~known] = 0 if order.nulls_first else 2**64 - 1
         rivals = ranks if rows.mask is None else ranks.compress(rows.mask)
-        if count < len(rivals):
-            rows = Slice(rows.columns, rows.length, both(rows.mask, ranks <= np.partition(rivals, count)[count]))
-    yield rows
+        return np.asarray(ranks <= np.partition(rivals, plan.count)[plan.count])
+
+    return Test.of(value, test)
 
 
-def limit_parts(plan: Partition, count: int, columns: set[str], streams: "Streams") -> Stream:
+def limit_parts(plan: Partition, count: int, columns: set[str], inputs: Inputs) -> Stream:
     people, key = person(plan), hidden("key", [plan.key])
     source, names = plan.source, [*people, *key]
 
@@ -71,7 +71,7 @@ def limit_parts(plan: Partition, count: int, columns: set[str], streams: "Stream
         return table.filter(pa.array(is_listed(table.select(list(key)), Groups((plan.key,), (plan.keys,)))))
 
     def kept(pairs: pa.Table) -> Mask:
-        return first_keys(pairs, number(pairs.select(people)), count, shuffle_of(streams))
+        return first_keys(pairs, number(pairs.select(people)), count, inputs.shuffle)
 
     def kept_pairs(table: pa.Table) -> pa.Table:
         pairs = unique(listed(table).select(names))
@@ -81,9 +81,9 @@ def limit_parts(plan: Partition, count: int, columns: set[str], streams: "Stream
         found = index.find([rows.columns[name] for name in names], rows.length) >= 0
         yield Slice(rows.columns, rows.length, both(rows.mask, found))
 
-    stream = read(streams, source, key, {*columns, *people}, key)
-    if streams.is_large(source):  # one pass chooses each person's keys, and later ones look them up
-        index = Index(condense(each_slice(stream, partial(only, names)), kept_pairs, people))
+    stream = read(inputs, source, key, {*columns, *people}, key)
+    if inputs.is_large(source):  # one pass chooses each person's keys, and later ones look them up
+        index = Index(pre_aggregate(each_slice(stream, partial(only, names)), kept_pairs, people))
         return each_slice(stream, mark)
     table = listed(gather(stream))
     pairs = number(keys := table.select(names))

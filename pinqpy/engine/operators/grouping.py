@@ -1,44 +1,39 @@
 """The operators that compare whole keys: groups, distinct rows and set operations."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pyarrow as pa
 
 from pinqpy.engine.operators.aggregates import aggregate
 from pinqpy.engine.operators.blocks import Rows, gather, pick, stream_of, table_of
 from pinqpy.engine.operators.index import Index, count_codes, number
+from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.passes import Grouping
-from pinqpy.engine.operators.piles import condense
-from pinqpy.engine.operators.reading import hidden, own, person, read
+from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.slices import Stream
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.tables import Distinct, Group, Intersect, Plan, SetOperation
 
-if TYPE_CHECKING:
-    from pinqpy.engine.streams import Streams
 
-
-def group(plan: Group, columns: set[str], streams: "Streams") -> Stream:
+def group(plan: Group, columns: set[str], inputs: Inputs) -> Stream:
     wanted = {name: agg for name, agg in plan.aggregates if name in columns}
-    if streams.is_large(plan):
-        return _group_in_passes(plan, columns, wanted, streams)
+    if inputs.is_large(plan):
+        return _group_in_passes(plan, columns, wanted, inputs)
     values = hidden("value", dict.fromkeys(agg.value for agg in wanted.values() if agg.value is not None))
-    table = gather(read(streams, plan.source, own(plan.keys) | values, person(plan), plan.keys))
-    keys, inputs = [*plan.keys, *person(plan)], {value: table[name] for name, value in values.items()}
+    table = gather(read(inputs, plan.source, own(plan.keys) | values, person(plan), plan.keys))
+    keys, arguments = [*plan.keys, *person(plan)], {value: table[name] for name, value in values.items()}
     index = number(table.select(keys))
     size = len(index) if keys else 1
     result = dict(zip(names := sorted(columns & set(keys)), index.pick(table.select(names)).columns, strict=True))
     for name, agg in wanted.items():
-        result[name] = aggregate(agg, None if agg.value is None else inputs[agg.value], index.codes, size)
+        result[name] = aggregate(agg, None if agg.value is None else arguments[agg.value], index.codes, size)
     return stream_of(table_of(result, size))
 
 
-def _group_in_passes(plan: Group, columns: set[str], wanted: dict[str, Agg], streams: "Streams") -> Stream:
+def _group_in_passes(plan: Group, columns: set[str], wanted: dict[str, Agg], inputs: Inputs) -> Stream:
     def rows(values: dict[str, Expr]) -> Stream:
-        return read(streams, plan.source, own(plan.keys) | values, person(plan), plan.keys)
+        return read(inputs, plan.source, own(plan.keys) | values, person(plan), plan.keys)
 
     grouping = Grouping(rows({}))
     result = {name: grouping.keys[name] for name in columns & set(grouping.keys.column_names)}
@@ -48,13 +43,13 @@ def _group_in_passes(plan: Group, columns: set[str], wanted: dict[str, Agg], str
     return stream_of(table_of(result, grouping.size))
 
 
-def distinct(plan: Distinct, columns: set[str], streams: "Streams") -> Stream:
-    table = _whole_rows(plan.source, streams)
-    return stream_of((table if streams.is_large(plan) else unique(table)).select(sorted(columns)))
+def distinct(plan: Distinct, columns: set[str], inputs: Inputs) -> Stream:
+    table = _whole_rows(plan.source, inputs)
+    return stream_of((table if inputs.is_large(plan) else unique(table)).select(sorted(columns)))
 
 
-def set_operation(plan: SetOperation, columns: set[str], streams: "Streams") -> Stream:
-    left, right = (_whole_rows(side, streams) for side in plan.inputs)
+def set_operation(plan: SetOperation, columns: set[str], inputs: Inputs) -> Stream:
+    left, right = (_whole_rows(side, inputs) for side in plan.inputs)
     return stream_of(pick(left.select(sorted(columns)), compare(left, right, isinstance(plan, Intersect))))
 
 
@@ -65,7 +60,7 @@ def compare(left: pa.Table, right: pa.Table, present: bool) -> Rows:
     return np.sort(index.rows.compress(found == present))
 
 
-def _whole_rows(plan: Plan, streams: "Streams") -> pa.Table:
+def _whole_rows(plan: Plan, inputs: Inputs) -> pa.Table:
     """Each row at least once, and just once if the plan is large."""
-    rows = read(streams, plan, own(plan.schema.names), person(plan), plan.schema.names)
-    return condense(rows, unique) if streams.is_large(plan) else gather(rows)
+    rows = read(inputs, plan, own(plan.schema.names), person(plan), plan.schema.names)
+    return pre_aggregate(rows, unique) if inputs.is_large(plan) else gather(rows)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.engine.hashing import hash_rows
+from pinqpy.engine.hashing import slots_of
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary, table_of
 from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches
@@ -92,7 +92,7 @@ class _Level:
 
     def slots(self, keys: list[pa.Array], length: int) -> NDArray[np.int64]:
         if self._digits is None:
-            return hash_rows(keys, length, self._salt).view(np.int64) & (len(self.table) - 1)
+            return slots_of(keys, length, self._salt, len(self.table).bit_length() - 1)
         return addresses(self._digits, keys, length)
 
     def fill(self, keys: pa.Table, first: int) -> tuple[Rows, Rows]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +10,8 @@ from pinqpy.engine import slices
 from pinqpy.engine.buffers import both
 from pinqpy.engine.operators.blocks import Rows, each_slice, gather, stream_of
 from pinqpy.engine.operators.cuts import first_rows
-from pinqpy.engine.operators.cutting import shuffle_of
 from pinqpy.engine.operators.matches import Matches
-from pinqpy.engine.operators.reading import hidden, own, person, read
+from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.store import Store, most_rows
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold
 from pinqpy.expressions.bind import bind_condition
@@ -25,14 +23,11 @@ from pinqpy.expressions.types.arrays import Mask, wrap
 from pinqpy.plan import limits
 from pinqpy.plan.tables import Join, Kind, Plan
 
-if TYPE_CHECKING:
-    from pinqpy.engine.streams import Streams
-
 _SMALL = 2**12
 """Rows."""
 
 
-def join(plan: Join, columns: set[str], streams: "Streams") -> Stream:
+def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
     same_person = plan.left.kind is plan.right.kind is Kind.PEOPLE
     pairs = [  # people's codes say whether their units are equal
         (ours, theirs)
@@ -42,16 +37,16 @@ def join(plan: Join, columns: set[str], streams: "Streams") -> Stream:
     left_keys, right_keys = (hidden("key", (pair[side] for pair in pairs)) for side in (0, 1))
     keys = [*left_keys, *([PERSON] if same_person else [])]
     needed = {*columns, *keys, *(() if plan.condition is None else columns_of(plan.condition))}
-    left = read(streams, plan.left, left_keys, needed & {*plan.left.schema.names, *person(plan.left)})
-    right = read(streams, plan.right, right_keys, needed & {*plan.right.schema.names, *person(plan.right)})
+    left = read(inputs, plan.left, left_keys, needed & {*plan.left.schema.names, *person(plan.left)})
+    right = read(inputs, plan.right, right_keys, needed & {*plan.right.schema.names, *person(plan.right)})
     pairing = _Pairing(plan, columns, keys, left, right)
     if plan.pairs_people and (crowded := pairing.crowded_keys()).any():
         names = plan.right.schema.names
-        table = gather(read(streams, plan.right, own(names) | right_keys, [PERSON]))
+        table = gather(read(inputs, plan.right, own(names) | right_keys, [PERSON]))
         # Code 0 is for the rows whose key is not held.
         codes = pairing.matches.index.find_all(table.select(keys)) + 1
         quotas = np.where(np.append(False, crowded), limits.MAX_MATCHES, len(table))
-        kept = first_rows(codes, quotas, [partial(shuffle_of(streams).of_rows, table.select([*names, PERSON]))])
+        kept = first_rows(codes, quotas, [partial(inputs.shuffle.of_rows, table.select([*names, PERSON]))])
         pairing = _Pairing(plan, columns, keys, left, stream_of(table, kept))
     return pairing.stream()
 
@@ -70,8 +65,7 @@ def _holds_left(plan: Join, left: Stream, right: Stream) -> bool:
 
 def _estimate(stream: Stream) -> float:
     """The number of rows, judged by one task. A slice that a filter empties still counts for a little."""
-    sizes = ((rows.length, rows.mask) for rows in stream[len(stream) // 2]())
-    return len(stream) * sum(1 + n / 1000 + (n if mask is None else int(np.count_nonzero(mask))) for n, mask in sizes)
+    return len(stream) * sum(1 + rows.length / 1000 + rows.count for rows in stream[len(stream) // 2]())
 
 
 class _Pairing:

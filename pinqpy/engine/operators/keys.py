@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 from math import isqrt
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +10,10 @@ from numpy.typing import NDArray
 
 from pinqpy.engine.operators.blocks import Rows, gather, in_shares, pick
 from pinqpy.engine.operators.cuts import Shuffle, first_keys
-from pinqpy.engine.operators.cutting import is_listed, shuffle_of
+from pinqpy.engine.operators.cutting import is_listed
 from pinqpy.engine.operators.index import Index, as_integers, count_codes, number
-from pinqpy.engine.operators.piles import Heap, Pile, condense, joined
-from pinqpy.engine.operators.reading import hidden, person, read
+from pinqpy.engine.operators.partials import SharedPartials, ThreadPartials, joined, pre_aggregate
+from pinqpy.engine.operators.reading import Inputs, hidden, person, read
 from pinqpy.engine.operators.store import contiguous
 from pinqpy.engine.operators.unique import sorted_runs, unique
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold, in_parallel
@@ -22,15 +21,11 @@ from pinqpy.expressions.types import INT
 from pinqpy.expressions.types.arrays import numbers
 from pinqpy.plan.totals import FIXED_POINT, Groups, KeyCounts
 
-if TYPE_CHECKING:
-    from pinqpy.engine.execution import Execution
-
 Totals = NDArray[np.int64]
 Weighed = tuple[pa.Table, Totals]
 """Keys, and a total for each."""
 
 _SMALL = 2**22
-_FEW = 32
 _ROWS = "\0rows"
 """How many rows a row stands for."""
 
@@ -48,20 +43,21 @@ class HeldKeys:
         return [contiguous(key).take(positions).cast(kind) for key, kind in zip(self.keys, types, strict=True)]
 
 
-def key_counts(request: KeyCounts, execution: "Execution") -> HeldKeys:
+def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, list[pa.Table]]) -> HeldKeys:
+    """A first round leaves its distinct pairs of person and key in `known_pairs`, for the second."""
     by, people, max_keys = hidden("key", request.by), person(request.source), request.max_keys
-    stream = partial(read, execution, request.source, by, people, by)
-    large = execution.is_large(request.source)
+    stream = partial(read, inputs, request.source, by, people, by)
+    large = inputs.is_large(request.source)
     if not people:
-        parts = _count_rows(stream(), Heap(_merged, list(by)) if large else None)
+        parts = _count_rows(stream(), SharedPartials(_merged, list(by)) if large else None)
     elif max_keys is None:
         raise ValueError("Counting the keys of people needs max_keys.")
     else:
-        cut, name = (max_keys, request.found, shuffle_of(execution)), (request.source, request.by)
+        cut, name = (max_keys, request.found, inputs.shuffle), (request.source, request.by)
         if large:
-            shares = _pairs(condense(stream(), lambda table: _kept_pairs(table, *cut), people), execution)
-        elif not (shares := execution.pairs.pop(name, [])):
-            shares = execution.pairs[name] = _pairs(gather(stream()), execution)
+            shares = _pairs(pre_aggregate(stream(), lambda table: _kept_pairs(table, *cut), people), inputs)
+        elif not (shares := known_pairs.pop(name, [])):
+            shares = known_pairs[name] = _pairs(gather(stream()), inputs)
         parts = in_parallel(lambda pairs: weigh_people(pairs, *cut), shares)
     keys, totals = parts[0]
     if len(parts) > 1:
@@ -69,14 +65,12 @@ def key_counts(request: KeyCounts, execution: "Execution") -> HeldKeys:
     return HeldKeys(keys, totals)
 
 
-def _pairs(table: pa.Table, execution: "Execution") -> list[pa.Table]:
+def _pairs(table: pa.Table, inputs: Inputs) -> list[pa.Table]:
     """The distinct pairs of person and key, in shares that each have all of a person's."""
     table = table.select([PERSON, *table.drop_columns(PERSON).column_names])
     if runs := sorted_runs(as_integers(table), table):
         return runs
-    if len(number(table.slice(0, _FEW**2).drop_columns(PERSON))) <= _FEW:  # then pairs are few, too
-        return [unique(table)]
-    return in_shares(table[PERSON], execution.catalog.people.count, lambda rows, _: unique(pick(table, rows)))
+    return in_shares(table[PERSON], inputs.people.count, lambda rows, _: unique(pick(table, rows)))
 
 
 def add_up(keys: pa.Table, weights: Totals | int) -> Weighed:
@@ -87,7 +81,7 @@ def add_up(keys: pa.Table, weights: Totals | int) -> Weighed:
 
 
 def weigh_people(pairs: pa.Table, max_keys: int, found: Groups | None, shuffle: Shuffle) -> Weighed:
-    """A person's k keys get ⌊FIXED_POINT / √k⌋ each, so the squares of what a person adds come to at most FINE²."""
+    """A person's k keys get ⌊FIXED_POINT / √k⌋ each, so a person adds at most FIXED_POINT in Euclidean length."""
     pairs, people, kept = _cut_keys(pairs, max_keys, found, shuffle)
     sizes = np.minimum(count_codes(people.codes, len(people)), max_keys)
     weights = np.bincount(sizes)
@@ -109,13 +103,13 @@ def _kept_pairs(table: pa.Table, max_keys: int, found: Groups | None, shuffle: S
     return pick(pairs, kept)
 
 
-def _count_rows(stream: Stream, heap: Heap | None) -> list[Weighed]:
-    counters = fold(stream, partial(_Counter, heap), _Counter.add)
+def _count_rows(stream: Stream, shared: SharedPartials | None) -> list[Weighed]:
+    counters = fold(stream, partial(_Counter, shared), _Counter.add)
     parts = [counter.small_keys() for counter in counters if counter.name]
     if others := [rows for counter in counters for rows in counter.others]:
         parts.append(add_up(joined(others), 1))
-    if heap and (piles := [counter.pile for counter in counters if counter.pile and counter.pile.slices]):
-        table = heap.finish(piles)
+    if shared and (threads := [counter.own for counter in counters if counter.own and counter.own.slices]):
+        table = shared.finish(threads)
         parts.append((table.drop_columns(_ROWS), table[_ROWS].to_numpy()))
     return parts
 
@@ -136,11 +130,11 @@ def _merged(table: pa.Table) -> pa.Table:
 
 
 class _Counter:
-    """Counts slices of one small integer key as they pass. It puts any others by, or piles them up for a heap."""
+    """Counts slices of one small integer key as they pass. Other slices are kept, or partially aggregated."""
 
-    def __init__(self, heap: Heap | None) -> None:
+    def __init__(self, shared: SharedPartials | None) -> None:
         self.others: list[Slice] = []
-        self.pile = heap and Pile(heap)
+        self.own = shared and ThreadPartials(shared)
         self.name, self._counts = "", np.zeros(0, np.int64)
 
     def add(self, rows: Slice) -> None:
@@ -153,8 +147,8 @@ class _Counter:
                 self.name = name
                 np.add.at(self._counts, numbers(key), 1)
                 return
-        if self.pile:
-            self.pile.add(_counted(rows))
+        if self.own:
+            self.own.add(_counted(rows))
         else:
             self.others.append(rows)
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pinqpy.engine.operators.aggregates import Terms, Values, aggregate, answer, prepared
 from pinqpy.engine.operators.blocks import Rows, each_slice, gather
 from pinqpy.engine.operators.index import Index, number
-from pinqpy.engine.operators.piles import condense
+from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.slices import Slice, Stream, fold, whole
 from pinqpy.expressions.types.arrays import decoded, numbers
@@ -24,7 +24,7 @@ from pinqpy.plan.aggregates import EXTREMES, Agg
 class Grouping:
     def __init__(self, keys: Stream) -> None:
         """`keys` has the columns to group by, and may have none."""
-        table = condense(keys, unique)
+        table = pre_aggregate(keys, unique)
         self._index = Index(table)
         self.keys = self._index.pick(table)
         self.size = len(self.keys) if table.num_columns else 1
@@ -33,9 +33,9 @@ class Grouping:
         """`rows` has the keys, and the column `value` if `agg` reads one."""
         pairs = each_slice(rows, partial(self._pairs, value))
         if agg.function == "count_distinct":
-            table = condense(pairs, unique)
+            table = pre_aggregate(pairs, unique)
         elif agg.function in EXTREMES:
-            table = condense(pairs, partial(_extremes, agg), ["group"])
+            table = pre_aggregate(pairs, partial(_extremes, agg), ["group"])
         elif agg.function == "quantile":  # it needs them all
             table = gather(pairs)
         else:

@@ -1,10 +1,13 @@
 """The inputs of operators: a plan's columns, with the canonical values of expressions beside them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.operators.blocks import each_slice
+from pinqpy.engine.operators.cuts import Shuffle
+from pinqpy.engine.people import People
+from pinqpy.engine.pipeline import Test
 from pinqpy.engine.slices import PERSON, Slice, Stream
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.evaluate import evaluate
@@ -12,8 +15,18 @@ from pinqpy.expressions.tree import Column, Expr, columns_of
 from pinqpy.expressions.types import canonical
 from pinqpy.plan.tables import Kind, Plan
 
-if TYPE_CHECKING:
-    from pinqpy.engine.streams import Streams
+
+class Inputs(Protocol):
+    """What an operator asks of the execution that runs it."""
+
+    people: People
+    shuffle: Shuffle
+
+    def stream(
+        self, plan: Plan, columns: Iterable[str], coded: Iterable[str], held: bool, where: Test | None
+    ) -> Stream: ...
+
+    def is_large(self, plan: Plan) -> bool: ...
 
 
 def hidden(label: str, values: Iterable[Expr]) -> dict[str, Expr]:
@@ -31,7 +44,12 @@ def person(plan: Plan) -> list[str]:
 
 
 def read(
-    streams: "Streams", plan: Plan, values: Mapping[str, Expr], columns: Iterable[str], keys: Iterable[str] = ()
+    inputs: Inputs,
+    plan: Plan,
+    values: Mapping[str, Expr],
+    columns: Iterable[str],
+    keys: Iterable[str] = (),
+    where: Test | None = None,
 ) -> Stream:
     """`columns` as they are, and `values`. Those named in `keys` are dictionary-encoded, if the source has them so."""
     columns = list(columns)
@@ -43,4 +61,4 @@ def read(
         yield Slice({name: rows.columns[name] for name in columns} | computed, rows.length, rows.mask)
 
     needed = set(columns).union(*map(columns_of, values.values()))
-    return each_slice(streams.stream(plan, needed, coded, held=True), compute)
+    return each_slice(inputs.stream(plan, needed, coded, held=True, where=where), compute)

@@ -16,7 +16,7 @@ from pinqpy.engine.operators.reading import hidden
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.spark import worker
 from pinqpy.engine.spark.cluster import Frame
-from pinqpy.engine.spark.partition import Input, Partition, scan_of
+from pinqpy.engine.spark.partition import Input, Pieces, execution_on, scan_of
 from pinqpy.engine.spark.stages import Route, Stage, last_stage
 from pinqpy.engine.sums import Totals, added
 from pinqpy.engine.totals import expressions, kernel
@@ -109,9 +109,9 @@ class SparkExecution:
         schemas = [tables[scan.name].schema if scan.name in tables else _arrow_schema(scan) for scan in scans]
         inputs = [Input(scan.name, schema, schema.names) for scan, schema in zip(scans, schemas, strict=True)]
         if not any(map(_may_read_whole_rows, walk(stage.plan))):
-            with closing(Partition(self._spark.setting(inputs), [], {})) as trial:
+            with closing(execution_on(self._spark.setting(inputs), [], {})) as trial:
                 trial.table(stage.plan, columns)
-            asked = {name: source.asked | {PERSON} for name, source in trial.inputs.items()}
+            asked = {name: one.asked | {PERSON} for name, one in trial.sources.items() if isinstance(one, Pieces)}
             inputs = [replace(one, columns=[name for name in one.columns if name in asked[one.name]]) for one in inputs]
         return [given for given, scan in zip(inputs, scans, strict=True) if not stage.is_broadcast(scan)]
 

@@ -4,7 +4,7 @@ import mmap
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -13,7 +13,6 @@ from tempfile import TemporaryFile
 import pyarrow as pa
 
 from pinqpy.engine import slices
-from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.operators.blocks import gather, stream_of
@@ -22,12 +21,12 @@ from pinqpy.engine.operators.index import Index
 from pinqpy.engine.operators.reading import own, read
 from pinqpy.engine.people import People
 from pinqpy.engine.slices import PERSON, Slice, Stream
-from pinqpy.engine.sources import Source
+from pinqpy.engine.sources import MemorySource, Source
 from pinqpy.engine.spark.dealing import PIECE_BYTES, deal, rejoined, rows_of
 from pinqpy.engine.spark.wire import Piece, unpack
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.types import INT
-from pinqpy.plan.tables import Kind, Plan, Scan, Take, Truncation
+from pinqpy.plan.tables import Kind, Scan, Take, Truncation
 
 
 class SnapshotChangedError(Exception):
@@ -59,57 +58,46 @@ class Setting:
     """The bytes of input that are held in memory. The rest goes to disk."""
 
 
-class Partition(Execution):
+def execution_on(setting: Setting, pieces: Iterable[Piece], public: Mapping[str, pa.Table]) -> Execution:
     """The local engine, on the pieces that one task was given."""
+    received = defaultdict(list)
+    for piece in _stored(pieces, setting.room):
+        if piece.seal is not None and piece.seal not in setting.seals:
+            raise SnapshotChangedError
+        received[piece.input].append(piece)
+    inputs = {given.name: Pieces(given, received[i]) for i, given in enumerate(setting.inputs)}
+    size = sum(source.size for source in inputs.values())
+    units = [part for source in inputs.values() if PERSON in source.schema.names for part in source.units()]
+    people = _Residents(pa.chunked_array(units).unique() if units else pa.nulls(0))
+    for source in inputs.values():
+        source.people, source.is_large = people.lookup, size > setting.room
+    sources: dict[str, Source] = {name: MemorySource(table) for name, table in public.items()} | inputs
+    execution = Execution(sources, people, setting.salt)
+    if size > setting.room:
+        shares = range(2 + 4 * size // (setting.room + PIECE_BYTES))
+        execution.before_truncation = partial(_contenders, execution, sources, shares)
+    return execution
 
-    def __init__(self, setting: Setting, pieces: Iterable[Piece], public: Mapping[str, pa.Table]) -> None:
-        super().__init__(LocalEngine())
-        self.catalog.salt, self._room, received = setting.salt, setting.room, defaultdict(list)
-        for piece in _stored(pieces, setting.room):
-            if piece.seal is not None and piece.seal not in setting.seals:
-                raise SnapshotChangedError
-            received[piece.input].append(piece)
-        self.inputs = {given.name: Pieces(given, received[i]) for i, given in enumerate(setting.inputs)}
-        self._size = sum(source.size for source in self.inputs.values())
-        if owned := [source for source in self.inputs.values() if PERSON in source.schema.names]:
-            units = [part for source in owned for part in source.units()]
-            self.catalog.people = people = _Residents(pa.chunked_array(units).unique())
-            for source in owned:
-                source.people = people.lookup
-        for name, table in public.items():
-            self.catalog.open(name, table)
 
-    def is_large(self, plan: Plan) -> bool:
-        return self._size > self._room
+def _contenders(execution: Execution, sources: dict[str, Source], shares: range, plan: Truncation) -> Scan:
+    """Fewer rows, of which the truncation keeps the same. They are found a share at a time, with the rest on disk.
 
-    def _source(self, scan: Scan) -> Source:
-        return self.inputs[scan.name] if scan.name in self.inputs else super()._source(scan)
-
-    def _operator(self, plan: Plan, columns: frozenset[str]) -> Stream:
-        if isinstance(plan, Truncation) and self.is_large(plan):
-            plan = replace(plan, source=self._contenders(plan))
-        return super()._operator(plan, columns)
-
-    def _contenders(self, plan: Truncation) -> Scan:
-        """Fewer rows, of which the cut keeps the same. They are found a share at a time, with the rest on disk.
-
-        Equal rows fall in one share and stay or go together, so each keeps its place in the cut's order. And a row
-        that is not among its person's first in its own share is not among their first in all.
-        """
-        scan, salt = Scan(f"\0{plan.digest.hex()}", plan.source.schema, Kind.PEOPLE), self.catalog.salt
-        if scan.name not in self.inputs:
-            schema = pa.schema({field.name: field.type for field in scan.schema} | {PERSON: INT})
-            given, names, kept = Input(scan.name, schema, schema.names), schema.names, list[Piece]()
-            shares = range(2 + 4 * self._size // (self._room + PIECE_BYTES))
-            rows = rows_of(read(self, plan.source, own(scan.schema.names), [PERSON]))
-            pieces = sorted(_stored(deal(rows, names, names, shares, salt), 0), key=attrgetter("bucket"))
-            for _, share in groupby(pieces, attrgetter("bucket")):
-                self.inputs[scan.name] = Pieces(given, share)
-                table = gather(self.stream(scan, names)).select(names)
-                first = Index(gather(cut(Take(scan, plan.count), set(names), self)).select(names))
-                kept += deal(rows_of(stream_of(table, first.find_all(table) >= 0)), [], names, [0], salt)
-            self.inputs[scan.name] = Pieces(given, kept)
-        return scan
+    Equal rows fall in one share and stay or go together, so each keeps its place in the order. And a row that is not
+    among its person's first in its own share is not among their first in all.
+    """
+    scan, salt = Scan(f"\0{plan.digest.hex()}", plan.source.schema, Kind.PEOPLE), execution.shuffle.salt
+    if scan.name not in sources:
+        schema = pa.schema({field.name: field.type for field in scan.schema} | {PERSON: INT})
+        given, names, kept = Input(scan.name, schema, schema.names), schema.names, list[Piece]()
+        rows = rows_of(read(execution, plan.source, own(scan.schema.names), [PERSON]))
+        pieces = sorted(_stored(deal(rows, names, names, shares, salt), 0), key=attrgetter("bucket"))
+        for _, share in groupby(pieces, attrgetter("bucket")):
+            sources[scan.name] = Pieces(given, share)
+            table = gather(execution.stream(scan, names)).select(names)
+            first = Index(gather(cut(Take(scan, plan.count), set(names), execution)).select(names))
+            kept += deal(rows_of(stream_of(table, first.find_all(table) >= 0)), [], names, [0], salt)
+        sources[scan.name] = Pieces(given, kept)
+    return scan
 
 
 class _Residents(People):
@@ -117,7 +105,7 @@ class _Residents(People):
 
     def __init__(self, units: pa.Array) -> None:
         super().__init__()
-        self._listed, self.lookup = units, Lookup(units, often=True)
+        self._listed, self.lookup = units, Lookup(units)
 
 
 def _stored(pieces: Iterable[Piece], room: int) -> list[Piece]:
@@ -136,6 +124,8 @@ def _stored(pieces: Iterable[Piece], room: int) -> list[Piece]:
 
 class Pieces:
     """A `Source`."""
+
+    is_large = False
 
     def __init__(self, given: Input, pieces: Iterable[Piece]) -> None:
         pieces = [piece for piece in pieces if piece.rows]

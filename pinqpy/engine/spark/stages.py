@@ -7,6 +7,7 @@ stage. In a table of rows, a step that compares rows gets them shuffled by what 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from pinqpy.engine.operators.cutting import has_contenders
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column, Expr
 from pinqpy.plan.tables import (
@@ -19,7 +20,6 @@ from pinqpy.plan.tables import (
     Plan,
     Scan,
     SetOperation,
-    Take,
     Truncation,
     walk,
 )
@@ -30,7 +30,7 @@ class Route(Node):
 
     source: Plan
     keys: tuple[Expr, ...] | None
-    top: Take | None = None
+    top: Limit | None = None
     """Rows that cannot be among those that this keeps need not be sent."""
     distinct: bool = False
     """Whether one row for each key will do."""
@@ -93,8 +93,7 @@ def _operator(plan: Plan) -> Stage:
         case Group(source, keys):
             return _shuffled(plan, source=Route(source, tuple(map(Column, keys))))
         case Limit(source):
-            top = plan if isinstance(plan, Take) and plan.order_by and not plan.per else None
-            return _shuffled(plan, source=Route(source, plan.per, top))
+            return _shuffled(plan, source=Route(source, plan.per, plan if has_contenders(plan) else None))
     raise TypeError(f"{type(plan).__name__} has no stage.")
 
 

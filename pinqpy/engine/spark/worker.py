@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import partial, reduce
+from functools import reduce
 from importlib import import_module
 from typing import Any
 
@@ -14,14 +14,14 @@ from pyspark import TaskContext
 from pinqpy.engine import slices
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.hashing import hash_rows
-from pinqpy.engine.operators.blocks import each_slice, gather, stream_of
+from pinqpy.engine.operators.blocks import gather, stream_of
 from pinqpy.engine.operators.cutting import contenders
 from pinqpy.engine.operators.keys import add_up
 from pinqpy.engine.operators.reading import hidden, read
 from pinqpy.engine.people import owners
 from pinqpy.engine.slices import PERSON, Slice, Stream, whole
 from pinqpy.engine.spark.dealing import deal, rows_of
-from pinqpy.engine.spark.partition import Partition, Setting
+from pinqpy.engine.spark.partition import Setting, execution_on
 from pinqpy.engine.spark.stages import Route
 from pinqpy.engine.spark.wire import Piece, loads, pieces_of, to_batch
 from pinqpy.engine.sums import Totals
@@ -57,7 +57,7 @@ def _task() -> Any:
 
 
 def stage(setting: Setting, job: Job, batches: Batches, public: Public) -> Iterator[Piece]:
-    with closing(Partition(setting, pieces_of(batches), public)) as execution:
+    with closing(execution_on(setting, pieces_of(batches), public)) as execution:
         yield from job(execution)
 
 
@@ -90,7 +90,7 @@ def enrol(scan: Scan, unit: str, buckets: Sequence[int], execution: Execution) -
 def enrol_via(rows: Scan, key: str, parents: Scan, buckets: Sequence[int], execution: Execution) -> Iterator[Piece]:
     """As `enrol`, where `parents` has the rows that this partition's keys can refer to, in its one column."""
     (target,) = parents.schema
-    known, people = gather(execution.stream(parents, [target.name, PERSON])), execution.catalog.people
+    known, people = gather(execution.stream(parents, [target.name, PERSON])), execution.people
     owner = owners(known[target.name], known[PERSON], target.type, "its target")
 
     def owned(part: Slice) -> Slice:
@@ -107,12 +107,12 @@ def resettle(scan: Scan, names: Sequence[str], buckets: Sequence[int], execution
 
 def send_parents(scan: Scan, target: str, buckets: Sequence[int], execution: Execution) -> Iterator[Piece]:
     rows = _with_units(read(execution, scan, {target: Column(target)}, [PERSON]), execution)
-    return deal(rows, [target], [target, PERSON], buckets, execution.catalog.salt)
+    return deal(rows, [target], [target, PERSON], buckets, execution.shuffle.salt)
 
 
 def _with_units(stream: Stream, execution: Execution) -> Iterator[Slice]:
     for rows in rows_of(stream):
-        yield Slice(rows.columns | {PERSON: execution.catalog.people.values(rows.columns[PERSON])}, rows.length)
+        yield Slice(rows.columns | {PERSON: execution.people.values(rows.columns[PERSON])}, rows.length)
 
 
 def _by_person(
@@ -123,7 +123,7 @@ def _by_person(
         known = units.is_valid().to_numpy(zero_copy_only=False) if units.null_count else None
         return Slice(part.columns | {PERSON: units}, part.length, known).compact()
 
-    return deal(map(owned, rows), [PERSON], [*names, PERSON], buckets, execution.catalog.salt)
+    return deal(map(owned, rows), [PERSON], [*names, PERSON], buckets, execution.shuffle.salt)
 
 
 def survey(scan: Scan, column: str, look: Callable[[pa.Array], object], execution: Execution) -> Iterator[Piece]:
@@ -144,13 +144,8 @@ def send(
 ) -> Iterator[Piece]:
     """`plan` is the last stage of the route's source."""
     keys = hidden("key", route.keys or ())
-    if route.top is None:
-        stream = read(execution, plan, keys, names)
-    else:
-        first = route.top.order_by[0]
-        stream = read(execution, plan, {"\0order": first.value}, names)
-        stream = each_slice(stream, partial(contenders, "\0order", first, route.top.count))
-    return deal(rows_of(stream), list(keys), names, buckets, execution.catalog.salt, route.distinct)
+    stream = read(execution, plan, keys, names, where=route.top and contenders(route.top))
+    return deal(rows_of(stream), list(keys), names, buckets, execution.shuffle.salt, route.distinct)
 
 
 # Totals
@@ -180,7 +175,7 @@ def key_counts(request: KeyCounts, buckets: Sequence[int], execution: Execution)
     counted = execution.key_counts(request)
     table = counted.keys.append_column(TOTAL, [counted.totals])
     return deal(
-        rows_of(stream_of(table)), counted.keys.column_names, table.column_names, buckets, execution.catalog.salt
+        rows_of(stream_of(table)), counted.keys.column_names, table.column_names, buckets, execution.shuffle.salt
     )
 
 

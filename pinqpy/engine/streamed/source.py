@@ -132,7 +132,7 @@ class FileSource:
             own: self._conformed(name, pa.concat_arrays([piece.folder[name] for piece in judged]))
             for own, name in test.columns.items()
         }
-        failed = set(compress(judged, ~test.passes(values, len(judged))))
+        failed = set(compress(judged, ~test.passes(Slice(values, len(judged)))))
         return [piece for piece in pieces if piece not in failed]
 
     def _conformed(self, name: str, column: pa.Array) -> pa.Array:

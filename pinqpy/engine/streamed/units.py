@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.operators.blocks import each_slice
-from pinqpy.engine.operators.piles import condense
+from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.people import Owner, People, owners
 from pinqpy.engine.slices import Slice, Stream, fold
@@ -38,7 +38,7 @@ def _enrol(people: People, units: Stream, kind: pa.DataType) -> tuple[Owner, int
         low, high = _ends(pa.concat_arrays([part[2] for part in seen])).to_pylist()
         if low is not None and people.spans(low, high, min(rows, _SPAN)):
             return people.offsets, nulls
-    distinct = condense(each_slice(units, _canonical), unique).column(0)
+    distinct = pre_aggregate(each_slice(units, _canonical), unique).column(0)
     distinct, complete = distinct.drop_null(), not distinct.null_count
     if kind == INT and low is not None and people.spans(low, high, 4 * len(distinct)):
         return people.offsets, nulls

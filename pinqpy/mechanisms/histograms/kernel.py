@@ -1,4 +1,4 @@
-"""The mass of each cell of a histogram."""
+"""The weight of each cell of a histogram."""
 
 from math import prod
 
@@ -25,6 +25,6 @@ def _(measure: CellCounts, tally: Tally) -> Kernel:
             elif rows.groups is not None:
                 later_keys //= len(axis)
                 cells += rows.groups // later_keys % len(axis)
-        sums.add(cells, rows.mass(measure.steps), measure.steps)
+        sums.add(cells, rows.weight(measure.steps), measure.steps)
 
     return Kernel(0, add, SparseSums, merged) if measure.sparse else Kernel(prod(map(len, measure.axes)), add)

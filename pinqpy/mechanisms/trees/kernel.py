@@ -27,7 +27,7 @@ class _Binned:
             own[:] = rows.mapped(feature.column, feature.cells)
         self.nodes, self.depth = np.zeros(len(rows), np.int16), 0
         self.groups = self.nodes if rows.groups is None else rows.groups.astype(np.int32)
-        self.mass = rows.mass(measure.steps)
+        self.weight = rows.weight(measure.steps)
 
 
 class _Level:
@@ -46,11 +46,11 @@ class _Level:
         starts = self._starts.take(rows.nodes, mode="clip")
         wanted = (starts >= 0).nonzero()[0]
         starts = starts.take(wanted, mode="clip") + rows.groups.take(wanted, mode="clip") * np.int64(self._width)
-        mass = rows.mass if isinstance(rows.mass, int) else rows.mass.take(wanted, mode="clip")
+        weight = rows.weight if isinstance(rows.weight, int) else rows.weight.take(wanted, mode="clip")
         for cells, offset in zip(rows.cells, self._offsets, strict=True):
             places = starts + (cells if len(wanted) == len(cells) else cells.take(wanted, mode="clip"))
             places += offset
-            sums.add(places, mass, self._steps)
+            sums.add(places, weight, self._steps)
 
 
 @kernel.register

@@ -50,7 +50,7 @@ def test_codes_are_exact(shape):
 
 def test_codes_are_exact_when_every_hash_collides():
     table = pa.table({"a": ["x", "y", None, "x", "z", "w"], "b": [[1], [1], None, [2], [], [None]]})
-    with patch.object(index, "hash_rows", lambda keys, length, salt: np.zeros(length, np.uint64)):
+    with patch.object(index, "slots_of", lambda keys, length, salt, bits: np.zeros(length, np.int64)):
         check(table.slice(0, 5), table)
 
 

@@ -21,7 +21,7 @@ from pinqpy.plan.totals import KeyCounts
 from tests.engine.opened import tiny_slices
 
 
-def census(table, column):
+def key_counts(table, column):
     """Without the curator, whose own work on keys would hide the engine's."""
     with table._gate.holdings.engine.execution() as execution:
         return execution.key_counts(KeyCounts(table._plan, (Column(column),), 1))
@@ -38,7 +38,7 @@ QUESTIONS = {
         lambda t: t.group_by("name").aggregate(v=agg.sum("x"), m=agg.max("x")).noisy_sum("v", (0, 1), epsilon=1),
     ),
     "text unit": ({"unit": "name"}, lambda t: t.noisy_count(epsilon=1, max_rows=3)),
-    "keys of people": ({"unit": "u"}, lambda t: census(t, "x")),
+    "keys of people": ({"unit": "u"}, lambda t: key_counts(t, "x")),
     "parts": ({"unit": "u"}, lambda t: t.partition("k", [0, 1, 2], 1)[0].noisy_sum("x", (0, 1), epsilon=1, max_rows=1)),
 }
 
@@ -64,7 +64,7 @@ def files(tmp_path_factory):
 def test_memory_does_not_follow_the_rows(files, name, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_ROWS", 5_000)
     monkeypatch.setattr(slices, "THREADS", 1)
-    monkeypatch.setattr("pinqpy.engine.operators.piles.BACKLOG", 2000)
+    monkeypatch.setattr("pinqpy.engine.operators.partials.BACKLOG", 2000)
     options, ask = QUESTIONS[name]
     _, short, long = (
         peak_bytes(lambda path=path: ask(PrivateTable(path, epsilon=1, delta=1e-6, **options)))

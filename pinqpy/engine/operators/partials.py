@@ -1,4 +1,4 @@
-"""Rows that are boiled down as they come, so that memory follows the result and not the input."""
+"""Partial aggregation: rows are combined as they come, so that memory follows the result and not the input."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -12,22 +12,22 @@ from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.operators.blocks import gather, in_blocks, pick, stream_of
 from pinqpy.engine.slices import Slice, Stream, fold, in_parallel
 
-Shrink = Callable[[pa.Table], pa.Table]
-"""Gives fewer rows of the same columns. Shrinking a part of a table first must not change what the whole shrinks to."""
+Combine = Callable[[pa.Table], pa.Table]
+"""Gives fewer rows of the same columns. Combining a part of a table first must not change the whole's result."""
 
 BACKLOG = 2**20
 """The rows that a thread keeps to itself."""
 SHARE_BITS = 5
 
 
-class Heap:
-    """The rows of all threads, in shares by a hash of the columns `by`. Rows that differ there must shrink apart.
+class SharedPartials:
+    """The rows of all threads, in shares by a hash of the columns `by`. Rows that differ there are never combined.
 
-    A share is shrunk when it has doubled, so time stays linear, and the work in hand is a small part of the whole.
+    A share is combined when it has doubled, so time stays linear, and the work in hand is a small part of the whole.
     """
 
-    def __init__(self, shrink: Shrink, by: Sequence[str] | None = None) -> None:
-        self.shrink, self._by = shrink, by
+    def __init__(self, combine: Combine, by: Sequence[str] | None = None) -> None:
+        self.combine, self._by = combine, by
         self._salt, self._lock = randbits(64), Lock()
         self._shares: list[list[Slice]] = [[] for _ in range(2**SHARE_BITS)]
         self._rooms = [BACKLOG // 8] * 2**SHARE_BITS
@@ -44,21 +44,21 @@ class Heap:
                 if self._rooms[share] < 0:
                     due, self._shares[share], self._rooms[share] = self._shares[share], [], BACKLOG // 8
             if due:
-                due = _slices(self.shrink(joined(due)))
+                due = _slices(self.combine(joined(due)))
                 with self._lock:
                     self._shares[share] += due
                     self._rooms[share] += _length(due)
 
-    def finish(self, piles: Iterable["Pile"]) -> pa.Table:
-        """What all the rows shrink to."""
-        rest = joined(rows for pile in piles for rows in pile.slices)
+    def finish(self, threads: Iterable["ThreadPartials"]) -> pa.Table:
+        """All the rows, combined."""
+        rest = joined(rows for own in threads for rows in own.slices)
         if not any(self._shares):
-            return self.shrink(rest)
+            return self.combine(rest)
         self.add(rest)
         shares = [share for share in self._shares if share]
 
         def settle(share: list[Slice]) -> None:
-            share[:] = _slices(self.shrink(joined(share)))
+            share[:] = _slices(self.combine(joined(share)))
 
         in_parallel(settle, shares)
         return joined(rows for share in shares for rows in share)
@@ -67,35 +67,35 @@ class Heap:
         return (hash_rows(keys, rows.stop - rows.start, self._salt) >> 64 - SHARE_BITS).astype(np.uint8)
 
 
-class Pile:
-    """One thread's rows. It shrinks them by itself while that pays, and else hands them to the heap."""
+class ThreadPartials:
+    """One thread's rows. It combines them by itself while that saves much, and else hands them to the shared ones."""
 
-    def __init__(self, heap: Heap) -> None:
+    def __init__(self, shared: SharedPartials) -> None:
         self.slices: list[Slice] = []
-        self._heap, self._bulk = heap, 0
+        self._shared, self._bulk = shared, 0
         self._each_pays = self._all_pay = True
 
     def add(self, rows: Slice) -> None:
         if self._bulk > BACKLOG:
             table = joined(self.slices)
-            table = self._heap.shrink(table) if self._all_pay else table
+            table = self._shared.combine(table) if self._all_pay else table
             self._all_pay = 2 * len(table) <= BACKLOG
             self.slices = _slices(table) if self._all_pay else []
             self._bulk = _length(self.slices)
             if not self._all_pay:
-                self._heap.add(table)
+                self._shared.add(table)
         fresh = [rows := rows.compact()]
         if self._each_pays:  # a slice is in the cache, and has one dictionary
-            fresh = _slices(self._heap.shrink(joined(fresh)))
+            fresh = _slices(self._shared.combine(joined(fresh)))
             self._each_pays = 4 * _length(fresh) <= rows.length
         self.slices += fresh
         self._bulk += sum(map(_bulk, fresh))
 
 
-def condense(stream: Stream, shrink: Shrink, by: Sequence[str] | None = None) -> pa.Table:
-    """What all the rows of `stream` shrink to. Rows that differ in the columns `by`, or in any, must shrink apart."""
-    heap = Heap(shrink, by)
-    return heap.finish(fold(stream, partial(Pile, heap), Pile.add))
+def pre_aggregate(stream: Stream, combine: Combine, by: Sequence[str] | None = None) -> pa.Table:
+    """All the rows of `stream`, combined. Rows that differ in the columns `by`, by default in any, must stay apart."""
+    shared = SharedPartials(combine, by)
+    return shared.finish(fold(stream, partial(ThreadPartials, shared), ThreadPartials.add))
 
 
 def joined(slices: Iterable[Slice]) -> pa.Table:
