@@ -103,7 +103,7 @@ def rehearse(database):
         pieces = [[Piece(*row[1:]) for row in parts if row[0] == part] for part in range(frame.width)]
         return Listed(pieces)
 
-    database, holdings = copy(database), copy(database._gate.holdings)
+    database, holdings = copy(database), replace(database._gate.holdings)
     database._gate = replace(database._gate, holdings=holdings)
     both = holdings.engine = copy(holdings.engine)
     catalog = both.spark = copy(both.spark)

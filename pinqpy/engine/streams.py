@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
 from pinqpy.engine import pipeline, slices
@@ -143,11 +142,11 @@ def _sifted(source: MemorySource, keep: Keep, coded: frozenset[str]) -> Stream:
     """The tested columns are read first. Where few rows pass, only they are read of the others."""
     tested = frozenset(keep.test.columns)
     tests, others = source.stream(tested, coded), source.stream(keep.columns - tested, coded)
-    keep_tested = replace(keep, columns=keep.columns & tested)
+    keep_tested, has_others = replace(keep, columns=keep.columns & tested), not keep.columns <= tested
 
     def read(position: int) -> Iterator[Slice]:
         (rows,) = keep_tested(next(tests[position]()))
-        at = np.flatnonzero(rows.mask) if keep.columns - tested and pipeline.is_sparse(rows) else None
+        at = rows.mask.nonzero()[0] if rows.mask is not None and has_others and pipeline.is_sparse(rows) else None
         rows = rows if at is None else rows.take(at)
         yield replace(rows, columns=rows.columns | next(others[position](at)).columns)
 

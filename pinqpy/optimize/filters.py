@@ -162,5 +162,5 @@ def _conditions_of(join: t.Join) -> list[Expr]:
 
 def _filter(plan: t.Plan, conditions: list[Expr]) -> t.Plan:
     if conditions and isinstance(plan, t.Filter):
-        plan, conditions = plan.source, [*conjuncts(plan.condition), *conditions]
+        conditions, plan = [*conjuncts(plan.condition), *conditions], plan.source
     return t.Filter(plan, conjoin(dict.fromkeys(conditions))) if conditions else plan

@@ -111,3 +111,11 @@ def test_a_group_whose_rows_lie_apart_is_one_row(both, noise_off):
     table = PrivateTable({"k": [0, 1, 2] * 20, "x": range(60)}, epsilon=1)
     assert table._gate.holdings.engine.spark.width(["t"]) == 2
     assert table.group_by("k").aggregate(most=agg.max("x")).noisy_sum("most", (0, 99), epsilon=1) == 57 + 58 + 59
+
+
+@pytest.mark.parametrize("how", ["inner", "right"], ids=["broadcast", "shuffled"])
+def test_a_false_count_gives_no_more_matches(both, noise_off, monkeypatch, how):
+    monkeypatch.setattr("pinqpy.optimize.Joins.counted", lambda _, join: replace(join, matches=1))
+    database = Database(epsilon=9)
+    rows, labels = database.add_private("t", {"k": [1, 2], "x": [5, 6]}), database.add_public("p", {"k": [1, 1, 2]})
+    assert rows.join(labels, on="k", how=how).where("x > 0").noisy_count(epsilon=1) == 1

@@ -71,7 +71,7 @@ def execution_on(setting: Setting, pieces: Iterable[Piece], public: Mapping[str,
     people = _Residents(pa.chunked_array(units).unique() if units else pa.nulls(0))
     for source in inputs.values():
         source.people, source.is_large = people.lookup, size > setting.room
-    sources: dict[str, Source] = {name: MemorySource(table) for name, table in public.items()} | inputs
+    sources: dict[str, Source] = {**{name: MemorySource(table) for name, table in public.items()}, **inputs}
     execution = Execution(sources, people, setting.salt)
     if size > setting.room:
         shares = range(2 + 4 * size // (setting.room + PIECE_BYTES))

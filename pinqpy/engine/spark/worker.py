@@ -144,7 +144,7 @@ def send(
 ) -> Iterator[Piece]:
     """`plan` is the last stage of the route's source."""
     keys = hidden("key", route.keys or ())
-    stream = read(execution, plan, keys, names, where=route.top and contenders(route.top))
+    stream = read(execution, plan, keys, names, where=contenders(route.top) if route.top else None)
     return deal(rows_of(stream), list(keys), names, buckets, execution.shuffle.salt, route.distinct)
 
 
