@@ -83,7 +83,7 @@ def run_example(name, capsys):
 
 def test_the_demo_ends_with_a_refusal(capsys):
     *answers, last = run_example("census.py", capsys).splitlines()
-    assert "± 30 (95%)" in answers[0] and "remaining ε = 0.3" in answers[-1] and last.startswith("Refused")
+    assert "± 30 (95%)" in answers[0] and "remaining ε = 0.3" in answers[-2] and last.startswith("Refused")
 
 
 def test_the_flights_example_finds_most_destinations(capsys, seeded):

@@ -17,7 +17,7 @@ from pinqpy.optimize import optimize
 from pinqpy.plan.declaration import Declaration
 from pinqpy.plan.queries import CheckHoldout, Query
 from pinqpy.plan.tables import Kind, Plan, Scan
-from pinqpy.plan.text import describe, describe_step, privacy_unit
+from pinqpy.plan.text import describe, describe_step, dropped_rows, privacy_unit
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.gate import Gate as TrustedGate
 from pinqpy.privacy.gate import Prepared, charge
@@ -36,6 +36,7 @@ class PreparedQuery:
     prepared: Prepared
     asked: Cost
     text: str
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Curator:
                 asked = with_share_of_delta(asked, self.ledger.price(asked), self.ledger.limit(prepared.account))
             if not asked.delta:
                 raise QueryError(job.needs_delta)
-        return PreparedQuery(job, prepared, asked, text or describe(query))
+        return PreparedQuery(job, prepared, asked, text or describe(query), dropped_rows(query.sources))
 
     def charge(self, prepared: Prepared, asked: Cost, text: str) -> Purse:
         try:
@@ -111,7 +112,8 @@ class Curator:
 
     def execute(self, ready: PreparedQuery, purse: Purse) -> Answer:
         with elapsed("Answering"), self.gate.execute(ready.prepared, purse) as access:
-            return replace(ready.job.run(access, purse.granted), cost=Amount.of(purse.price))
+            answer = ready.job.run(access, purse.granted)
+        return replace(answer, notes=ready.notes + answer.notes, cost=Amount.of(purse.price))
 
     def pay(self, payer: Plan | None, ask: RequestedBudget, purpose: str) -> Cost:
         prepared = self.gate.prepare_stream(payer and self._settle(payer)[0])

@@ -19,7 +19,7 @@ class GroupCoder:
     """Gives each row the position of its group, or `size` if it is in none."""
 
     def __init__(self, groups: Groups) -> None:
-        self.size = len(groups)
+        self.size, self.keeps_rest = len(groups) - groups.rest, groups.rest
         self._lookups = [Lookup(keys) for keys in groups.keys]
         # Listed combinations: a pair of codes is looked up among the keys' own pairs, a column at a time.
         self._pairs: list[Lookup] = []

@@ -40,7 +40,7 @@ class Rows:
         """The position of each row's group, or None if there is nothing to group by."""
         if by:
             self.groups = coder.codes([self._evaluate(key) for key in by], self._positions())
-            if self.groups.max(initial=-1) == coder.size:
+            if not coder.keeps_rest and self.groups.max(initial=-1) == coder.size:
                 inside = (self.groups < coder.size).nonzero()[0]
                 self.groups = self.groups.take(inside, mode="clip")
                 self._at = inside if self._at is None else self._at.take(inside, mode="clip")

@@ -5,7 +5,7 @@ hidden by the threshold, except with probability δ. Their draws are independent
 them is shown, the two outputs are within ε or ρ of each other, and the step loses its cost as `cost.py` defines that.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import isqrt
 
@@ -18,7 +18,7 @@ from pinqpy.engine.contract import CountedKeys
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types.copies import made_anew
-from pinqpy.plan.totals import FIXED_POINT, Groups
+from pinqpy.plan.totals import FIXED_POINT, Groups, WeightedCount
 from pinqpy.privacy import door
 from pinqpy.privacy.conversion import rho_for
 from pinqpy.privacy.cost import Cost
@@ -68,6 +68,13 @@ def select_keys(table: BoundedTable, by: tuple[Expr, ...], cost: Cost) -> tuple[
         asked, steps = f"keys of {', '.join(map(str, by))}", FIXED_POINT if table.weighted else 1
         rounds.append(door.publish(table, Measurement(asked, cost * share, noisy[order], threshold.noise, steps)))
     return keys, rounds
+
+
+def coverage(table: BoundedTable, groups: Groups, cost: Cost) -> Measurement:
+    """The weight of the rows inside `groups`, and outside them. A row adds to one of the two."""
+    [counts] = table.grouped(replace(groups, rest=True), table.max_rows).totals(WeightedCount(None, FIXED_POINT))
+    sides = door.arranged([counts], lambda cells: np.array([sum(cells[:-1].tolist()), int(cells[-1])], object))
+    return door.add_noise(sides, cost, "rows inside and outside the selected keys")
 
 
 def in_order(keys: list[pa.Array]) -> NDArray[np.intp]:

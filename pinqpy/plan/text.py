@@ -42,6 +42,26 @@ def describe_step(step: t.Plan) -> str:
     return type(step).__name__.lower()
 
 
+def dropped_rows(plans: Iterable[t.Plan]) -> tuple[str, ...]:
+    """A note for each bound in `plans` that leaves rows out, since no interval allows for those."""
+    notes: dict[str, None] = {}
+    for step in (step for plan in plans for step in t.walk(plan)):
+        match step:
+            case t.Truncation(count=count):
+                notes[f"limit_rows keeps {_some(count, 'row')} of each person, and drops their others"] = None
+            case t.Partition(max_parts=int(count)) if t.field_of("key", step.key, step.source.schema).origin != UNIT:
+                notes[f"max_parts keeps each person in {_some(count, 'part')}, and drops their rows in others"] = None
+            case t.Join(left, right, left_keys, right_keys):
+                for side, keys in (left, left_keys), (right, right_keys):
+                    if isinstance(side, t.Take) and side.per == keys and not side.order_by:
+                        notes[f"max_matches keeps {_some(side.count, 'row')} of each key, and drops the others"] = None
+    return tuple(f"{note}: answers and intervals are for the rows that remain." for note in notes)
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def describe_plan(plan: t.Plan) -> str:
     def visit(step: t.Plan, inputs: list[str]) -> str:
         before = f"({'), ('.join(inputs)})" if len(inputs) > 1 else "".join(inputs)

@@ -29,15 +29,17 @@ class Groups(Node):
     keys: tuple[pa.Array, ...] = ()
     crossed: bool = True
     """Every combination of keys, the last varying fastest; or else group i has the i-th value of each array."""
+    rest: bool = False
+    """Whether one more group, the last, has the rows that are in no other."""
 
     def __len__(self) -> int:
-        return prod(map(len, self.keys)) if self.crossed else len(self.keys[0])
+        return (prod(map(len, self.keys)) if self.crossed else len(self.keys[0])) + self.rest
 
     def columns(self) -> list[pa.Array]:
         """The keys of each group, as one array for each expression."""
         if not self.crossed or len(self.keys) < 2:
             return list(self.keys)
-        positions = np.unravel_index(np.arange(len(self)), [len(keys) for keys in self.keys])
+        positions = np.unravel_index(np.arange(len(self) - self.rest), [len(keys) for keys in self.keys])
         return [keys.take(at) for keys, at in zip(self.keys, positions, strict=True)]
 
 

@@ -21,7 +21,7 @@ def account_of(plans: Iterable[t.Plan], root: Path, snapshot: str) -> Account:
                 return Account((*above.path, cap), above.caps)
             case t.Part(source=partition):
                 # Parts share a node only if their partitions are the same plan on the same data, so they are disjoint.
-                # Of c changed rows, the j in a part lose j/c of that part's cost: in all, no more than the dearest's.
+                # Of c changed rows, the j in a part lose j/c of that part's cost: in all, no more than the largest.
                 # A whole person is in up to max_parts parts, or else in all.
                 overlap = partition.max_parts if step.kind is t.Kind.PEOPLE else 1
                 part = Part(snapshot + partition.digest.hex(), step.index, overlap)

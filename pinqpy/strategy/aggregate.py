@@ -19,7 +19,7 @@ from pinqpy.strategy.blocks import COUNT, Block, leeway, sort_into_blocks
 from pinqpy.strategy.bounding import Bounding, tolerated_people
 from pinqpy.strategy.distinct import DistinctCount
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
-from pinqpy.strategy.keys import RARE_KEYS, KeySearch
+from pinqpy.strategy.keys import KeySearch
 from pinqpy.strategy.moments import MomentsPlan, release_moments
 from pinqpy.strategy.previews import Previews
 from pinqpy.strategy.quantiles import release_quantiles
@@ -79,8 +79,7 @@ class AggregateJob(Job):
         values = (agg.value for _, agg in self._query.aggregates if agg.value is not None)
         access.expect(self._bounding.source, (*groups.by, *values))
         if isinstance(groups, KeySearch):
-            groups, counts = groups.run(access, costs.keys)
-            findings.notes.append(RARE_KEYS)
+            groups, counts = groups.run(access, costs.keys, findings)
             if counts is not None:
                 estimates[COUNT] = counts
         if len(groups):
@@ -153,7 +152,7 @@ class PresentKeysJob(Job):
         keys = dict(self._job.run(access, cost).columns)
         counts = keys.pop(self._count)
         lows, _ = counts.interval(1 - 0.02 / max(len(counts.values), 1))
-        return Answer(keys, (RARE_KEYS,)).take(np.flatnonzero(lows > 0))
+        return Answer(keys, ("Selected keys privately: rare ones are missing.",)).take(np.flatnonzero(lows > 0))
 
     def explain(self, cost: Cost) -> list[Step]:
         return [replace(step, purpose="select keys", margins=()) for step in self._job.explain(cost)]

@@ -1,5 +1,6 @@
 """No query loses more privacy between neighbours than it was charged, and on the worst ones it loses all of it."""
 
+from fractions import Fraction
 from functools import partial
 
 import pyarrow as pa
@@ -148,7 +149,8 @@ def test_a_person_with_common_keys_takes_the_whole_cost_of_selecting_them(curren
 @pytest.mark.parametrize("rows", [1, 3])
 def test_the_threshold_for_rows_is_the_lowest_that_delta_allows(currency, rows):
     tables = pair(CROWD, [(0, 2 + key, 0) for key in range(rows)], **{currency: 9}, delta=0.1, rows_per_unit=rows)
-    answer, [loss] = replay(lambda table: table.group_by("k").noisy_count(**{currency: 1}, delta=1e-6), *tables)
+    cost = {currency: Fraction(50, 49), "delta": 1e-6}  # of which the keys get 1
+    answer, [loss] = replay(lambda table: table.group_by("k").noisy_count(**cost), *tables)
     loss.check(answer.cost)
     assert loss.delta > (1e-9 if currency == "rho" else 2e-7)
 
