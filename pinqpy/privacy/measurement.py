@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints
+from pinqpy.privacy.integers import Ints, narrow
 from pinqpy.privacy.noise import Noise
 
 
@@ -20,6 +20,10 @@ class Measurement:
     """The law of the noise on each total. None for selections."""
     steps: int = 1
     """What a whole row adds to a total: the fixed-point scale."""
+
+    def __post_init__(self) -> None:
+        # Some of an array keep the dtype of all, which would tell of the values that were left out.
+        object.__setattr__(self, "values", narrow(self.values))
 
     @property
     def law(self) -> Noise:

@@ -124,3 +124,15 @@ def test_the_history_has_each_answer_with_its_margins_notes_and_measurements():
     assert (measurement.values.item(), measurement.noise) == (count, Laplace(2))
     with pytest.raises(QueryError, match="95%"):
         grouped.release.intervals(0.99)
+
+
+@pytest.mark.parametrize("unit", [None, "id"])
+def test_the_history_does_not_show_whether_a_key_was_left_out(unit):
+    """So small an ε gives the hidden key's total more than 64 bits of noise."""
+
+    def recorded(ids):
+        table = PrivateTable({"id": ids, "g": ["a"] * len(ids)}, epsilon=1, delta=1e-6, unit=unit)
+        table.where("id = 7").group_by("g").noisy_count(epsilon=1e-25, delta=1e-20)
+        return [(one.values.dtype, one.values.shape) for one in table.budget.history()[0].measurements]
+
+    assert recorded([1, 2]) == recorded([1, 2, 7]) != []
