@@ -24,7 +24,7 @@ def account_of(plans: Iterable[t.Plan], root: Path, snapshot: str) -> Account:
                 # Of c changed rows, the j in a part lose j/c of that part's cost: in all, no more than the largest.
                 # A whole person is in up to max_parts parts, or else in all.
                 overlap = partition.max_parts if step.kind is t.Kind.PEOPLE else 1
-                part = Part(snapshot + partition.digest.hex(), step.index, overlap)
+                part = Part(partition.digest.hex(), step.index, overlap, snapshot)
                 return Account((*above.path, part), above.caps)
         return above
 

@@ -40,6 +40,8 @@ class Part:
     partition: str
     index: int
     overlap: int | None = 1
+    opening: str = ""
+    """Parts are disjoint only within one opening of the data."""
 
 
 Path = tuple[Cap | Part, ...]
@@ -170,7 +172,7 @@ class Ledger:
             if isinstance(step, Cap) or step.overlap is None:  # all that it spends adds to the node above
                 payers[key] = _Payer(self.store.node(key), slack, step.limit if isinstance(step, Cap) else None)
                 continue
-            family = _key(parent, step.partition, step.overlap)
+            family = _key(parent, step.opening + step.partition, step.overlap)
             payers[key] = _Payer(node := self.store.node(key, family), slack, None)
             mth = [self.store.ranked(family, step.overlap, d) for d in DIMENSIONS]
             slack = tuple(slack[d] + max(mth[d] - node.spent[d], 0) for d in DIMENSIONS)
@@ -223,11 +225,14 @@ def _steps(limit: Fraction) -> int:
 
 
 def _keys(path: Path) -> list[bytes]:
-    """The key of the root and of each node on `path`."""
-    keys = [ROOT]
+    """The key of the root and of each node on `path`. That of a cap names no opening, or each would refill it."""
+    keys, lasting = [ROOT], ROOT
     for step in path:
-        names = (step.name,) if isinstance(step, Cap) else (step.partition, step.overlap, step.index)
-        keys.append(_key(keys[-1], *names))
+        if isinstance(step, Cap):
+            keys.append(lasting := _key(lasting, step.name))
+        else:
+            lasting = _key(lasting, step.partition, step.overlap, step.index)
+            keys.append(_key(keys[-1], step.opening + step.partition, step.overlap, step.index))
     return keys
 
 

@@ -1,12 +1,14 @@
 """What one opening of the data must not share with the next."""
 
+import pickle
 import subprocess
 import sys
 
 import pyarrow as pa
+import pytest
 
 from harness.rows import rows_of
-from pinqpy import PrivateTable, create_ledger
+from pinqpy import BudgetExceeded, PrivateTable, create_ledger
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Part, Partition
 
@@ -19,6 +21,19 @@ def test_the_same_partition_of_two_openings_is_paid_for_twice(tmp_path):
         parts = Partition(table._plan, Column("k"), pa.array([0, 1]), None, "same")
         table._then(Part(parts, key)).noisy_count(epsilon=1)
     assert table.budget.spent.epsilon == 2
+
+
+def test_a_cap_on_a_part_holds_for_its_copies_too(tmp_path):
+    create_ledger(tmp_path / "t.ledger", epsilon=9)
+    table = PrivateTable({"k": [0, 1], "g": [0, 1]}, ledger=tmp_path / "t.ledger")
+    capped = table.partition("k", keys=[0, 1])[0].allocate(epsilon=2)
+    parts = capped.partition("g", keys=[0, 1])
+    for part in parts.values():
+        part.noisy_count(epsilon=1)
+    pickle.loads(pickle.dumps(parts[0])).noisy_count(epsilon=1)
+    assert capped.budget.spent.epsilon == table.budget.spent.epsilon == 2
+    with pytest.raises(BudgetExceeded):
+        pickle.loads(pickle.dumps(capped)).noisy_count(epsilon=1)
 
 
 def test_a_cut_keeps_the_same_rows_within_one_opening_and_others_in_the_next():
