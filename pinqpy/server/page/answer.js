@@ -10,11 +10,12 @@ const ROWS_AT_ONCE = 500;
 const EMPTY =
   "The answer has no rows. Either no group met the query's conditions, or each had too few people to be shown: " +
   "groups whose keys are not public are left out when they are small. Try wider groups, or spend more.";
-let subject = null; // { body } of a request from this page, or { query } from the history
+let subject = null;
 
+// `about` has the `body` of a request from this page, or else the `query` of an entry in the history.
 function card(about, title, actions, ...content) {
-  subject = about;
   const { sql = about.query, ...options } = JSON.parse(about.body ?? "{}");
+  subject = { body: about.body, sql };
   const settings = Object.entries(options).flatMap(([name, value]) => {
     if (name === "params") return Object.entries(value).map(([parameter, given]) => `$${parameter} = ${text(given)}`);
     if (name === "bounds") return Object.entries(value).map(([column, [low, high]]) => `${column} from ${low} to ${high}`);
@@ -33,8 +34,10 @@ function card(about, title, actions, ...content) {
 
 export function markIfOther() {
   if (!subject) return;
-  const same = subject.body ? subject.body === request() : subject.query === $("sql").value.trim();
+  const sameText = subject.sql.trim() === $("sql").value.trim();
+  const same = subject.body ? subject.body === request() : sameText;
   $("other").hidden = same;
+  $("other").lastChild.hidden = sameText;
   $("answer").classList.toggle("other", !same);
 }
 

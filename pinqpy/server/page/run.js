@@ -1,5 +1,5 @@
 // Paying for a query. Its request keeps one key until the analyst changes it or asks for new noise. So no second click,
-// held key, lost reply or reload pays again: each gets the reply that the server has stored.
+// held key, lost reply or reload pays again: each gets the first reply.
 import { markIfOther, showAnswer, showFailure, showRunning } from "./answer.js";
 import { $, button, html } from "./dom.js";
 import { request } from "./editor.js";
@@ -9,6 +9,7 @@ import { ask, newKey } from "./server.js";
 
 let last = load("last"); // { body, key, state }, and the state is "running", "paid", or "open" if it may be unpaid
 let running = false;
+let answered = null; // { key, answer }
 
 function note(state) {
   save("last", (last = state && { ...last, state }));
@@ -37,7 +38,8 @@ async function send() {
   note(state === "paid" ? state : "running");
   let paid = true;
   try {
-    showAnswer({ ...(await ask("sql", body, key)), body });
+    answered = { key, answer: { ...(await ask("sql", body, key)), body } };
+    showAnswer(answered.answer);
   } catch (failure) {
     paid = state === "paid" || failure.status === 422;
     showFailure(body, failure);
@@ -50,7 +52,8 @@ async function send() {
 export function run() {
   if (running) return;
   if (last?.body !== request()) last = { body: request(), key: newKey() };
-  send();
+  if (answered?.key === last.key) showAnswer(answered.answer);
+  else send();
 }
 
 // After a reload. With another token the key may be unknown to the server, so then only the analyst sends it again.
