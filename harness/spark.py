@@ -15,6 +15,7 @@ from harness.rows import totals_by_key
 from pinqpy.curator.opening import Holdings
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.operators.keys import HeldKeys
+from pinqpy.io.inputs import to_arrow
 
 MARKS = [
     pytest.mark.xdist_group("spark"),
@@ -53,7 +54,7 @@ class Both:
 
     def open(self, name, data, unit=None):
         schema = self.spark.open(name, data, unit)
-        assert schema == self.local.open(name, self.originals.pop(name, data), unit)
+        assert schema == self.local.open(name, to_arrow(self.originals.pop(name, data)), unit)
         return schema
 
     def drop(self, name):

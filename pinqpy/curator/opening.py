@@ -18,6 +18,7 @@ from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, as_bounds, canonical
+from pinqpy.io.inputs import to_arrow
 from pinqpy.io.source import Kept, Source
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.tables import Filter, Kind, Plan, Scan
@@ -87,7 +88,7 @@ class Holdings(Catalog):
             raise QueryError(f"A table's name must be some text, not {name!r}.")
         if name.lower() in map(str.lower, self.scans):
             raise QueryError(f"There is already a table {name!r}. Give this one another name.")
-        return list(map(Field.of, self.engine.open(name, data, unit)))
+        return list(map(Field.of, self.engine.open(name, data if spark.is_frame(data) else to_arrow(data), unit)))
 
     def _set_unit(self, name: str, declared: Declaration, schema: Schema, known: dict[str, Field]) -> dict[str, Scan]:
         """Resolve each row's person, and mark in `known` what names one. Returns the parent, if it changes too."""

@@ -9,4 +9,4 @@ from pinqpy.io.inputs import to_table
 
 def read_public(data: Any) -> pa.Table:
     """From any of the forms that a table can be opened from."""
-    return to_table(data, None)
+    return to_table(data)

@@ -10,14 +10,13 @@ import pyarrow as pa
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.contract import T
 from pinqpy.engine.execution import Execution
+from pinqpy.engine.intake import snapshot
 from pinqpy.engine.people import Owner, People, follow, owners
 from pinqpy.engine.slices import PERSON, collect, fold
 from pinqpy.engine.sources import MemorySource
 from pinqpy.engine.streamed import units
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.errors import DataError, QueryError, did_you_mean
-from pinqpy.io.folders import refuse_stale
-from pinqpy.io.inputs import file_sets, located, to_table
 
 
 class LocalEngine:
@@ -38,11 +37,7 @@ class LocalEngine:
         """Take a snapshot of `data`, and return its logical types. The column `unit` may use all 64 unsigned bits."""
         if name in self.sources:
             raise DataError(f"There is already a table named {name!r}. Give this one another name.")
-        data = located(data)
-        for part in file_sets(data):
-            if not hasattr(part, "listing"):  # those that a path led to were checked as they were found
-                refuse_stale(part.files, part.filesystem)
-        data = data if file_sets(data) else to_table(data, unit)
+        data = snapshot(data, unit) if isinstance(data, pa.Table) else data
         if unit in data.schema.names and _is_rounded(kind := data.schema.field(unit).type):
             raise DataError(
                 f"The unit {unit!r} is {kind}, which is rounded as it is read, so two people could become one. "

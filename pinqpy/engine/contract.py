@@ -61,7 +61,10 @@ class Engine(Protocol):
     """Where the tables of one database are kept. Opening is the curator's act, so its errors may speak of the data."""
 
     def open(self, name: str, data: Any, unit: str | None = None) -> pa.Schema:
-        """Fix the rows of `data` as the table `name`, and give its logical types. `unit` names its privacy unit."""
+        """Fix the rows of `data` as the table `name`, and give its logical types. `unit` names its privacy unit.
+
+        `data` is an Arrow table, a pyarrow dataset of files, or the engine's own kind of table.
+        """
 
     def set_unit(self, name: str, column: str, via: tuple[str, str] | None, drop_missing: bool) -> None:
         """Mark each row with its person: the value of `column`, or the person of the row that it refers to in `via`."""

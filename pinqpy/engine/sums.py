@@ -1,15 +1,14 @@
 """Integer sums that are exact at any size, and so the same in any order."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes
+from pinqpy.integers import Ints, add, multiply
 
-Totals = NDArray[Any]
-"""int64, or Python integers in an array of objects where int64 may not hold them."""
+Totals = Ints
 
 _LIMB = 32
 _ROOM = 2**63 - 1
@@ -31,7 +30,7 @@ class Sums:
 
     def totals(self) -> Totals:
         low = self._low.totals()
-        return added([low, scaled(self._high.totals(), 2**_LIMB)]) if self._high.used else low
+        return added([low, multiply(self._high.totals(), 2**_LIMB)]) if self._high.used else low
 
 
 class _Limb:
@@ -64,20 +63,4 @@ def _count(cells: Codes | None, terms: Codes | int) -> int:
 
 
 def added(parts: Sequence[Totals]) -> Totals:
-    if len(parts) == 1:
-        return parts[0]
-    kind = np.int64 if sum(map(_largest, parts)) <= _ROOM else object
-    first, *others = (part.astype(kind, copy=False) for part in parts)
-    return sum(others, first)
-
-
-def scaled(totals: Totals, factor: int) -> Totals:
-    if factor == 1:
-        return totals
-    kind = np.int64 if max(_largest(totals), 1) * factor <= _ROOM else object
-    products: Totals = totals.astype(kind, copy=False) * factor
-    return products
-
-
-def _largest(totals: Totals) -> int:
-    return max(int(totals.max(initial=0)), -int(totals.min(initial=0)))
+    return reduce(add, parts)

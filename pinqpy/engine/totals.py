@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.grids import Placer
 from pinqpy.engine.rows import Rows
-from pinqpy.engine.sums import Sums, Totals, added, scaled
+from pinqpy.engine.sums import Sums, Totals, added
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
+from pinqpy.integers import multiply
 from pinqpy.plan.totals import OCTAVES, Measure, Octaves, PowerSum, Tally, WeightedCount
 
 
@@ -73,7 +74,7 @@ class Tallier:
         kernels = enumerate(self._kernels.items())
         totals = {part: own.merge([state[i].totals() for state in states]) for i, (part, own) in kernels}
         return [
-            scaled(added([totals[part] for part in parts]), factor).copy()
+            multiply(added([totals[part] for part in parts]), factor)
             for parts, factor in map(self._parts, self._tally.measures)
         ]
 

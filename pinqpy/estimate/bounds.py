@@ -4,8 +4,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from pinqpy.integers import Ints
 from pinqpy.plan.totals import OCTAVES
-from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.noise import Noise
 
 _FALSE_ALARM = Fraction(1, 10**6 * 4 * OCTAVES)  # for each cell: one false alarm would ruin the answer

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from pinqpy.io.inputs import VIEWS
+from pinqpy.engine.intake import VIEWS
 from pinqpy.io.options import ReadOptions
 
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,17}|__HIVE_DEFAULT_PARTITION__")

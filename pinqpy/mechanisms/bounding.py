@@ -4,13 +4,13 @@ from math import log
 
 import numpy as np
 
+from pinqpy.integers import Ints
 from pinqpy.mechanisms.selection import choose
 from pinqpy.plan.tables import Distinct, Truncation
 from pinqpy.plan.totals import WeightedCount
 from pinqpy.privacy import door
 from pinqpy.privacy.conversion import loss_range
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import BoundedTable
 

@@ -22,8 +22,8 @@ from itertools import count
 
 import numpy as np
 
+from pinqpy.integers import Ints, magnitude, narrow, widen
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints, magnitude, narrow, widen
 from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.seam import randomised
 

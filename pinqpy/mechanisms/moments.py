@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pinqpy.expressions.tree import Call, Expr, Literal
+from pinqpy.integers import Ints, add, multiply
 from pinqpy.plan.totals import Grid, Measure, PowerSum, WeightedCount
 from pinqpy.privacy import door
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints, add, multiply
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import BoundedTable
 

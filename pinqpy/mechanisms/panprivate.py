@@ -10,9 +10,9 @@ from math import factorial
 import numpy as np
 from numpy.typing import NDArray
 
+from pinqpy.integers import Ints, add
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import bernoulli
-from pinqpy.privacy.integers import Ints, add
 from pinqpy.privacy.noise import calibrate
 
 _GRID = 2**62

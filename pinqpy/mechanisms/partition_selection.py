@@ -18,11 +18,11 @@ from pinqpy.engine.contract import CountedKeys
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types.copies import made_anew
+from pinqpy.integers import Ints
 from pinqpy.plan.totals import FIXED_POINT, Groups, WeightedCount
 from pinqpy.privacy import door
 from pinqpy.privacy.conversion import rho_for
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.noise import Gaussian, Noise, calibrate
 from pinqpy.privacy.seam import randomised

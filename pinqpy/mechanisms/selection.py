@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from pinqpy.expressions.tree import Call, Expr, Literal
+from pinqpy.integers import Ints, add
 from pinqpy.plan.totals import FIXED_POINT, Grid, Groups, PowerSum
 from pinqpy.privacy import door
 from pinqpy.privacy.conversion import loss_range
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import bernoulli_exp, uniform
-from pinqpy.privacy.integers import Ints, add
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.seam import randomised
 from pinqpy.privacy.totals import BoundedTable

@@ -27,9 +27,9 @@ from typing import NoReturn
 import numpy as np
 
 from pinqpy.errors import QueryError
+from pinqpy.integers import Ints
 from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.noise import Laplace
 from pinqpy.privacy.seam import randomised
 

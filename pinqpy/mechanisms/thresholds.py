@@ -9,11 +9,11 @@ from fractions import Fraction
 import numpy as np
 
 from pinqpy.expressions.tree import Expr
+from pinqpy.integers import Ints, add
 from pinqpy.mechanisms.sparse_vector import SparseVector
 from pinqpy.plan.totals import FIXED_POINT, Grid, Groups, PowerSum, WeightedCount
 from pinqpy.privacy import door
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints, add
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import Access, BoundedTable

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from pinqpy.privacy.integers import Ints, magnitude, narrow, widen
+from pinqpy.integers import Ints, magnitude, narrow, widen
 
 Coins = NDArray[np.bool_]
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from pinqpy.integers import Ints, narrow
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints, narrow
 from pinqpy.privacy.noise import Noise
 
 

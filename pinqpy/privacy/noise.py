@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pinqpy.errors import QueryError
+from pinqpy.integers import Ints, add, multiply, narrow, widen
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import TICKS, Coins, bernoulli, bernoulli_exp, bernoulli_exp_between, refine, ticks
-from pinqpy.privacy.integers import Ints, add, multiply, narrow, widen
 from pinqpy.privacy.seam import randomised
 
 Floats = NDArray[np.float64]

@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from pinqpy.engine.contract import CountedKeys, Execution
 from pinqpy.expressions.tree import Expr
+from pinqpy.integers import Ints
 from pinqpy.plan.limits import whole
 from pinqpy.plan.tables import Kind, Plan
 from pinqpy.plan.totals import Activity, Groups, KeyCounts, Measure, Tally
-from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.purse import Purse
 
 Exact = TypeVar("Exact")

@@ -12,6 +12,7 @@ from pinqpy.estimate.answers import Amount, Answer, Floats
 from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.tree import Column, conjoin
 from pinqpy.expressions.types import type_name
+from pinqpy.integers import Ints
 from pinqpy.mechanisms.histograms import release
 from pinqpy.mechanisms.histograms.axes import Axis, Categories, Edges, Even, Ordered
 from pinqpy.plan.limits import MAX_GROUPS, whole
@@ -20,7 +21,6 @@ from pinqpy.plan.tables import comparable
 from pinqpy.plan.text import question
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.publish import layouts

@@ -10,11 +10,11 @@ from pinqpy.estimate.answers import Estimate
 from pinqpy.estimate.estimates import Average, Cells, Count, Spread, Total
 from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.tree import Expr
+from pinqpy.integers import Ints
 from pinqpy.mechanisms.moments import Moments, Sum, noisy_moments
 from pinqpy.plan.aggregates import SPREADS, Agg
 from pinqpy.plan.totals import FIXED_POINT, Grid
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.noise import Noise, calibrate
 from pinqpy.privacy.totals import BoundedTable
 from pinqpy.strategy.blocks import COUNT, Block

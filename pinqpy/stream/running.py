@@ -18,10 +18,10 @@ from pinqpy.errors import BudgetExceeded, DataError, QueryError, after_charge, d
 from pinqpy.estimate.answers import Amount
 from pinqpy.estimate.estimates import Count, Total, whole_numbers
 from pinqpy.estimate.noise import NoiseModel
+from pinqpy.integers import Ints, add
 from pinqpy.mechanisms.continual import continual
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints, add
 from pinqpy.storage.files import File
 from pinqpy.storage.sqlite import Damage
 from pinqpy.storage.stream import StreamStore, pack, unpack

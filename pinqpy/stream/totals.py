@@ -15,8 +15,8 @@ from pinqpy.errors import DataError, QueryError
 from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.types import FLOAT, as_bounds
 from pinqpy.expressions.types.arrays import numbers, truth
+from pinqpy.integers import Ints, widen
 from pinqpy.plan.totals import FIXED_POINT, Grid
-from pinqpy.privacy.integers import Ints, widen
 from pinqpy.stream import batches
 from pinqpy.stream.running import Events, Options, Running
 

@@ -26,7 +26,7 @@ choose = rejection.choose
 def ask(data, bounds, fractions=(0.5,), cost=ONE, groups=None, max_rows=None):
     """Quantiles of x, by g if there are `groups`, and with `max_rows` for each person u."""
     catalog = LocalEngine()
-    columns = Schema(tuple(Field(field.name, field.type) for field in catalog.open("t", data)))
+    columns = Schema(tuple(Field(field.name, field.type) for field in catalog.open("t", pa.table(data))))
     if max_rows:
         catalog.set_unit("t", "u")
     source = Scan("t", columns, Kind.PEOPLE if max_rows else Kind.ROWS)

@@ -142,7 +142,7 @@ def test_sums_are_emptied_before_they_overflow(monkeypatch):
     for _ in range(100):
         sums.add(np.array([0, 1] * 8), np.array([2**32 - 1, -5] * 8), 2**32)
     assert sums.totals().tolist() == [800 * (2**32 - 1), -4000]
-    assert sums.totals().dtype == object
+    assert 0 < sums._low._cells.max() <= 2**40
 
 
 def test_threads_totals_add_without_overflow():

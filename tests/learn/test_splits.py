@@ -6,11 +6,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
+from pinqpy.integers import narrow
 from pinqpy.mechanisms.trees import features as trees
 from pinqpy.mechanisms.trees.criteria import CRITERIA
 from pinqpy.plan.limits import MAX_ROWS
 from pinqpy.plan.totals import FIXED_POINT
-from pinqpy.privacy.integers import narrow
 
 TEXTBOOK = {
     "max": lambda n: n.sum() - n.max(),

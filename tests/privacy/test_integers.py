@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pinqpy.privacy.integers import add, multiply, narrow
+from pinqpy.integers import add, multiply, narrow
 
 NUMBERS = st.builds(lambda edge, off: edge + off, st.sampled_from([0, 2**31, 2**62, 2**63, 10**30]), st.integers(-2, 2))
 SIGNED = NUMBERS | NUMBERS.map(lambda n: -n)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -13,10 +12,11 @@ from pyspark.sql.pandas.types import to_arrow_type
 
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import T
+from pinqpy.engine.intake import file_sets
 from pinqpy.engine.slices import PERSON
-from pinqpy.engine.spark import is_frame, worker
-from pinqpy.engine.spark.cluster import Frame, JobError, Snapshot, cluster_of
-from pinqpy.engine.spark.execution import SparkExecution
+from pinqpy.engine.spark import worker
+from pinqpy.engine.spark.cluster import Frame, JobError, cluster_of
+from pinqpy.engine.spark.execution import SparkExecution, Table
 from pinqpy.engine.spark.partition import Input, Setting, scan_of
 from pinqpy.engine.spark.stages import Route
 from pinqpy.errors import DataError, QueryError
@@ -27,16 +27,6 @@ PARTITION_BYTES = 2**27
 """The size that a shuffle aims at."""
 ROOM = 2**28
 """The bytes of its partition that a task holds in memory."""
-
-
-@dataclass(frozen=True)
-class Table:
-    snapshot: Snapshot
-    schema: pa.Schema
-    """A table of people has their units last, as `PERSON`, and all of a person's rows in one partition."""
-
-    def columns(self, names: Iterable[str], input: int = 0) -> Frame:
-        return self.snapshot.frame.select(map(self.schema.names.index, names), input)
 
 
 class SparkEngine:
@@ -52,7 +42,7 @@ class SparkEngine:
 
     def open(self, name: str, data: Any, unit: str | None = None) -> pa.Schema:
         """Freeze a DataFrame, so that every round and every part reads the same rows. Other data stays local."""
-        if not is_frame(data):
+        if isinstance(data, pa.Table) or file_sets(data):
             return self.local.open(name, data, unit)
         if _checked(data).sparkSession.sparkContext is not self.cluster.context:
             raise DataError(f"{name!r} is on another SparkContext than the other tables. Open them all on one.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,8 @@ from pinqpy.engine.contract import CountedKeys, Execution
 from pinqpy.engine.operators.reading import hidden
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.spark import worker
-from pinqpy.engine.spark.cluster import Frame
-from pinqpy.engine.spark.partition import Input, Pieces, execution_on, scan_of
+from pinqpy.engine.spark.cluster import Cluster, Frame, Snapshot
+from pinqpy.engine.spark.partition import Input, Pieces, Setting, execution_on, scan_of
 from pinqpy.engine.spark.stages import Route, Stage, last_stage
 from pinqpy.engine.sums import Totals, added
 from pinqpy.engine.totals import expressions, kernel
@@ -26,17 +26,35 @@ from pinqpy.expressions.types import INT
 from pinqpy.plan.tables import Join, Kind, Plan, Scan, walk
 from pinqpy.plan.totals import Activity, KeyCounts, Tally
 
-if TYPE_CHECKING:
-    from pinqpy.engine.spark.catalog import SparkEngine
-
 FAN_IN = 64
 """The partitions whose totals one task merges."""
+
+
+@dataclass(frozen=True)
+class Table:
+    snapshot: Snapshot
+    schema: pa.Schema
+    """A table of people has their units last, as `PERSON`, and all of a person's rows in one partition."""
+
+    def columns(self, names: Iterable[str], input: int = 0) -> Frame:
+        return self.snapshot.frame.select(map(self.schema.names.index, names), input)
+
+
+class Tables(Protocol):
+    """The opened tables."""
+
+    cluster: Cluster
+    tables: dict[str, Table]
+
+    def width(self, names: Iterable[str]) -> int: ...
+    def setting(self, inputs: list[Input]) -> Setting: ...
+    def broadcast(self, scan: Scan) -> Any: ...
 
 
 class SparkExecution:
     """Public plans are left to the local engine, which knows no private table. Later rounds reuse the shuffles."""
 
-    def __init__(self, spark: "SparkEngine", local: Execution) -> None:
+    def __init__(self, spark: Tables, local: Execution) -> None:
         self._spark, self._cluster, self._local = spark, spark.cluster, local
         self._foreseen: dict[Plan, set[str]] = defaultdict(set)
         self._inputs: dict[Plan, tuple[set[str], list[Input], Frame]] = {}

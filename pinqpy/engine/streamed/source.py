@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pinqpy.engine import offsets
+from pinqpy.engine import intake, offsets
 from pinqpy.engine.codebook import Codebook, is_text
 from pinqpy.engine.dictionaries import indices
 from pinqpy.engine.people import Owner
@@ -21,7 +21,6 @@ from pinqpy.expressions.schema import opened
 from pinqpy.expressions.types import INT, conform
 from pinqpy.expressions.types.arrays import present
 from pinqpy.expressions.types.kinds import MAX_TEXT
-from pinqpy.io import inputs
 
 LARGE = 2**24
 """More rows than this are too many to keep a few bytes of each, where there is another way."""
@@ -41,7 +40,7 @@ class FileSource:
         from pinqpy.engine.streamed.parquet import pieces_of  # pyarrow.dataset is slow to import
 
         self._name = name
-        self._types = inputs.usable(dataset.schema)
+        self._types = intake.usable(dataset.schema)
         self.schema = opened(self._types, dataset.schema)
         self._owner: Owner | None = None
         self._unit = self._problem = ""
@@ -50,7 +49,7 @@ class FileSource:
         with _opening():
             self._snapshots = [
                 Snapshot(part.filesystem, getattr(part, "listing", partial(getattr, part, "files")))
-                for part in inputs.file_sets(dataset)
+                for part in intake.file_sets(dataset)
             ]
             self._pieces = pieces_of(dataset)
             self.rows = sum(piece.rows for piece in self._pieces)
@@ -160,7 +159,7 @@ class FileSource:
         names = (names | piece.doubtful) & self._types.keys()
         for rows in piece.read(names) if names else ():
             for name, column in rows.columns.items():
-                inputs.checked(name, pa.chunked_array([column]), name == unit)
+                intake.checked(name, pa.chunked_array([column]), name == unit)
 
     def _slices(self, piece: Piece, names: Set[str]) -> Iterator[Slice]:
         """At least one, in logical types."""

@@ -22,8 +22,8 @@ from typing import Self
 
 import numpy as np
 
+from pinqpy.integers import Ints, add, widen
 from pinqpy.privacy.entropy import Coins
-from pinqpy.privacy.integers import Ints, add, widen
 from pinqpy.privacy.noise import Laplace
 from pinqpy.privacy.seam import randomised
 

@@ -10,6 +10,7 @@ from math import prod
 import numpy as np
 
 from pinqpy.expressions.tree import Column
+from pinqpy.integers import Ints
 from pinqpy.mechanisms.histograms import kernel  # noqa: F401 (it registers the kernel of CellCounts)
 from pinqpy.mechanisms.histograms.axes import Axis
 from pinqpy.mechanisms.histograms.cells import CellCounts
@@ -18,7 +19,6 @@ from pinqpy.mechanisms.histograms.sparse_cells import HighPass, ThresholdSample
 from pinqpy.privacy import door
 from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.noise import Laplace
 from pinqpy.privacy.totals import BoundedTable, Totals

@@ -16,8 +16,8 @@ from typing import Self
 
 import numpy as np
 
+from pinqpy.integers import Ints, add, magnitude, narrow, widen
 from pinqpy.privacy.entropy import Coins, bernoulli, refine, ticks, uniform
-from pinqpy.privacy.integers import Ints, add, magnitude, narrow, widen
 from pinqpy.privacy.noise import Laplace
 from pinqpy.privacy.seam import randomised
 

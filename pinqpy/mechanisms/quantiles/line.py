@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.expressions.tree import Expr
+from pinqpy.integers import Ints, magnitude, narrow, widen
 from pinqpy.mechanisms.quantiles.splitting import SHARE_BITS, Places
 from pinqpy.plan.ranks import LENGTH_BITS, Floats, Occupied, Parts, Scale
 from pinqpy.privacy import door
 from pinqpy.privacy.entropy import Coins
-from pinqpy.privacy.integers import Ints, magnitude, narrow, widen
 from pinqpy.privacy.totals import BoundedTable
 
 LINE_GROUPS = 2 ** (63 - LENGTH_BITS)

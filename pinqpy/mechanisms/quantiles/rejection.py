@@ -14,10 +14,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from pinqpy.integers import Ints, widen
 from pinqpy.privacy.conversion import loss_range
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import Coins, bernoulli, uniform
-from pinqpy.privacy.integers import Ints, widen
 from pinqpy.privacy.seam import randomised
 
 HALVING = 256

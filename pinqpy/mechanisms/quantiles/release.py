@@ -7,13 +7,13 @@ from itertools import pairwise
 import numpy as np
 
 from pinqpy.expressions.tree import Expr
+from pinqpy.integers import Ints
 from pinqpy.mechanisms.quantiles.line import LINE_GROUPS, Blocks, Survey, ZoomedLine
 from pinqpy.mechanisms.quantiles.rejection import HALVING
 from pinqpy.mechanisms.quantiles.splitting import SHARE_BITS, Quantiles
 from pinqpy.plan.ranks import Scale
 from pinqpy.privacy import door
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import BoundedTable
 

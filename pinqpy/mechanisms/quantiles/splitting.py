@@ -24,11 +24,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from pinqpy.integers import Ints, add, multiply, narrow, widen
 from pinqpy.mechanisms.quantiles import rejection
 from pinqpy.mechanisms.quantiles.rejection import HALVING, SLOPE, Choices, tick_for
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import Coins
-from pinqpy.privacy.integers import Ints, add, multiply, narrow, widen
 
 SHARE_BITS = 20
 """Shares of a cell are counted in steps of 2**−SHARE_BITS, and so ranks in such steps of mass."""

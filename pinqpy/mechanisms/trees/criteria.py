@@ -15,8 +15,8 @@ from math import ceil, e, log2
 
 import numpy as np
 
+from pinqpy.integers import Ints, magnitude, narrow, widen
 from pinqpy.plan.limits import MAX_ROWS
-from pinqpy.privacy.integers import Ints, magnitude, narrow, widen
 
 _GINI_PARTS = 2**8
 _BIT_PARTS = 2**16

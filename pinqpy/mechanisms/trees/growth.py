@@ -9,6 +9,7 @@ whole table, and is the same at every level.
 import numpy as np
 import pyarrow as pa
 
+from pinqpy.integers import Ints, magnitude, widen
 from pinqpy.mechanisms.selection import choose
 from pinqpy.mechanisms.trees import kernel  # noqa: F401 (it registers the kernel of LeafCells)
 from pinqpy.mechanisms.trees.criteria import CRITERIA
@@ -16,7 +17,6 @@ from pinqpy.mechanisms.trees.features import Candidates, Feature, LeafCells
 from pinqpy.plan.totals import FIXED_POINT, WeightedCount
 from pinqpy.privacy import door
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.integers import Ints, magnitude, widen
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import BoundedTable, Totals
 

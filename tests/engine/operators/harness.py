@@ -13,6 +13,7 @@ from pinqpy.engine import slices
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
+from pinqpy.io.inputs import to_arrow
 from pinqpy.plan.tables import Kind, Scan
 from pinqpy.plan.totals import KeyCounts
 
@@ -73,7 +74,7 @@ class Engine:
 
     def open(self, table, unit=None, public=False):
         name = f"t{len(self.catalog.sources)}"
-        schema = self.catalog.open(name, table)
+        schema = self.catalog.open(name, to_arrow(table))
         if unit:
             self.catalog.set_unit(name, unit)
         kind = Kind.PEOPLE if unit else Kind.PUBLIC if public else Kind.ROWS

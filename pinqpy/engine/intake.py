@@ -1,0 +1,125 @@
+"""What an engine makes sure of as it opens Arrow data: that the rows stand still, and that none can fail a query."""
+
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pinqpy.engine import offsets
+from pinqpy.engine.buffers import address
+from pinqpy.engine.slices import in_parallel, spans, whole
+from pinqpy.errors import DataError, DataWarning
+from pinqpy.expressions.types import logical
+
+VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
+
+def snapshot(table: pa.Table, unit: str | None) -> pa.Table:
+    """A copy of `table`, with the columns whose type is supported."""
+    names = usable(table.schema)
+    columns = [checked(name, table[name], name == unit) for name in names]
+    return pa.table(in_parallel(_copied, columns), list(names))
+
+
+def usable(schema: pa.Schema) -> dict[str, pa.DataType]:
+    """The logical type of each column that has one."""
+    check_names(schema.names)
+    types = {}
+    for field in schema:
+        if (kind := logical(field.type)) is not None:
+            types[field.name] = kind
+            continue
+        message = f"Column {field.name!r} is left out, as its type {field.type} is not supported. Cast it to use it."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    if not types:
+        raise DataError("The data has no columns that can be used. Give it at least one, even if it has no rows.")
+    return types
+
+
+def checked(name: str, column: pa.ChunkedArray, is_unit: bool) -> pa.ChunkedArray:
+    _validate(name, column)
+    is_huge = column.get_total_buffer_size() > offsets.MAX_BYTES and not pa.types.is_nested(column.type)
+    if is_huge and offsets.longest(column) > offsets.MAX_BYTES:
+        raise DataError(
+            f"Column {name!r} has a value of over {offsets.MAX_BYTES:,} bytes. Shorten it, or leave it out."
+        )
+    return _signed(name, column, is_unit)
+
+
+def file_sets(data: Any) -> list[Any]:
+    """The pyarrow datasets of files that `data` is made of."""
+    if is_a(data, "pyarrow.dataset", "UnionDataset"):
+        return [part for child in data.children for part in file_sets(child)]
+    return [data] if is_a(data, "pyarrow.dataset", "FileSystemDataset") and data.filesystem is not None else []
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a heavy library that the caller has not."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def check_names(names: list[Any]) -> None:
+    seen = set()
+    for name in names:
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise DataError(f"A column's name must be some text, not {name!r}. Rename the column.")
+        if name in seen:
+            raise DataError(f"Two columns are named {name!r}. Rename or drop one of them.")
+        seen.add(name)
+
+
+def _copied(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """In memory of its own, and in at least one chunk, without which Arrow cannot handle some types.
+
+    Rows that changed after a partition could answer in several parts for the price of one. An Arrow buffer may be a
+    numpy array or a mapped file that its owner still writes to, and nothing shows whether it is, so all are copied.
+    """
+    dictionaries: dict[Any, pa.Array] = {}
+
+    def copy(array: pa.Array) -> pa.Array:
+        if isinstance(array, pa.DictionaryArray):
+            if (shared := address(array.dictionary)) not in dictionaries:
+                dictionaries[shared] = copy(array.dictionary)
+            indices, ordered = copy(array.indices), array.type.ordered
+            return pa.DictionaryArray.from_arrays(indices, dictionaries[shared], ordered=ordered, safe=False)
+        if array.type in VIEWS:
+            return array.cast(VIEWS[array.type])
+        compact = pa.concat_arrays([array])  # copies all but the dictionaries and views inside other types
+        is_flat = not array.type.num_fields and not isinstance(array, pa.ExtensionArray)
+        return compact if is_flat else compact.copy_to(pa.default_cpu_memory_manager())
+
+    return pa.chunked_array([copy(chunk) for chunk in column.chunks] or [pa.nulls(0, column.type)])
+
+
+def _validate(name: str, column: pa.ChunkedArray) -> None:
+    try:
+        column.validate()
+        if column.type in (pa.string(), pa.large_string()):
+            in_parallel(lambda span: _validate_text(column.slice(*span)), spans(len(column), [column]))
+        elif not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+            column.validate(full=True)
+    except pa.ArrowException as error:
+        raise DataError(f"Column {name!r} is not valid Arrow data: {error}. Repair it, or leave it out.") from None
+
+
+def _validate_text(part: pa.ChunkedArray) -> None:
+    """ASCII is cleared many times faster than by Arrow's check of one string after another."""
+    for chunk in part.chunks if part.num_chunks <= 8 else [whole(part)]:
+        if len(chunk):
+            _, stored, text = chunk.buffers()
+            width: str = "i4" if chunk.type == pa.string() else "i8"
+            ends = np.frombuffer(stored, width, chunk.offset + len(chunk) + 1)[chunk.offset :]
+            if (ends[:-1] > ends[1:]).any() or np.frombuffer(text or b"", np.int8)[ends[0] : ends[-1]].min(initial=0):
+                chunk.validate(full=True)
+
+
+def _signed(name: str, column: pa.ChunkedArray, is_unit: bool) -> pa.ChunkedArray:
+    """Integers are signed inside. A unit only tells people apart, so its bits can be read that way."""
+    if column.type != pa.uint64():
+        return column
+    if not is_unit and (pc.max(column).as_py() or 0) >= 2**63:
+        raise DataError(f"Column {name!r} has integers of 2**63 or more. Cast it to float or text, or leave it out.")
+    return pa.chunked_array([chunk.view(pa.int64()) for chunk in column.chunks], pa.int64())
