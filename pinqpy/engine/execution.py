@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.engine import ranks, slices  # noqa: F401 (one registers kernels)
+from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths

@@ -11,6 +11,7 @@ from pinqpy.integers import Ints, add, multiply
 Totals = Ints
 
 _LIMB = 32
+_BACKLOG = 2**19
 _ROOM = 2**63 - 1
 
 
@@ -64,3 +65,31 @@ def _count(cells: Codes | None, terms: Codes | int) -> int:
 
 def added(parts: Sequence[Totals]) -> Totals:
     return reduce(add, parts)
+
+
+class SparseSums(Sums):
+    """Totals for the cells that occur. Rows wait in a backlog, which is never much longer than the result."""
+
+    def __init__(self, size: int) -> None:
+        self._tables, self._waiting = [np.zeros((2, size), np.int64)], 0
+
+    def add(self, cells: Codes | None, terms: Codes | int, largest: int) -> None:
+        self._tables.append(np.array(np.broadcast_arrays(np.asarray(cells), terms)))
+        self._waiting += self._tables[-1].shape[1]
+        if self._waiting > _BACKLOG + self._tables[0].shape[1]:
+            self._tables, self._waiting = [merged(self._tables)], 0
+
+    def totals(self) -> Totals:
+        return np.hstack(self._tables)
+
+
+def merged(tables: Sequence[Totals]) -> Totals:
+    """The sum of sparse totals, each a row of cells and a row of weights. A row must weigh too little to overflow."""
+    keys, weight = np.hstack(tables)
+    if weight.min(initial=1) == weight.max(initial=1):  # sorting is several times faster with nothing to carry along
+        keys.sort()
+    else:
+        order = keys.argsort()
+        keys, weight = keys[order], weight[order]
+    firsts = np.diff(keys, prepend=-1).nonzero()[0]
+    return np.array([keys[firsts], np.add.reduceat(weight, firsts)])

@@ -12,8 +12,8 @@ from pinqpy.estimate.answers import Estimate, Floats, Interval
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.mechanisms.quantiles.release import noisy_quantiles
+from pinqpy.mechanisms.quantiles.scale import Scale
 from pinqpy.mechanisms.quantiles.splitting import CONFIDENCE, Quantiles
-from pinqpy.plan.ranks import Scale
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import BoundedTable
 

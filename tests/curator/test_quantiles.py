@@ -92,7 +92,7 @@ def test_order_and_slicing_change_no_total(monkeypatch):
     table = pa.table({"x": rng.normal(0, 9, 300).round(), "g": rng.integers(0, 3, 300), "u": rng.integers(0, 40, 300)})
     monkeypatch.setattr(Execution, "totals", lambda *request: seen.append(totals(*request)) or seen[-1])
     ask(table, (-50, 50), groups=3, max_rows=3)
-    for name, value in ("slices.SLICE_ROWS", 3), ("slices.THREADS", 3), ("ranks._BACKLOG", 5):
+    for name, value in ("slices.SLICE_ROWS", 3), ("slices.THREADS", 3), ("sums._BACKLOG", 5):
         monkeypatch.setattr(f"pinqpy.engine.{name}", value)
     ask(table.take(rng.permutation(300)), (-50, 50), groups=3, max_rows=3)
     assert len(seen) == 4

@@ -4,9 +4,8 @@ from math import prod
 
 import numpy as np
 
-from pinqpy.engine.ranks import SparseSums, merged
 from pinqpy.engine.rows import Rows
-from pinqpy.engine.sums import Sums
+from pinqpy.engine.sums import SparseSums, Sums, merged
 from pinqpy.engine.totals import Kernel, kernel
 from pinqpy.mechanisms.histograms.axes import Ordered
 from pinqpy.mechanisms.histograms.cells import CellCounts

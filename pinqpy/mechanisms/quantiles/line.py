@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from pinqpy.expressions.tree import Expr
 from pinqpy.integers import Ints, magnitude, narrow, widen
+from pinqpy.mechanisms.quantiles.scale import LENGTH_BITS, Floats, Scale
 from pinqpy.mechanisms.quantiles.splitting import SHARE_BITS, Places
-from pinqpy.plan.ranks import LENGTH_BITS, Floats, Occupied, Parts, Scale
+from pinqpy.mechanisms.quantiles.totals import Occupied, Parts
 from pinqpy.privacy import door
 from pinqpy.privacy.entropy import Coins
 from pinqpy.privacy.totals import BoundedTable
@@ -27,11 +28,11 @@ _FIRST_BITS = 12  # a group's first parts: more would slow small tables, fewer w
 
 
 class Blocks(NamedTuple):
-    """The runs of 2**bits keys that have any mass, in order of their first keys."""
+    """The runs of 2**bits keys that have any weight, in order of their first keys."""
 
     keys: Ints
     bits: Ints
-    mass: Ints
+    weight: Ints
     rows: Ints
 
     def take(self, at: Ints | slice) -> "Blocks":
@@ -57,10 +58,10 @@ class Survey:
         numbers = blocks.keys >> bits
         if (finer := _finer(bits, len(numbers))) == 0 or np.minimum(blocks.rows, 1 << bits).sum() > room:
             return self._parts(numbers, pa.array(numbers), bits, finer)
-        keys, mass = door.exact(
+        keys, weight = door.exact(
             *self.table.totals(Occupied(self.value, self.scale, self.steps, pa.array(numbers), bits))
         )
-        return Blocks(keys, np.zeros_like(keys), mass, np.zeros_like(keys))  # rows matter only where there is a zoom
+        return Blocks(keys, np.zeros_like(keys), weight, np.zeros_like(keys))  # rows matter only where there is a zoom
 
     def _parts(self, numbers: Ints, listed: pa.Array | None, bits: int, finer: int) -> Blocks:
         totals = door.exact(*self.table.totals(Parts(self.value, self.scale, self.steps, listed, bits, finer)))
@@ -91,10 +92,10 @@ class ZoomedLine:
         self._starts = np.append([-1], groups << LENGTH_BITS | starts)
         self._lengths = np.append([1], scale.starts(np.minimum(cells + (1 << blocks.bits), scale.size)) - starts)
         self._settled = np.append(True, blocks.bits == 0)
-        self._through = np.append([0], blocks.mass).cumsum()
+        self._through = np.append([0], blocks.weight).cumsum()
         self._firsts = self._through[groups.searchsorted(np.arange(len(self._groups) + 1))]
         self._most = magnitude(np.diff(self._firsts)) << SHARE_BITS + 2
-        self._mass = widen(np.append([0], blocks.mass), self._most)
+        self._weight = widen(np.append([0], blocks.weight), self._most)
 
     def total(self, groups: Ints) -> Ints:
         return widen(self._firsts[groups + 1] - self._firsts[groups], self._most) << SHARE_BITS
@@ -104,10 +105,10 @@ class ZoomedLine:
         if settle:
             self._open(lambda: self._unsettled(lengths))
         at, offsets, inside = self._find(lengths)
-        mass = self._mass[at] * inside
-        before = widen(self._through[at] - self._firsts[groups], self._most) - mass << SHARE_BITS
+        weight = self._weight[at] * inside
+        before = widen(self._through[at] - self._firsts[groups], self._most) - weight << SHARE_BITS
         share = (offsets * inside << SHARE_BITS | points & (1 << SHARE_BITS) - 1) // self._lengths[at]
-        return Places(before, mass, share, self._settled[at] | ~inside)
+        return Places(before, weight, share, self._settled[at] | ~inside)
 
     def _find(self, lengths: Ints) -> tuple[Ints, Ints, Coins]:
         at = self._starts.searchsorted(lengths, side="right") - 1
@@ -121,13 +122,13 @@ class ZoomedLine:
     def guess(self, groups: Ints, ranks: Ints) -> Ints:
         ranks = np.clip(ranks, 0, self.total(groups))
         at = self._through.searchsorted(self._firsts[groups] + narrow(-(-ranks >> SHARE_BITS)))
-        before = widen(self._through[at] - self._firsts[groups], self._most) - self._mass[at] << SHARE_BITS
-        share = narrow(-((before - ranks) // np.maximum(self._mass[at], 1)))
+        before = widen(self._through[at] - self._firsts[groups], self._most) - self._weight[at] << SHARE_BITS
+        share = narrow(-((before - ranks) // np.maximum(self._weight[at], 1)))
         starts = self._starts[at] & (1 << LENGTH_BITS) - 1
         return np.where(ranks > 0, (starts << SHARE_BITS) + share * self._lengths[at], 0)
 
     def focus(self, fractions: Floats, radius: float, grain: float) -> None:
-        """Fetch ahead, within a radius of mass around each fraction of each group, until no block outweighs `grain`."""
+        """Fetch ahead, within a radius of rank around each fraction of each group, until no block outweighs `grain`."""
         firsts, lasts = self._firsts[:-1, None], self._firsts[1:, None]
         centres = firsts + (lasts - firsts) * fractions
         lows, highs = ((centres + sign * radius).clip(firsts, lasts).astype(np.int64) for sign in (-1, 1))
@@ -139,7 +140,7 @@ class ZoomedLine:
             blocks = self._blocks
             near &= blocks.bits > 0
             # Light blocks can wait until a point falls in them, unless all can be settled in this round.
-            return (near if blocks.rows[near].sum() <= self._room else near & (blocks.mass > grain)).nonzero()[0]
+            return (near if blocks.rows[near].sum() <= self._room else near & (blocks.weight > grain)).nonzero()[0]
 
         self._open(wanted)
 

@@ -10,15 +10,15 @@ from pinqpy.expressions.tree import Expr
 from pinqpy.integers import Ints
 from pinqpy.mechanisms.quantiles.line import LINE_GROUPS, Blocks, Survey, ZoomedLine
 from pinqpy.mechanisms.quantiles.rejection import HALVING
+from pinqpy.mechanisms.quantiles.scale import Scale
 from pinqpy.mechanisms.quantiles.splitting import SHARE_BITS, Quantiles
-from pinqpy.plan.ranks import Scale
 from pinqpy.privacy import door
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import BoundedTable
 
 PERSON_STEPS = 2**16
-"""The mass of a whole row in a table of people."""
+"""The weight of a whole row in a table of people."""
 
 _ROOM = 2**19  # cells fetched at once, unless that would take more than _BATCHES scans
 _BATCHES = 16
@@ -40,7 +40,7 @@ def noisy_quantiles(
 
 def _points(survey: Survey, mechanism: Quantiles) -> Ints:
     fractions = np.array(mechanism.fractions, dtype=float)
-    # In steps of mass: the distance in which a weight halves, and how far from its quantile each search looks.
+    # In steps of weight: the distance in which a weight halves, and how far from its quantile each search looks.
     split_grain = HALVING * max(split.tick for split in mechanism.splits) / 2**SHARE_BITS
     interval_grain = HALVING * mechanism.interval_tick / 2**SHARE_BITS
     near = _WINDOW * split_grain + survey.steps
@@ -63,8 +63,8 @@ def _batches(survey: Survey, overview: Blocks, windows: int, radius: float) -> t
     count, groups = len(survey.table.groups), overview.keys >> survey.scale.bits
     if count * windows * 4 * _WINDOW <= _ROOM:  # so few that blocks of one grain fit, however many rows they hold
         return [range(count)], _ROOM
-    rows, mass = (np.bincount(groups, weights, count) for weights in (overview.rows, overview.mass))
-    needs = np.minimum(rows / np.maximum(mass / (2 * radius * windows), 1), survey.scale.size).cumsum()
+    rows, weight = (np.bincount(groups, weights, count) for weights in (overview.rows, overview.weight))
+    needs = np.minimum(rows / np.maximum(weight / (2 * radius * windows), 1), survey.scale.size).cumsum()
     room = max(_ROOM, int(2 * needs[-1] / _BATCHES))
     cuts = {*(np.diff(needs // (room / 2)).nonzero()[0] + 1).tolist(), *range(0, count, LINE_GROUPS), count}
     return [range(*ends) for ends in pairwise(sorted(cuts))], room

@@ -1,16 +1,16 @@
-"""Quantiles of masses along a line of integer points, and intervals around them.
+"""Quantiles of weights along a line of integer points, and intervals around them.
 
-The line is cut into public cells, and a row's mass is spread evenly over the points of its cell. The *rank* of point x
-is F(x) = Σ mass·s(x), where s(x), the share of the row's cell before x, rises from 0 to 1. So a split inside a tie
+The line is cut into public cells, and a row's weight is spread evenly over its cell's points. The *rank* of point x
+is F(x) = Σ weight·s(x), where s(x), the share of the row's cell before x, rises from 0 to 1. So a split inside a tie
 divides it in proportion.
 
-**One quantile**, at fraction q between points a ≤ b, has penalty |F(x) − (1 − q)·F(a) − q·F(b)|. A row with mass w
+**One quantile**, at fraction q between points a ≤ b, has penalty |F(x) − (1 − q)·F(a) − q·F(b)|. A row with weight w
 between a and b, of which v is before x, adds v − q·w inside the bars. As 0 ≤ v ≤ w, the sensitivity is max(q, 1 − q)·w.
 
 **Many** are found by splitting at a middle one and going on in both halves (Kaplan, Schnapp and Stemmer 2022,
-"Differentially Private Approximate Quantiles"). A split that costs c, and sees a share f of the most mass that a person
-can change, loses at most f·c (of ρ, f²·c). Each bit of mass lies on one path of splits, whose costs add up to no more
-than the whole. So whatever the outcomes, the losses add up to at most the cost times the share of mass changed in all
+"Differentially Private Approximate Quantiles"). A split that costs c, and sees a share f of the most weight that one
+person can change, loses at most f·c (of ρ, f²·c). Any weight lies on one path of splits, whose costs add up to no more
+than the whole. So whatever the outcomes, the losses add up to at most the cost times the share of weight changed in all
 groups. A sum that holds on every path is enough: see `cost.py`.
 
 **An interval** is a radius around the answer, chosen from a ladder: see `_surround`.
@@ -31,7 +31,7 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.entropy import Coins
 
 SHARE_BITS = 20
-"""Shares of a cell are counted in steps of 2**−SHARE_BITS, and so ranks in such steps of mass."""
+"""Shares of a cell are counted in steps of 2**−SHARE_BITS, and so ranks in such steps of weight."""
 
 _BITS = np.arange(0, 63, 2)  # each piece of an envelope is four times as long as the one before,
 _OFFSETS = (1 << _BITS) // 3  # and starts this far from the centre
@@ -43,26 +43,26 @@ CONFIDENCE = 0.99
 
 
 class Places(NamedTuple):
-    """Where some points fall, each in a cell or a block of cells, or else in a gap of no mass."""
+    """Where some points fall, each in a cell or a block of cells, or else in a gap of no weight."""
 
     before: Ints
     """The rank at which it starts."""
-    mass: Ints
+    weight: Ints
     share: Ints
     settled: Coins
-    """Whether it is known how the mass lies. If not, `share` means nothing."""
+    """Whether it is known how the weight lies. If not, `share` means nothing."""
 
     @property
     def ranks(self) -> Ints:
-        return np.asarray(self.before + self.mass * self.share)
+        return np.asarray(self.before + self.weight * self.share)
 
     @property
     def after(self) -> Ints:
-        return np.asarray(self.before + (self.mass << SHARE_BITS))
+        return np.asarray(self.before + (self.weight << SHARE_BITS))
 
 
 class Line(Protocol):
-    """Each group's masses along the points from 0 to `end` ≤ 2**61."""
+    """Each group's weights along the points from 0 to `end` ≤ 2**61."""
 
     end: int
 
@@ -84,17 +84,17 @@ class Split:
     below: int
     above: int
     fraction: Fraction
-    """Of the mass between the two."""
+    """Of the weight between the two."""
     tick: int
 
 
 class Quantiles:
-    """The mechanism for sorted, distinct `fractions`, where a row weighs `steps` and a person `reach` rows."""
+    """The mechanism for sorted, distinct `fractions`, where a row weighs `steps` and a person `bound` rows."""
 
-    def __init__(self, fractions: Sequence[Fraction], steps: int, reach: int, cost: Cost) -> None:
+    def __init__(self, fractions: Sequence[Fraction], steps: int, bound: int, cost: Cost) -> None:
         self.fractions = fractions
         self.row = steps << SHARE_BITS
-        self._person = reach * self.row
+        self._person = bound * self.row
         # One quantile gives up little to its interval, and many have error to spare.
         self.interval_share = Fraction(min(max(len(fractions), 3), 10), 100)
         self.splits = list(self._plan(-1, len(fractions), cost * (1 - self.interval_share)))
@@ -141,7 +141,7 @@ class Quantiles:
         num, den = split.fraction.as_integer_ratio()
         low, high = line.locate(groups, np.array([first, last]), settle=True).ranks
         # The least and the greatest value lie half a row inside the ends. At q = 0 a row raises the rank by at most
-        # its mass, and the shift too, so their difference moves by no more. The same goes for q = 1, from above.
+        # its weight, and the shift too, so their difference moves by no more. The same goes for q = 1, from above.
         shift = ((num == 0) - (num == den)) * np.minimum(high - low, self.row // 2)
         targets = add(add(multiply(low, den - num), multiply(high, num)), shift)
         wide = widen(targets, den)
@@ -153,7 +153,7 @@ class Quantiles:
 
         def envelope(at: Ints) -> tuple[Ints, Ints]:
             # F rises, so the inner end of a piece bounds its penalties. And a piece is no longer than three times those
-            # inside it and one point, so a steady share of proposals is accepted, however the mass lies.
+            # inside it and one point, so a steady share of proposals is accepted, however the weight lies.
             centres = line.guess(groups[at], over[at]).clip(first[at], last[at])[:, None]
             rights, lefts = centres + _OFFSETS, centres - 1 - _OFFSETS
             right, left = (line.locate(groups[at, None], ends.clip(0, line.end), False) for ends in (rights, lefts))
@@ -166,7 +166,7 @@ class Quantiles:
     def _surround(self, line: Line, groups: Ints, answers: Ints) -> Ints:
         """A radius for each answer, such that the cells within it hold the quantile.
 
-        A radius has a *depth* d: by how much the mass up to its last cell exceeds q·F(end), or the mass before its
+        A radius has a *depth* d: by how much the weight up to its last cell exceeds q·F(end), or the weight before its
         first falls short of that, whichever is less. A side that reaches the end of the line sets no limit. Both
         differences have the sensitivity of a split, and so has the k-th radius's penalty, max(T − d(k), d(k − 1) − T).
 
@@ -174,8 +174,8 @@ class Quantiles:
         quantile has less than a row of depth, and so at most 2**−_CLEARANCE of that weight. There are at most 32.
         """
         centres, owners = answers.ravel(), np.tile(groups, len(answers))
-        mass = line.total(groups) >> SHARE_BITS
-        under, over = (np.outer(shares, mass).ravel() for shares in zip(*self._shares, strict=True))
+        weight = line.total(groups) >> SHARE_BITS
+        under, over = (np.outer(shares, weight).ravel() for shares in zip(*self._shares, strict=True))
 
         def excesses(at: Ints, rungs: Ints, settle: bool) -> Ints:
             """The least and the most that d − T can be, by what is settled. Depths are capped at `horizon`."""

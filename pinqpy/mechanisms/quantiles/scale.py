@@ -1,20 +1,13 @@
-"""The public scale on which quantiles are sought, and the totals that tell how rows lie along it.
-
-A row's *key* is its group's position · 2**scale.bits + its cell. Block b of `bits` bits holds the keys with
-key >> bits = b. Rows whose value is null have no key.
-"""
+"""The public scale on which quantiles are sought."""
 
 import math
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.expressions.node import Node
-from pinqpy.expressions.tree import Expr
-from pinqpy.plan.totals import Measure
 
 Cells = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -158,23 +151,3 @@ class Scale(Node):
                 rounded = np.rint((lows / 2 + highs / 2) * up / down) * down / up
                 values = np.where((lows <= rounded) & (rounded <= highs), rounded, values)
         return values + 0.0  # never −0.0
-
-
-class Zoom(Measure):
-    """Looks inside the sorted `blocks`, of `bits` bits each. None stands for the whole of every group."""
-
-    value: Expr
-    scale: Scale
-    steps: int
-    blocks: pa.Array | None
-    bits: int
-
-
-class Parts(Zoom):
-    """The mass of each part of `finer` bits of each block, in order. For people, the counts of rows follow."""
-
-    finer: int
-
-
-class Occupied(Zoom):
-    """A row of the keys that occur in the blocks, in order, and a row of their masses. Answers add up key by key."""

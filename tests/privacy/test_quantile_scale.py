@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from pinqpy.plan.ranks import LENGTH_BITS, Scale
+from pinqpy.mechanisms.quantiles.scale import LENGTH_BITS, Scale
 
 FLOATS = st.floats(allow_nan=False, allow_infinity=False)
 INTS = st.integers(-(2**63), 2**63 - 1)

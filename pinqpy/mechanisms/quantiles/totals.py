@@ -1,6 +1,10 @@
-"""Totals by key, for quantiles. Their size follows the request, never the table."""
+"""The totals that tell how rows lie along a scale, and their kernels. Their size follows the request, never the table.
 
-from collections.abc import Callable, Sequence
+A row's *key* is its group's position · 2**scale.bits + its cell. Block b of `bits` bits holds the keys with
+key >> bits = b. Rows whose value is null have no key.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -8,14 +12,34 @@ import pyarrow as pa
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.rows import Rows
-from pinqpy.engine.sums import Sums, Totals
+from pinqpy.engine.sums import SparseSums, Sums, merged
 from pinqpy.engine.totals import Kernel, kernel
+from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types.arrays import numbers
-from pinqpy.plan.ranks import Occupied, Parts, Zoom
-from pinqpy.plan.totals import Tally
+from pinqpy.mechanisms.quantiles.scale import Scale
+from pinqpy.plan.totals import Measure, Tally
 
 _SIEVE = 2**18
-_BACKLOG = 2**19
+
+
+class Zoom(Measure):
+    """Looks inside the sorted `blocks`, of `bits` bits each. None stands for the whole of every group."""
+
+    value: Expr
+    scale: Scale
+    steps: int
+    blocks: pa.Array | None
+    bits: int
+
+
+class Parts(Zoom):
+    """The weight of each part of `finer` bits of each block, in order. For people, the counts of rows follow."""
+
+    finer: int
+
+
+class Occupied(Zoom):
+    """A row of the keys that occur in the blocks, in order, and a row of their weights. Answers add up key by key."""
 
 
 @kernel.register
@@ -69,31 +93,3 @@ def _finder(zoom: Zoom) -> Callable[[Rows], tuple[Codes, Codes | int, Codes | No
         return keys[at], weight if isinstance(weight, int) else weight[at], blocks
 
     return find
-
-
-class SparseSums(Sums):
-    """Totals for the cells that occur. Rows wait in a backlog, which is never much longer than the result."""
-
-    def __init__(self, size: int) -> None:
-        self._tables, self._waiting = [np.zeros((2, size), np.int64)], 0
-
-    def add(self, cells: Codes | None, terms: Codes | int, largest: int) -> None:
-        self._tables.append(np.array(np.broadcast_arrays(np.asarray(cells), terms)))
-        self._waiting += self._tables[-1].shape[1]
-        if self._waiting > _BACKLOG + self._tables[0].shape[1]:
-            self._tables, self._waiting = [merged(self._tables)], 0
-
-    def totals(self) -> Totals:
-        return np.hstack(self._tables)
-
-
-def merged(tables: Sequence[Totals]) -> Totals:
-    """The sum of answers to `Occupied`. A row weighs so few steps that int64 holds the weight of any table."""
-    keys, weight = np.hstack(tables)
-    if weight.min(initial=1) == weight.max(initial=1):  # sorting is several times faster with nothing to carry along
-        keys.sort()
-    else:
-        order = keys.argsort()
-        keys, weight = keys[order], weight[order]
-    firsts = np.diff(keys, prepend=-1).nonzero()[0]
-    return np.array([keys[firsts], np.add.reduceat(weight, firsts)])
