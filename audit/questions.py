@@ -193,6 +193,13 @@ def shortcuts(draw, people, has_unit):
     return lambda db: step(db["t"].limit_rows(2) if has_unit and not people else db["t"]).select(*generated.COLUMNS)
 
 
+@st.composite
+def public_joins(draw):
+    """Of a table of rows, which pays for the matches that the optimiser counts."""
+    source, how = draw(generated.plans(False, draw(st.integers(0, 1)))), draw(st.sampled_from(["inner", "left"]))
+    return lambda db: source(db).join(db["labels"], on="k", how=how).select(*generated.COLUMNS)
+
+
 FRONTS = {
     "Python": [generated.questions] * 8 + [others],
     "parts": [parts],
@@ -204,7 +211,7 @@ FRONTS = {
 }
 WEIGHTS = {
     "Python": 24, "SQL": 7, "reports": 3, "parts": 2, "caps": 1, "trees": 3, "histograms": 5, "thresholds": 3,
-    "holdouts": 3, "streams": 3,
+    "holdouts": 3, "streams": 3, "joins": 1,
 }  # fmt: skip
 """How often each kind of analysis comes."""
 
@@ -220,6 +227,8 @@ def analyses(draw, front, unit):
         return budget, draw(streams(unit, budget))
     if front in ("SQL", "reports"):
         plan, question = (lambda database: database), draw(sql(SQL if front == "SQL" else REPORT, has_unit, budget))
+    elif front == "joins":
+        plan, question = draw(public_joins()), draw(generated.questions(False, budget))
     else:
         people = has_unit and draw(st.sampled_from([True, True, False]))
         plans = generated.plans(people, draw(st.sampled_from([0, 1, 1, 2, 2, 3])))  # deep ones are often empty

@@ -97,7 +97,7 @@ def features(query):
         yield f"query {type(query).__name__} of several private tables"
 
 
-def check(analysis, tables, vary, labels, tally):
+def check(analysis, tables, vary, labels, tally, faulty=False):
     """Each run has thresholds of its own, since one more person can tip the engine onto another path."""
     settings, runs = [], {}
 
@@ -108,6 +108,8 @@ def check(analysis, tables, vary, labels, tally):
 
     try:
         runs[0] = first = run(0)
+        if first.unanswered and not faulty:
+            raise AssertionError(f"a refusal came after the charge: {first.shown}")
         for absent in range(1, len(tables)):
             with suppress(*[KeyMissing] * (absent.bit_count() > 1)):
                 runs[absent] = run(absent, first.calls)
@@ -117,7 +119,7 @@ def check(analysis, tables, vary, labels, tally):
     except Exception as error:
         error.add_note("\n".join([*(record.query for record in (runs[0].history() if runs else ())), *settings]))
         raise
-    if not first.queries:
+    if not first.charges and not faulty:
         tally["analyses refused alike, and not counted"] += 1
         return
     tally.update({
@@ -131,9 +133,10 @@ def check(analysis, tables, vary, labels, tally):
     tally.update({f"with {name}": len(shares) for name in names})
 
 
-def rounds(name, seed, fronts):
-    """Yields the arguments of `check`, without end."""
+def rounds(name, seed, fronts, analyses=None):
+    """Yields the arguments of `check`, without end. A round has so many `analyses`, or the engine's usual number."""
     engine, random = ENGINES[name], Random(f"{name} {seed}")
+    engine = engine._replace(analyses=analyses or engine.analyses)
     every = thresholds.find(*engine.untouched)
     lasting = [one for one in every if one.name in thresholds.LASTING]
     with engine.start(random) as opener:
