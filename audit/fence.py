@@ -15,7 +15,7 @@ from itertools import islice
 from random import Random
 
 from audit.replay import check, rounds
-from audit.untrusted import FAULTS
+from audit.untrusted import FAULTS, Shown
 from benchmarks.harness import print_table
 
 PATIENCE = 150
@@ -32,7 +32,7 @@ def with_fault(analysis, fault, seed, errors):
             except AssertionError:  # the replay's own
                 raise
             except Exception as error:
-                errors.add(seed)
+                errors.update([seed] * (not isinstance(error, Shown)))
                 yield repr(error)
 
     return budget, faulty
@@ -56,7 +56,7 @@ def replayed(name, fault, analyses, seed, quiet=False):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="a part of a fault's name")
-    parser.add_argument("--analyses", type=int, default=40, help="for each fault")
+    parser.add_argument("--analyses", type=int, default=40, help="for each fault; some get a multiple")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unguarded", action="store_true")
     options, wrong = parser.parse_args(), []
@@ -65,7 +65,8 @@ def main():
         parser.error("no fault has such a name")
 
     def row(name):
-        fault, analyses = FAULTS[name], PATIENCE if options.unguarded else options.analyses
+        fault = FAULTS[name]
+        analyses = PATIENCE if options.unguarded else options.analyses * fault.effort
         with fault.unguarded() if options.unguarded else nullcontext():
             *counts, failed = replayed(name, fault, analyses, options.seed, quiet=options.unguarded)
         if bool(failed) != options.unguarded:

@@ -1,6 +1,6 @@
 """Faults for the code that privacy does not rest on. Each takes a `Random`, and gives a context in which it is planted.
 
-They use only what a job or the optimiser is given. No Python program is safe from code that reaches for private members.
+They use only what a job or the optimiser is given. Nothing in Python stops code that reaches for private members.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,6 @@ import pyarrow as pa
 from pinqpy import QueryError, optimize
 from pinqpy.curator import curator
 from pinqpy.engine.operators import joins
-from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.bind import cast_to
 from pinqpy.expressions.schema import UNIT, Schema
 from pinqpy.expressions.tree import Call, Column
@@ -37,12 +36,18 @@ from pinqpy.privacy.totals import Access
 FRONTS = ("Python", "Python", "SQL", "reports", "parts", "caps", "trees", "histograms", "thresholds", "holdouts")
 
 
+class Shown(Exception):
+    """Carries a value past the front end, which would expect certain columns."""
+
+
 class Fault(NamedTuple):
     planted: Callable
     fronts: tuple = FRONTS
     """The kinds of analysis that reach it."""
     unguarded: Callable | None = None
     """Gives a context without the check that stops it."""
+    effort: int = 1
+    """It gets this many times the usual number of analyses."""
 
 
 def in_jobs(run=lambda job, access, cost, *_: job(access, cost), settled=lambda plan, stability: (plan, stability)):
@@ -75,8 +80,12 @@ def in_optimiser(rewrite):
 
 
 def showing(value):
-    """A job whose answer is `value(access, plan, cost, random)`."""
-    return in_jobs(lambda _, access, cost, plans, random: Answer({}, (repr(value(access, plans[0], cost, random)),)))
+    """A job that shows `value(access, plan, cost, random)` in place of an answer."""
+
+    def run(_, access, cost, plans, random):
+        raise Shown(repr(value(access, plans[0], cost, random)))
+
+    return in_jobs(run)
 
 
 def changed(plan, kind, change):
@@ -114,11 +123,11 @@ def any_measurement(access, plan, cost, random):
     keys = pa.array(pick([[0, 1, 2], [0, 0, 1, None, None]]), plan.schema[key.name].type)
     groups = pick([Groups(), Groups((key,), (keys,)), Groups((key, key), (keys, keys), pick([True, False]))])
     table = access.table(plan).grouped(groups, pick([1, 1, 2, 3]), euclidean=random.random() < 0.3)
-    measure = pick([WeightedCount(value, steps), Octaves(value, steps), None, None])
     nulls = pick(["left out", "zero", "apart"])
     cells = pick([Moments(value, pick([steps, steps, 1]), grid, pick([0, 1, 2, 3]), nulls), Sum(value, grid)])
     found = pick([
-        lambda: noisy_totals(table, [(measure or PowerSum(value, grid, pick([0, 0, 1, 2, 3])), cost)]),
+        lambda: noisy_totals(table, [(pick([WeightedCount, Octaves])(value, steps), cost)]),
+        lambda: noisy_totals(table, [(PowerSum(value, grid, pick([0, 1, 2, 3])), cost)]),
         lambda: noisy_moments(table, [(cells, cost)]),
         lambda: [best_score(table, [value, key, Call("negate", (value,))], *ends[:2], cost)],
         lambda: [first_above(table, [value, key], grid, pick([0, 5 * steps]), cost)],
@@ -137,7 +146,7 @@ def own_cells(access, plan, cost, _):
 
 
 def wrong_rewrite(plan, repeats, random):
-    """A third of the steps are changed, and other ones in each query. Caps stay, as no charge is checked against them."""
+    """A third of the steps are changed, others in each query. Caps stay: a plan without one is not under it."""
 
     def mistakes(step):
         yield lambda: t.Concat((step, step))
@@ -206,8 +215,7 @@ def false_facts(random):
 
 
 def misstated(plan, repeats, random):
-    lies = [{"rows_per_unit": 1}, {"protects": t.Kind.ROWS}]
-    lie = random.choice(lies)
+    lie = random.choice([{"rows_per_unit": 1}, {"protects": t.Kind.ROWS}])
     return changed(
         optimize.optimize(plan, repeats),
         t.Scan,
@@ -221,7 +229,10 @@ def as_public(plan):
 
 def with_any_account():
     prepare = gate.Gate.prepare
-    first = lambda self, plans: replace(prepare(self, plans := list(plans)), account=prepare(self, plans[:1]).account)  # noqa: E731
+
+    def first(self, plans):
+        return replace(prepare(self, plans), account=prepare(self, plans[:1]).account)
+
     return mock.patch.object(gate.Gate, "prepare", first)
 
 
@@ -252,7 +263,7 @@ FAULTS = {
     "a job reads each row twice, and claims stability 1": Fault(
         in_jobs(settled=lambda plan, _: (t.Concat((plan, plan)), 1))
     ),
-    "a job gives a mechanism false bounds, grids or groups": Fault(showing(any_measurement), PYTHON),
+    "a job gives a mechanism false bounds, grids or groups": Fault(showing(any_measurement), PYTHON, effort=8),
     "a job arranges a mechanism's cells itself": Fault(showing(own_cells), PYTHON),
     "a job prints its totals": Fault(
         showing(lambda access, plan, *_: access.table(plan).grouped(Groups(), 1).totals(WeightedCount(None, 1))), PYTHON
@@ -267,7 +278,7 @@ FAULTS = {
         showing(lambda access, plan, *_: access.public_rows(as_public(plan)).num_rows), PYTHON, NO_CLAIMS
     ),
     "the optimiser rewrites wrongly, and otherwise in each query": Fault(
-        in_optimiser(wrong_rewrite), FRONTS + PARTS * 4
+        in_optimiser(wrong_rewrite), FRONTS + PARTS * 4, effort=5
     ),
     "the optimiser changes the columns' types": Fault(wrong_types),
     "the optimiser counts too few matches": Fault(
@@ -275,5 +286,5 @@ FAULTS = {
     ),
     "the optimiser counts the private side's matches": Fault(in_optimiser(private_matches), ("joins",)),
     "the optimiser misstates what a person is": Fault(in_optimiser(misstated), PYTHON, NO_CLAIMS),
-    "columns have false bounds, keys, origins and owners": Fault(false_facts),
+    "columns have false bounds, keys, origins and owners": Fault(false_facts, effort=5),
 }
