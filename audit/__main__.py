@@ -23,6 +23,7 @@ PARTS = {
     "fuzz-sql": ["audit.fuzz sql"],
     "fuzz-plan": ["audit.fuzz plan"],
     "fuzz-dataset": ["audit.fuzz dataset"],
+    "fence": ["audit.fence", "audit.fence --unguarded"],
     "plans": ["audit.plans"],
     "texts": ["audit.texts"],
     "replay-parquet": ["audit.replay --engine parquet --pairs 12000"],

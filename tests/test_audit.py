@@ -44,3 +44,11 @@ def test_the_tests_and_the_audit_share_only_the_harness(folder, apart):
     names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     packages = {name.partition(".")[0] for name in names}
     assert "harness" in packages and not packages & apart
+
+
+def test_no_fault_outside_the_trusted_code_loses_more_than_was_charged():
+    assert audit("fence --analyses 1").count("| no |") >= 19
+
+
+def test_such_a_fault_does_once_its_check_is_taken_out():
+    assert audit("fence --unguarded twice whole").count("| yes |") == 2

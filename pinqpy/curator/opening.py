@@ -152,6 +152,9 @@ class Holdings(Catalog):
     def repeats(self, public: Plan, keys: tuple[Expr, ...]) -> int:
         """The most rows of a public table that share a value of `keys`."""
         if (public, keys) not in self._repeats:
+            self.verify([public])
+            if public.kind is not Kind.PUBLIC:
+                raise PermissionError("Private rows cannot be counted exactly.")
             with self.engine.execution() as execution:
                 counted = execution.key_counts(KeyCounts(public, keys))
             values, counts = counted.take(np.arange(len(counted.totals))), counted.totals

@@ -78,6 +78,8 @@ class Sum:
 
 def noisy_moments(table: BoundedTable, asked: Sequence[tuple[Moments | Sum, Cost]]) -> list[Measurement]:
     """For each, a line of noisy totals by group for each of its cells. One pass serves them all."""
+    if any(type(own) not in (Moments, Sum) for own, _ in asked):  # `cells` sees exact totals
+        raise PermissionError("These cells have no proof.")
     needs = [own.measures() for own, _ in asked]
     measures = list(dict.fromkeys(measure for own in needs for measure in own))
     totals = dict(zip(measures, table.totals(*measures), strict=True))

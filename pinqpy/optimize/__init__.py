@@ -1,14 +1,13 @@
 """A quicker plan for the same rows.
 
-Privacy rests on nothing here. Stability and cost are worked out on the plan that `optimize` returns, that plan runs,
-and the engine enforces the numbers of matches that it states. So a mistake here can only make an answer wrong.
+The budget rests on nothing here. Stability and cost are worked out on the plan that `optimize` returns, that plan runs,
+and the engine enforces the numbers of matches that it states. So a mistake here can only make an answer wrong, or
+take a query out from under a cap of `allocate`, which the ledger knows by its optimized step.
 """
 
 from contextlib import suppress
-from copy import copy
 
 from pinqpy.errors import QueryError
-from pinqpy.expressions.schema import Schema
 from pinqpy.optimize.filters import BOUNDARIES, rewrite
 from pinqpy.optimize.joins import Joins, Repeats
 from pinqpy.plan.tables import Join, Kind, Plan, fold
@@ -39,19 +38,12 @@ def optimize(plan: Plan, repeats: Repeats) -> Plan:
         step = step.over(inputs)
         return joins.counted(step) if isinstance(step, Join) else step
 
-    return _described(_improved(fold(plan, visit), joins), plan.schema)
+    # A filter that has moved may no longer show the bounds and keys that were known of the same rows.
+    return _improved(fold(plan, visit), joins).described(plan.schema)
 
 
 def _improved(plan: Plan, joins: Joins) -> Plan:
     with suppress(QueryError):  # the new plan would pass a limit of size that the old one keeps
         if (better := rewrite(plan, joins)) != plan and stabilities(better)[better] <= stabilities(plan)[plan]:
             return better
-    return plan
-
-
-def _described(plan: Plan, schema: Schema) -> Plan:
-    """With the bounds and keys that were known of the same rows. A filter that has moved may no longer show them."""
-    if plan.schema != schema:
-        plan = copy(plan)
-        vars(plan)["schema"] = schema
     return plan

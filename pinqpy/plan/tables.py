@@ -5,6 +5,7 @@ that compares rows compares only rows of one person. So only `Truncation` lets p
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from enum import Enum
 from fractions import Fraction
@@ -69,6 +70,15 @@ class Plan(Node):
     @cached_property
     def nesting(self) -> int:
         return max((plan.nesting + (not self.row_wise) for plan in self.inputs), default=0)
+
+    def described(self, schema: Schema) -> Self:
+        """The same step, with other facts about its columns. Under a false type, a row could make a kernel fail."""
+        if schema == self.schema:
+            return self
+        if [(field.name, field.type) for field in schema] != [(field.name, field.type) for field in self.schema]:
+            raise PermissionError("These are not the columns of this plan.")
+        vars(plan := copy(self))["schema"] = schema
+        return plan
 
     def over(self, inputs: Sequence["Plan"]) -> Self:
         """The same step, on other inputs."""

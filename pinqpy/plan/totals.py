@@ -89,6 +89,11 @@ class PowerSum(Measure):
     grid: Grid
     power: int
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.power not in (1, 2):
+            raise PermissionError("Only the first and second powers are clamped.")
+
     @property
     def steps(self) -> int:
         return self.grid.steps

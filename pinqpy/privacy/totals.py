@@ -97,7 +97,8 @@ class BoundedTable:
 
     def activity(self, sizes: tuple[int, ...]) -> Totals[Ints]:
         """How many people have more than each of `sizes` rows. A new person adds 0 or 1 to each count."""
-        self.access._stability(self.source)
+        if not self.access._stability(self.source) or not self.weighted:
+            raise PermissionError("Only a table with a privacy unit has people to count.")
         counts = self.access._execution.activity(Activity(self.source, self.groups, sizes, self.euclidean))
         return Totals(counts, replace(self, euclidean=False), 1, len(sizes))
 

@@ -11,7 +11,7 @@ from pinqpy.expressions.tree import Column
 from pinqpy.mechanisms.additive import noisy_totals
 from pinqpy.mechanisms.moments import Moments, noisy_moments
 from pinqpy.plan.tables import Kind
-from pinqpy.plan.totals import Grid, Groups, Octaves, WeightedCount
+from pinqpy.plan.totals import Grid, Groups, Octaves, PowerSum, WeightedCount
 from pinqpy.privacy import door
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import Laplace
@@ -102,6 +102,31 @@ def test_mechanisms_refuse_totals_that_their_proofs_do_not_cover():
         with pytest.raises(PermissionError, match="from 0 to 1"):
             signed = Moments(x, 8, Grid(-1, 1, 0, 1, 8), 1)
             noisy_moments(access.table(table._plan).grouped(Groups(), 1), [(signed, Cost(1))])
+
+
+def test_a_job_cannot_make_up_cells_or_powers_or_people():
+    class Doubled(Moments):
+        def cells(self, *totals):
+            return 2 * super().cells(*totals)
+
+    table = PrivateTable({"x": [1]}, epsilon=9)
+    with paid(table, Cost(1)) as access:
+        with pytest.raises(PermissionError, match="no proof"):
+            noisy_moments(access.table(table._plan), [(Doubled(None, 1), Cost(1))])
+        with pytest.raises(PermissionError, match="privacy unit"):
+            access.table(table._plan).activity((0, 1))
+    with pytest.raises(PermissionError, match="powers"):
+        PowerSum(Column("x"), Grid(0, 10, 0, 10, 10), 0)
+
+
+def test_the_optimiser_counts_no_private_rows_and_misstates_no_type():
+    table, keys = PrivateTable({"x": [1]}, epsilon=9), (Column("x"),)
+    with pytest.raises(PermissionError, match="exactly"):
+        table._gate.holdings.repeats(table._plan, keys)
+    with pytest.raises(QueryError, match="another table"):
+        table._gate.holdings.repeats(replace(table._plan, protects=Kind.PUBLIC), keys)
+    with pytest.raises(PermissionError, match="columns"):
+        table._plan.described(PrivateTable({"x": ["a"]}, epsilon=9).schema)
 
 
 def test_no_row_is_read_before_the_charge(monkeypatch):
