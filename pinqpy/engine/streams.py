@@ -1,10 +1,13 @@
 """The rows of plans, for the rounds of one query."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pinqpy.engine import pipeline, slices
 from pinqpy.engine.operators.blocks import each_slice
@@ -23,9 +26,12 @@ from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types.arrays import decoded, without_nan
 from pinqpy.plan import tables as t
 
+_Masks = dict[int, NDArray[np.uint8]]
+"""For each task of a source, a bit for each row that says whether it passes."""
+
 
 class Streams:
-    """Later rounds reuse what earlier ones worked out: operators' results, and the rows of selective filters."""
+    """Later rounds reuse what earlier ones worked out: operators' results, and which rows pass a filter."""
 
     def __init__(self, sources: Mapping[str, Source], people: People, salt: int) -> None:
         self.sources, self.people, self.shuffle = sources, people, Shuffle(salt, people.values)
@@ -35,11 +41,13 @@ class Streams:
         """May leave out rows that the truncation is sure to drop."""
         self._expected: dict[t.Plan, frozenset[str]] = {}
         self._results: dict[t.Plan, tuple[frozenset[str], Stream]] = {}
+        self._masks: dict[t.Plan, _Masks] = defaultdict(dict)
         self._depth = 0
 
     def close(self) -> None:
         """Free the memory now. Tasks refer back to this object, so it would wait for the garbage collector."""
         self._results.clear()
+        self._masks.clear()
 
     def expect(self, plan: t.Plan, values: Iterable[Expr]) -> None:
         if columns := frozenset(person(plan)).union(*map(columns_of, values)):
@@ -129,24 +137,32 @@ class Streams:
 
     def _filtered(self, source: MemorySource, keep: Keep, coded: frozenset[str]) -> Stream:
         """The rows are kept for later rounds if one slice suggests that they are few. They are the same either way."""
+        sifted = partial(_sifted, source, keep.test, self._masks[keep.plan] if keep.plan else {}, coded)
         if keep.plan and (columns := self._expected.pop(keep.plan, None)) and keep.plan not in self._results:
-            tasks = _sifted(source, replace(keep, columns=frozenset()), coded)
+            tasks = sifted(frozenset())
             if len(tasks) > 1 and pipeline.is_sparse(next(tasks[len(tasks) // 2]())):
-                self._results[keep.plan] = columns, remembered(_sifted(source, replace(keep, columns=columns), coded))
+                self._results[keep.plan] = columns, remembered(sifted(columns))
         if keep.plan in self._results and keep.columns <= self._results[keep.plan][0]:
             return each_slice(self._results[keep.plan][1], partial(pipeline.only, keep.columns))
-        return _sifted(source, keep, coded)
+        return sifted(keep.columns)
 
 
-def _sifted(source: MemorySource, keep: Keep, coded: frozenset[str]) -> Stream:
-    """The tested columns are read first. Where few rows pass, only they are read of the others."""
-    tested = frozenset(keep.test.columns)
-    tests, others = source.stream(tested, coded), source.stream(keep.columns - tested, coded)
-    keep_tested, has_others = replace(keep, columns=keep.columns & tested), not keep.columns <= tested
+def _sifted(source: MemorySource, test: Test, masks: _Masks, coded: frozenset[str], columns: frozenset[str]) -> Stream:
+    """The tested columns are read first, and once a query. Where few rows pass, only they are read of the others.
+
+    A task of a table in memory always yields the same rows, so each bit of a mask stays with its own row.
+    """
+    tested = frozenset(() if len(masks) == len(source.stream(set(), set())) else test.columns)
+    tests, others = source.stream(tested, coded), source.stream(columns - tested, coded)
 
     def read(position: int) -> Iterator[Slice]:
-        (rows,) = keep_tested(next(tests[position]()))
-        at = rows.mask.nonzero()[0] if rows.mask is not None and has_others and pipeline.is_sparse(rows) else None
+        (rows,) = tests[position]()
+        if position in masks:
+            mask = np.unpackbits(masks[position], count=rows.length).view(np.bool_)
+        else:
+            masks[position] = np.packbits(mask := test.passes(rows))
+        (rows,) = pipeline.only(columns & tested, Slice(rows.columns, rows.length, mask))
+        at = mask.nonzero()[0] if columns - tested and pipeline.is_sparse(rows) else None
         rows = rows if at is None else rows.take(at)
         yield replace(rows, columns=rows.columns | next(others[position](at)).columns)
 

@@ -113,7 +113,7 @@ def test_rounds_share_work_and_queries_do_not(calls):
                     execution.totals(Tally(plan, Groups(), (WeightedCount(value, 1),))) for value in (None, SMALL, TEXT)
                 ]
                 assert [totals[0][0] for totals in rounds] == counts
-        assert calls["distinct"] == query
+        assert calls == {"distinct": query, "passes": query}
 
 
 def test_a_selective_filter_runs_once_for_all_rounds(calls):
@@ -122,4 +122,4 @@ def test_a_selective_filter_runs_once_for_all_rounds(calls):
     with tiny_slices(10), catalog.execution() as execution:
         execution.expect(filtered, [SMALL])
         assert [len(execution.table(filtered)) for _ in range(3)] == [1] * 3
-    assert calls["passes"] == 1 + 4  # a sample, and each slice
+    assert calls["passes"] == 4

@@ -6,20 +6,20 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.engine.buffers import both
+from pinqpy.engine.buffers import both, is_integral, valued
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.operators.blocks import each_slice, gather, in_blocks, pick, stream_of
 from pinqpy.engine.operators.cuts import Criterion, first_keys, first_rows, stated
 from pinqpy.engine.operators.index import Index, number
 from pinqpy.engine.operators.partials import pre_aggregate
-from pinqpy.engine.operators.ranks import number_ordinals
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.pipeline import Test, only
 from pinqpy.engine.slices import Slice, Stream
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.evaluate import evaluate
-from pinqpy.expressions.types.arrays import Mask, canonical, present
+from pinqpy.expressions.types import FLOAT
+from pinqpy.expressions.types.arrays import Mask, numbers
 from pinqpy.plan.tables import Limit, Partition, Take
 from pinqpy.plan.totals import Groups
 
@@ -38,27 +38,30 @@ def cut(plan: Limit, columns: set[str], inputs: Inputs) -> Stream:
 
 
 def has_contenders(plan: Limit) -> bool:
-    return isinstance(plan, Take) and bool(plan.order_by) and not plan.per and not person(plan)
+    if not isinstance(plan, Take) or not plan.order_by or plan.per or person(plan):
+        return False
+    kind = bind(plan.order_by[0].value, plan.schema).type
+    return is_integral(kind) or kind == FLOAT
 
 
 def contenders(plan: Limit) -> Test:
     """Fails rows that come strictly after `count` others of their own slice, and so of the whole table.
 
-    These are the ranks that the limit itself goes by, so it would drop the same rows. Duplicates share their fate.
+    They cannot be among its first `count`, whatever the other rows are. Duplicates share their fate.
     """
     order = plan.order_by[0]
     value = bind(order.value, plan.schema)
 
     def test(rows: Slice) -> Mask:
-        if not pa.types.is_primitive(value.type) or rows.count <= plan.count:
+        values = evaluate(value, rows.columns, rows.length)
+        stored, known = numbers(values), valued(values)
+        rivals = stored if (counted := both(rows.mask, known)) is None else stored.compress(counted)
+        if len(rivals) <= plan.count:
             return np.ones(rows.length, np.bool_)
-        values = canonical(evaluate(value, rows.columns, rows.length))
-        ranks, known = number_ordinals(values), present(values)
-        ranks = np.invert(ranks, out=ranks) if order.descending else ranks
-        if known is not None:
-            ranks[~known] = 0 if order.nulls_first else 2**64 - 1
-        rivals = ranks if rows.mask is None else ranks.compress(rows.mask)
-        return np.asarray(ranks <= np.partition(rivals, plan.count)[plan.count])
+        place = len(rivals) - 1 - plan.count if order.descending else plan.count
+        last = np.partition(rivals, place)[place]
+        passed: Mask = stored >= last if order.descending else stored <= last
+        return passed if known is None else np.where(known, passed, order.nulls_first)
 
     return Test.of(value, test)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import both
-from pinqpy.engine.operators.blocks import Rows, each_slice, gather, stream_of
+from pinqpy.engine.operators.blocks import Rows, each_slice, gather, in_blocks, stream_of
 from pinqpy.engine.operators.cuts import first_rows
 from pinqpy.engine.operators.matches import Matches
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
@@ -79,11 +79,22 @@ class _Pairing:
         self._holds_left = _holds_left(plan, left, right)
         held, self._passing = (left, right) if self._holds_left else (right, left)
         self._table = gather(held)
-        self.matches = Matches(self._table.select(keys), plan.matches)
+        self.matches = Matches(self._table.select(keys), plan.matches, self._usable())
         self._held = {
             name: Store(self._table[name], coded=True)
             for name in (columns | self._tested) & {*self._table.column_names}
         }
+
+    def _usable(self) -> Mask | None:
+        """The held rows that pass a condition on their side alone. Each pair with another would fail it by itself."""
+        if (condition := self._condition) is None or not self._tested <= {*self._table.column_names}:
+            return None
+        tested = self._table.select(names := sorted(self._tested))
+
+        def test(block: list[pa.Array], rows: slice) -> Mask:
+            return passes(condition, dict(zip(names, block, strict=True)), rows.stop - rows.start)
+
+        return np.concatenate(in_blocks(tested, test))
 
     def crowded_keys(self) -> Mask:
         """The keys that have more than MAX_MATCHES rows on both sides.

@@ -11,18 +11,21 @@ from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.operators.index import Index, count_codes, rows_by_code
 from pinqpy.engine.operators.store import batches
 from pinqpy.engine.slices import Slice
-from pinqpy.expressions.types.arrays import present
+from pinqpy.expressions.types.arrays import Mask, present
 
 
 class Matches:
     """The keys of the side that is held in memory."""
 
-    def __init__(self, keys: pa.Table, most: int | None = None) -> None:
-        """A key that more than `most` rows have matches nothing."""
+    def __init__(self, keys: pa.Table, most: int | None, usable: Mask | None) -> None:
+        """A key matches nothing if more than `most` rows have it, or if none of them is `usable`."""
         self.names, self.index = keys.column_names, Index(keys)
         self.counts = count_codes(self.index.codes, len(self.index))
         self.unique = len(self.index) == len(keys)
-        self._allowed = None if most is None or self.counts.max(initial=0) <= most else self.counts <= most
+        allowed = None if most is None or self.counts.max(initial=0) <= most else self.counts <= most
+        if usable is not None:
+            allowed = both(allowed, count_codes(self.index.codes.compress(usable), len(self.index)) > 0)
+        self._allowed = None if allowed is None else np.append(allowed, False)  # the last is for the code −1
 
     def find(self, rows: Slice) -> tuple[Rows, Rows]:
         """The rows of the slice that have a match, in order, and their keys' codes. Null matches nothing."""
@@ -33,7 +36,7 @@ class Matches:
         if at is not None:
             keys = list(Slice(dict(zip(self.names, keys, strict=True)), rows.length).take(at).columns.values())
         codes = self.index.find(keys, rows.length if at is None else len(at))
-        hits = np.flatnonzero(codes >= 0 if self._allowed is None else (codes >= 0) & self._allowed.take(codes))
+        hits = np.flatnonzero(codes >= 0 if self._allowed is None else self._allowed.take(codes))
         return hits if at is None else at.take(hits), codes.take(hits)
 
     def pairs(self, rows: Slice, most: int) -> Iterator[tuple[Rows, Rows]]:

@@ -22,6 +22,11 @@ def holding(side):
     return patch.object(joins, "_holds_left", return_value=not side)
 
 
+def compared(sides, left, right):
+    """What a condition on the left side, 0, on the right, 1, or on both compares."""
+    return 1 if sides == 1 else left, 1 if sides == 0 else right
+
+
 def nested_loops(left, right, how, matches):
     for row in rows_of(left):
         found = [other for other in rows_of(right) if matches(row, other)]
@@ -32,19 +37,29 @@ def nested_loops(left, right, how, matches):
 
 
 @settings(max_examples=200)
-@given(tables(), tables(prefix="r_"), keys, kinds, st.booleans(), st.integers(0, 2), st.integers(0, 1), slice_sizes)
+@given(
+    tables(),
+    tables(prefix="r_"),
+    keys,
+    kinds,
+    st.sampled_from([None, "both", 0, 1]),
+    st.integers(0, 2),
+    st.integers(0, 1),
+    slice_sizes,
+)
 def test_a_join_agrees_with_nested_loops(left, right, on, how, tested, sides_with_people, held, slice_rows):
     engine = Engine(slice_rows)
     sides = (
         engine.open(left, "who" if sides_with_people else None),
         engine.open(right, "r_who" if sides_with_people == 2 else None, public=True),
     )
-    condition = call("le", *columns("small", "r_small")) if tested else None
+    condition = None if tested is None else call("le", *compared(tested, *columns("small", "r_small")))
     plan = Join(*sides, columns(*on), columns(*(f"r_{name}" for name in on)), how, condition)
     equal = [left.column_names.index(name) for name in (*on, *["who"] * (sides_with_people == 2))]
 
     def matches(a, b):
-        passes = not tested or (None not in (a[1], b[1]) and a[1] <= b[1])
+        low, high = compared(tested, a[1], b[1])
+        passes = tested is None or (None not in (low, high) and low <= high)
         return passes and all(a[i] is not None and a[i] == b[i] for i in equal)
 
     expected = Counter(nested_loops(left, right, how, matches))
