@@ -7,7 +7,7 @@ from unittest import mock
 import pyarrow as pa
 from hypothesis import strategies as st
 
-from pinqpy import Database, Via, agg, col, when
+from pinqpy import Database, Via, agg, col, when, window
 
 EXAMPLES = int(os.environ.get("PINQPY_EXAMPLES", "250"))
 
@@ -98,6 +98,12 @@ values = st.sampled_from([
     col("x"), col("n"), col("x").fill_null(math.inf), col("n") + col("k"), col("x") / col("k"), col("k") > 0,
     when(col("s") == "a").then(col("x")), col("x").clip(0, 5),
 ])  # fmt: skip
+window_calls = st.fixed_dictionaries({
+    "k2": st.sampled_from([window.row_number(), window.dense_rank(), agg.count("x")]),
+    "x2": st.sampled_from([agg.sum("x"), agg.average("n"), agg.max("x"), window.lag("x"), window.last("x")]),
+    "n2": st.sampled_from([agg.sum("n"), window.lead("n", 2)]),
+    "s2": st.sampled_from([agg.min("s"), window.first("s")]),
+})  # fmt: skip
 
 
 @st.composite
@@ -115,7 +121,7 @@ def plans(draw, people, depth=3):
         return source
     left, count = draw(plans(people, depth - 1)), draw(st.integers(1, 3))
     kinds = ["where", "compute", "distinct", "group", "part", "allocate", "public", "join", "set"]
-    match draw(st.sampled_from(kinds if people else [*kinds, "take", "skip"])):
+    match draw(st.sampled_from([*kinds, "window"] if people else [*kinds, "take", "skip"])):
         case "where":
             condition = draw(conditions)
             return lambda db: left(db).where(condition)
@@ -127,6 +133,12 @@ def plans(draw, people, depth=3):
         case "group":
             keys = draw(st.sampled_from([["u"], ["u", "k"]] if people else [["k"], ["s", "x"], []]))
             return lambda db: _regroup(left(db), keys)
+        case "window":
+            keys, order = draw(st.sampled_from([["u"], ["u", "k"]])), draw(st.sampled_from([[], "x", ["s", "n"]]))
+            options = {"order_by": order, "rows": draw(st.sampled_from([None, (-1, 1), (None, -1)]))}
+            calls = draw(window_calls)
+            moved = {name.removesuffix("2"): name for name in calls}
+            return lambda db: left(db).group_by(*keys).window(**options, **calls).with_columns(**moved).select(*COLUMNS)
         case "part":
             most, key = draw(st.sampled_from([None, 1, 2])) if people else None, draw(st.sampled_from([0, 1, None]))
             return lambda db: left(db).partition("k", keys=[0, 1, None], max_parts=most)[key]

@@ -21,6 +21,7 @@ from pinqpy.expressions.tree import Expr, post_order
 from pinqpy.plan.queries import Aggregate, Query, TableQuery
 from pinqpy.plan.report import Report, answer_of
 from pinqpy.plan.tables import Limit, Plan, Scan, SetOperation
+from pinqpy.plan.windows import WindowCall
 
 MAX_OBJECTS = 200_000
 """Steps, expressions and other parts in one request."""
@@ -28,7 +29,7 @@ MAX_OBJECTS = 200_000
 METHODS = [name for name in vars(Gate) if not name.startswith(("_", "add_"))]
 """What an analyst may ask of a gate. Opening data is the curator's act."""
 
-_ABSTRACT = (Node, Expr, Plan, Limit, SetOperation, Query, TableQuery)
+_ABSTRACT = (Node, Expr, Plan, Limit, SetOperation, Query, TableQuery, WindowCall)
 
 hints = cache(get_type_hints)
 

@@ -1,6 +1,6 @@
 """What `pinqpy` offers at its top level."""
 
-from pinqpy.api import agg
+from pinqpy.api import agg, window
 from pinqpy.api.database import Database, create_ledger
 from pinqpy.api.explanation import Explanation
 from pinqpy.api.expr import Expression, coalesce, col, expr, greatest, least, lit, when
@@ -35,4 +35,5 @@ __all__ = [
     "lit",
     "public",
     "when",
+    "window",
 ]

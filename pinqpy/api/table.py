@@ -5,7 +5,7 @@ from os import PathLike
 from secrets import token_hex
 from typing import Any, TypeVar, Unpack
 
-from pinqpy.api import agg, arguments, joins
+from pinqpy.api import agg, arguments, joins, window
 from pinqpy.api import scores as scoring
 from pinqpy.api.agg import Aggregation
 from pinqpy.api.expr import Expression, to_expr
@@ -237,6 +237,23 @@ class Grouped(Aggregable[Release, Release, Release]):
             raise QueryError("keys= is for noisy aggregates. Leave it out here, and filter with where if need be.")
         keys = [(key.name, key.value) for key in self._keys]
         return self._table._then(build.group(self._plan, keys, arguments.aggregates(self._plan.schema, named, more)))
+
+    def window(
+        self,
+        *,
+        order_by: object = (),
+        descending: bool | Iterable[bool] = False,
+        rows: tuple[int | None, int | None] | None = None,
+        **named: object,
+    ) -> PrivateTable:
+        """All rows, with a new column for each function of `pinqpy.window` or aggregate, worked out within its group.
+
+        An aggregate takes the `rows` from one distance to another, as in (−2, 0); None is the group's edge. By default
+        it runs up to the row and its ties, or with no order takes the whole group.
+        """
+        orders = arguments.ordering(self._plan.schema, order_by, descending)
+        calls = window.calls(self._plan.schema, named, rows, bool(orders))
+        return self._table._then(build.window(self._plan, [key.value for key in self._keys], orders, calls))
 
     def noisy_top(self, k: int, by: Aggregation | None = None, **spending: Unpack[Spending]) -> Release:
         """The `k` groups with the most rows, or the highest `by`, highest first."""

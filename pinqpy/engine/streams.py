@@ -17,6 +17,7 @@ from pinqpy.engine.operators.grouping import distinct, group, set_operation
 from pinqpy.engine.operators.joins import join
 from pinqpy.engine.operators.memory import remembered
 from pinqpy.engine.operators.reading import person
+from pinqpy.engine.operators.windows import window
 from pinqpy.engine.people import People
 from pinqpy.engine.pipeline import Chain, Keep, Needs, Test
 from pinqpy.engine.slices import Slice, Stream
@@ -25,6 +26,7 @@ from pinqpy.engine.streamed.source import FileSource
 from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types.arrays import decoded, without_nan
 from pinqpy.plan import tables as t
+from pinqpy.plan.windows import Window
 
 _Masks = dict[int, NDArray[np.uint8]]
 """For each task of a source, a bit for each row that says whether it passes."""
@@ -125,6 +127,8 @@ class Streams:
                 return join(plan, columns, self)
             case t.Limit():
                 return cut(plan, columns, self)
+            case Window():
+                return window(plan, columns, self)
             case t.Truncation():
                 return cut(t.Take(self.before_truncation(plan), plan.count), columns, self)
             case t.Partition(max_parts=int(count)):

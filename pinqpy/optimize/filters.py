@@ -12,8 +12,9 @@ from pinqpy.expressions.tree import Call, Column, Expr, columns_of, conjoin, con
 from pinqpy.optimize.joins import Joins, pairs_of, reads
 from pinqpy.plan import tables as t
 from pinqpy.plan.build import columns, select
+from pinqpy.plan.windows import Window
 
-BOUNDARIES = (t.Partition, t.Allocation, t.Limit, t.Truncation)
+BOUNDARIES = (t.Partition, t.Allocation, t.Limit, t.Truncation, Window)
 """Nothing moves through these steps, and their inputs are left alone."""
 
 _REACH = 64

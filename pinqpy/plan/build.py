@@ -32,6 +32,7 @@ from pinqpy.plan.tables import (
     Skip,
     Take,
 )
+from pinqpy.plan.windows import Window, WindowCall
 
 Named = Iterable[tuple[str, Expr]]
 
@@ -82,6 +83,17 @@ def take(source: Plan, count: int, order_by: Iterable[Order] = (), per: Sequence
 def skip(source: Plan, count: int, order_by: Iterable[Order] = ()) -> Plan:
     _keep_people_apart(source, (), "Skipping the first rows")
     return Skip(source, count, tuple(order_by))
+
+
+def window(
+    source: Plan, per: Sequence[Expr], order_by: Iterable[Order], calls: Iterable[tuple[str, WindowCall]]
+) -> Plan:
+    if source.kind is Kind.PEOPLE and not any(bind(key, source.schema).field.identifies for key in per):
+        raise QueryError(
+            "A window over private rows must stay within a person. Partition it by the unit too. "
+            "Or aggregate first: a window over noisy answers is free."
+        )
+    return Window(source, tuple(per), tuple(order_by), tuple(calls))
 
 
 def concat(*sources: Plan) -> Plan:

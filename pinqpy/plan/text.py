@@ -7,6 +7,7 @@ from pinqpy.expressions.schema import UNIT
 from pinqpy.expressions.tree import Column
 from pinqpy.plan import tables as t
 from pinqpy.plan.queries import AboveThreshold, Aggregate, FindBounds, Query, Select, Top
+from pinqpy.plan.windows import Window
 
 _LONGEST = 2_000
 
@@ -28,6 +29,8 @@ def describe_step(step: t.Plan) -> str:
             order = _list(f"{order.value}{' descending' * order.descending}" for order in step.order_by)
             per = _list(step.per)
             return f"{type(step).__name__.lower()} {step.count:,}{per and f' for each {per}'}{order and f' by {order}'}"
+        case Window():
+            return f"window by {_list(step.per) or 'nothing'}: {_list(name for name, _ in step.calls)}"
         case t.Truncation():
             return f"limit_rows {step.count:,}"
         case t.Join():

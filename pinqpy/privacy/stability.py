@@ -11,6 +11,7 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.tree import Column, Expr, columns_of, substitute
 from pinqpy.plan import tables as t
 from pinqpy.plan.limits import MAX_ROWS
+from pinqpy.plan.windows import Window
 
 Rule = Callable[[Any, list[int]], int]
 """The stability of a step that gives a table of rows, from those of its inputs."""
@@ -73,6 +74,8 @@ _RULES: dict[type[t.Plan], Rule] = {
     # It decides whether one row, its own copy, is in the result.
     **dict.fromkeys([t.Concat, t.Intersect, t.Except], lambda _, inputs: sum(inputs)),
     t.Join: _join,
+    # It never gives a table of rows, where one new row could change all the others.
+    Window: lambda *_: MAX_ROWS + 1,
 }
 
 

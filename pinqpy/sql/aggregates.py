@@ -35,8 +35,15 @@ def is_aggregate(node: exp.Expr) -> bool:
 
 
 def has_aggregate(node: exp.Expr) -> bool:
-    """Whether there is one outside of subqueries and windows."""
-    return any(map(is_aggregate, node.walk(prune=lambda part: isinstance(part, exp.Query | exp.Window))))
+    """Whether there is one outside of subqueries, other than a window's own function."""
+    parts = node.walk(prune=lambda part: isinstance(part, exp.Query))
+    return any(is_aggregate(part) and not _is_windowed(part) for part in parts)
+
+
+def _is_windowed(node: exp.Expr) -> bool:
+    while isinstance(node.parent, exp.Filter | exp.WithinGroup) and node.arg_key == "this":
+        node = node.parent
+    return isinstance(node.parent, exp.Window) and node.arg_key == "this"
 
 
 def read_aggregate(node: exp.Expr, reader: Reader) -> Agg:

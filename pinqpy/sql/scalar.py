@@ -80,6 +80,7 @@ class Scalars:
         self.aggregate: Callable[[exp.Expr], Expr] | None = None
         self.subquery: Callable[[exp.Expr], Expr] | None = None
         self.membership: Callable[[exp.Expr], Expr] | None = None
+        self.window: Callable[[exp.Expr], Expr] | None = None
         self._history: list[tuple[exp.Expr, Expr]] = []
 
     def read(self, node: exp.Expr) -> Expr:
@@ -150,6 +151,10 @@ class Scalars:
                 return literal(-value_of(value, "")) if negated else call("negate", value)
             case exp.Anonymous():
                 return self._function(node)
+            case exp.Window():
+                if self.window is None:
+                    raise QueryError("A window belongs in SELECT, QUALIFY or ORDER BY. Work it out in a subquery.")
+                return self.window(node)
             case exp.Subquery() if self.subquery:
                 return self.subquery(node)
             case exp.Query():

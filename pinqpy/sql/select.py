@@ -20,12 +20,13 @@ from pinqpy.sql.outputs import Outputs, by_position, cut, read_key, read_orders,
 from pinqpy.sql.scope import unused
 from pinqpy.sql.source import Source, Subqueries
 from pinqpy.sql.text import CLAUSES, Refusal, at, bare, only
+from pinqpy.sql.windows import Windows
 
 
 def compile_select(node: exp.Select, context: Context) -> Plan:
     only(node, *CLAUSES)
-    sorted_by = [clause] if (clause := node.args.get("order")) else []
-    groups = any(map(node.args.get, ("group", "having"))) or any(map(has_aggregate, node.expressions + sorted_by))
+    later = [*filter(None, map(node.args.get, ("order", "qualify"))), *(node.args.get("windows") or ())]
+    groups = any(map(node.args.get, ("group", "having"))) or any(map(has_aggregate, node.expressions + later))
     distinct = node.args.get("distinct")
     source = Source(node, context.exact() if groups or (distinct and not distinct.args.get("on")) else context)
     try:
@@ -51,6 +52,7 @@ class _Select:
             self._after, self._group_values = source.reader(), Subqueries(source, context)
             self._before.aliases = self._after.aliases
             self._after.subquery, self._after.aggregate = self._group_values.read, self._aggregate
+        self._windows = Windows(node, self._after, source.fields)
 
     def plan(self) -> Plan:
         with at(self._node):
@@ -58,11 +60,14 @@ class _Select:
 
     def _plan(self) -> Plan:
         node, source = self._node, self._source
+        self._after.window = self._windows.read
         outputs: Outputs = read_outputs(node, self._after)
         self._before.aliases = {name: value for name, value in self._after.aliases.items() if self._of_rows(value)}
+        orders, per = read_orders(node, outputs, self._after), self._distinct_on(outputs)
+        qualify = [self._after.read(clause.this)] if (clause := node.args.get("qualify")) else []
+        self._after.window = None
         keys = self._keys(outputs)
         having, memberships = self._having(keys, outputs)
-        orders, per = read_orders(node, outputs, self._after), self._distinct_on(outputs)
         plan = where(*filtered(node, source, self._before, self._row_values))
 
         if self._groups:
@@ -70,6 +75,7 @@ class _Select:
                 plan, columns = self._group(plan, keys, outputs)
             plan = self._group_values.attach(plan)
             others = {*self._group_values.names, *(name for each in memberships for name in each.table.schema.names)}
+            others |= self._windows.names
 
             def of_groups(value: Expr) -> Expr:
                 return self._over(value, columns, others, "must be in GROUP BY, or inside an aggregate such as AVG")
@@ -79,6 +85,10 @@ class _Select:
             plan = where(plan, list(map(of_groups, having)))
             for membership in memberships:
                 plan = membership.rewritten(of_groups).filter(plan, self._context)
+            plan = where(self._windows.attach(plan, of_groups), list(map(of_groups, qualify)))
+        else:
+            used = [*outputs.values(), *(order.value for order in orders), *per, *qualify]
+            plan = where(self._windows.attach(self._windows.narrowed(plan, used)), qualify)
 
         if per:
             plan = build.take(plan, 1, orders, per)
@@ -96,7 +106,7 @@ class _Select:
 
     def _of_rows(self, value: Expr) -> bool:
         """Whether `value` has a meaning before the rows are grouped."""
-        late = self._group_values.names if self._groups else ()
+        late = self._group_values.names | self._windows.names if self._groups else ()
         return not any(name in self._aggs or name in late for name in columns_of(value))
 
     def _keys(self, outputs: Outputs) -> list[Expr]:

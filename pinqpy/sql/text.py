@@ -17,7 +17,10 @@ MAX_LENGTH = 1_000_000
 """Characters in a query."""
 MAX_BRACKETS = 32
 """Brackets and CASEs inside one another. sqlglot takes about 24 of Python's 1,000 frames for each."""
-CLAUSES = ("with_", "distinct", "expressions", "from_", "joins", "where", "group", "having", "order", "limit", "offset")
+CLAUSES = (
+    *("with_", "distinct", "expressions", "from_", "joins", "where", "group", "having"),
+    *("windows", "qualify", "order", "limit", "offset"),
+)
 NO_CONDITION = "A join has no columns to match. Add ON or USING, or write CROSS JOIN."
 
 _OPENING = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
@@ -36,7 +39,7 @@ _OWN_TOOLS = (
 _NO_CLOCK = "An answer may not depend on the clock or on chance. Write the value, or pass it as a parameter."
 _NO_FILES = "A query reads only the tables that were opened. Add the data as a table of the database."
 _REMEDIES = {
-    ("window", "windows", "qualify", "pivot", "pivots"): _OWN_TOOLS,
+    ("pivot", "pivots"): _OWN_TOOLS,
     ("rollup", "cube", "groupingsets", "grouping_sets"): _GROUP_APART,
     ("sample", "tablesample"): "Sampling would only add error. Leave it out.",
     ("random", "rand", "uuid", "gen_random_uuid", "now", "today", "currentdate", "currenttimestamp"): _NO_CLOCK,

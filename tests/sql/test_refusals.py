@@ -20,7 +20,7 @@ SELECT * FROM orders LIMIT ‸5 | private rows
 SELECT ‸COUNT(*) FROM cities | no private table
 SELECT COUNT(*), MAX(‸a) FROM t | quantile_cont(a, 0.99)
 SELECT city FROM t GROUP BY city ORDER BY MIN(‸a) | quantile_cont(a, 0.01)
-SELECT COUNT(*), ‸SUM(a) OVER () FROM t | WINDOW
+SELECT COUNT(*) FROM t WHERE ‸SUM(a) OVER () > 1 | A window belongs in SELECT
 SELECT COUNT(*) FROM t QUALIFY ‸a > 1 | QUALIFY
 SELECT COUNT(*) FROM t TABLESAMPLE (‸10 PERCENT) | Sampling
 SELECT COUNT(*) FROM t GROUP BY ROLLUP (‸a, b) | UNION ALL

@@ -165,6 +165,32 @@ class Values:
         return Store(pick(self.table, found).column(0)).take_all(pa.array(rows, mask=rows < 0))
 
 
+def frame_totals(
+    values: NDArray[Any], partitions: Rows, start: Rows, stop: Rows, average: bool
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The sum or average of each range of `values`, which lies within one of the rising `partitions`; and the nulls.
+
+    Floats are cut as in `Values.moment`, below the largest of their partition, so that no other bears on the rounding.
+    """
+
+    def totals(terms: NDArray[Any]) -> NDArray[np.int64]:
+        running = np.zeros(len(terms) + 1, np.int64)  # it may wrap round, and differences are exact all the same
+        np.cumsum(terms, out=running[1:])
+        return running.take(stop) - running.take(start)
+
+    if values.dtype.kind == "i":
+        high, low = _carry(*map(totals, _halves(values)))
+        return high << 32 | low, (high != high.astype(np.int32)) | (start == stop)
+    finite, peaks = np.isfinite(values), np.zeros(partitions.max(initial=0) + 1)
+    np.maximum.at(peaks, partitions, np.abs(cut := np.where(finite, values, 0)))
+    exponents = np.frexp(peaks)[1].take(partitions)
+    total = _fraction(*map(totals, _fixed(np.ldexp(cut, _BITS - exponents))))
+    total = _scale(total / (stop - start) if average else total, np.pad(exponents, (0, 1)).take(start))
+    for infinity in () if finite.all() else (math.inf, -math.inf):
+        total += np.where(totals(values == infinity), infinity, 0)
+    return total + 0.0, np.isnan(total) | (start == stop)
+
+
 def _scale(fraction: Floats, exponent: NDArray[np.int32]) -> Floats:
     scaled = np.ldexp(fraction, exponent)
     return np.where(np.isinf(scaled) & np.isfinite(fraction), np.nan, scaled)

@@ -1,5 +1,6 @@
 """Order within groups, without sorting whole rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,33 @@ def number_ordinals(values: pa.Array) -> Ordinals:
         return stored.astype(np.int64, copy=False).view(np.uint64) ^ _SIGN
     bits = stored.view(np.int64)
     return (bits ^ (bits >> 63 | -(2**63))).view(np.uint64)
+
+
+def sorted_rows(keys: Sequence[Ordinals]) -> Rows:
+    """The positions in the order of `keys`, the first of which weighs most. Ties keep their order.
+
+    Each pass sorts words that hold a position and as many of the keys' bits as fit, from the least significant up.
+    """
+    length = len(keys[0])
+    order = np.arange(length)
+    room = 64 - (position_bits := length.bit_length())
+    words, used = [np.zeros(length, np.uint64)], 0
+    for key in reversed(keys) if length else ():
+        key = key - key.min()
+        bits = int(key.max()).bit_length()
+        while bits:
+            if used == room:
+                words, used = [*words, np.zeros(length, np.uint64)], 0
+            taken = min(bits, room - used)
+            words[-1] |= (key & (2**taken - 1)) << (used + position_bits)
+            key, bits, used = key >> taken, bits - taken, used + taken
+    for turn, word in enumerate(words):
+        word = word.take(order) if turn else word
+        word |= np.arange(length, dtype=np.uint64)
+        word.sort()
+        word &= 2**position_bits - 1
+        order = order.take(word.view(np.int64)) if turn else word.view(np.int64)
+    return order
 
 
 def nth_smallest(values: Ordinals, groups: Rows, ranks: NDArray[np.int64]) -> Ordinals:
