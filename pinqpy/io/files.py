@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from pinqpy.errors import DataError
+from pinqpy.expressions.types.sources import recast
 from pinqpy.io.folders import UNFINISHED, refuse_stale
 from pinqpy.io.options import PROGRESS, ReadOptions, Settings, overlaid, type_name
 
@@ -109,7 +110,7 @@ def _with_types(table: pa.Table, options: ReadOptions) -> pa.Table:
         table = table.select(options.chosen(table.column_names))
     for column, kind in options.casts(table.schema).items():
         try:
-            table = table.set_column(table.schema.get_field_index(column), column, table[column].cast(kind))
+            table = table.set_column(table.schema.get_field_index(column), column, recast(table[column], kind))
         except pa.ArrowException as error:
             raise DataError(f"column {column!r} cannot have the type {options.types[column]}: {error}") from None
     return table

@@ -3,11 +3,13 @@
 import json
 import tomllib
 import warnings
+from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from pinqpy import Database, DataError, DataWarning, PrivateTable
 from pinqpy.cli.main import run
@@ -209,3 +211,23 @@ def test_ctrl_c_in_init_leaves_no_file(step, monkeypatch):
     monkeypatch.setattr(step, interrupt)
     assert run(["init", "t.csv", "-e", "1"]) == 130
     assert [path.name for path in Path().iterdir()] == ["t.csv"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "added"),
+    [(Decimal("0.35"), pa.array([0.5])), ([Decimal("0.35")], pa.array([[0.5]], pa.list_(pa.float32())))],
+)
+def test_a_file_of_floats_does_not_change_the_decimals_beside_it(stored, added):
+    Path("t").mkdir()
+    pq.write_table(pa.table({"x": [stored]}), "t/a.parquet")
+    start("bare", "t")
+    schema, before = rows()
+    pq.write_table(pa.table({"x": added}), "t/b.parquet")
+    assert rows() == (schema, [*before, repr({"x": added[0].as_py()})])
+
+
+@pytest.mark.parametrize(("file", "write"), [("t.parquet", pq.write_table), ("t.arrow", feather.write_feather)])
+def test_decimals_that_are_declared_floats_are_the_nearest_floats(file, write):
+    write(pa.table({"x": [Decimal("0.35")]}), file)
+    table = PrivateTable(file, epsilon=1e6, read={"columns": {"x": {"type": "float"}}})
+    assert table.where("x = 0.35").noisy_count(epsilon=1e6) == 1

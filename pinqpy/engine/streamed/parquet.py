@@ -13,6 +13,7 @@ from pinqpy.engine import offsets, slices
 from pinqpy.engine.slices import Slice
 from pinqpy.engine.streamed.pieces import Piece
 from pinqpy.expressions.types import STRING, logical
+from pinqpy.expressions.types.sources import recast
 
 _BUFFER = 2**20
 """Bytes read at a time from a column, however long its row group is."""
@@ -126,7 +127,7 @@ def _has_few_values(chunk: Any) -> bool:
 
 def _cast(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
-        return values.cast(kind.value_type if pa.types.is_dictionary(kind) else kind)
+        return recast(values, kind.value_type if pa.types.is_dictionary(kind) else kind)
     except pa.ArrowException as error:
         raise pa.ArrowInvalid(f"column {name!r} cannot have the type {kind}: {error}") from None
 

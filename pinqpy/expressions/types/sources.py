@@ -68,6 +68,17 @@ def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
     return array if source == type else array.cast(type, safe=False)
 
 
+def recast(array: pa.Array, type: pa.DataType) -> pa.Array:
+    """Arrow's checked cast, except that decimals become the floats that they are without it.
+
+    Arrow rounds them otherwise. So one file of floats, which widens a folder's type, would change every other row.
+    """
+    own = logical(array.type)
+    if "decimal" in str(array.type) and "double" in str(own) and own == logical(type):
+        return conform(array, own)
+    return array.cast(type)
+
+
 def _dictionary(array: pa.DictionaryArray, type: pa.DataType) -> pa.Array:
     given = array.dictionary
     values = decoded(conform(given, type))
