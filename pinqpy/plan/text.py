@@ -62,7 +62,7 @@ def dropped_rows(plans: Iterable[t.Plan]) -> tuple[str, ...]:
 
 
 def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_plan(plan: t.Plan) -> str:
