@@ -1,4 +1,4 @@
-"""What the engine asks of an array's storage, beyond `plan.types.arrays`."""
+"""What the engine asks of an array's storage, beyond `expressions.types.arrays`."""
 
 import numpy as np
 import pyarrow as pa

@@ -22,7 +22,7 @@ from pinqpy.errors import DataError, QueryError, did_you_mean
 class LocalEngine:
     def __init__(self) -> None:
         self.salt = secrets.randbits(64)
-        """Makes every cut keep the same rows in each query, and nobody know which."""
+        """Makes every limit keep the same rows in each query. It is secret, so nobody knows which."""
         self.people = People()
         self.sources: dict[str, MemorySource | FileSource] = {}
         self._openings: dict[str, list[Any]] = {}

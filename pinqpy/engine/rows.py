@@ -1,4 +1,4 @@
-"""One slice as every measure sees it: the rows that are in a group, their groups and values, and what each weighs."""
+"""One slice as every measure sees it: the rows that are in a group, their groups and values, and their weights."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from pinqpy.engine import pipeline, slices
 from pinqpy.engine.operators.blocks import each_slice
-from pinqpy.engine.operators.cuts import Shuffle
-from pinqpy.engine.operators.cutting import cut, limit_parts
 from pinqpy.engine.operators.grouping import distinct, group, set_operation
 from pinqpy.engine.operators.joins import join
+from pinqpy.engine.operators.limits import limit, limit_parts
 from pinqpy.engine.operators.memory import remembered
+from pinqpy.engine.operators.ordering import Shuffle
 from pinqpy.engine.operators.reading import person
 from pinqpy.engine.operators.windows import window
 from pinqpy.engine.people import People
@@ -126,11 +126,11 @@ class Streams:
             case t.Join():
                 return join(plan, columns, self)
             case t.Limit():
-                return cut(plan, columns, self)
+                return limit(plan, columns, self)
             case Window():
                 return window(plan, columns, self)
             case t.Truncation():
-                return cut(t.Take(self.before_truncation(plan), plan.count), columns, self)
+                return limit(t.Take(self.before_truncation(plan), plan.count), columns, self)
             case t.Partition(max_parts=int(count)):
                 return limit_parts(plan, count, columns, self)
         raise TypeError(f"{type(plan).__name__} is not an operator.")

@@ -15,7 +15,6 @@ from pinqpy.engine.sums import Sums, Totals, added
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
-from pinqpy.integers import multiply
 from pinqpy.plan.totals import OCTAVES, Measure, Octaves, PowerSum, Tally, WeightedCount
 
 
@@ -58,10 +57,10 @@ class Tallier:
     """Adds slices to a thread's sums, and merges the threads' sums."""
 
     def __init__(self, tally: Tally) -> None:
-        self._tally = tally
-        # Weighted counts come last, to find their values worked out already.
+        self._measures = tally.measures
+        # Counts come last, to find their values worked out already.
         measures = sorted(tally.measures, key=lambda measure: isinstance(measure, WeightedCount))
-        self._kernels = {part: kernel(part, tally) for measure in measures for part in self._parts(measure)[0]}
+        self._kernels = {measure: kernel(measure, tally) for measure in measures}
 
     def start(self) -> list[Sums]:
         return [part.sums(part.size) for part in self._kernels.values()]
@@ -72,54 +71,21 @@ class Tallier:
 
     def finish(self, states: list[list[Sums]]) -> list[Totals]:
         kernels = enumerate(self._kernels.items())
-        totals = {part: own.merge([state[i].totals() for state in states]) for i, (part, own) in kernels}
-        return [
-            multiply(added([totals[part] for part in parts]), factor)
-            for parts, factor in map(self._parts, self._tally.measures)
-        ]
-
-    def _parts(self, measure: Measure) -> tuple[list[Measure], int]:
-        """Measures whose sum, times a factor, is `measure`. Counts share one total, and each takes off its nulls."""
-        if not isinstance(measure, WeightedCount):
-            return [measure], 1
-        steps = 1 if self._tally.max_rows is None else measure.steps
-        nulls = [] if measure.value is None else [_LessNulls(measure.value, steps)]
-        return [WeightedCount(None, steps), *nulls], measure.steps // steps
-
-
-class _LessNulls(Measure):
-    """Minus the weight of the rows where `value` is null."""
-
-    value: Expr
-    steps: int
+        totals = {measure: own.merge([state[i].totals() for state in states]) for i, (measure, own) in kernels}
+        return [totals[measure].copy() for measure in self._measures]
 
 
 @kernel.register
 def _(measure: WeightedCount, tally: Tally) -> Kernel:
-    """Only of all rows: see `Tallier._parts`."""
-    return Kernel(
-        len(tally.groups),
-        lambda rows, sums: _add_weight(sums, rows.groups, rows.weight(measure.steps), measure.steps, len(rows)),
-    )
-
-
-@kernel.register
-def _(measure: _LessNulls, tally: Tally) -> Kernel:
     def add(rows: Rows, sums: Sums) -> None:
-        if (known := rows.known(measure.value)) is not None:
-            nulls, weight = (~known).nonzero()[0], rows.weight(measure.steps)
-            groups = None if rows.groups is None else rows.groups[nulls]
-            _add_weight(
-                sums, groups, -(weight if isinstance(weight, int) else weight[nulls]), measure.steps, len(nulls)
-            )
+        weight, most = rows.weight(measure.steps), measure.steps
+        if measure.value is not None and (known := rows.known(measure.value)) is not None:
+            weight = weight * known
+        elif rows.groups is None and isinstance(weight, int):
+            weight = most = weight * len(rows)
+        sums.add(rows.groups, weight, most)
 
     return Kernel(len(tally.groups), add)
-
-
-def _add_weight(sums: Sums, groups: Codes | None, weight: Codes | int, steps: int, count: int) -> None:
-    if groups is None and isinstance(weight, int):
-        weight, steps = weight * count, steps * count
-    sums.add(groups, weight, steps)
 
 
 @kernel.register

@@ -1,4 +1,4 @@
-"""How many rows each person has, and so what their rows weigh."""
+"""How many rows each person has, and so the weight of each row."""
 
 from functools import cache, partial
 

@@ -44,7 +44,9 @@ class Plan(Node):
         if self.steps > MAX_STEPS:
             raise QueryError(f"A plan has at most {MAX_STEPS:,} steps, counting each use of a table. Simplify it.")
         if self.nesting > MAX_NESTING:
-            raise QueryError(f"Groups, joins, cuts and set operations nest at most {MAX_NESTING} deep. Simplify them.")
+            raise QueryError(
+                f"Groups, joins, limits and set operations nest at most {MAX_NESTING} deep. Simplify them."
+            )
         # Worked out now, from the inputs' own, so that a mistake shows on its line and nothing recurses later.
         _ = self.kind, self.schema
 
@@ -221,11 +223,11 @@ class Limit(Plan):
 
 
 class Take(Limit):
-    """The rows before the cut."""
+    """The first rows."""
 
 
 class Skip(Limit):
-    """The rows after the cut."""
+    """The other rows."""
 
 
 class Truncation(Plan):

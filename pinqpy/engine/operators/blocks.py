@@ -39,7 +39,7 @@ def in_blocks(table: pa.Table, work: Callable[[list[pa.Array], slice], T], rows:
 
 
 def in_shares(codes: pa.ChunkedArray, size: int, work: Callable[[Rows, slice], T]) -> list[T]:
-    """Call `work(rows, the range of their codes)` on ranges of the `size` codes, so few rows are in hand at a time."""
+    """Call `work(rows, the range of their codes)` on ranges of the `size` codes, which bounds the memory in use."""
     shift = max((size - 1).bit_length() - _SHARE_BITS, 0)
     if size < 2 or len(codes) < slices.SLICE_ROWS * 2**_SHARE_BITS // 2:
         return [work(np.arange(len(codes)), slice(0, size))]

@@ -9,8 +9,8 @@ import pyarrow as pa
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import both
 from pinqpy.engine.operators.blocks import Rows, each_slice, gather, in_blocks, stream_of
-from pinqpy.engine.operators.cuts import first_rows
 from pinqpy.engine.operators.matches import Matches
+from pinqpy.engine.operators.ordering import first_rows
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.store import Store, most_rows
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold
@@ -99,9 +99,9 @@ class _Pairing:
     def crowded_keys(self) -> Mask:
         """The keys that have more than MAX_MATCHES rows on both sides.
 
-        The right side of each is cut to that many. So every row of one side or the other has at most MAX_MATCHES
+        The right side of each keeps that many. So every row of one side or the other has at most MAX_MATCHES
         matches, and a join has at most that many times its inputs' rows. A key includes the person, so nobody's rows
-        bear on another's cut.
+        bear on which of another's are kept.
         """
         crowded = self.matches.counts > limits.MAX_MATCHES
         if crowded.any():

@@ -1,4 +1,4 @@
-"""Which keys occur, and how much weight each has."""
+"""Key counts for partition selection: which keys occur, and the total weight of each."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine.operators.blocks import Rows, gather, in_shares, pick
-from pinqpy.engine.operators.cuts import Shuffle, first_keys
-from pinqpy.engine.operators.cutting import is_listed
 from pinqpy.engine.operators.index import Index, as_integers, count_codes, number
+from pinqpy.engine.operators.limits import is_listed
+from pinqpy.engine.operators.ordering import Shuffle, first_keys
 from pinqpy.engine.operators.partials import SharedPartials, ThreadPartials, joined, pre_aggregate
 from pinqpy.engine.operators.reading import Inputs, hidden, person, read
 from pinqpy.engine.operators.store import contiguous
@@ -53,12 +53,12 @@ def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, lis
     elif max_keys is None:
         raise ValueError("Counting the keys of people needs max_keys.")
     else:
-        cut, name = (max_keys, request.found, inputs.shuffle), (request.source, request.by)
+        bounding, name = (max_keys, request.found, inputs.shuffle), (request.source, request.by)
         if large:
-            shares = _pairs(pre_aggregate(stream(), lambda table: _kept_pairs(table, *cut), people), inputs)
+            shares = _pairs(pre_aggregate(stream(), lambda table: _kept_pairs(table, *bounding), people), inputs)
         elif not (shares := known_pairs.pop(name, [])):
             shares = known_pairs[name] = _pairs(gather(stream()), inputs)
-        parts = in_parallel(lambda pairs: weigh_people(pairs, *cut), shares)
+        parts = in_parallel(lambda pairs: weigh_people(pairs, *bounding), shares)
     keys, totals = parts[0]
     if len(parts) > 1:
         keys, totals = add_up(pa.concat_tables(part[0] for part in parts), np.concatenate([part[1] for part in parts]))
@@ -82,14 +82,14 @@ def add_up(keys: pa.Table, weights: Totals | int) -> Weighed:
 
 def weigh_people(pairs: pa.Table, max_keys: int, found: Groups | None, shuffle: Shuffle) -> Weighed:
     """A person's k keys get ⌊FIXED_POINT / √k⌋ each, so a person adds at most FIXED_POINT in Euclidean length."""
-    pairs, people, kept = _cut_keys(pairs, max_keys, found, shuffle)
+    pairs, people, kept = _bound_keys(pairs, max_keys, found, shuffle)
     sizes = np.minimum(count_codes(people.codes, len(people)), max_keys)
     weights = np.bincount(sizes)
     weights[weights > 0] = [isqrt(FIXED_POINT**2 // size) for size in np.flatnonzero(weights).tolist()]
     return add_up(pick(pairs.drop_columns(PERSON), kept), weights.take(sizes).take(people.codes.take(kept)))
 
 
-def _cut_keys(pairs: pa.Table, max_keys: int, found: Groups | None, shuffle: Shuffle) -> tuple[pa.Table, Index, Rows]:
+def _bound_keys(pairs: pa.Table, max_keys: int, found: Groups | None, shuffle: Shuffle) -> tuple[pa.Table, Index, Rows]:
     """Of distinct pairs of person and key: those not yet found, their people, and the pairs that stay."""
     if found is not None and len(found):
         pairs = pick(pairs, np.flatnonzero(~is_listed(pairs.drop_columns(PERSON), found)))
@@ -99,7 +99,7 @@ def _cut_keys(pairs: pa.Table, max_keys: int, found: Groups | None, shuffle: Shu
 
 def _kept_pairs(table: pa.Table, max_keys: int, found: Groups | None, shuffle: Shuffle) -> pa.Table:
     """A key that is not among a person's first in some of their rows is not among their first in all."""
-    pairs, _, kept = _cut_keys(unique(table), max_keys, found, shuffle)
+    pairs, _, kept = _bound_keys(unique(table), max_keys, found, shuffle)
     return pick(pairs, kept)
 
 

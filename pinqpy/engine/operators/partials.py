@@ -23,7 +23,7 @@ SHARE_BITS = 5
 class SharedPartials:
     """The rows of all threads, in shares by a hash of the columns `by`. Rows that differ there are never combined.
 
-    A share is combined when it has doubled, so time stays linear, and the work in hand is a small part of the whole.
+    A share is combined when it has doubled, so time stays linear, and few rows are worked on at once.
     """
 
     def __init__(self, combine: Combine, by: Sequence[str] | None = None) -> None:

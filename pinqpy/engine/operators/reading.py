@@ -5,7 +5,7 @@ from typing import Protocol
 
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.operators.blocks import each_slice
-from pinqpy.engine.operators.cuts import Shuffle
+from pinqpy.engine.operators.ordering import Shuffle
 from pinqpy.engine.people import People
 from pinqpy.engine.pipeline import Test
 from pinqpy.engine.slices import PERSON, Slice, Stream

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from pinqpy.engine.operators.aggregates import aggregate, frame_totals, prepared
 from pinqpy.engine.operators.blocks import Rows, gather, in_shares, pick, stream_of, table_of
-from pinqpy.engine.operators.cuts import stated
 from pinqpy.engine.operators.index import number
+from pinqpy.engine.operators.ordering import stated
 from pinqpy.engine.operators.ranks import Ordinals, ordinals, sorted_rows
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.store import Store

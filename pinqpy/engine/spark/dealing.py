@@ -1,4 +1,4 @@
-"""From slices to pieces."""
+"""Splits slices into pieces, by the bucket that a shuffle takes each row to."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -39,7 +39,7 @@ def deal(
             table = number(table.select(keys)).pick(table)
         columns = {name: whole(table[name]) for name in {*keys, *names}}
         chunk = Slice({name: columns[name] for name in names}, len(table))
-        hashes = hash_rows(map(columns.get, keys), chunk.length, salt ^ 1)  # unrelated to the hashes of cuts
+        hashes = hash_rows(map(columns.get, keys), chunk.length, salt ^ 1)  # unrelated to the hashes that break ties
         places = (hashes % np.uint64(len(buckets))).view(np.int64)
         order, ends = rows_by_code(places), count_codes(places, len(buckets)).cumsum()
         most = min(slices.SLICE_ROWS, 1 + len(table) * PIECE_BYTES // (table.nbytes + 1))

@@ -16,8 +16,8 @@ from pinqpy.engine import slices
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.operators.blocks import gather, stream_of
-from pinqpy.engine.operators.cutting import cut
 from pinqpy.engine.operators.index import Index
+from pinqpy.engine.operators.limits import limit
 from pinqpy.engine.operators.reading import own, read
 from pinqpy.engine.people import People
 from pinqpy.engine.slices import PERSON, Slice, Stream
@@ -94,7 +94,7 @@ def _contenders(execution: Execution, sources: dict[str, Source], shares: range,
         for _, share in groupby(pieces, attrgetter("bucket")):
             sources[scan.name] = Pieces(given, share)
             table = gather(execution.stream(scan, names)).select(names)
-            first = Index(gather(cut(Take(scan, plan.count), set(names), execution)).select(names))
+            first = Index(gather(limit(Take(scan, plan.count), set(names), execution)).select(names))
             kept += deal(rows_of(stream_of(table, first.find_all(table) >= 0)), [], names, [0], salt)
         sources[scan.name] = Pieces(given, kept)
     return scan

@@ -7,7 +7,7 @@ stage. In a table of rows, a step that compares rows gets them shuffled by what 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from pinqpy.engine.operators.cutting import has_contenders
+from pinqpy.engine.operators.limits import has_contenders
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column, Expr
 from pinqpy.plan.tables import (

@@ -15,8 +15,8 @@ from pinqpy.engine import slices
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.operators.blocks import gather, stream_of
-from pinqpy.engine.operators.cutting import contenders
 from pinqpy.engine.operators.keys import add_up
+from pinqpy.engine.operators.limits import contenders
 from pinqpy.engine.operators.reading import hidden, read
 from pinqpy.engine.people import owners
 from pinqpy.engine.slices import PERSON, Slice, Stream, whole

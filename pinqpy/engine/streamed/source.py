@@ -23,7 +23,7 @@ from pinqpy.expressions.types.arrays import present
 from pinqpy.expressions.types.kinds import MAX_TEXT
 
 LARGE = 2**24
-"""More rows than this are too many to keep a few bytes of each, where there is another way."""
+"""More rows than this are too many to keep a few bytes for each, so operators aggregate partially."""
 KEY_BYTES = 2**27
 """The most text that is kept for a column of keys."""
 SMALL_BYTES = 2**23

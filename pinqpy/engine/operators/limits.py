@@ -9,8 +9,8 @@ import pyarrow as pa
 from pinqpy.engine.buffers import both, is_integral, valued
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.operators.blocks import each_slice, gather, in_blocks, pick, stream_of
-from pinqpy.engine.operators.cuts import Criterion, first_keys, first_rows, stated
 from pinqpy.engine.operators.index import Index, number
+from pinqpy.engine.operators.ordering import Criterion, first_keys, first_rows, stated
 from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
@@ -24,7 +24,7 @@ from pinqpy.plan.tables import Limit, Partition, Take
 from pinqpy.plan.totals import Groups
 
 
-def cut(plan: Limit, columns: set[str], inputs: Inputs) -> Stream:
+def limit(plan: Limit, columns: set[str], inputs: Inputs) -> Stream:
     """Reads every column, whichever are asked for, so that each query finds the same rows."""
     names, people = plan.schema.names, person(plan)
     per, orders = hidden("key", plan.per), hidden("order", (order.value for order in plan.order_by))

@@ -2,7 +2,7 @@
 
 A group's rows have one total order: the stated one, then a salted hash of the row's values and of its number among its
 duplicates. A new row takes one place in that order and moves no two others past each other, which is what the
-stability of every cut rests on. The order is the same in every query, and is a fair shuffle that favours no value.
+stability of every limit rests on. The order is the same in every query, and is a fair shuffle that favours no value.
 Only if two different rows of a group share all 64 bits of a hash does their position decide between them.
 """
 
