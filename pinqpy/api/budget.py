@@ -1,10 +1,11 @@
 """A live view of a budget."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from pinqpy.api.display import a_person_is, html_table
 from pinqpy.api.release import Release
 from pinqpy.curator.gate import Gate, Record
+from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Plan
 from pinqpy.spelling import legible
@@ -53,6 +54,9 @@ class Budget:
         balance = self._gate.balance(self._plan)
         amounts = balance.total, balance.spent, balance.remaining
         return [amount.describe(in_rho=bool(balance.total.rho)) for amount in amounts]
+
+    def __reduce__(self) -> NoReturn:
+        raise QueryError("A pickled budget would hold the private rows. Keep its total, spent or history() instead.")
 
     def __repr__(self) -> str:
         amounts = "Budget of {}: spent {}; remaining {}".format(*self._amounts())

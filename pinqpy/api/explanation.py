@@ -1,10 +1,11 @@
 """What a query would cost and how accurate it would be, told for free."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from pinqpy.api.display import a_person_is, html_table, plain, rounded, text_table
 from pinqpy.curator.gate import Forecast, RequestedBudget
+from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.spelling import legible
 from pinqpy.strategy.jobs import Margin, Step
@@ -48,6 +49,9 @@ class Explanation:
         delta = self.cost.delta or None
         asks = [RequestedBudget(rho=cost, delta=delta) if in_rho else RequestedBudget(cost, delta) for cost in costs]
         return plot_trade_off("ρ" if in_rho else "ε", costs, [_margins(self._at(ask)) for ask in asks])
+
+    def __reduce__(self) -> NoReturn:
+        raise QueryError("A pickled explanation would hold the private rows. Keep its text, cost or margins instead.")
 
     def _headline(self) -> list[str]:
         cost, left = self.cost, self._forecast.remaining

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pinqpy import Database, PrivateTable, QueryError, Via, col, create_ledger
+from pinqpy import Database, PrivateTable, QueryError, Via, agg, col, create_ledger
 
 ORDERS = pa.table({"id": range(6), "customer": list("aabbcc"), "k": list("xyxyxy")})
 
@@ -57,3 +57,12 @@ def test_a_copy_still_notices_a_new_file_from_any_folder(ledger, file, monkeypat
     pq.write_table(ORDERS, file.with_name("1.parquet"))
     with pytest.raises(QueryError, match="have changed"):
         table.noisy_count(epsilon=1)
+
+
+def test_only_a_table_takes_its_rows_into_a_pickle(ledger):
+    table = PrivateTable({"name": ["Zebedee"]}, ledger=ledger)
+    assert b"Zebedee" in pickle.dumps(table)
+    assert b"Zebedee" not in pickle.dumps([table.noisy_count(epsilon=1), table.budget.history(), table.budget.spent])
+    for view in table.budget, table.explain(n=agg.count(), epsilon=1):
+        with pytest.raises(QueryError, match="would hold the private rows"):
+            pickle.dumps(view)
