@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.estimate.answers import Estimate, Floats, Interval, as_arrow
+from pinqpy.estimate.answers import Estimate, Floats, Interval, Taken, as_arrow
 from pinqpy.expressions.bind import bind, value_range
 from pinqpy.expressions.evaluate import evaluate
 from pinqpy.expressions.schema import Field, Schema
@@ -38,6 +38,15 @@ class Stacked(Estimate):
 
 
 @dataclass(frozen=True, eq=False)
+class Rearranged(Taken):
+    """Rows that noise had no part in choosing."""
+
+    def interval(self, confidence: float) -> Interval:
+        lows, highs = self.source.interval(confidence)
+        return lows[self.rows], highs[self.rows]
+
+
+@dataclass(frozen=True, eq=False)
 class Computed(Estimate):
     """A formula of columns. Those of `noisy` that are no estimates, such as labels, can be anything."""
 
@@ -54,9 +63,9 @@ class Computed(Estimate):
         return interval
 
     def _interval(self, confidence: float) -> Interval:
-        # If each of k intervals misses with probability α/k, all hold with 1 − α, and then so does the formula's range.
+        # If all the intervals hold, so does the formula's range.
         estimates = {name: column for name, column in self.columns.items() if isinstance(column, Estimate)}
-        each = 1 - max((1 - confidence) / max(len(estimates), 1), min(1 - confidence, _LEAST_MISS))
+        each = each_of(confidence, len(estimates))
         ranges = _Ranges(len(self.values))
         for name, column in self.columns.items():
             values = as_type(column, self.schema[name].type)
@@ -64,6 +73,11 @@ class Computed(Estimate):
             ranges.add(name, values, low, high, truth(values.is_null()) | (name not in self.noisy))
         result = ranges.of(fold(self.formula, ranges.step))
         return np.minimum(result.low, self.values), np.maximum(result.high, self.values)
+
+
+def each_of(confidence: float, count: int) -> float:
+    """The confidence that `count` intervals need to hold together: if each misses with α/k, all hold with 1 − α."""
+    return 1 - max((1 - confidence) / max(count, 1), min(1 - confidence, _LEAST_MISS))
 
 
 def as_type(column: pa.Array | Estimate, type: pa.DataType) -> pa.Array:

@@ -42,7 +42,11 @@ class Count(Estimate):
             shares = precision / precision.sum()
             values = shares @ np.stack([count.values for count in counts])
             std, grain = np.linalg.norm(shares * np.array([(c.error.std, c.error.grain) for c in counts]).T, axis=1)
-            error = NoiseModel(error.noise, float(std), float(grain))
+            pairs = zip(counts, shares.tolist(), strict=True)
+            parts = tuple((draws, weight * share) for count, share in pairs for draws, weight in count.error.sources)
+            error = NoiseModel(error.noise, float(std), float(grain), parts=parts)
+        if values.dtype.kind == "f" and (error.grain < 1 or len(counts) > 1):
+            error = replace(error, parts=(*error.sources, (NoiseModel(error.noise, 12**-0.5, 0), 1.0)))  # rounding
         return cls(whole_numbers(values), error, weighted)
 
     def interval(self, confidence: float) -> Interval:

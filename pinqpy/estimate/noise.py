@@ -1,7 +1,8 @@
 """The noise in an estimate: a weighted sum of independent draws from one law."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from statistics import NormalDist
 from typing import Any, Self
@@ -20,11 +21,21 @@ class NoiseModel:
     """The Euclidean length of the weights."""
     single: bool = False
     """Whether there is just one draw."""
+    parts: tuple[tuple["NoiseModel", float], ...] = field(default=(), compare=False)
+    """The draws and their weights, where other estimates share them. Each draw is known by its identity."""
 
     @classmethod
     def of(cls, noise: Noise, weights: list[float]) -> Self:
         grain = math.hypot(*weights)
         return cls(noise, noise.std * grain, grain, sum(map(bool, weights)) == 1)
+
+    @classmethod
+    def of_draws(cls, draws: Sequence["NoiseModel"], weights: list[float]) -> Self:
+        return replace(cls.of(draws[0].noise, weights), parts=tuple(zip(draws, weights, strict=False)))
+
+    @property
+    def sources(self) -> tuple[tuple["NoiseModel", float], ...]:
+        return self.parts or ((self, 1.0),)
 
     def margin(self, confidence: float) -> float:
         if self.single:

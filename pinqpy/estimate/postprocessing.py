@@ -1,27 +1,25 @@
 """The rest of a report's plan, after the noise. It sees only answers and public tables."""
 
 from collections.abc import Mapping, Set
-from dataclasses import replace
 from math import prod
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine.catalog import LocalEngine
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Columns
 from pinqpy.estimate.derived import as_numbers
-from pinqpy.estimate.sheets import Sheet, stack
-from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types import INT
+from pinqpy.estimate.sheets import Rows, Sheet, run_on, stack
+from pinqpy.estimate.windows import grouped, windowed
+from pinqpy.expressions.tree import Column, Expr, columns_of
 from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan import tables as t
 from pinqpy.plan.build import spare_name
 from pinqpy.plan.limits import MAX_GROUPS
 from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.report import Report
+from pinqpy.plan.windows import Window
 
 _PAIRING = ("inner", "left")
 
@@ -29,7 +27,6 @@ _PAIRING = ("inner", "left")
 class Postprocessing:
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._numbered = {step: _numbered(step) for step in report.noisy if _needs_engine(step)}
         self.keeps_margins = all(_keeps_margins(step, noisy) for step, noisy in report.noisy.items())
         _check_cross_joins(report)
 
@@ -39,34 +36,64 @@ class Postprocessing:
             if aggregate := self._report.answers.get(step):
                 tables[step] = Sheet(step.schema, released[aggregate], noisy)
             else:
-                tables[step] = Sheet(step.schema, self._apply(step, [tables[plan] for plan in step.inputs]), noisy)
+                inputs = [tables[plan] for plan in step.inputs]
+                swayed = any(table.reads_noise(_compared(step)) for table in inputs)
+                chosen = swayed or any(table.chosen for table in inputs)
+                tables[step] = Sheet(step.schema, _apply(step, inputs, swayed), noisy, chosen)
         return tables[self._report.plan].columns
 
-    def _apply(self, step: t.Plan, inputs: list[Sheet]) -> Columns:
-        table = inputs[0]
-        match step:
-            case t.Project():
-                return {name: table.column(value) for name, value in step.outputs}
-            case t.Filter():
-                return table.take(np.flatnonzero(truth(table.values(step.condition).cast(pa.bool_())))).columns
-            case t.Concat():
-                return {name: stack([part.columns[name] for part in inputs]) for name in step.schema.names}
-            case t.Limit() if not step.per:
-                order = table.order(step.order_by)
-                return table.take(order[: step.count] if isinstance(step, t.Take) else order[step.count :]).columns
-            case t.Limit():
-                inputs = [table.take(table.order(step.order_by))]
-            case t.Join() if len(table) * len(inputs[1]) > MAX_GROUPS and (step.how in _PAIRING or step.condition):
-                _check_pairs(_count_pairs(step, *inputs))
-        found = _run(self._numbered[step], inputs)
-        if isinstance(step, t.Group | t.SetOperation):
-            return Sheet.of(step.schema, found).columns
-        numbers = [as_numbers(column.fill_null(-1).combine_chunks()) for column in found.columns]
-        return {
-            name: column
-            for part, rows in zip(inputs, numbers, strict=False)
-            for name, column in part.take(rows).columns.items()
-        }
+
+def _compared(step: t.Plan) -> list[Expr]:
+    """The values by which a step chooses its rows."""
+    match step:
+        case t.Filter():
+            return [step.condition]
+        case t.Limit() if step.count or isinstance(step, t.Take):
+            return [*step.per, *(order.value for order in step.order_by)]
+        case t.Join():
+            return [*step.left_keys, *step.right_keys, *filter(None, [step.condition])]
+        case t.SetOperation():
+            return list(map(Column, step.schema.names))
+    return []
+
+
+def _apply(step: t.Plan, inputs: list[Sheet], swayed: bool) -> Columns:
+    table, whole_rows = inputs[0], map(Column, step.schema.names)
+    match step:
+        case t.Project():
+            return {name: table.column(value) for name, value in step.outputs}
+        case t.Concat():
+            return _stacked(inputs).columns
+        case t.Group():
+            return grouped(step, table)
+        case Window():
+            return windowed(step, table)
+        case t.Join():
+            return _join(step, *inputs, swayed or any(side.chosen for side in inputs))
+        case t.Filter():
+            rows = np.flatnonzero(truth(table.values(step.condition).cast(pa.bool_())))
+        case t.Limit():
+            rows = table.order(step.order_by)
+            rows = rows[(_repeats(table.codes(step.per)[rows]) < step.count) == isinstance(step, t.Take)]
+        case t.SetOperation():
+            left, right = np.split(_stacked(inputs).codes(whole_rows), [len(table)])
+            rows = np.flatnonzero((_repeats(left) == 0) & (np.isin(left, right) == isinstance(step, t.Intersect)))
+            swayed |= inputs[1].chosen
+        case _:
+            rows = np.flatnonzero(_repeats(table.codes(whole_rows)) == 0)
+    return table.take(rows, swayed).columns
+
+
+def _stacked(parts: list[Sheet]) -> Sheet:
+    schema = parts[0].schema
+    return Sheet(schema, {name: stack([part.columns[name] for part in parts]) for name in schema.names})
+
+
+def _repeats(codes: Rows) -> Rows:
+    """How often each code came before."""
+    order, counts = codes.argsort(kind="stable"), np.empty_like(codes)
+    counts[order] = np.arange(len(codes)) - codes[order].searchsorted(codes[order])
+    return counts
 
 
 def _keeps_margins(step: t.Plan, noisy: Set[str]) -> bool:
@@ -75,44 +102,23 @@ def _keeps_margins(step: t.Plan, noisy: Set[str]) -> bool:
     return isinstance(step, t.Scan | t.Concat) or (isinstance(step, t.Skip) and not step.count)
 
 
-def _needs_engine(step: t.Plan) -> bool:
-    return isinstance(step, t.Join | t.Distinct | t.Group | t.SetOperation) or (
-        isinstance(step, t.Limit) and bool(step.per)
-    )
-
-
-def _numbered(step: t.Plan) -> tuple[t.Plan, list[t.Scan]]:
-    """`step` on tables of its own. If it picks rows, it gives just their numbers, so that estimates can follow."""
-    taken = {name for source in step.inputs for name in source.schema.names}
-    numbers = [spare_name(f"row of {side}", taken) for side in range(len(step.inputs))]
-    extra = [() if isinstance(step, t.Group | t.SetOperation) else (Field(name, INT),) for name in numbers]
-    scans = [
-        t.Scan(str(side), Schema((*source.schema, *extra[side])), t.Kind.PUBLIC)
-        for side, source in enumerate(step.inputs)
+def _join(step: t.Join, left: Sheet, right: Sheet, chosen: bool) -> Columns:
+    """The engine pairs the rows' numbers, so that the estimates can follow."""
+    if len(left) * len(right) > MAX_GROUPS and (step.how in _PAIRING or step.condition):
+        _check_pairs(_count_pairs(step, left, right))
+    read = frozenset[str]().union(*map(columns_of, _compared(step)))
+    numbers = [spare_name(name, read) for name in ("left", "right")]
+    tables = [
+        pa.table(side.arrays(read.intersection(side.schema.names)) | {name: np.arange(len(side))})
+        for name, side in zip(numbers, (left, right), strict=True)
     ]
-    first = (t.Order(Column(numbers[0])),)
-    match step:
-        case t.Group():
-            return replace(step, source=scans[0]), scans
-        case t.SetOperation():
-            return replace(step, left=scans[0], right=scans[1]), scans
-        case t.Join():
-            plan: t.Plan = replace(step, left=scans[0], right=scans[1])
-        case t.Limit():
-            plan = replace(step, source=scans[0], order_by=first)
-        case _:
-            plan = t.Take(scans[0], 1, first, tuple(map(Column, step.schema.names)))
-    return t.Project(plan, tuple((name, Column(name)) for name in numbers if name in plan.schema)), scans
-
-
-def _run(numbered: tuple[t.Plan, list[t.Scan]], inputs: list[Sheet]) -> pa.Table:
-    """In a catalog that holds nothing private. The rows come back sorted."""
-    (plan, scans), catalog = numbered, LocalEngine()
-    for scan, table in zip(scans, inputs, strict=True):
-        numbers = {name: np.arange(len(table)) for name in scan.schema.names if name not in table.schema}
-        catalog.open(scan.name, pa.table(table.arrays(table.schema.names) | numbers))
-    with catalog.execution() as execution:
-        return execution.collect(plan).sort_by([(name, "ascending") for name in plan.schema.names])
+    pairs = run_on(tables, lambda *scans: step.over(scans), numbers)
+    pairs = pairs.sort_by([(name, "ascending") for name in pairs.column_names])
+    return {
+        name: column
+        for side, rows in zip((left, right), pairs.columns, strict=False)
+        for name, column in side.take(as_numbers(rows.fill_null(-1).combine_chunks()), chosen).columns.items()
+    }
 
 
 def _check_cross_joins(report: Report) -> None:
@@ -123,7 +129,7 @@ def _check_cross_joins(report: Report) -> None:
         if aggregate := report.answers.get(step):
             listed = [len(keys) for key in aggregate.keys if (keys := aggregate.schema[key.name].keys) is not None]
             rows[step] = prod(listed) if aggregate.crossed and len(listed) == len(aggregate.keys) else 1
-        elif isinstance(step, t.Project | t.Concat):
+        elif isinstance(step, t.Project | t.Concat | Window):
             rows[step] = sum(sizes)
         elif isinstance(step, t.Join) and step.how in _PAIRING and not step.left_keys:
             rows[step] = prod(sizes)

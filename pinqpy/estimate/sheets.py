@@ -1,21 +1,29 @@
 """A public table whose noisy columns keep their intervals as rows are chosen and columns worked out."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.estimate.answers import Columns, Estimate, Exact
-from pinqpy.estimate.derived import Computed, Stacked, as_numbers, as_type, compute
+from pinqpy.estimate.derived import Computed, Rearranged, Stacked, as_numbers, as_type, compute
+from pinqpy.estimate.linear import combined
+from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Column, Expr, columns_of
-from pinqpy.expressions.types import FLOAT, INT
+from pinqpy.expressions.tree import Call, Column, Expr, columns_of, fold
+from pinqpy.expressions.types import FLOAT, INT, NULL
+from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan import tables as t
+from pinqpy.plan.build import columns
 
 Rows = NDArray[np.intp]
+_Weights = dict[str, Any]
+"""Of each noisy column: a number, or one for each row."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,8 @@ class Sheet:
     schema: Schema
     columns: Columns
     noisy: Set[str] = frozenset()
+    chosen: bool = False
+    """Whether noisy values decided which rows it has."""
 
     @staticmethod
     def of(schema: Schema, table: pa.Table) -> "Sheet":
@@ -43,10 +53,63 @@ class Sheet:
             return self.columns[value.name]
         values, names = self.values(value), sorted(columns_of(value))
         noisy = tuple(name for name in names if name in self.noisy)
-        if not noisy or values.type not in (INT, FLOAT):
+        counted = all(isinstance(column := self.columns[name], pa.Array) and column.type == INT for name in noisy)
+        if counted or values.type not in (INT, FLOAT):  # a rank has no interval, and nor has what is made of ranks
             return values
+        if (weights := fold(value, self._weights)) is not None:
+            valid = truth(values.is_valid())
+            parts = ((self.columns[name], np.where(valid, weight, 0)) for name, weight in weights.items())
+            return combined(as_numbers(values), parts)
         schema = Schema(tuple(Field(name, self.schema[name].type) for name in names))
         return Computed(as_numbers(values), value, schema, {name: self.columns[name] for name in names}, noisy)
+
+    def _weights(self, part: Expr, args: list[_Weights | None]) -> _Weights | None:
+        """None unless `part` is linear in the estimates. Whether one of them is null does not depend on noise."""
+        if isinstance(part, Column) and part.name in self.noisy:
+            return {part.name: 1.0} if isinstance(self.columns[part.name], Estimate) else None
+        known = [arg for arg in args if arg is not None]
+        if len(known) < len(args):
+            return None
+        if not isinstance(part, Call) or not any(known) or part.function == "is_null":
+            return {}
+        factors: list[Any]
+        match part.function, [bool(arg) for arg in known]:
+            case "add", _:
+                factors = [1, 1]
+            case "subtract", _:
+                factors = [1, -1]
+            case "negate", _:
+                factors = [-1]
+            case "cast", _ if bind(part, self.schema).type in (FLOAT, bind(part.args[0], self.schema).type):
+                factors = [1, 0]
+            case "multiply" | "divide", [first, second] if not second or (not first and part.function == "multiply"):
+                factor = as_numbers(self.values(part.args[first]).cast(FLOAT, safe=False))
+                with np.errstate(all="ignore"):
+                    factors = [factor if part.function == "multiply" else 1 / factor] * 2
+            case "coalesce" | "ifnull", _:
+                factors = _first_of([truth(self.values(arg).is_valid()) for arg in part.args[:-1]])
+            case "case", noisy if not any(noisy[:-1:2]):
+                taken = _first_of([truth(self.values(test).cast(pa.bool_())) for test in part.args[:-1:2]])
+                factors = [own for own in taken for _ in "ab"][:-1]
+            case _:
+                return None
+        weights: _Weights = {}
+        with np.errstate(all="ignore"):
+            for arg, factor in zip(known, factors, strict=True):
+                for name, weight in arg.items():
+                    weights[name] = weights.get(name, 0) + np.nan_to_num(weight * factor, posinf=0, neginf=0)
+        return weights
+
+    def reads_noise(self, values: Iterable[Expr]) -> bool:
+        return any(not columns_of(value).isdisjoint(self.noisy) for value in values)
+
+    def codes(self, keys: Iterable[Expr]) -> Rows:
+        """Numbers from 0 that are equal where all the keys are, and rise with them. Null equals null."""
+        codes = np.zeros(len(self), np.intp)
+        for number, key in enumerate(keys):
+            ranks = _dense_ranks(self.values(key))
+            codes = np.unique(codes * len(self) + ranks, return_inverse=True)[1] if number else ranks
+        return codes
 
     def order(self, orders: Sequence[t.Order]) -> Rows:
         """The rows' numbers, sorted. Ties stay as they are."""
@@ -58,17 +121,46 @@ class Sheet:
         directions = [(str(i), "descending" if descending else "ascending") for i, (_, descending) in enumerate(keys)]
         return as_numbers(pc.sort_indices(table, directions)).astype(np.intp)
 
-    def take(self, rows: Rows) -> "Sheet":
-        """Row −1 is all null."""
-        missing = rows < 0
-        columns = {}
-        for name, column in self.columns.items():
-            if not isinstance(column, Estimate):
-                columns[name] = column.take(pa.array(rows, mask=missing))
-            else:
-                padded = Stacked.of([column, Exact(np.full(1, np.nan))]) if missing.any() else column
-                columns[name] = padded.take(rows)
-        return replace(self, columns=columns)
+    def take(self, rows: Rows, chosen: bool = False) -> "Sheet":
+        """They are `chosen` if that was for their noisy values."""
+        columns = {name: take(column, rows, chosen) for name, column in self.columns.items()}
+        return replace(self, columns=columns, chosen=self.chosen or chosen)
+
+
+def take(column: pa.Array | Estimate, rows: Rows, chosen: bool = False) -> pa.Array | Estimate:
+    """Row −1 is null."""
+    missing = rows < 0
+    if not isinstance(column, Estimate):
+        return column.take(pa.array(rows, mask=missing))
+    if missing.any():
+        column, rows = Stacked.of([column, Exact(np.full(1, np.nan))]), np.where(missing, len(column.values), rows)
+    return column.take(rows) if chosen else Rearranged(column.values[rows], column, rows)
+
+
+def run_on(tables: Sequence[pa.Table], plan_of: Callable[..., t.Plan], names: Sequence[str]) -> pa.Table:
+    """Those of the named columns that a plan over these tables has, from an engine that holds nothing private."""
+    engine, scans = LocalEngine(), []
+    for number, table in enumerate(tables):
+        fields = tuple(map(Field.of, engine.open(str(number), table)))
+        scans.append(t.Scan(str(number), Schema(fields), t.Kind.PUBLIC))
+    plan = plan_of(*scans)
+    with engine.execution() as execution:
+        return execution.collect(t.Project(plan, columns(name for name in names if name in plan.schema)))
+
+
+def _dense_ranks(values: pa.Array) -> Rows:
+    if values.type == NULL:
+        return np.zeros(len(values), np.intp)
+    return as_numbers(pc.rank(values, tiebreaker="dense")).astype(np.intp) - 1
+
+
+def _first_of(tests: list[Any]) -> list[Any]:
+    """Where each test is the first to pass, and then where none does."""
+    reached, taken = np.True_, []
+    for passes in tests:
+        taken.append(reached & passes)
+        reached = reached & ~passes
+    return [*taken, reached]
 
 
 def stack(parts: list[pa.Array | Estimate]) -> pa.Array | Estimate:

@@ -5,12 +5,13 @@ from functools import cached_property
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import columns_of
+from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types import INT
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import COUNTS
 from pinqpy.plan.queries import Aggregate, Query
 from pinqpy.plan.text import question
+from pinqpy.plan.windows import Window
 
 PRIVATE_ROWS = "This would return private rows. Ask for aggregates of them, such as COUNT(*), or for DISTINCT keys."
 
@@ -34,7 +35,7 @@ class Report(Query):
     def __post_init__(self) -> None:
         if self.plan.kind is not t.Kind.PUBLIC:
             raise QueryError(PRIVATE_ROWS)
-        if self.plan not in self.noisy:
+        if not self.aggregates:
             raise QueryError("This query reads no private table, so it needs no noise. Ask a private table.")
         super().__post_init__()
 
@@ -74,11 +75,19 @@ def _noisy_columns(step: t.Plan, inputs: list[Set[str]]) -> Set[str]:
     match step:
         case t.Project():
             return {name for name, value in step.outputs if columns_of(value) & noisy}
-        case t.Filter() | t.Join() | t.Concat() | t.Limit() | t.Distinct():
+        case t.Group():
+            values = {name: [agg.value] for name, agg in step.aggregates}
+            return noisy.intersection(step.keys) | _reading(values, noisy)
+        case Window():
+            keys = [*step.per, *(order.value for order in step.order_by)]
+            return noisy | _reading({name: [*call.reads, *keys] for name, call in step.calls}, noisy)
+        case t.Filter() | t.Join() | t.Concat() | t.Limit() | t.Distinct() | t.SetOperation():
             return noisy.intersection(step.schema.names)
-        case t.Group() | t.SetOperation() if not noisy:
-            return noisy
-    raise QueryError(f"{type(step).__name__.upper()} cannot compare noisy numbers. Apply it to the keys alone.")
+    raise QueryError(f"{type(step).__name__.upper()} cannot follow the noise. Apply it to the rows.")
+
+
+def _reading(values: dict[str, list[Expr | None]], noisy: Set[str]) -> set[str]:
+    return {name for name, own in values.items() if any(value and columns_of(value) & noisy for value in own)}
 
 
 @question.register

@@ -82,7 +82,8 @@ class MomentsPlan:
         return self.cells.degree + 1 if isinstance(self.cells, Moments) else len(self.cells.measures())
 
     def estimates(self, noisy: Ints, noise: Noise) -> dict[Agg, Estimate]:
-        return {agg: self._estimate(agg, noisy, noise) for agg in self.aggs}
+        draws = [NoiseModel.of(noise, [1]) for _ in noisy]
+        return {agg: self._estimate(agg, noisy, draws) for agg in self.aggs}
 
     def preview(self, sizes: list[int], cost: Cost, bound: int) -> dict[Agg, Estimate]:
         """The answers for groups of these sizes, with values spread evenly and all noise zero."""
@@ -90,18 +91,18 @@ class MomentsPlan:
         weights[: self._terms] = np.array(sizes, float) * self._steps / self._terms
         return self.estimates(weights, calibrate(cost, bound * self._steps))
 
-    def _estimate(self, agg: Agg, noisy: Ints, noise: Noise) -> Estimate:
-        steps, terms = self._steps, self._terms
+    def _estimate(self, agg: Agg, noisy: Ints, draws: list[NoiseModel]) -> Estimate:
+        steps, terms, noise = self._steps, self._terms, draws[0].noise
         if agg != COUNT:
             noisy = noisy[:terms]
         if agg.function == "count" or self._grid is None:
             if len(noisy) == steps == 1:
-                return Total(noisy[0], NoiseModel.of(noise, [1]))
-            return _total(noisy, [1 / steps] * len(noisy), noise)
+                return Total(noisy[0], draws[0])
+            return _total(noisy, [1 / steps] * len(noisy), draws)
         grid = self._grid
         if agg.function == "sum":
             levels = [1] if terms == 1 else np.linspace(0, 1, terms).tolist()
-            return _total(noisy, [(grid.origin + grid.span * level) / steps for level in levels], noise)
+            return _total(noisy, [(grid.origin + grid.span * level) / steps for level in levels], draws)
         masses = Cells(noisy.astype(float) / steps, NoiseModel(noise, noise.std / steps, 1 / steps))
         if agg.function == "average":
             return Average.of(masses, float(grid.low), float(grid.high))
@@ -120,9 +121,9 @@ class SharesPlan(MomentsPlan):
     def cells(self) -> Sum:
         return Sum(self.value, cast(Grid, self._grid), self.condition)
 
-    def _estimate(self, agg: Agg, noisy: Ints, noise: Noise) -> Estimate:
+    def _estimate(self, agg: Agg, noisy: Ints, draws: list[NoiseModel]) -> Estimate:
         step = (self._grid.span if self._grid else 0) / self._steps
-        return _total(noisy, [step, step if agg == self.aggs[0] else 0], noise)
+        return _total(noisy, [step, step if agg == self.aggs[0] else 0], draws)
 
 
 def release_moments(table: BoundedTable, blocks: list[tuple[MomentsPlan, Cost]]) -> dict[Agg, Estimate]:
@@ -144,5 +145,5 @@ def _pool_counts(blocks: list[tuple[MomentsPlan, Cost]], released: list[dict[Agg
     return estimates
 
 
-def _total(noisy: Ints, weights: list[float], noise: Noise) -> Total:
-    return Total((np.array(weights)[:, None] * noisy.astype(float)).sum(axis=0), NoiseModel.of(noise, weights))
+def _total(noisy: Ints, weights: list[float], draws: list[NoiseModel]) -> Total:
+    return Total((np.array(weights)[:, None] * noisy.astype(float)).sum(axis=0), NoiseModel.of_draws(draws, weights))

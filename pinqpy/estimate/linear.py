@@ -1,0 +1,272 @@
+"""Weighted sums of noisy answers, as sparse matrices over the sources of their errors. All of it is post-processing.
+
+Sums, differences, running totals and subtotals are all a `Linear`. Weights of the same measured cell add up before its
+variance is taken, so noise that cancels leaves no trace in the interval.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import singledispatch
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pinqpy.estimate.answers import Estimate, Exact, Floats, Interval, Taken
+from pinqpy.estimate.derived import Rearranged, Stacked, each_of
+from pinqpy.estimate.estimates import Count, Survivors, Total
+from pinqpy.estimate.noise import NoiseModel, margin_factor
+
+Rows = NDArray[np.intp]
+
+MAX_ENTRIES = 100_000
+"""A matrix is multiplied out if that gives no more entries than this, or than its factors have."""
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Its entries, in the order of their rows."""
+
+    rows: Rows
+    cells: Rows
+    weights: Floats
+
+    @classmethod
+    def picking(cls, cells: Rows) -> Self:
+        return cls(np.arange(len(cells)), cells, np.ones(len(cells)))
+
+    @classmethod
+    def of_ranges(cls, starts: Rows, ends: Rows) -> Self:
+        """Ones, in each row from its start up to its end."""
+        rows = np.repeat(np.arange(len(starts)), lengths := ends - starts)
+        return cls(rows, np.arange(len(rows)) + (starts - lengths.cumsum() + lengths)[rows], np.ones(len(rows)))
+
+    @classmethod
+    def sum(cls, parts: Sequence["Matrix"]) -> Self:
+        """With one entry for each place, and none of 0."""
+        rows, cells, weights = (np.concatenate([vars(part)[name] for part in parts]) for name in cls.__match_args__)
+        width = int(cells.max(initial=0)) + 1
+        places, where = np.unique(rows * width + cells, return_inverse=True)
+        weights = np.bincount(where, weights, len(places))
+        rows, cells = np.divmod(places[weights != 0], width)
+        return cls(rows, cells, weights[weights != 0])
+
+    def scaled(self, by_row: Any) -> Self:
+        return replace(self, weights=self.weights * (by_row[self.rows] if np.ndim(by_row) else by_row))
+
+    def span(self, starts: Rows, ends: Rows) -> tuple[Rows, Rows]:
+        """Where the entries of these ranges of rows lie."""
+        return self.rows.searchsorted(starts), self.rows.searchsorted(ends)
+
+    def added(self, starts: Rows, ends: Rows) -> "Matrix":
+        """A row for the sum of each range of rows."""
+        found = Matrix.of_ranges(*self.span(starts, ends))
+        return Matrix(found.rows, self.cells[found.cells], self.weights[found.cells])
+
+
+@dataclass(frozen=True, eq=False)
+class Allowance:
+    """What an estimate's interval has beyond its independent noise, as for clipping. Its rows may all err one way."""
+
+    estimate: Estimate
+    noise: NoiseModel
+
+    def distances(self, confidence: float) -> list[Floats]:
+        margin = self.noise.margin(confidence) + self.noise.grain
+        return [np.sqrt(np.maximum(far**2 - margin**2, 0)) for far in distances(self.estimate, confidence)]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    source: NoiseModel | Allowance | Estimate
+    """Draws, one a cell and independent of all others; or an estimate of which only the intervals are known."""
+    matrix: Matrix
+
+
+class _Errors(NamedTuple):
+    """By row. The last two are distances below the values, then above them."""
+
+    variance: Floats
+    grain: Floats
+    allowed: Floats
+    unknown: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Estimate):
+    terms: tuple[Term, ...]
+    kept: float = 1.0
+    """The share of some rows that these are, if they were chosen for their noisy values. See `Taken`."""
+
+    @classmethod
+    def of(cls, values: NDArray[Any], terms: Iterable[Term], kept: float = 1.0) -> Self:
+        by_source: dict[int, list[Term]] = {}
+        for term in terms:
+            by_source.setdefault(id(term.source), []).append(term)
+        merged = (Term(same[0].source, Matrix.sum([term.matrix for term in same])) for same in by_source.values())
+        return cls(values, tuple(merged), kept)
+
+    def interval(self, confidence: float) -> Interval:
+        each = each_of(1 - (1 - confidence) * self.kept, int(self.claims().max(initial=1)))
+        return self.around(self.values, self.errors(each), each)
+
+    def claims(self) -> Floats:
+        """How many intervals must hold at once for each row's to: one for all its noise, and one for each other."""
+        others, noisy = np.zeros(len(self.values)), np.zeros(len(self.values), bool)
+        for term in self.terms:
+            if isinstance(term.source, Estimate):
+                others += np.bincount(term.matrix.rows, minlength=len(others))
+            else:
+                noisy[term.matrix.rows] = True
+        return others + noisy
+
+    def errors(self, confidence: float) -> _Errors:
+        size = len(self.values)
+        errors = _Errors(np.zeros(size), np.zeros(size), np.zeros((2, size)), np.zeros((2, size)))
+        for term in self.terms:
+            source, rows, cells, weights = term.source, term.matrix.rows, term.matrix.cells, term.matrix.weights
+            if isinstance(source, NoiseModel):
+                errors.variance[:] += np.bincount(rows, (weights * source.std) ** 2, size)
+                np.maximum.at(errors.grain, rows, abs(weights) * source.grain)
+                continue
+            allowed = isinstance(source, Allowance)
+            ends = source.distances(confidence) if isinstance(source, Allowance) else distances(source, confidence)
+            for side, total in enumerate(errors.allowed if allowed else errors.unknown):
+                far = np.where(weights > 0, ends[side][cells], ends[1 - side][cells])
+                total += np.bincount(rows, abs(weights) * far, size)
+        return errors
+
+    def around(self, values: NDArray[Any], errors: _Errors, confidence: float) -> Interval:
+        laws = (term.source.noise for term in self.terms if isinstance(term.source, NoiseModel))
+        stds = max((margin_factor(noise, confidence) for noise in laws), default=0.0)
+        margin = stds * np.sqrt(errors.variance) + errors.grain / 2  # draws come in whole steps
+        down, up = np.hypot(margin, errors.allowed) + errors.unknown
+        return values - down, values + up
+
+
+@dataclass(frozen=True, eq=False)
+class RangeSums(Estimate):
+    """Sums of ranges of rows that overlap too much to be multiplied out, as those of a long running total do."""
+
+    source: Linear
+    starts: Rows
+    ends: Rows
+    scale: Floats
+
+    def interval(self, confidence: float) -> Interval:
+        def added(parts: Floats) -> Floats:
+            endless, finite = (
+                np.insert(x, 0, 0, -1).cumsum(-1) for x in (np.isinf(parts), np.nan_to_num(parts, 0, 0, 0))
+            )
+            sums = np.maximum(finite[..., self.ends] - finite[..., self.starts], 0)
+            return np.where(endless[..., self.ends] > endless[..., self.starts], np.inf, sums)
+
+        source, scale = self.source, self.scale
+        known = all(not isinstance(term.source, Estimate) for term in source.terms)
+        each = each_of(confidence, 1 if known else int(added(source.claims()).max(initial=1)))
+        variance, grain, allowed, unknown = source.errors(each)
+        # Where rows share draws, their standard deviations at worst add up.
+        apart = all(len(np.unique(term.matrix.cells)) == len(term.matrix.cells) for term in source.terms)
+        variance = added(variance) if apart else added(np.sqrt(variance)) ** 2
+        errors = _Errors(
+            variance * scale**2, grain.max(initial=0) * scale, added(allowed) * scale, added(unknown) * scale
+        )
+        return source.around(self.values, errors, each)
+
+
+def distances(estimate: Estimate, confidence: float) -> list[Floats]:
+    """From each value down to its interval's end, and up to the other. They are 0 for no value."""
+    values, (lows, highs) = estimate.values, estimate.interval(confidence)
+    return [np.nan_to_num(np.array(far, float), posinf=np.inf) for far in (values - lows, highs - values)]
+
+
+def combined(values: NDArray[Any], parts: Iterable[tuple[Estimate, Any]]) -> Linear:
+    """Row by row, the sum of each part times its weights, and of something exact."""
+    linear = [(as_linear(part), weights) for part, weights in parts]
+    terms = (Term(term.source, term.matrix.scaled(weights)) for part, weights in linear for term in part.terms)
+    return Linear.of(values, terms, min((part.kept for part, _ in linear), default=1.0))
+
+
+def range_sums(
+    values: NDArray[Any], source: Estimate, starts: Rows, ends: Rows, scale: Floats, chosen: bool
+) -> Estimate:
+    """`scale` times the sum of each range of rows. Rows are `chosen` if noise had a say in which range they are in."""
+    linear = as_linear(source)
+    if chosen or linear.kept < 1:  # the lucky ones' noise is not centred on 0
+        linear = _by_intervals(source)
+    if (terms := _added(linear, starts, ends)) is None:
+        return RangeSums(values, linear, starts, ends, scale)
+    return Linear.of(values, (Term(term.source, term.matrix.scaled(scale)) for term in terms))
+
+
+def _added(linear: Linear, starts: Rows, ends: Rows) -> list[Term] | None:
+    """The terms of the sums of some ranges of rows, unless they would be too large."""
+    spans = (term.matrix.span(starts, ends) for term in linear.terms)
+    before = sum(len(term.matrix.rows) + len(starts) for term in linear.terms)
+    if sum(int((last - first).sum()) for first, last in spans) > max(MAX_ENTRIES, before):
+        return None
+    return [Term(term.source, term.matrix.added(starts, ends)) for term in linear.terms]
+
+
+def as_linear(estimate: Estimate) -> Linear:
+    """The same object each time, since the sources of error are told apart by their identity."""
+    if isinstance(estimate, Linear):
+        return estimate
+    if "_linear" not in vars(estimate):
+        vars(estimate)["_linear"] = _expand(estimate)
+    linear: Linear = vars(estimate)["_linear"]
+    return linear
+
+
+def _own(estimate: Estimate) -> Matrix:
+    """The identity, but for the rows that have no value."""
+    rows = np.flatnonzero(estimate.values == estimate.values)
+    return Matrix(rows, rows, np.ones(len(rows)))
+
+
+def _by_intervals(estimate: Estimate) -> Linear:
+    return Linear(estimate.values, (Term(estimate, _own(estimate)),))
+
+
+def _with_allowance(estimate: Estimate, noise: NoiseModel) -> Linear:
+    return Linear(estimate.values, (Term(noise, own := _own(estimate)), Term(Allowance(estimate, noise), own)))
+
+
+_expand = singledispatch(_by_intervals)
+
+
+@_expand.register
+def _(exact: Exact) -> Linear:
+    return Linear(exact.values, ())
+
+
+@_expand.register
+def _(total: Total | Count) -> Linear:
+    own = _own(total)
+    return Linear(total.values, tuple(Term(draws, own.scaled(weight)) for draws, weight in total.error.sources))
+
+
+@_expand.register
+def _(counts: Survivors) -> Linear:
+    return _with_allowance(counts, NoiseModel.of(counts.noise, [1]))
+
+
+@_expand.register
+def _(taken: Taken) -> Linear:
+    source = as_linear(taken.source)
+    if (terms := _added(source, taken.rows, taken.rows + 1)) is None:
+        return _by_intervals(taken)
+    kept = 1 if isinstance(taken, Rearranged) else max(len(np.unique(taken.rows)), 1) / max(len(source.values), 1)
+    return Linear(taken.values, tuple(terms), source.kept * kept)
+
+
+@_expand.register
+def _(stacked: Stacked) -> Linear:
+    def terms() -> Iterator[Term]:
+        start = 0
+        for part in parts:
+            yield from (Term(term.source, replace(term.matrix, rows=term.matrix.rows + start)) for term in part.terms)
+            start += len(part.values)
+
+    parts = list(map(as_linear, stacked.parts))
+    return Linear.of(stacked.values, terms(), min(part.kept for part in parts))
