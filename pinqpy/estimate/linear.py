@@ -156,7 +156,7 @@ class RangeSums(Estimate):
     def interval(self, confidence: float) -> Interval:
         def added(parts: Floats) -> Floats:
             endless, finite = (
-                np.insert(x, 0, 0, -1).cumsum(-1) for x in (np.isinf(parts), np.nan_to_num(parts, 0, 0, 0))
+                np.insert(x, 0, 0, -1).cumsum(-1) for x in (np.isinf(parts), np.nan_to_num(parts, posinf=0))
             )
             sums = np.maximum(finite[..., self.ends] - finite[..., self.starts], 0)
             return np.where(endless[..., self.ends] > endless[..., self.starts], np.inf, sums)

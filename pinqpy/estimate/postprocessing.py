@@ -69,7 +69,7 @@ def _apply(step: t.Plan, inputs: list[Sheet], swayed: bool) -> Columns:
         case Window():
             return windowed(step, table)
         case t.Join():
-            return _join(step, *inputs, swayed or any(side.chosen for side in inputs))
+            return _join(step, table, inputs[1], swayed or any(side.chosen for side in inputs))
         case t.Filter():
             rows = np.flatnonzero(truth(table.values(step.condition).cast(pa.bool_())))
         case t.Limit():

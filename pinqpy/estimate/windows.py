@@ -94,7 +94,7 @@ class _Partitions:
             rows = np.append(eligible, -1)[np.where((starts <= at) & (at < ends), at, -1)]
             return take(column, rows, self._swayed)
         if not isinstance(call, Framed):
-            return self._run(call.frame, [call])[0]
+            return self._run(Frame("groups"), [call])[0]
         agg = replace(call.agg, value=call.argument and Column("value"))
         [result] = self._run(call.frame, [replace(call, agg=agg)], {} if values is None else {"value": values})
         if not isinstance(column, Estimate) or agg.function in COUNTS:
@@ -117,7 +117,7 @@ class _Partitions:
         if frame.unit == "range":
             ends = {name: end for name in ("start", "end") if (end := getattr(frame, name)) is not None}
             given |= {name: self.table.values(end) for name, end in ends.items()}
-            frame = replace(frame, **{name: Column(name) for name in ends})
+            frame = Frame("range", *(Column(name) if name in ends else None for name in ("start", "end")))
         named = tuple((str(i), replace(call, frame=frame)) for i, call in enumerate(calls))
         wanted = ["place", *(name for name, _ in named)]
         found = run_on(
