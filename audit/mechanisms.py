@@ -70,6 +70,17 @@ def spread(present, trials, cost):
     return counts.to_arrow()["count"].to_numpy().reshape(trials, 2)
 
 
+def clipped_totals(present, trials, cost):
+    """The newcomer has 30 in one group and −40 in another, and is clipped to 2."""
+    table = opened([0], [30, -40], present, cost, trials, unit="u").with_columns(up=col("x") > 0)
+    sums = table.group_by("g", "up", keys={"g": range(trials), "up": [False, True]}).noisy_sum("x", max_total=2, **cost)
+    return sums.to_arrow()["sum"].to_numpy().reshape(trials, 2)
+
+
+def unbounded_sum(table, cost):
+    return np.nan_to_num(table.noisy_sum("x", **cost))
+
+
 def selected_keys(crowd, present, trials, cost, **options):
     """Whether each key shows. With no crowd, only δ allows it."""
     table = opened([0] * crowd, [0], present, cost, trials, **options)
@@ -217,6 +228,8 @@ SUBJECTS = [
     *each("count of inner groups", MANY, regrouped, [EPSILON]),
     *each("distinct count", MANY, grouped([0], [1, 2, 3], agg.count_distinct("x"), unit="u", max_rows=2), [EPSILON]),
     *each("sum", MANY, grouped([0.5], [-1e9], agg.sum("x", (-7.5, 2)))),
+    *each("sum with max_total", MANY, clipped_totals),
+    *each("sum with no bounds", FEW, repeated([4] * 60, [1, 3], unbounded_sum, unit="u"), [EPSILON]),
     *each("sum and its share", MANY, grouped([0.5], [99], SUM, SUM.where(col("x") > 1)), [EPSILON]),
     *each("average", MANY, grouped([1] * 20, [99], agg.average("x", (0, 10))), [EPSILON]),
     *each(

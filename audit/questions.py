@@ -155,7 +155,9 @@ BOUNDS = st.sampled_from([(0, 1), (0, 10), (-10, 10), (-1, 1), (-10, -1), (0.5, 
 def first_above(draw, people, budget):
     scores, bounds, options = draw(SCORES), draw(BOUNDS), draw(spending(people, budget))
     bar = draw(st.sampled_from([-5, 0, 3, 30]))
-    return lambda table: table.noisy_above_threshold(range(len(scores)), scores.__getitem__, bar, bounds, **options)
+    return lambda table: generated.or_reason(
+        lambda: table.noisy_above_threshold(range(len(scores)), scores.__getitem__, bar, bounds, **options)
+    )
 
 
 @st.composite

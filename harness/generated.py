@@ -8,6 +8,8 @@ import pyarrow as pa
 from hypothesis import strategies as st
 
 from pinqpy import Database, Via, agg, col, when, window
+from pinqpy.errors import QueryError
+from pinqpy.strategy.bounding import NO_MAX_ROWS
 
 EXAMPLES = int(os.environ.get("PINQPY_EXAMPLES", "250"))
 
@@ -186,7 +188,7 @@ def questions(draw, people, budget):
     if kind == "select":
         scores, limits = draw(st.lists(values, min_size=2, max_size=3)), draw(bounds) or (0, 1)
         return lambda table: _Chosen(
-            table, table.noisy_select(range(len(scores)), scores.__getitem__, limits, **options)
+            table, or_reason(lambda: table.noisy_select(range(len(scores)), scores.__getitem__, limits, **options))
         )
     if kind == "bounds":
         value = draw(values)
@@ -197,6 +199,8 @@ def questions(draw, people, budget):
     if draw(st.integers(0, 5)) == 0:
         summed = agg.sum(draw(values), draw(bounds))
         named = {"all": summed, "some": summed.where(draw(conditions))}
+    if people and any(one.function == "sum" for one in named.values()):
+        options["max_total"] = draw(st.sampled_from([None, None, 0.5, 12]))
     if kind == "whole":
         return lambda table: table.noisy_aggregate(named, **options)
     if kind == "public keys":
@@ -204,7 +208,18 @@ def questions(draw, people, budget):
             named, **options
         )
     by, alone = draw(st.sampled_from([["k"], ["x"], ["s", "n"]])), draw(st.booleans())
+    alone = alone and not options.get("max_total")
     return lambda table: table.group_by(*by).noisy_aggregate({} if alone else named, delta=0.01, **options)
+
+
+def or_reason(choose):
+    """A choice, or the reason for none if its search for max_rows failed."""
+    try:
+        return choose()
+    except QueryError as error:
+        if str(error) != NO_MAX_ROWS:
+            raise
+        return NO_MAX_ROWS
 
 
 class _Chosen:

@@ -27,4 +27,5 @@ def switch_noise_off(monkeypatch):
     monkeypatch.setattr("pinqpy.mechanisms.partition_selection.KeyThreshold.apply", keep_all)
     monkeypatch.setattr("pinqpy.mechanisms.bounding.choose_max_rows", lambda *_: 2**20)
     monkeypatch.setattr("pinqpy.estimate.estimates._LEGIBLE", 0)
-    monkeypatch.setattr("pinqpy.estimate.bounds._trim", lambda side, end, tolerated: end)
+    monkeypatch.setattr("pinqpy.estimate.unbounded._legible", lambda count: np.maximum(count.values, 1e-9))
+    monkeypatch.setattr("pinqpy.estimate.ladders._std", lambda noise: 1)

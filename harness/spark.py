@@ -86,6 +86,11 @@ class Comparison:
         assert ours.tolist() == self._local.activity(request).tolist()
         return ours
 
+    def clipped(self, request):
+        ours = self._spark.clipped(request)
+        assert ours.tolist() == self._local.clipped(request).tolist()
+        return ours
+
     def key_counts(self, request):
         ours = self._spark.key_counts(request)
         places = np.random.default_rng(0).permutation(len(ours.totals))

@@ -16,7 +16,7 @@ from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Key
 from pinqpy.plan.tables import Order, field_of
 
-_OPTIONS = ("epsilon", "delta", "rho", "within", "max_rows")
+_OPTIONS = ("epsilon", "delta", "rho", "within", "max_rows", "max_total")
 
 
 def outputs(schema: Schema, positional: Iterable[object], named: Mapping[str, object]) -> list[tuple[str, Expr]]:

@@ -24,7 +24,7 @@ def rounded(value: float, margin: float) -> str:
     """`value` to the second digit of `margin`."""
     if isinstance(value, int):
         return f"{value:,}"
-    if not (isfinite(margin) and margin > 0):
+    if not (isfinite(value) and isfinite(margin) and margin > 0):
         return f"{value:,.12g}"
     places = 1 - floor(log10(margin))
     if not -12 < places < 12:

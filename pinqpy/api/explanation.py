@@ -1,6 +1,7 @@
 """What a query would cost and how accurate it would be, told for free."""
 
 from collections.abc import Callable
+from math import isnan
 from typing import TYPE_CHECKING, NoReturn
 
 from pinqpy.api.display import a_person_is, html_table, plain, rounded, text_table
@@ -36,7 +37,7 @@ class Explanation:
 
     @property
     def margins(self) -> list[Margin]:
-        """Each has the `name` of an answer, its 95% margin as `size`, and in `given` what that assumes."""
+        """Each has the `name` of an answer, its 95% margin or NaN as `size`, and in `given` what that assumes."""
         return _margins(self._forecast)
 
     def plot(self) -> "Figure":
@@ -48,7 +49,8 @@ class Explanation:
         costs = [here * 10 ** (step / 10) for step in range(-10, 11)]
         delta = self.cost.delta or None
         asks = [RequestedBudget(rho=cost, delta=delta) if in_rho else RequestedBudget(cost, delta) for cost in costs]
-        return plot_trade_off("ρ" if in_rho else "ε", costs, [_margins(self._at(ask)) for ask in asks])
+        known = [[margin for margin in _margins(self._at(ask)) if not isnan(margin.size)] for ask in asks]
+        return plot_trade_off("ρ" if in_rho else "ε", costs, known)
 
     def __reduce__(self) -> NoReturn:
         raise QueryError("A pickled explanation would hold the private rows. Keep its text, cost or margins instead.")
@@ -66,7 +68,7 @@ class Explanation:
             [plain(step)[:80], "all their own" if rows is None else f"{rows:,}"] for step, rows in self._forecast.trail
         ]
         steps = [[plain(step.purpose), str(step.cost), step.mechanism] for step in self.steps]
-        margins = [[plain(m.name), "± " + rounded(_tidy(m.size), m.size), m.given] for m in self.margins]
+        margins = [[plain(m.name), _shown(m.size), m.given] for m in self.margins]
         sections: list[_Section] = [
             (["step", "rows that one person can change"], trail, [False, True]),
             (["part", "cost", "mechanism"], steps, [False] * 3),
@@ -88,5 +90,7 @@ def _margins(forecast: Forecast) -> list[Margin]:
     return [margin for step in forecast.steps for margin in step.margins]
 
 
-def _tidy(size: float) -> float:
-    return int(size) if float(size).is_integer() and size < 1e15 else size
+def _shown(size: float) -> str:
+    if isnan(size):
+        return "unknown"
+    return "± " + rounded(int(size) if float(size).is_integer() and size < 1e15 else size, size)

@@ -32,6 +32,13 @@ class Spending(TypedDict, total=False):
     """With a unit: the most rows' worth that a person counts for. Found privately unless given."""
 
 
+class Summing(Spending, total=False):
+    """What a query with sums takes."""
+
+    max_total: float | None
+    """With a unit: the most that one person adds to a sum, in all groups together. Found privately unless given."""
+
+
 def split(options: Mapping[str, Any], known: Set[str] = Spending.__optional_keys__) -> tuple[RequestedBudget, Any]:
     """What to spend, and max_rows."""
     for name in options.keys() - known:
@@ -54,7 +61,7 @@ class Aggregable(ABC, Generic[Whole, Real, Several]):
     def noisy_count_distinct(self, value: object, **spending: Unpack[Spending]) -> Whole:
         return self._noisy({"count_distinct": agg.count_distinct(value)}, spending)  # type: ignore[no-any-return]
 
-    def noisy_sum(self, value: object, bounds: Bounds = None, **spending: Unpack[Spending]) -> Real:
+    def noisy_sum(self, value: object, bounds: Bounds = None, **spending: Unpack[Summing]) -> Real:
         return self._real("sum", agg.sum(value, bounds), spending)
 
     def noisy_average(self, value: object, bounds: Bounds = None, **spending: Unpack[Spending]) -> Real:
@@ -92,11 +99,11 @@ class Aggregable(ABC, Generic[Whole, Real, Several]):
         return self._noisy({name: aggregation}, spending)  # type: ignore[no-any-return]
 
     def _noisy(self, named: Mapping[str, Aggregation], spending: Spending, several: bool = False) -> Any:
-        split(spending)
+        split(spending, Summing.__optional_keys__)
         return self._present(self._gate.answer(*self._query(named, spending)), several)
 
     def _query(self, named: object, more: Mapping[str, Any]) -> tuple[Aggregate, RequestedBudget]:
-        options = {name: value for name, value in more.items() if name in Spending.__optional_keys__}
+        options = {name: value for name, value in more.items() if name in Summing.__optional_keys__}
         asked = aggregates(self._plan.schema, named, {name: more[name] for name in more if name not in options})
-        ask, max_rows = split(options)
-        return Aggregate(self._plan, max_rows, self._keys, asked, self._crossed), ask
+        ask, max_rows = split(options, Summing.__optional_keys__)
+        return Aggregate(self._plan, max_rows, self._keys, asked, self._crossed, options.get("max_total")), ask

@@ -37,12 +37,12 @@ class Answered:
 
     @property
     def max_rows(self) -> int | None:
-        """What the query chose, if it had to."""
+        """A number of rows that few people exceed, if the query had to find one."""
         return self._answer.max_rows
 
     @property
     def bounds(self) -> dict[str, tuple[Any, Any]]:
-        """What the query found, if it had to."""
+        """Ends that few values pass, by expression, if the query had to find them."""
         return dict(self._answer.bounds)
 
 
@@ -50,9 +50,14 @@ class Noisy(Answered):
     _estimate: Estimate
 
     def interval(self, confidence: float = 0.95) -> tuple[Any, Any]:
-        """Ends that hold the true value, after clamping and bounding, with at least this probability."""
+        """Ends that hold the true value, within any bounds that were stated, with this probability."""
         lows, highs = self._estimate.interval(check_confidence(confidence))
         return lows[0].item(), highs[0].item()
+
+    @property
+    def clipped(self) -> float | None:
+        """The estimated share that the query's own bounds took away, and that was added back. None if it chose none."""
+        return self._estimate.clipped
 
     def _shown(self) -> str:
         value = self._estimate.values[0].item()

@@ -72,7 +72,7 @@ def plot_trade_off(symbol: str, costs: list[float], margins: list[list[Margin]])
     """`margins` has the same answers at each of `costs`, of which the middle one was asked."""
     names = list(dict.fromkeys(margin.name for margin in margins[0]))
     if not names:
-        raise QueryError("This query has no margins to plot. Explain a count, a sum, an average or a quantile.")
+        raise QueryError("This query has no margins to plot. Explain an aggregate whose bounds and max_rows are given.")
     chart, middle = Chart(1 + 3.6 * len(names), 3.6), len(costs) // 2
     panels = dict(zip(names, chart.panels(len(names)), strict=True))
     for series in zip(*margins, strict=True):

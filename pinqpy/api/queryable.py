@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from pinqpy.api.budget import Budget
 from pinqpy.api.explanation import Explanation
 from pinqpy.api.joins import caps
-from pinqpy.api.noisy import Spending, split
+from pinqpy.api.noisy import Summing, split
 from pinqpy.api.release import Release
 from pinqpy.curator.gate import Gate, RequestedBudget
 from pinqpy.plan.queries import Query
@@ -16,7 +16,7 @@ from pinqpy.plan.tables import Plan
 Params = Sequence[Any] | Mapping[str, Any] | None
 
 
-class SqlOptions(Spending, total=False):
+class SqlOptions(Summing, total=False):
     dialect: str | None
     bounds: Mapping[str, Any] | None
     """By column, for aggregates."""
@@ -49,8 +49,6 @@ class Queryable(ABC):
 
         ask, max_rows = split(options, SqlOptions.__optional_keys__)
         dialect, bounds = options.get("dialect") or "duckdb", options.get("bounds")
-        max_matches = caps(options.get("max_matches"))
-        visible = self._visible()
-        return compile_sql(
-            text, visible, params=params, dialect=dialect, max_rows=max_rows, max_matches=max_matches, bounds=bounds
-        ), ask
+        limits = {"max_rows": max_rows, "max_total": options.get("max_total")}
+        limits["max_matches"] = caps(options.get("max_matches"))
+        return compile_sql(text, self._visible(), params=params, dialect=dialect, bounds=bounds, **limits), ask

@@ -40,6 +40,12 @@ class Release(Answered):
     def columns(self) -> list[str]:
         return list(self._answer.columns)
 
+    @property
+    def clipped(self) -> dict[str, float]:
+        """For each column whose bounds the query chose, the estimated share that they took away, and was added back."""
+        shares = {name: column.clipped for name, column in self._answer.columns.items() if isinstance(column, Estimate)}
+        return {name: share for name, share in shares.items() if share is not None}
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The rows, each by column name."""
         yield from self.to_arrow().to_pylist()

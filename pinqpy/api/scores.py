@@ -1,13 +1,14 @@
 """Scores as users write them, and the first to pass a threshold."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pinqpy.api.agg import Bounds
 from pinqpy.api.expr import lit, to_expr
 from pinqpy.api.noisy import Spending, split
 from pinqpy.curator.gate import Gate
 from pinqpy.errors import QueryError
+from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types import FLOAT, as_bounds
@@ -34,6 +35,13 @@ def scores_of(schema: Schema, scores: Iterable[object], bounds: Bounds) -> Score
     return Scores(values, None if bounds is None else as_bounds(bounds, FLOAT, "The bounds"))
 
 
+def position_in(answer: Answer) -> Any:
+    """Of the chosen candidate. A choice has no interval to widen, so one from a failed search is not given."""
+    if answer.reason:
+        raise QueryError(answer.reason)
+    return answer.to_arrow()["position"][0].as_py()
+
+
 def first_above(
     gate: Gate,
     plan: Plan,
@@ -46,5 +54,5 @@ def first_above(
     ask, max_rows = split(spending)
     options = candidates_of(candidates, score)
     query = AboveThreshold(plan, max_rows, scores_of(plan.schema, map(score, options), bounds), threshold)
-    position: int | None = gate.answer(query, ask).to_arrow()["position"][0].as_py()
+    position: int | None = position_in(gate.answer(query, ask))
     return None if position is None else options[position]

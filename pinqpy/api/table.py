@@ -9,7 +9,7 @@ from pinqpy.api import agg, arguments, joins, window
 from pinqpy.api import scores as scoring
 from pinqpy.api.agg import Aggregation
 from pinqpy.api.expr import Expression, to_expr
-from pinqpy.api.noisy import Aggregable, Spending, split
+from pinqpy.api.noisy import Aggregable, Spending, Summing, split
 from pinqpy.api.numbers import FoundBounds, NoisyFloat, NoisyInt, Quantiles, number
 from pinqpy.api.public import Public
 from pinqpy.api.queryable import Queryable
@@ -170,7 +170,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         options = scoring.candidates_of(candidates, score)
         scores = tuple(scoring.score_of(self.schema, score(candidate)) for candidate in options)
         answer = self._gate.answer(Select(self._plan, max_rows, scores, bounds), ask)
-        return options[answer.to_arrow()["position"][0].as_py()]  # type: ignore[no-any-return]
+        return options[scoring.position_in(answer)]  # type: ignore[no-any-return]
 
     def noisy_above_threshold(
         self,
@@ -255,9 +255,9 @@ class Grouped(Aggregable[Release, Release, Release]):
         calls = window.calls(self._plan.schema, named, rows, bool(orders))
         return self._table._then(build.window(self._plan, [key.value for key in self._keys], orders, calls))
 
-    def noisy_top(self, k: int, by: Aggregation | None = None, **spending: Unpack[Spending]) -> Release:
+    def noisy_top(self, k: int, by: Aggregation | None = None, **spending: Unpack[Summing]) -> Release:
         """The `k` groups with the most rows, or the highest `by`, highest first."""
-        split(spending)
+        split(spending, Summing.__optional_keys__)
         by = agg.count() if by is None else by
         query, ask = self._query({getattr(by, "function", "by"): by}, spending)
         return Release(self._gate.answer(Top(query, k), ask))

@@ -21,6 +21,7 @@ Delta = Annotated[float | None, Option(help="The delta to spend, where keys are 
 Rho = Annotated[float | None, Option(help="The rho to spend, from a zCDP budget.")]
 Within = Annotated[float | None, Option(help="Spend the least that gives this margin at 95%.")]
 MaxRows = Annotated[int | None, Option(help="The rows of a person that count in full.")]
+MaxTotal = Annotated[float | None, Option(help="The most that one person adds to a sum.")]
 MaxMatches = Annotated[int | None, Option(help="The rows that a row may match in a join of private tables.")]
 Params = Annotated[list[str] | None, Option("--param", metavar="NAME=VALUE", help="The value of $NAME. Repeatable.")]
 Dialect = Annotated[str | None, Option(help="The SQL dialect, if not DuckDB's: postgres, mysql, ...")]

@@ -19,7 +19,7 @@ from pinqpy.waiting import elapsed, printable
 
 COSTS = ("epsilon", "rho", "within")
 """A query gives one of these."""
-REQUEST = (*COSTS, "delta", "max_rows", "max_matches", "dialect")
+REQUEST = (*COSTS, "delta", "max_rows", "max_total", "max_matches", "dialect")
 
 
 def query(
@@ -30,6 +30,7 @@ def query(
     rho: o.Rho = None,
     within: o.Within = None,
     max_rows: o.MaxRows = None,
+    max_total: o.MaxTotal = None,
     max_matches: o.MaxMatches = None,
     params: o.Params = None,
     dialect: o.Dialect = None,
@@ -58,6 +59,7 @@ def explain(
     rho: o.Rho = None,
     within: o.Within = None,
     max_rows: o.MaxRows = None,
+    max_total: o.MaxTotal = None,
     max_matches: o.MaxMatches = None,
     params: o.Params = None,
     dialect: o.Dialect = None,

@@ -20,13 +20,13 @@ from pinqpy.errors import PinqError, QueryError, did_you_mean
 from pinqpy.expressions.types import type_name
 from pinqpy.waiting import printable
 
-SETTINGS = {"epsilon": float, "rho": float, "within": float, "delta": float, "max_rows": int, "max_matches": int}
+SETTINGS = dict.fromkeys((*COSTS, "delta", "max_total"), float) | {"max_rows": int, "max_matches": int}
 COMMANDS = [f".{name}" for name in (*SETTINGS, "dialect", "format", "tables", "budget", "history", "help", "quit")]
 HELP = """\
 SELECT ...;             answer a query, and charge the budget
 EXPLAIN SELECT ...;     show its cost and margins, for free
 .epsilon 0.1            what each query spends; or .rho, or .within for a margin
-.delta, .max_rows, .max_matches, .dialect
+.delta, .max_rows, .max_total, .max_matches, .dialect
                         the other options of a query; with no value, back to the default
 .format table|csv|json  how answers are printed
 .tables                 the columns, with their types, bounds and keys

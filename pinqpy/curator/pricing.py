@@ -84,7 +84,7 @@ def least_cost(job: Job, ask: RequestedBudget, in_rho: bool) -> Cost:
         if not margins or any(margin.given for margin in margins):
             raise QueryError(
                 "within= needs margins that are known in advance: counts and sums over public keys, with stated bounds "
-                "and max_rows. State those, or give epsilon= and see the margins with explain."
+                "and max_rows, or max_total. State those, or give epsilon= and see the margins with explain."
             )
         return all(margin.size <= ask.within for margin in margins)
 

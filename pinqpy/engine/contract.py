@@ -3,7 +3,7 @@
 1. **It runs the plan that it is given**, step for step, with the meaning that `plan.tables` states. It rewrites
    nothing and falls back on nothing, so the stability that was worked out on a plan is that of the rows it counts.
 2. **It enforces the bounds that a plan or a request states** on the rows as they pass: a join's `matches`, a limit's
-   `count`, a person's `max_rows`, `max_keys` and `max_parts`, and the clamps of each measure in `plan.totals`.
+   `count`, a person's `max_rows`, `max_keys` and `max_parts`, and each clamp and norm in `plan.totals`.
 3. **No row decides about another**, except as a step of the plan says. Sizes, samples, order, chunks and threads may
    decide how long a request takes, and never its result. Steps on a table of people compare rows of one person only.
 4. **A plan always gives the same rows**, in every request and every execution of one engine. Where a step must choose
@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Plan
-from pinqpy.plan.totals import Activity, KeyCounts, Tally
+from pinqpy.plan.totals import Activity, Clipping, KeyCounts, Tally
 
 T = TypeVar("T")
 
@@ -50,6 +50,9 @@ class Execution(Protocol):
 
     def activity(self, request: Activity) -> NDArray[np.int64]:
         """For each of the request's sizes, the number of people who have more rows."""
+
+    def clipped(self, request: Clipping) -> NDArray[Any]:
+        """Integers, as for `totals`."""
 
     def key_counts(self, request: KeyCounts) -> CountedKeys: ...
 

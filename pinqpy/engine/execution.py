@@ -1,6 +1,6 @@
 """Answers the curator's requests for totals, in the rounds of one query."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TypeVar
 
@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes
+from pinqpy.engine.clipping import add_clipped
+from pinqpy.engine.contributions import Adder, Cells
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
 from pinqpy.engine.operators.keys import HeldKeys, key_counts
@@ -16,17 +18,21 @@ from pinqpy.engine.people import People
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.sources import Source
+from pinqpy.engine.streamed.source import FileSource
 from pinqpy.engine.streams import Streams
-from pinqpy.engine.sums import Totals
+from pinqpy.engine.sums import Sums, Totals, added
 from pinqpy.engine.totals import Keeper, Tallier, expressions, keeper
 from pinqpy.engine.weights import Sizes, Weights
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
-from pinqpy.plan.tables import Kind, Plan
-from pinqpy.plan.totals import Activity, Groups, KeyCounts, Tally
+from pinqpy.plan.tables import Kind, Plan, Scan, walk
+from pinqpy.plan.totals import Activity, Clipping, Groups, KeyCounts, Tally
 
 T = TypeVar("T")
+
+HELD_ROWS = 2**26
+"""Files with more rows are added up by person in several passes, each for a range of people."""
 
 
 class Execution(Streams):
@@ -36,12 +42,13 @@ class Execution(Streams):
         super().__init__(sources, people, salt)
         self._coders: dict[Groups, GroupCoder] = {}
         self._sizes: dict[tuple[Plan, Groups, bool], Sizes] = {}
+        self._totals: dict[object, list[Cells]] = {}
         self._keepers: dict[type, Keeper | None] = {}
         self._pairs: dict[object, list[pa.Table]] = {}
 
     def close(self) -> None:
         super().close()
-        for memory in self._coders, self._sizes, self._keepers, self._pairs:
+        for memory in self._coders, self._sizes, self._totals, self._keepers, self._pairs:
             memory.clear()
 
     def totals(self, tally: Tally) -> list[Totals]:
@@ -59,6 +66,21 @@ class Execution(Streams):
 
     def activity(self, request: Activity) -> Codes:
         return self._sizes_of(request).people_above(request.sizes)
+
+    def clipped(self, request: Clipping) -> Totals:
+        add, start = partial(add_clipped, request), partial(Sums, request.size)
+        summands = request.contribution.summands
+        if request.source.kind is Kind.PEOPLE:
+            states = [sums for cells in self._totals_of_people(request) for sums in _spread_out(cells, start, add)]
+        else:
+            states = self._fold(
+                request.source,
+                request.groups,
+                expressions(summands),
+                start,
+                lambda sums, rows: add(sums, Cells.of_rows(summands, rows)),
+            )
+        return added([sums.totals() for sums in states])
 
     def key_counts(self, request: KeyCounts) -> HeldKeys:
         return key_counts(request, self, self._pairs)
@@ -83,6 +105,27 @@ class Execution(Streams):
             self._sizes[key] = Sizes(counts)
         return self._sizes[key]
 
+    def _totals_of_people(self, request: Clipping) -> Iterator[list[Cells]]:
+        """For one range of people after another. They are kept for later rounds, unless they are too many."""
+        plan, groups, summands = request.source, request.groups, request.contribution.summands
+        weighting = request.max_rows, request.euclidean and request.max_rows is not None
+        if (key := (plan, groups, summands, weighting)) in self._totals:
+            yield self._totals[key]
+            return
+        sources = (self.sources[step.name] for step in walk(plan) if isinstance(step, Scan))
+        passes = sum(source.rows for source in sources if isinstance(source, FileSource)) // HELD_ROWS + 1
+        count, size = self.people.count, 0
+        adder, kept = Adder(summands, len(groups), count), list[Cells]()
+        for number in range(passes):
+            people = range(count * number // passes, count * (number + 1) // passes)
+            add = partial(adder.add, people)
+            cells = adder.finish(people, self._fold(plan, groups, expressions(summands), list, add), *weighting)
+            yield cells
+            size += sum(len(part.totals[0]) for part in cells)
+            kept = kept + cells if size <= HELD_ROWS else []
+        if size <= HELD_ROWS:
+            self._totals[key] = kept
+
     def _fold(
         self,
         plan: Plan,
@@ -101,6 +144,18 @@ class Execution(Streams):
         coder = self._coders[groups]
         stream = self.stream(plan, columns | {PERSON} if plan.kind is Kind.PEOPLE else columns, keys)
         return slices.fold(stream, start, lambda state, rows: add(state, Rows(rows, bound, groups.by, coder, weights)))
+
+
+def _spread_out(parts: list[Cells], start: Callable[[], Sums], add: Callable[[Sums, Cells], None]) -> list[Sums]:
+    """Add up the parts on all threads, each into sums of its own."""
+
+    def run(thread: int) -> Sums:
+        sums = start()
+        for part in parts[thread :: slices.THREADS]:
+            add(sums, part)
+        return sums
+
+    return slices.in_parallel(run, range(min(slices.THREADS, len(parts)) or 1))
 
 
 def _no_rows(people: int) -> Codes:

@@ -1,6 +1,7 @@
 """What leaves the curator: frozen, public data, from which an interval at any confidence follows for free."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -49,7 +50,12 @@ class Estimate(ABC):
 
     @abstractmethod
     def interval(self, confidence: float) -> Interval:
-        """Ends that hold each true value, after clamping and bounding, with at least this probability."""
+        """Ends that hold each true value, within any bounds that were stated, with this probability."""
+
+    @property
+    def clipped(self) -> float | None:
+        """The estimated share that the query's own bounds took away, and that was added back. None if it chose none."""
+        return None
 
     def take(self, rows: NDArray[np.intp]) -> "Estimate":
         return Taken(self.values[rows], self, rows)
@@ -61,6 +67,10 @@ class Taken(Estimate):
 
     source: Estimate
     rows: NDArray[np.intp]
+
+    @property
+    def clipped(self) -> float | None:
+        return self.source.clipped
 
     def interval(self, confidence: float) -> Interval:
         # Winners tend to have been lucky. With k of n kept, intervals that miss with probability α·k/n miss at most a
@@ -77,6 +87,11 @@ class Exact(Estimate):
 
     def interval(self, confidence: float) -> Interval:
         return self.values, self.values
+
+
+def most_clipped(parts: Iterable[object]) -> float | None:
+    shares = (part.clipped for part in parts if isinstance(part, Estimate))
+    return max((share for share in shares if share is not None), default=None)
 
 
 Columns: TypeAlias = dict[str, pa.Array | Estimate]

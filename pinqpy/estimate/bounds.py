@@ -11,11 +11,8 @@ from pinqpy.privacy.noise import Noise
 _FALSE_ALARM = Fraction(1, 10**6 * 4 * OCTAVES)  # for each cell: one false alarm would ruin the answer
 
 
-def find_bounds(noisy: Ints, noise: Noise, tolerated: int) -> tuple[float, float] | None:
-    """Bounds around zero that hold nearly all the weight of noisy `Octaves`, or None if no cell stands out.
-
-    A `tolerated` weight, if it is under 2% of all, may stay beyond each bound.
-    """
+def find_bounds(noisy: Ints, noise: Noise) -> tuple[float, float] | None:
+    """Bounds around zero that hold nearly all the weight of noisy `Octaves`, or None if no cell stands out."""
     sure, near = _thresholds(noise)
     if noisy.max() < sure:
         return None
@@ -25,8 +22,6 @@ def find_bounds(noisy: Ints, noise: Noise, tolerated: int) -> tuple[float, float
     for i, side in enumerate(sides):
         # Within the other side's magnitude, a false alarm at most doubles the noise.
         ends[i] = max(ends[i], int(np.flatnonzero(side[: ends[1 - i] + 1] >= near[2]).max(initial=0)))
-    tolerated = min(tolerated, int(noisy[noisy >= sure].sum(dtype=object)) // 50)
-    ends = [_trim(side, end, tolerated) for side, end in zip(sides, ends, strict=True)]
     low, high = (2.0 ** (end - OCTAVES) if end else 0.0 for end in ends)
     return -low + 0.0, high
 
@@ -36,12 +31,6 @@ def _follow_tail(side: Ints, end: int, near: list[int]) -> int:
     while (beyond := np.flatnonzero([a >= b for a, b in zip(side[end + 1 :], near, strict=False)])).size:
         end += 1 + int(beyond[-1])
     return end
-
-
-def _trim(side: Ints, end: int, tolerated: int) -> int:
-    """Come back from cell `end` while little weight is left beyond, unless that is all there is."""
-    beyond = np.cumsum(side[end:0:-1].astype(object))
-    return end - int(np.argmax(beyond > tolerated)) if (beyond > tolerated).any() else end
 
 
 def _thresholds(noise: Noise) -> tuple[int, list[int]]:

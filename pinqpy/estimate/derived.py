@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.estimate.answers import Estimate, Floats, Interval, Taken, as_arrow
+from pinqpy.estimate.answers import Estimate, Floats, Interval, Taken, as_arrow, most_clipped
 from pinqpy.expressions.bind import bind, value_range
 from pinqpy.expressions.evaluate import evaluate
 from pinqpy.expressions.schema import Field, Schema
@@ -32,6 +33,10 @@ class Stacked(Estimate):
     def of(parts: Sequence[Estimate]) -> "Stacked":
         return Stacked(np.concatenate([part.values for part in parts]), tuple(parts))
 
+    @property
+    def clipped(self) -> float | None:
+        return most_clipped(self.parts)
+
     def interval(self, confidence: float) -> Interval:
         lows, highs = zip(*(part.interval(confidence) for part in self.parts), strict=True)
         return np.concatenate(lows), np.concatenate(highs)
@@ -54,6 +59,10 @@ class Computed(Estimate):
     schema: Schema
     columns: dict[str, pa.Array | Estimate]
     noisy: tuple[str, ...]
+
+    @cached_property
+    def clipped(self) -> float | None:  # cached for the same reason as the interval
+        return most_clipped(self.columns.values())
 
     def interval(self, confidence: float) -> Interval:
         # Formulas built on one another share columns, and would ask for them exponentially often.

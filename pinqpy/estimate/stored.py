@@ -33,6 +33,11 @@ class Recalled(Estimate):
 
     lows: NDArray[Any]
     highs: NDArray[Any]
+    share: float | None = None
+
+    @property
+    def clipped(self) -> float | None:
+        return self.share
 
     def interval(self, confidence: float) -> Interval:
         if confidence > CONFIDENCE:
@@ -57,6 +62,7 @@ def encode(answer: Answer, measurements: Sequence[Measurement]) -> bytes:
     estimates = {name: column for name, column in answer.columns.items() if isinstance(column, Estimate)}
     header = {
         "intervals": {name: list(map(place, column.interval(CONFIDENCE))) for name, column in estimates.items()},
+        "clipped": {name: column.clipped for name, column in estimates.items()},
         "findings": {name: getattr(answer, name) for name in ("notes", "reason", "max_rows", "bounds")},
         "measurements": list(map(described, measurements)),
     }
@@ -80,7 +86,7 @@ def decode(stored: bytes, cost: Amount) -> tuple[Answer, tuple[Measurement, ...]
 
     header = json.loads(line)
     for name, (lows, highs) in header["intervals"].items():
-        columns[name] = Recalled(table[name].to_numpy(), array(*lows), array(*highs))
+        columns[name] = Recalled(table[name].to_numpy(), array(*lows), array(*highs), header["clipped"][name])
     found = header["findings"]
     found |= {"notes": tuple(found["notes"]), "bounds": {name: tuple(ends) for name, ends in found["bounds"].items()}}
     return Answer(columns, **found, cost=cost), tuple(measurement(**one) for one in header["measurements"])

@@ -1,7 +1,9 @@
 """Questions that cost budget. The curator has one job for each class."""
 
+from decimal import Decimal
 from functools import cached_property
 from math import prod
+from numbers import Real
 from typing import Any
 
 import pyarrow as pa
@@ -74,8 +76,18 @@ class Aggregate(TableQuery):
     aggregates: tuple[tuple[str, Agg], ...]
     crossed: bool = True
     """False when the listed keys are the columns of one table, with a row for each group."""
+    max_total: float | None = None
+    """A bound on the norm of one person's totals by group, for each sum."""
 
     def __post_init__(self) -> None:
+        if (most := self.max_total) is not None:
+            if isinstance(most, bool) or not isinstance(most, Real | Decimal) or not 1e-20 <= float(most) <= 1e20:
+                raise QueryError(f"max_total must be a positive number, from 1e-20 to 1e20, not {most!r}.")
+            if self.source.kind is not Kind.PEOPLE:
+                raise QueryError("max_total is for a table with a unit. Give bounds=, or open the table with unit=.")
+            if all(agg.function != "sum" for _, agg in self.aggregates):
+                raise QueryError("max_total is for sums, and this query has none. Leave it out, or give max_rows=.")
+            vars(self)["max_total"] = float(most)
         if not self.keys and not self.aggregates:
             raise QueryError("Name at least one aggregate, such as n=agg.count().")
         for name, agg in self.aggregates:

@@ -5,7 +5,7 @@ mass ⌊steps · max_rows / n⌋ a row, so nobody's rows weigh more than steps �
 In a `euclidean` request n is ⌈√Σ (their rows in a group)²⌉, so that bounds the length of their masses by group instead.
 """
 
-from math import prod
+from math import inf, prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,9 @@ FIXED_POINT = 2**32
 
 OCTAVES = 96
 """`Octaves` tells magnitudes apart from 2**-OCTAVES to 2**OCTAVES."""
+
+RUNGS = 2 * OCTAVES + 2
+"""On each side of a `Clipping`'s ladder: one at 0, and one at each power of two from 2**-OCTAVES to 2**OCTAVES."""
 
 
 class Groups(Node):
@@ -134,6 +137,82 @@ class Activity(Node):
     groups: Groups
     sizes: tuple[int, ...]
     euclidean: bool = False
+
+
+class Summand(Node):
+    """What a row adds to a person's total: clamp(value, low, high)**power, or 0 for null. With no value, 1.
+
+    Values are also clamped to ±2**OCTAVES, so that no total overflows.
+    """
+
+    value: Expr | None = None
+    power: int = 0
+    """0, 1 or 2."""
+    low: float = -inf
+    high: float = inf
+
+
+class Contribution(Node):
+    """Each person's vector of totals by group. In a table of rows, each row is a person with one group.
+
+    A total is the sum of `summands` over the person's rows in the group, each times its factor. All the requests of a
+    query have the same summands, so that an engine can add up the rows once.
+    """
+
+    summands: tuple[Summand, ...]
+    factors: tuple[float, ...]
+    per: int | None = None
+    """Makes the vector one number: its sum over the total of this summand. Where that is 0, there is none."""
+
+    def __str__(self) -> str:
+        terms = (
+            f"{factor:g} · {'count' if not own.power else 'sum'}({own.value or '*'}{'²' * (own.power == 2)})"
+            for factor, own in zip(self.factors, self.summands, strict=True)
+            if factor
+        )
+        return " + ".join(term.removeprefix("1 · ") for term in terms) + " per row" * (self.per is not None)
+
+
+class Clipping(Node):
+    """Asks for the sum of people's vectors by group, clipped to a norm of `bound`, and then for a *ladder*.
+
+    A norm is the sum of absolute values, or if `euclidean` the length. A person's weight is FIXED_POINT, which stands
+    for `bound` in a group. A person within the bound adds just their vector. One beyond it adds the vector scaled to a
+    norm of keep · bound, or more while their norm is under twice the bound, and puts their spare weight on the ladder.
+
+    The ladder has RUNGS cells for positive totals, then as many for negative ones. A person stands between two rungs,
+    and splits their weight so that the rungs average to where they stand. They stand so that, over the ladder,
+    Σ weight · (rung − keep · bound) is (1 − keep) times what was clipped. With a bound of 0 there are no sums by group,
+    and everybody stands at their norm.
+
+    Privacy rests on one thing, which an engine must enforce on the integers: all that a person adds to the array is a
+    function of their own rows, with a norm of FIXED_POINT at most. With `max_rows`, totals are first weighted.
+    """
+
+    source: Plan
+    groups: Groups
+    contribution: Contribution
+    bound: float = 0.0
+    keep: float = 0.0
+    euclidean: bool = False
+    max_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        factors = self.contribution.factors
+        if not (self.bound == 0 or 2.0**-OCTAVES <= self.bound < inf) or not 0 <= self.keep <= 1:
+            raise ValueError("A clipping needs a bound of 0 or of at least a rung, and keeps from 0 to 1 of it.")
+        if not any(factors) or not all(abs(factor) <= 4.0 ** (OCTAVES + 8) for factor in factors):
+            raise ValueError("A clipping needs factors with which no total overflows.")
+        super().__post_init__()
+
+    @property
+    def first_rung(self) -> int:
+        return len(self.groups) if self.bound else 0
+
+    @property
+    def size(self) -> int:
+        """Of the array. Where all of the bound is kept, nobody has weight to spare for a ladder."""
+        return self.first_rung + 2 * RUNGS * (self.keep < 1 or not self.bound)
 
 
 class KeyCounts(Node):

@@ -17,7 +17,7 @@ from pinqpy.expressions.tree import Expr
 from pinqpy.integers import Ints
 from pinqpy.plan.limits import whole
 from pinqpy.plan.tables import Kind, Plan
-from pinqpy.plan.totals import Activity, Groups, KeyCounts, Measure, Tally
+from pinqpy.plan.totals import FIXED_POINT, Activity, Clipping, Contribution, Groups, KeyCounts, Measure, Tally
 from pinqpy.privacy.purse import Purse
 
 Exact = TypeVar("Exact")
@@ -71,7 +71,7 @@ class BoundedTable:
     source: Plan
     groups: Groups = field(default_factory=Groups)
     max_rows: int | None = None
-    """A table with a privacy unit needs one before it has totals."""
+    """A table with a privacy unit needs one before it has `totals`."""
     euclidean: bool = False
     """Whether `max_rows` bounds only the Euclidean length of a person's weights by group, and not their sum."""
 
@@ -94,6 +94,12 @@ class BoundedTable:
         tally = Tally(self.source, self.groups, measures, bound if self.weighted else None, self.euclidean)
         found = self.access._execution.totals(tally) if measures else []
         return [Totals(exact, self, own, bound * own) for exact, own in zip(found, steps, strict=True)]
+
+    def clipped(self, contribution: Contribution, bound: float, keep: float) -> Totals[Ints]:
+        """Needs no `max_rows`: each person, or without a unit each row, adds at most one whole weight."""
+        stability = whole(self.access._stability(self.source), "The contribution bound")
+        request = Clipping(self.source, self.groups, contribution, bound, keep, self.euclidean, self.max_rows)
+        return Totals(self.access._execution.clipped(request), self, FIXED_POINT, stability * FIXED_POINT)
 
     def activity(self, sizes: tuple[int, ...]) -> Totals[Ints]:
         """How many people have more than each of `sizes` rows. A new person adds 0 or 1 to each count."""

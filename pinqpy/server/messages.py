@@ -51,6 +51,7 @@ class SqlRequest(BaseModel):
     rho: float | None = Field(None, description="The ρ to spend, from a zCDP budget.")
     within: float | None = Field(None, description="Spend the least that gives this margin at 95%.")
     max_rows: int | None = Field(None, description="The rows of a person that count in full.")
+    max_total: float | None = Field(None, description="The most that one person adds to a sum.")
     max_matches: int | None = Field(None, description="The rows that a row may match in a join of private tables.")
     bounds: dict[str, list[int | float]] | None = Field(None, description="[low, high] by column.")
     params: dict[str, Constant] | list[Constant] | None = Field(None, description="The values of $name, or of ?.")

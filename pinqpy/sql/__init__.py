@@ -20,13 +20,14 @@ def compile_sql(
     params: Params = None,
     dialect: str = "duckdb",
     max_rows: int | None = None,
+    max_total: float | None = None,
     max_matches: tuple[int, int] | None = None,
     bounds: Mapping[str, Any] | None = None,
 ) -> Query:
     """An `Aggregate` if that is all that the text asks for, or else a `Report` on the aggregates in it."""
     if not isinstance(bounds, Mapping | None):
         raise QueryError("bounds= goes by column, as in bounds={'age': (0, 100)}.")
-    options = Options(max_rows, max_matches, bounds or {})
+    options = Options(max_rows, max_total, max_matches, bounds or {})
     context = Context(compile_query, {name.lower(): _always(plan) for name, plan in tables.items()}, options)
     with parsed(text, dialect) as tree:
         if params is not None:

@@ -29,6 +29,7 @@ class Options:
     """The caller's settings. They note their use, since one that has no effect is a mistake."""
 
     max_rows: int | None
+    max_total: float | None
     max_matches: tuple[int, int] | None
     bounds: Mapping[str, Any]
     _used: set[str] = field(default_factory=set)
@@ -43,6 +44,13 @@ class Options:
             return None
         self._used.add("max_rows")
         return self.max_rows
+
+    def limited(self, aggregate: Aggregate) -> Aggregate:
+        """With max_total, if it sums people's rows."""
+        if aggregate.source.kind is not Kind.PEOPLE or all(agg.function != "sum" for _, agg in aggregate.aggregates):
+            return aggregate
+        self._used.add("max_total")
+        return aggregate if self.max_total is None else replace(aggregate, max_total=self.max_total)
 
     def bound(self, agg: Agg, scope: Scope, schema: Schema) -> Agg:
         """`agg`, with the bounds that its value has when its columns keep to theirs."""
@@ -67,6 +75,8 @@ class Options:
     def check_used(self) -> None:
         if self.max_rows is not None and "max_rows" not in self._used:
             raise QueryError("max_rows is for a table with a unit, and this query aggregates none. Leave it out.")
+        if self.max_total is not None and "max_total" not in self._used:
+            raise QueryError("max_total is for a SUM over a table with a unit, and this query has none. Leave it out.")
         if self.max_matches is not None and "max_matches" not in self._used:
             raise QueryError("max_matches is for a join of private tables without a unit. Leave it out.")
         for name in self.bounds:
@@ -107,6 +117,7 @@ class Context:
         if self.answers and any(step in self.answers for step in walk(source)):
             raise QueryError("This mixes noisy answers with private rows. Ask for each in a query of its own.")
         aggregate = Aggregate(source, self.options.rows_of(source), tuple(Key(*key) for key in keys), tuple(aggs))
+        aggregate = self.options.limited(aggregate)
         parts: dict[Plan, Aggregate] = {answer_of(part): part for part in from_the_rows(aggregate)}
         self.answers.update(parts)
         first, *second = parts

@@ -1,4 +1,4 @@
-"""Noisy aggregates by group, in rounds: the keys, max_rows and bounds where they are unknown, then the answers."""
+"""Noisy aggregates by group, in rounds: the keys where they are unknown, then each block of answers."""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -13,10 +13,9 @@ from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.tables import Kind
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.noise import calibrate
-from pinqpy.privacy.totals import Access, BoundedTable
-from pinqpy.strategy.blocks import COUNT, Block, leeway, sort_into_blocks
-from pinqpy.strategy.bounding import Bounding, tolerated_people
+from pinqpy.privacy.totals import Access
+from pinqpy.strategy.blocks import COUNT, Block, sort_into_blocks, sort_unbounded
+from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding
 from pinqpy.strategy.distinct import DistinctCount
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 from pinqpy.strategy.keys import KeySearch
@@ -24,6 +23,10 @@ from pinqpy.strategy.moments import MomentsPlan, release_moments
 from pinqpy.strategy.previews import Previews
 from pinqpy.strategy.quantiles import release_quantiles
 from pinqpy.strategy.ranges import BOUNDS_SHARE, Range, find_ranges
+from pinqpy.strategy.unbounded import note_clipping, release_unbounded
+
+_LEEWAY = 50
+"""How many times more people may exceed max_rows for a quantile than for a count: weights bias it much less."""
 
 
 class _Costs(NamedTuple):
@@ -31,9 +34,9 @@ class _Costs(NamedTuple):
 
     keys: Cost
     each: Cost
-    """Of a distinct count or a block, before it pays its part of the searches for max_rows and bounds."""
+    """Of a distinct count or a block, before quantiles pay their part of the searches for max_rows and bounds."""
     bounds: dict[Range, Cost]
-    blocks: dict[Block, Cost]
+    quantiles: dict[Block, Cost]
 
 
 class AggregateJob(Job):
@@ -49,7 +52,22 @@ class AggregateJob(Job):
             for agg in aggs
             if agg.function == "count_distinct" and agg.value is not None
         }
-        self._blocks = sort_into_blocks([agg for agg in aggs if agg not in self._distinct], query.source.schema)
+        aggs, schema = [agg for agg in aggs if agg not in self._distinct], query.source.schema
+        unbounded = [agg for agg in aggs if self._is_unbounded(agg)]
+        self._unbounded = sort_unbounded(unbounded, schema, query.max_total)
+        blocks = sort_into_blocks([agg for agg in aggs if agg not in unbounded], schema)
+        self._quantiles = [block for block in blocks if block.quantiles]
+        self._moments = [block for block in blocks if not block.quantiles]
+
+    def _is_unbounded(self, agg: Agg) -> bool:
+        """Whether it needs a bound on each person's total, in place of max_rows and bounds on each row."""
+        if agg.function == "quantile":
+            return False
+        if self._bounding.searches or (agg.function == "sum" and self._query.max_total):
+            return True
+        if agg.value is None or agg.function == "count":
+            return False
+        return not Range.of(agg.value, self._query.source.schema, agg.bounds).known
 
     def _settle_keys(self) -> Groups | KeySearch:
         by = tuple(key.value for key in self._query.keys)
@@ -63,14 +81,15 @@ class AggregateJob(Job):
         return Groups(by, listed, self._query.crossed)
 
     def _divide(self, cost: Cost) -> _Costs:
-        answers, selects = len(self._blocks) + len(self._distinct), isinstance(self._groups, KeySearch)
+        answers = sum(map(len, (self._moments, self._unbounded, self._quantiles, self._distinct)))
+        selects = isinstance(self._groups, KeySearch)
         # Finding people's keys is hard, and gets half. Counting rows to find them is one more answer.
         keys_share = Fraction(selects, 2 if answers and self._bounding.weighted else answers + 1)
         each = replace(cost, delta=Fraction(0)) * ((1 - keys_share) / max(answers, 1))
         left = self._bounding.left_of(each)
-        unknown = [block.range for block in self._blocks if block.range and not block.range.known]
+        unknown = [block.range for block in self._quantiles if block.range and not block.range.known]
         bounds = {sought: left * (BOUNDS_SHARE * unknown.count(sought)) for sought in unknown}
-        blocks = {block: left * (1 - BOUNDS_SHARE if block.range in bounds else 1) for block in self._blocks}
+        blocks = {block: left * (1 - BOUNDS_SHARE if block.range in bounds else 1) for block in self._quantiles}
         return _Costs(replace(cost * keys_share, delta=cost.delta), each, bounds, blocks)
 
     def run(self, access: Access, cost: Cost) -> Answer:
@@ -84,60 +103,53 @@ class AggregateJob(Job):
                 estimates[COUNT] = counts
         if len(groups):
             estimates |= {agg: job.run(access, groups, costs.each, findings) for agg, job in self._distinct.items()}
-            if self._blocks:
-                estimates |= self._release_blocks(access, groups, costs, findings)
+            estimates |= self._release_moments(access, groups, costs.each, findings)
+            if self._quantiles:
+                estimates |= self._release_quantiles(access, groups, costs, findings)
+            note_clipping(estimates, len(groups), findings)
         columns: Columns = dict(zip(self._query.schema.names, groups.columns(), strict=False))
         for name, agg in self._query.aggregates:
             nothing = np.zeros(0, np.int64) if agg.function in COUNTS else np.full(len(groups), np.nan)
             columns[name] = estimates.get(agg) or Exact(nothing)
         return findings.answer(columns)
 
-    def _release_blocks(self, access: Access, groups: Groups, costs: _Costs, findings: Findings) -> dict[Agg, Estimate]:
-        ways, euclidean = len(self._blocks), self._euclidean(costs.each, groups)
-        table = self._bounding.table(
-            access, groups, costs.each * ways, findings, ways, leeway(self._blocks), euclidean=euclidean
-        )
-        searches = {r: (cost, self._tolerated(r, costs.each, table)) for r, cost in costs.bounds.items()}
-        found = find_ranges(table, searches, findings)
+    def _release_moments(self, access: Access, groups: Groups, cost: Cost, findings: Findings) -> dict[Agg, Estimate]:
+        bounding = self._bounding
+        # Gaussian noise needs a bound only on the Euclidean length of a person's totals, which is at most their sum.
+        # Quantiles need more, and a stated max_rows weights a person alike in all of a query's answers.
+        spread = bounding.weighted and len(groups) > 1 and not (self._quantiles and bounding.max_rows)
+        table = access.table(bounding.source).grouped(groups, bounding.max_rows, spread and bool(cost.rho))
+        moments = [(MomentsPlan.of(block, bounding.weighted), cost) for block in self._moments]
+        unbounded = release_unbounded(table, self._unbounded, cost, self._query.max_total, findings)
+        return unbounded | (release_moments(table, moments) if moments else {})
+
+    def _release_quantiles(
+        self, access: Access, groups: Groups, costs: _Costs, findings: Findings
+    ) -> dict[Agg, Estimate]:
+        ways = len(self._quantiles)
+        table = self._bounding.table(access, groups, costs.each * ways, findings, ways, _LEEWAY)
+        if NO_MAX_ROWS in findings.reasons:
+            return {}
+        found = find_ranges(table, costs.bounds, findings)
         estimates: dict[Agg, Estimate] = {}
-        moments = []
-        for block, cost in costs.blocks.items():
-            bounded = block.range and found.get(block.range, block.range)
-            if not block.quantiles:
-                moments.append((MomentsPlan.of(block, bounded, self._bounding.weighted), cost))
-            elif bounded and bounded.known:
+        for block, cost in costs.quantiles.items():
+            if (bounded := block.range and found.get(block.range, block.range)) and bounded.known:
                 released = release_quantiles(table, bounded.value, (bounded.low, bounded.high), block.fractions, cost)
                 estimates |= {agg: released[block.fractions.index(agg.fraction or 0.0)] for agg in block.aggs}
-        return estimates | release_moments(table, moments)
-
-    def _euclidean(self, cost: Cost, groups: Groups) -> bool:
-        """Whether to weight people by the Euclidean length of their rows by group, which is at most their number.
-
-        Gaussian noise needs no more, and quantiles do.
-        """
-        spread = self._bounding.weighted and len(groups) > 1
-        return spread and bool(cost.rho) and not any(block.quantiles for block in self._blocks)
-
-    def _tolerated(self, unknown: Range, each: Cost, table: BoundedTable) -> int:
-        """Rows beyond the bounds. Narrow bounds lessen the noise of moments, and do nothing for quantiles.
-
-        A row beyond a bound is seldom twice as far out, so it costs less than a person beyond max_rows.
-        """
-        if any(block.quantiles and block.range == unknown for block in self._blocks):
-            return 0
-        return 2 * tolerated_people(calibrate(self._bounding.left_of(each), table.bound), len(table.groups))
+        return estimates
 
     def explain(self, cost: Cost) -> list[Step]:
-        costs, previews, steps = self._divide(cost), Previews(self._query.aggregates), []
+        costs, bounding, steps = self._divide(cost), self._bounding, []
+        previews = Previews(self._query.aggregates, bounding)
         if isinstance(self._groups, KeySearch):
-            steps.append(self._groups.explain(costs.keys, [] if self._bounding.weighted else previews.names(COUNT)))
-        if self._blocks:
-            steps += self._bounding.explain(costs.each * len(self._blocks))
+            steps.append(self._groups.explain(costs.keys, [] if bounding.weighted else previews.names(COUNT)))
+        steps += previews.of_moments(self._moments, costs.each)
+        steps += [previews.of_unbounded(block, costs.each, self._query.max_total) for block in self._unbounded]
+        if self._quantiles:
+            steps += bounding.explain(costs.each * len(self._quantiles))
             steps += [sought.explain(cost) for sought, cost in costs.bounds.items()]
-            steps += previews.of_blocks(costs.blocks, self._bounding)
-        for agg, job in self._distinct.items():
-            steps += [*job.bounding.explain(costs.each), previews.of_distinct(agg, job, costs.each)]
-        return steps
+            steps += [previews.of_quantiles(block, cost) for block, cost in costs.quantiles.items()]
+        return steps + [previews.of_distinct(agg, job, costs.each) for agg, job in self._distinct.items()]
 
 
 class PresentKeysJob(Job):

@@ -33,7 +33,7 @@ class Block:
         """Whether its cells can give the number of rows at no loss to its other answers."""
         if self.quantiles or self.range is None:
             return not self.quantiles
-        signed = self.range.known and self.range.low < 0 < self.range.high
+        signed = self.range.low < 0 < self.range.high
         return not (signed and all(agg.function == "sum" for agg in self.aggs))
 
 
@@ -71,12 +71,24 @@ def _pair_shares(blocks: list[Block]) -> list[Block]:
     return blocks
 
 
-def leeway(blocks: list[Block]) -> int:
-    """How many times more people may exceed max_rows for these answers than for a count.
+def sort_unbounded(aggs: list[Agg], schema: Schema, max_total: float | None) -> list[Block]:
+    """Blocks for `release_unbounded`: one for each value with an average or a variance, and one for each other total.
 
-    A sum's noise grows with its bound, and its bias only with its typical value. Weights bias the others much less.
+    The first kind has to count and to sum the value, so those answers join it.
     """
-    functions = {agg.function for block in blocks for agg in block.aggs}
-    if "sum" in functions:
-        return 3 if "count" in functions else 6
-    return 1 if "count" in functions else 50
+
+    def block_of(agg: Agg) -> Block:
+        bounded = None if agg.value is None or agg.function == "count" else Range.of(agg.value, schema, agg.bounds)
+        _ = bounded and bounded.ends  # which may refuse, and must do so before the charge
+        return Block((), agg.value, agg.value is not None and bind(agg.value, schema).field.nullable, bounded)
+
+    blocks: dict[Block, list[Agg]] = {}
+    alone: dict[Block, list[Agg]] = {}
+    for agg in sorted(aggs, key=lambda agg: agg.function in ("count", "sum")):
+        own = block_of(agg)
+        if agg.function == "count":
+            own = own if own.nullable else Block(())
+            own = next((b for b in blocks if (b.value if b.nullable else None) == own.value), own)
+        joins = agg.function not in ("count", "sum") or (own in blocks and not (max_total and agg.function == "sum"))
+        (blocks if joins else alone).setdefault(own, []).append(agg)
+    return [replace(block, aggs=tuple(own)) for block, own in (*blocks.items(), *alone.items())]

@@ -17,6 +17,7 @@ from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.jobs import Context, Findings, Step
 
 MAX_ROWS_SHARE = Fraction(15, 100)
+NO_MAX_ROWS = "Too few people to find max_rows at this cost. Spend more, or give max_rows."
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,6 @@ class Bounding:
         """The contribution bound, for forecasts. It is 1 while max_rows is unknown."""
         return self.max_rows or self.stability
 
-    @property
-    def given(self) -> list[str]:
-        """What margins worked out from `bound` assume."""
-        return ["max_rows = 1"] if self.searches else []
-
     def left_of(self, cost: Cost) -> Cost:
         """What `table` leaves of `cost` for the answers."""
         return cost * (1 - MAX_ROWS_SHARE) if self.searches else cost
@@ -62,24 +58,22 @@ class Bounding:
         findings: Findings,
         ways: int = 1,
         leeway: int = 1,
-        shared: bool = False,
-        euclidean: bool = False,
     ) -> BoundedTable:
-        """Settle max_rows, for answers that will split what is left of `cost` so many `ways`."""
-        table = access.table(self.source).grouped(groups, self.max_rows, euclidean)
+        """Settle max_rows, for answers that will split what is left of `cost` so many `ways`.
+
+        If the search fails, `findings` gets a reason, and the caller must give no number that seems sure.
+        """
+        table = access.table(self.source).grouped(groups, self.max_rows)
         if not self.searches:
             return table
         tolerated = tolerated_people(calibrate(self.left_of(cost) * Fraction(1, ways), 1), len(groups))
-        chosen = int(find_max_rows(table, cost * MAX_ROWS_SHARE, tolerated, leeway, shared).values[0])
-        max_rows = findings.max_rows = max(chosen, 1)
-        where = " in a group" if euclidean else ""
-        findings.notes.append(f"Chose max_rows = {max_rows:,}: answers and intervals count no person for more{where}.")
-        if not chosen:
-            findings.reasons.append(
-                "Too few people to find max_rows at this cost, so each counts as one row. "
-                "Give max_rows=, or spend more."
-            )
-        return table.grouped(groups, max_rows, euclidean)
+        chosen = int(find_max_rows(table, cost * MAX_ROWS_SHARE, tolerated, leeway).values[0])
+        if chosen:
+            findings.max_rows = chosen
+            findings.notes.append(f"Chose max_rows = {chosen:,}: answers and intervals count no person for more.")
+        else:
+            findings.reasons.append(NO_MAX_ROWS)
+        return table.grouped(groups, chosen or 1)
 
     def explain(self, cost: Cost) -> list[Step]:
         if not self.searches:

@@ -67,7 +67,7 @@ class BoundsJob(Job):
     def run(self, access: Access, cost: Cost) -> Answer:
         findings, bounding = Findings(), self._bounding
         table = access.table(bounding.source).grouped(Groups(), 1 if bounding.weighted else None)
-        found = find_ranges(table, {self._range: (cost, 0)}, findings)[self._range]
+        found = find_ranges(table, {self._range: cost}, findings)[self._range]
         ends = {"low": found.low, "high": found.high}
         return findings.answer({name: pa.array([end and float(end)], pa.float64()) for name, end in ends.items()})
 

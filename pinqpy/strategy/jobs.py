@@ -17,7 +17,7 @@ from pinqpy.strategy.sessions import Session
 
 @dataclass(frozen=True)
 class Margin:
-    """Half the width of an answer's 95% interval."""
+    """Half the width of an answer's 95% interval, or NaN where that depends on bounds that nobody knows yet."""
 
     name: str
     size: float

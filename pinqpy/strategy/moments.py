@@ -32,10 +32,9 @@ class MomentsPlan:
     weighted: bool
 
     @staticmethod
-    def of(block: Block, bounded: Range | None, weighted: bool) -> "MomentsPlan":
-        if bounded is None or not bounded.known:
-            counts = tuple(agg for agg in block.aggs if agg.function == "count")  # which need no bounds
-            return MomentsPlan(block.value, block.nullable, counts, None, weighted)
+    def of(block: Block, weighted: bool) -> "MomentsPlan":
+        if (bounded := block.range) is None:
+            return MomentsPlan(block.value, block.nullable, block.aggs, None, weighted)
         if block.condition is not None:
             return SharesPlan(bounded.value, block.nullable, block.aggs, bounded, weighted, block.condition)
         return MomentsPlan(block.value, block.nullable, block.aggs, bounded, weighted)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from math import ceil, floor
+from math import ceil, floor, inf
 from typing import Any, Self
 
 from pinqpy.errors import QueryError
@@ -14,7 +14,7 @@ from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Call, Expr, Literal
 from pinqpy.expressions.types import BOOL, FLOAT, INT, as_bounds
 from pinqpy.mechanisms.additive import noisy_totals
-from pinqpy.plan.totals import FIXED_POINT, Octaves
+from pinqpy.plan.totals import FIXED_POINT, OCTAVES, Octaves
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import BoundedTable
@@ -53,6 +53,14 @@ class Range:
         return self.low is not None and self.high is not None
 
     @property
+    def ends(self) -> tuple[float, float]:
+        """For people's totals, which cannot be of values beyond a ladder's reach."""
+        low, high, reach = -inf if self.low is None else self.low, inf if self.high is None else self.high, 2**OCTAVES
+        if low > reach or high < -reach:
+            raise QueryError(f"{self.value} lies beyond ±{reach:.0e}. Scale it down, or give bounds and max_rows.")
+        return float(low) if low > -reach else -inf, float(high) if high < reach else inf
+
+    @property
     def as_float(self) -> Expr:
         return Call("cast", (self.value, Literal("double")))
 
@@ -76,7 +84,7 @@ class Range:
         return self.between(low, high)
 
     def explain(self, cost: Cost) -> Step:
-        mechanism = f"{calibrate(cost, 1)} on a histogram of powers of two; margins grow with the bounds"
+        mechanism = f"{calibrate(cost, 1)} on a histogram of powers of two"
         return Step(f"find bounds for {self.value}", Amount.of(cost), mechanism)
 
     def between(self, low: Any, high: Any) -> Self:
@@ -89,18 +97,13 @@ class Range:
         return replace(self, low=float(low), high=float(high))
 
 
-def find_ranges(
-    table: BoundedTable, searches: Mapping[Range, tuple[Cost, int]], findings: Findings
-) -> dict[Range, Range]:
-    """Each range with both ends known, unless there are too few people. One pass serves them all.
-
-    A search has a cost, and about how many rows may lie beyond each end.
-    """
+def find_ranges(table: BoundedTable, searches: Mapping[Range, Cost], findings: Findings) -> dict[Range, Range]:
+    """Each range with both ends known, unless there are too few people. One pass serves them all."""
     # Few people come near max_rows, so a lower one loses little weight here and much noise.
     table = table.grouped(table.groups, table.max_rows and -(-table.max_rows // 8))
     steps = FIXED_POINT if table.weighted else 1
-    measured = noisy_totals(table, [(Octaves(unknown.value, steps), cost) for unknown, (cost, _) in searches.items()])
+    measured = noisy_totals(table, [(Octaves(unknown.value, steps), cost) for unknown, cost in searches.items()])
     return {
-        unknown: unknown.take_on(find_bounds(octaves.values, octaves.law, tolerated * steps), findings)
-        for (unknown, (_, tolerated)), octaves in zip(searches.items(), measured, strict=True)
+        unknown: unknown.take_on(find_bounds(octaves.values, octaves.law), findings)
+        for unknown, octaves in zip(searches, measured, strict=True)
     }

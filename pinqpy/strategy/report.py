@@ -57,7 +57,8 @@ def _merge(aggregates: list[Aggregate]) -> Aggregate:
         if agg not in names:
             names[agg] = spare_name(name, taken)
             taken.add(names[agg])
-    return replace(aggregates[0], aggregates=tuple((name, agg) for agg, name in names.items()))
+    max_total = next((aggregate.max_total for aggregate in aggregates if aggregate.max_total), None)
+    return replace(aggregates[0], aggregates=tuple((name, agg) for agg, name in names.items()), max_total=max_total)
 
 
 def _part_of(answer: Answer, merged: Aggregate, aggregate: Aggregate) -> Columns:

@@ -13,6 +13,7 @@ from pinqpy.api.noisy import Spending, split
 from pinqpy.api.scores import scores_of
 from pinqpy.api.table import PrivateTable
 from pinqpy.errors import QueryError
+from pinqpy.estimate.unbounded import Within
 from pinqpy.plan.queries import CheckHoldout
 from pinqpy.spelling import legible
 from pinqpy.validity.job import OpenHoldout
@@ -50,6 +51,7 @@ class ReusableHoldout:
         self._opened = gate_of(holdout).answer(query, ask)
         [terms] = self._opened.to_arrow().to_pylist()
         self._session, self._asked, self._sample = terms["session"], count(1), Sample.of(holdout, max_rows)
+        self._unbounded = terms["unbounded"]  # if the search for max_rows failed
         self.cost = self._opened.cost
         self.rows: int = round(terms["rows"])  # noisy
         self.threshold: float = terms["threshold"]
@@ -76,6 +78,8 @@ class ReusableHoldout:
         explained = replace(answer, notes=opened.notes, reason=opened.reason, max_rows=opened.max_rows)
         for position, row in enumerate(answer.to_arrow().to_pylist()):
             own = {"average": estimate.take(np.array([position]))}
+            if self._unbounded:
+                own = {"average": Within(own["average"].values, row["low"], row["high"])}
             shown, rank = replace(answer if row["average"] is None else explained, columns=own), next(self._asked)
             share = self._sample.share(self.cost) / (rank * (rank + 1))  # Σ 1/(k(k + 1)) = 1
             average = HoldoutAverage.of(shown, self._sample, (row["low"], row["high"]), share)

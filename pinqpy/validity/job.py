@@ -26,7 +26,7 @@ from pinqpy.plan.totals import FIXED_POINT, Groups, PowerSum, WeightedCount
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import Access
-from pinqpy.strategy.bounding import Bounding
+from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 from pinqpy.strategy.ranges import Range
 from pinqpy.strategy.scores import around, ranges_of
@@ -190,9 +190,13 @@ class OpenHoldoutJob(Job):
             )
         terms = HoldoutTerms(rows, threshold, overfits, total_noise, *test_noises)
         session = self._keep(Holdout(table.source, self._training, mechanism, terms))
-        return findings.answer(
-            {"session": pa.array([session]), "rows": pa.array([rows]), "threshold": pa.array([threshold])}
-        )
+        opened = {
+            "session": session,
+            "rows": rows,
+            "threshold": threshold,
+            "unbounded": NO_MAX_ROWS in findings.reasons,
+        }
+        return findings.answer({name: pa.array([value]) for name, value in opened.items()})
 
     def explain(self, cost: Cost) -> list[Step]:
         part, overfits = self._part(cost), self._overfits

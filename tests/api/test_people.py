@@ -122,15 +122,52 @@ def test_defaults_land_near_the_truth_on_skewed_data(skewed, seeded, cost):
     t, x = PrivateTable(skewed, rho=1000, unit="u"), skewed["x"].to_numpy()
     answers = [(t.noisy_count(**cost), t.noisy_sum("x", **cost), t.noisy_average("x", **cost)) for _ in range(10)]
     errors = np.abs(np.array(answers) / [len(x), x.sum(), x.mean()] - 1)
-    assert (np.median(errors, axis=0) < [0.02, 0.12, 0.04]).all()
-    assert all(total.max_rows > 50 and "clamped" in str(total) and not total.reason for _, total, _ in answers)
+    assert (np.median(errors, axis=0) < [0.01, 0.02, 0.02]).all()
+    assert all(count.max_rows > 50 and count.clipped < 0.05 for count, _, _ in answers)
+    assert all("too few to see" in str(total) and not total.reason for _, total, _ in answers)
 
 
-def test_with_too_few_people_each_counts_once_and_the_answer_says_so(seeded):
+def test_with_too_few_people_a_count_has_no_upper_end_and_says_why(seeded):
     t = PrivateTable({"u": [1, 2, 3] * 100}, epsilon=100, unit="u")
     answers = [t.noisy_count(epsilon=0.5) for _ in range(40)]
     fallen = [answer for answer in answers if answer.reason]
-    assert len(fallen) > 30 and all(answer.max_rows == 1 and "max_rows=" in answer.reason for answer in fallen)
+    assert len(fallen) > 30 and all("give max_rows" in answer.reason for answer in fallen)
+    assert all(one.interval()[1] == np.inf and one.max_rows is None and one.clipped is None for one in fallen)
+
+
+def test_max_total_bounds_each_persons_sum_over_all_groups(noise_off):
+    rows = {"u": [1, 1, 1, 2, 3], "k": [0, 0, 1, 0, 1], "x": [50, -20, -10, 4, 100]}
+    t = PrivateTable(rows, epsilon=100, unit="u", keys={"k": [0, 1]})
+    assert t.noisy_sum("x", max_total=20, epsilon=1) == pytest.approx(20 + 4 + 20)
+    assert t.noisy_sum("x", (0, 10), max_total=7.5, epsilon=1) == pytest.approx(7.5 + 4 + 7.5)
+    release = t.sql("SELECT k, SUM(x) AS s, COUNT(*) AS n FROM t GROUP BY k", max_total=20, epsilon=1)
+    assert release["s"].to_pylist() == pytest.approx([15 + 4, -5 + 20]) and release["n"].to_pylist() == [3, 2]
+    assert list(release.clipped) == ["n"]
+
+
+def test_max_total_gives_a_margin_that_is_known_in_advance(seeded):
+    t = PrivateTable({"u": [1], "x": [1]}, epsilon=100, unit="u")
+    [margin] = t.explain(s=agg.sum("x"), max_total=500, epsilon=1).margins
+    total = t.noisy_sum("x", max_total=500, within=margin.size * 1.0001)
+    assert margin.size == pytest.approx(500 * np.log(20)) and total.cost.epsilon == pytest.approx(1, rel=1e-3)
+    assert total.interval()[1] - total == pytest.approx(margin.size, rel=1e-3) and total.clipped is None
+
+
+def test_a_max_total_that_cannot_apply_is_refused_for_free():
+    people, rows = (PrivateTable({"u": [1], "x": [1]}, epsilon=1, unit=unit) for unit in ("u", None))
+    for bad in 0, -1, np.nan, np.inf, 1e30, True, "5":
+        with pytest.raises(QueryError, match="max_total"):
+            people.noisy_sum("x", max_total=bad, epsilon=1)
+    for ask in (
+        lambda: rows.noisy_sum("x", max_total=5, epsilon=1),
+        lambda: rows.sql("SELECT SUM(x) FROM t", max_total=5, epsilon=1),
+        lambda: people.noisy_average("x", max_total=5, epsilon=1),
+        lambda: people.sql("SELECT COUNT(*) FROM t", max_total=5, epsilon=1),
+        lambda: people.noisy_bounds("x", max_total=5, epsilon=1),
+    ):
+        with pytest.raises(QueryError, match="max_total"):
+            ask()
+    assert people.budget.spent.epsilon == rows.budget.spent.epsilon == 0
 
 
 @pytest.mark.parametrize("units", [[1.1, 1.10], [2.0**53, None], np.float32([2**24, 2**24 + 1])])

@@ -104,7 +104,7 @@ def test_history_gives_answers_again_without_the_data(pinqpy, query):
 @pytest.mark.parametrize("options", [[], ["--format", "csv", "--intervals"], ["--format", "json", "--intervals"]])
 def test_history_prints_an_answer_as_it_was_first_printed(pinqpy, query, options):
     first = query("SELECT SUM(age * age) AS n FROM people", "-e", "0.5", *options)
-    assert "ounds" in first.out + first.err
+    assert "Too few people" in first.out + first.err
     assert pinqpy("history", "people.toml", "1", *options) == first
 
 

@@ -116,7 +116,38 @@ def test_a_query_with_every_search_takes_its_whole_cost_and_no_more():
     crowd = [(u, 0, 5) for u in range(400) for _ in range(2)]
     tables = pair(crowd, [(-1, 0, 99)] * 500, epsilon=100, unit="u")
     answer, [loss] = replay(lambda t: t.noisy_aggregate(s=agg.sum("x"), d=agg.count("k"), epsilon=10), *tables)
-    assert answer.max_rows >= 2 and answer.bounds["x"][1] >= 8
+    assert answer.max_rows >= 2
+    assert loss.spent(answer.cost) == pytest.approx(1, abs=1e-6)
+
+
+UNBOUNDED = {"sum": agg.sum("x"), "count": agg.count(), "average": agg.average("x"), "variance": agg.variance("x")}
+
+
+@pytest.mark.parametrize("name", UNBOUNDED)
+@pytest.mark.parametrize("groups", [1, 2, 40])
+@pytest.mark.parametrize("person", [{"rows_per_unit": 3}, {"unit": "u"}], ids=["rows", "unit"])
+def test_a_large_person_takes_the_whole_cost_of_an_answer_with_no_bounds(name, groups, person):
+    crowd = [(u, u % groups, 1 + u % 9) for u in range(900)]
+    extra = [(-1, 0, 10**6)] * person.get("rows_per_unit", 99)
+    tables = pair(crowd, extra, epsilon=100, **person)
+    answer, [loss] = replay(
+        lambda t: t.group_by("k", keys=range(groups)).noisy_aggregate(a=UNBOUNDED[name], epsilon=20), *tables
+    )
+    assert not answer.reason
+    assert loss.spent(answer.cost) == pytest.approx(1, abs=1e-6)
+
+
+@pytest.mark.parametrize("currency", ["epsilon", "rho"])
+def test_a_person_over_max_total_in_two_groups_takes_the_whole_cost(currency):
+    tables = pair(CROWD, [(-1, 0, 300), (-1, 1, -400)], **{currency: 10}, unit="u")
+    ask = {"max_total": 7, currency: 1}
+    answer, [loss] = replay(lambda table: table.group_by("k", keys=[0, 1]).noisy_sum("x", **ask), *tables)
+    assert 1 - 1e-6 < loss.spent(answer.cost) <= 1
+
+
+def test_a_person_on_one_rung_takes_the_whole_rho_of_a_ladder():
+    tables = pair(CROWD, [(-1, 0, 1000), (-1, 1, 24)], rho=10, unit="u")
+    answer, [loss] = replay(lambda table: table.noisy_sum("x", rho=1), *tables)
     assert loss.spent(answer.cost) == pytest.approx(1, abs=1e-6)
 
 

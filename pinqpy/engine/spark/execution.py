@@ -24,7 +24,7 @@ from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types import INT
 from pinqpy.plan.tables import Join, Kind, Plan, Scan, walk
-from pinqpy.plan.totals import Activity, KeyCounts, Tally
+from pinqpy.plan.totals import Activity, Clipping, KeyCounts, Tally
 
 FAN_IN = 64
 """The partitions whose totals one task merges."""
@@ -79,6 +79,12 @@ class SparkExecution:
         stage = last_stage(request.source)
         job = partial(worker.activity, replace(request, source=stage.plan))
         return self._merged(self._run(stage, _reads(*request.groups.by), job), [added])[0]
+
+    def clipped(self, request: Clipping) -> Totals:
+        stage = last_stage(request.source)
+        job = partial(worker.clipped, replace(request, source=stage.plan))
+        answers = self._run(stage, _reads(*request.groups.by, *expressions(request.contribution)), job)
+        return self._merged(answers, [added])[0]
 
     def key_counts(self, request: KeyCounts) -> CountedKeys:
         """The keys stay on the cluster, since one of them may be a person. The driver gets those that it `take`s."""

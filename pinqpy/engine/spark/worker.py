@@ -29,7 +29,7 @@ from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import canonical, conform, logical
 from pinqpy.expressions.types.arrays import decoded, numbers
 from pinqpy.plan.tables import Plan, Scan
-from pinqpy.plan.totals import Activity, KeyCounts, Tally
+from pinqpy.plan.totals import Activity, Clipping, KeyCounts, Tally
 
 Batches = Iterable[pa.RecordBatch]
 Public = Mapping[str, pa.Table]
@@ -160,6 +160,10 @@ def totals(tally: Tally, modules: Iterable[str], execution: Execution) -> Iterat
 
 def activity(request: Activity, execution: Execution) -> Iterator[Piece]:
     yield _answer([execution.activity(request)])
+
+
+def clipped(request: Clipping, execution: Execution) -> Iterator[Piece]:
+    yield _answer([execution.clipped(request)])
 
 
 def merge(merges: Sequence[Merge], batches: Batches, _: Public) -> Iterator[Piece]:

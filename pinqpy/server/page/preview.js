@@ -34,7 +34,7 @@ function forecast({ cost, remaining, steps, seconds }) {
   const over = (name) => cost[name] > remaining[name] * (1 + 1e-9);
   const left = roundDown(remaining[currency]);
   const margins = steps.flatMap((step) => step.margins);
-  const chip = ({ name, size, given }) => html("span", { class: "chip" }, html("b", {}, `${name} ± ${margin(size)}`), given && ` ${given}`);
+  const chip = ({ name, size, given }) => html("span", { class: "chip" }, html("b", {}, Number.isFinite(size) ? `${name} ± ${margin(size)}` : `${name}:`), given && ` ${given}`);
   return [
     html("p", {},
       `Would cost ${amount(cost)}`, seconds && `, and take ${short(seconds)} s`, ".",

@@ -65,6 +65,7 @@ def rounds(ask, database):
         patch("pinqpy.privacy.entropy.random_bytes", np.random.default_rng(0).bytes),
         patch.object(Execution, "totals", noting(Execution.totals, lambda totals: [part.tolist() for part in totals])),
         patch.object(Execution, "activity", noting(Execution.activity, np.ndarray.tolist)),
+        patch.object(Execution, "clipped", noting(Execution.clipped, np.ndarray.tolist)),
         patch.object(Execution, "key_counts", noting(in_order, totals_by_key)),
     ):
         return repr(ask(database)), seen
