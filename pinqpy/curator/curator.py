@@ -7,6 +7,8 @@ from functools import partial
 from os import PathLike
 from typing import Any, Self
 
+import pyarrow as pa
+
 from pinqpy.curator.gate import Balance, Forecast, Record, RequestedBudget
 from pinqpy.curator.opening import Holdings
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
@@ -15,7 +17,7 @@ from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.optimize import optimize
 from pinqpy.plan.declaration import Declaration
-from pinqpy.plan.queries import CheckHoldout, Query
+from pinqpy.plan.queries import Aggregate, CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Kind, Plan, Scan
 from pinqpy.plan.text import describe, describe_step, dropped_rows, privacy_unit
 from pinqpy.privacy.cost import Cost
@@ -27,6 +29,7 @@ from pinqpy.privacy.stability import stabilities
 from pinqpy.storage.ledger import NOT_RECORDED
 from pinqpy.strategy import choices, report, scores  # noqa: F401 (for their jobs)
 from pinqpy.strategy.jobs import Context, Job, prepare
+from pinqpy.strategy.public_keys import PublicKeys
 from pinqpy.waiting import elapsed
 
 
@@ -37,6 +40,8 @@ class PreparedQuery:
     asked: Cost
     text: str
     notes: tuple[str, ...]
+    cells: int
+    """Of the answer, as far as the plan and the public tables show."""
 
 
 @dataclass(frozen=True)
@@ -85,13 +90,20 @@ class Curator:
         """Check and price a query. It reads no private row."""
         self.holdings.check(query.sources)
         settled: list[Plan] = []
+        cells = query.cells
 
         def settle(plan: Plan) -> tuple[Plan, int]:
             plan, stability = self._settle(plan)
             settled.append(plan)
             return plan, stability
 
-        job = prepare(query, Context(settle, partial(self.holdings.sessions.keep, self.holder)))
+        def list_keys(aggregate: Aggregate) -> Aggregate:
+            nonlocal cells
+            listed = PublicKeys(self._public_rows, self.holdings.repeats).listed(aggregate)
+            check_cells(cells := cells + listed.cells - aggregate.cells)
+            return listed
+
+        job = prepare(query, Context(settle, partial(self.holdings.sessions.keep, self.holder), list_keys))
         prepared = self.gate.prepare(settled)
         if ask.within is None:
             asked = Cost.of(ask.epsilon, ask.delta, ask.rho)
@@ -102,7 +114,7 @@ class Curator:
                 asked = with_share_of_delta(asked, self.ledger.price(asked), self.ledger.limit(prepared.account))
             if not asked.delta:
                 raise QueryError(job.needs_delta)
-        return PreparedQuery(job, prepared, asked, text or describe(query), dropped_rows(query.sources))
+        return PreparedQuery(job, prepared, asked, text or describe(query), dropped_rows(query.sources), cells)
 
     def charge(self, prepared: Prepared, asked: Cost, text: str) -> Purse:
         try:
@@ -143,6 +155,11 @@ class Curator:
         """The plan that runs in place of `plan`, and its stability."""
         plan = optimize(plan, self.holdings.repeats)
         return plan, stabilities(plan)[plan]
+
+    def _public_rows(self, plan: Plan) -> pa.Table:
+        plan = self._settle(plan)[0]
+        with self.gate.execute(self.gate.prepare([plan])) as access:
+            return access.public_rows(plan)
 
     def limit(self, plan: Plan, ask: RequestedBudget) -> tuple[Fraction, Fraction, Fraction]:
         cap = self.ledger.price(Cost.of(ask.epsilon, ask.delta, ask.rho))

@@ -25,10 +25,10 @@ _PAIRING = ("inner", "left")
 
 
 class Postprocessing:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, listed: Mapping[Aggregate, Aggregate]) -> None:
         self._report = report
         self.keeps_margins = all(_keeps_margins(step, noisy) for step, noisy in report.noisy.items())
-        _check_cross_joins(report)
+        _check_cross_joins(report, listed)
 
     def run(self, released: Mapping[Aggregate, Columns], public: Mapping[t.Plan, pa.Table]) -> Columns:
         tables = {plan: Sheet.of(plan.schema, table) for plan, table in public.items()}
@@ -121,14 +121,15 @@ def _join(step: t.Join, left: Sheet, right: Sheet, chosen: bool) -> Columns:
     }
 
 
-def _check_cross_joins(report: Report) -> None:
+def _check_cross_joins(report: Report, with_keys: Mapping[Aggregate, Aggregate]) -> None:
     """Refuse those whose public keys already show that they are too large."""
     rows: dict[t.Plan, int] = {}
     for step in report.noisy:
         sizes = [rows.get(source, 1) for source in step.inputs]
-        if aggregate := report.answers.get(step):
+        if step in report.answers:
+            aggregate = with_keys[report.answers[step]]
             listed = [len(keys) for key in aggregate.keys if (keys := aggregate.schema[key.name].keys) is not None]
-            rows[step] = prod(listed) if aggregate.crossed and len(listed) == len(aggregate.keys) else 1
+            rows[step] = prod(listed if aggregate.crossed else listed[:1]) if len(listed) == len(aggregate.keys) else 1
         elif isinstance(step, t.Project | t.Concat | Window):
             rows[step] = sum(sizes)
         elif isinstance(step, t.Join) and step.how in _PAIRING and not step.left_keys:

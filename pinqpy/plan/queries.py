@@ -16,25 +16,31 @@ from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types import BINARY, STRING
 from pinqpy.plan.aggregates import EXTREMES, Agg
 from pinqpy.plan.limits import CELL_BYTES, MAX_ANSWER_CELLS, MAX_GROUPS, MAX_SCORES, real, whole
-from pinqpy.plan.tables import Kind, Plan, check_keys, check_name, comparable, field_of
+from pinqpy.plan.tables import Kind, Plan, check_keys, check_name, comparable, field_of, walk
+
+
+def check_cells(cells: int, most: int = MAX_ANSWER_CELLS, limit: str = "the limit") -> None:
+    if cells > most:
+        raise QueryError(
+            f"This query has {cells:,} cells (groups times columns, and one for each {CELL_BYTES} bytes of "
+            f"text), and {limit} is {most:,}. Ask for fewer groups or aggregates."
+        )
+
+
+def check_groups(groups: int) -> None:
+    if groups > MAX_GROUPS:
+        raise QueryError(f"These keys make {groups:,} groups, and the limit is {MAX_GROUPS:,}. List fewer keys.")
 
 
 class Query(Node):
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_size(MAX_ANSWER_CELLS)
+        check_cells(self.cells)
 
     @property
     def cells(self) -> int:
         """The values that the query releases, as far as its plan shows."""
         return 1
-
-    def check_size(self, most: int, limit: str = "the limit") -> None:
-        if self.cells > most:
-            raise QueryError(
-                f"This query has {self.cells:,} cells (groups times columns, and one for each {CELL_BYTES} bytes of "
-                f"text), and {limit} is {most:,}. Ask for fewer groups or aggregates."
-            )
 
     @property
     def sources(self) -> tuple[Plan, ...]:
@@ -100,13 +106,17 @@ class Aggregate(TableQuery):
         super().__post_init__()
 
     @cached_property
+    def awaits_public_keys(self) -> bool:
+        """Whether the rows of a public table may decide on the groups. The curator reads those before the charge."""
+        return any(key.listed is None for key in self.keys) and any(s.kind is Kind.PUBLIC for s in walk(self.source))
+
+    @cached_property
     def cells(self) -> int:
         listed = [keys for key in self.keys if (keys := self.schema[key.name].keys) is not None]
-        if len(listed) < len(self.keys):
-            return len(self.schema)  # partition selection decides on the groups
+        if len(listed) < len(self.keys) or self.awaits_public_keys:
+            return len(self.schema)  # the groups are not known yet
         groups = prod(map(len, listed)) if self.crossed else len(listed[0])
-        if groups > MAX_GROUPS:
-            raise QueryError(f"These keys make {groups:,} groups, and the limit is {MAX_GROUPS:,}. List fewer keys.")
+        check_groups(groups)
         text = sum(groups // len(keys) * _text_bytes(keys) for keys in listed if len(keys))
         return groups * len(self.schema) + text // CELL_BYTES
 

@@ -41,7 +41,7 @@ class _Costs(NamedTuple):
 
 class AggregateJob(Job):
     def __init__(self, query: Aggregate, context: Context) -> None:
-        self._query = query
+        self._query = query = context.list_keys(query)
         self._bounding = bounding = Bounding.of(query.source, query.max_rows, context)
         self._groups = self._settle_keys()
         aggs = list(dict.fromkeys(agg for _, agg in query.aggregates))
@@ -172,5 +172,5 @@ class PresentKeysJob(Job):
 
 @prepare.register
 def _(query: Aggregate, context: Context) -> Job:
-    job = AggregateJob(query, context)
+    job = AggregateJob(query := context.list_keys(query), context)
     return job if query.aggregates or job.needs_delta else PresentKeysJob(query, context)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Answer, Columns
-from pinqpy.plan.queries import Query
+from pinqpy.plan.queries import Aggregate, Query
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
@@ -41,6 +41,8 @@ class Context:
     """The plan that will run in place of this one, and its stability. The charge covers all that are settled."""
     keep: Callable[[Session], str]
     """Keeps a session, once it is paid for, for this holder alone. Returns its name."""
+    list_keys: Callable[[Aggregate], Aggregate]
+    """The same query, with the keys listed that it takes from public tables."""
 
 
 @dataclass

@@ -18,13 +18,14 @@ class ReportJob(Job):
     def __init__(self, report: Report, context: Context) -> None:
         self._public = {plan: context.settle(plan)[0] for plan in report.public}
         alike: dict[object, list[Aggregate]] = {}
-        for aggregate in report.aggregates:
+        self._listed = {aggregate: context.list_keys(aggregate) for aggregate in report.aggregates}
+        for aggregate in self._listed.values():
             keys = tuple(replace(key, name="") for key in aggregate.keys)
             alike.setdefault((aggregate.source, aggregate.max_rows, keys, aggregate.crossed), []).append(aggregate)
         self._merged = {_merge(aggregates): aggregates for aggregates in alike.values()}
         self._jobs = {merged: prepare(merged, context) for merged in self._merged}
         self.needs_delta = next((job.needs_delta for job in self._jobs.values() if job.needs_delta), None)
-        self._rest = Postprocessing(report)  # made now, so that what it refuses is refused before the charge
+        self._rest = Postprocessing(report, self._listed)  # made now, so that it refuses before the charge
 
     def _share(self, job: Job, cost: Cost) -> Cost:
         """Equal shares, of δ among those that need it. They add up to at most `cost`."""
@@ -45,6 +46,7 @@ class ReportJob(Job):
             for merged, aggregates in self._merged.items()
             for aggregate in aggregates
         }
+        released = {aggregate: released[listed] for aggregate, listed in self._listed.items()}
         public = {plan: access.public_rows(settled) for plan, settled in self._public.items()}
         return _with_findings(self._rest.run(released, public), list(answers.values()))
 
