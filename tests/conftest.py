@@ -55,4 +55,4 @@ def serve(host, monkeypatch):
 
     monkeypatch.setattr("pinqpy.server.messages.CHECK_SECONDS", 120)  # for a crowded machine
     with ExitStack() as servers:
-        yield lambda curator, schedule=None: servers.enter_context(Server(host, curator, schedule))
+        yield lambda *arguments: servers.enter_context(Server(host, *arguments))

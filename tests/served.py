@@ -2,7 +2,10 @@
 
 import socket
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import monotonic
 
 import httpx
 import uvicorn
@@ -14,6 +17,9 @@ from pinqpy.server.app import create_app
 from pinqpy.server.connections import configure
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.service import Service
+from pinqpy.storage.ledger import LedgerStore
+
+QUICK_FOLDER = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
 def head(url, token, length=100):
@@ -30,11 +36,16 @@ def send(url, text):
 
 
 class Unscheduled(Schedule):
-    """Lets each answer leave when it is ready. The product has no such switch."""
+    """Refuses no query for its time, and lets each answer leave when it is ready. The product has no such switch."""
 
-    def wait(self, start, misses, ready):
-        ready(self.times[-1])
-        return False
+    def seconds(self, work, planning, memory):
+        return self.limit
+
+    def fill(self, end):
+        pass
+
+    def wait(self, end, reader):
+        return reader.poll(max(end - monotonic(), 0))
 
 
 class Stall:
@@ -72,11 +83,26 @@ class Host:
         self._thread.join()
 
 
+def _move_to_file(ledger, path):
+    """Workers read the ledger from their own processes."""
+    file = LedgerStore(path, ledger.store.total)
+    tables = ledger.store.select("schema, name FROM pragma_table_list WHERE name NOT LIKE 'sqlite%'")
+    with file.db:
+        for schema, name in tables:
+            file.db.execute(f"DELETE FROM {name}")
+            for row in ledger.store.select(f"* FROM {schema}.{name}"):
+                file.db.execute(f"INSERT INTO {name} VALUES ({', '.join('?' * len(row))})", row)
+    ledger.store = file
+
+
 class Server(ExitStack):
-    def __init__(self, host, curator, schedule=None):
+    def __init__(self, host, curator, schedule=None, ceilings=None):
         super().__init__()
+        if not curator.ledger.store.path:
+            _move_to_file(curator.ledger, Path(self.enter_context(TemporaryDirectory(dir=QUICK_FOLDER))) / "ledger")
         stall = host.free_stall()
-        self.service = stall.service = self.enter_context(closing(Service(curator, schedule or Unscheduled())))
+        self.service = stall.service = Service(curator, schedule or Unscheduled(), ceilings or {})
+        self.callback(self.service.close)
         self.url = stall.url
         self.callback(setattr, stall, "service", None)
 

@@ -40,6 +40,11 @@ class Explanation:
         """Each has the `name` of an answer, its 95% margin or NaN as `size`, and in `given` what that assumes."""
         return _margins(self._forecast)
 
+    @property
+    def seconds(self) -> float | None:
+        """On a server, the time from the charge to the reply, whatever the rows. None in one process."""
+        return self._forecast.seconds
+
     def plot(self) -> "Figure":
         """Each margin against the cost, from a tenth of this one to ten times. It needs the `plot` extra."""
         from pinqpy.api.plots import plot_trade_off
@@ -61,7 +66,8 @@ class Explanation:
         verdict = "more than the" if short else "out of the"
         remains = left.describe(in_rho=bool(cost.rho))
         price = f"This would cost {cost}, {verdict} {remains} that remains."
-        return [plain(self._forecast.query), price, *a_person_is(self._forecast.privacy_unit)]
+        wait = [f"Its answer would leave the server after {self.seconds:g} s."] if self.seconds else []
+        return [plain(self._forecast.query), price, *a_person_is(self._forecast.privacy_unit), *wait]
 
     def _sections(self) -> list[_Section]:
         trail = [

@@ -10,14 +10,14 @@ from pinqpy.cli.budget import budget, history
 from pinqpy.cli.histogram import histogram
 from pinqpy.cli.init import init
 from pinqpy.cli.query import explain, query
-from pinqpy.cli.serve import serve
+from pinqpy.cli.serve import overruns, serve
 from pinqpy.cli.shell import shell
 from pinqpy.cli.terminal import complain, notes_of, say
 from pinqpy.cli.token import token
 from pinqpy.errors import PinqError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (init, query, explain, histogram, budget, history, shell, serve):
+for command in (init, query, explain, histogram, budget, history, shell, serve, overruns):
     app.command()(command)
 app.add_typer(token)
 

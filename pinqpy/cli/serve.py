@@ -7,17 +7,22 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, cast
 
+import pyarrow as pa
 from typer import BadParameter, Option
 
 from pinqpy.api.extension import gate_of
 from pinqpy.api.remote import is_loopback
-from pinqpy.cli.options import DatasetFile
-from pinqpy.cli.terminal import open_database, say
+from pinqpy.cli.options import DatasetFile, Format, Output
+from pinqpy.cli.output import print_arrow
+from pinqpy.cli.terminal import open_database, open_ledger, say
 from pinqpy.curator.curator import Curator
 from pinqpy.errors import ServerError
-from pinqpy.server.schedule import Schedule
+from pinqpy.io.dataset import load
+from pinqpy.server.overruns import Overruns
 
-TIMES = "Seconds after its charge at which an answer may leave. A query is stopped at the last."
+LIMIT = "A query whose reply would take longer is refused for free."
+PACE = "Multiplies the time of every reply. By default, it is measured at the start."
+READERS = "Queries that read rows at once. Each keeps one core busy."
 
 
 def serve(
@@ -27,7 +32,9 @@ def serve(
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="The certificate chain, as PEM.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is in a file of its own.")] = None,
     behind_proxy: Annotated[bool, Option("--behind-proxy", help="A proxy in front provides TLS.")] = False,
-    schedule: Annotated[str, Option(metavar="TIMES", help=TIMES)] = ",".join(map(str, Schedule().times)),
+    time_limit: Annotated[str, Option("--time-limit", "--schedule", metavar="SECONDS", help=LIMIT)] = "64",
+    pace: Annotated[float | None, Option(help=PACE)] = None,
+    readers: Annotated[int, Option(min=1, help=READERS)] = 1,
 ) -> None:
     """Answer analysts over HTTP, without showing them the data. Each needs a token: see `pinqpy token`."""
     if not (is_loopback(host) or tls_cert or behind_proxy):
@@ -38,9 +45,9 @@ def serve(
     if tls_key and not tls_cert:
         raise BadParameter("A key needs its certificate: give --tls-cert too.", param_hint="--tls-key")
     try:
-        times = Schedule(tuple(map(float, schedule.split(","))))
+        limit = max(map(float, time_limit.split(",")))  # --schedule took a list, whose last time was the limit
     except ValueError:
-        raise BadParameter("List seconds with commas between them, such as 0.5,2,8.", param_hint="--schedule") from None
+        raise BadParameter("Give a number of seconds, such as 120.", param_hint="--time-limit") from None
     if not hasattr(os, "fork"):
         raise ServerError("The server needs a system that can fork. On Windows, run it in WSL.")
     if not (find_spec("fastapi") and find_spec("uvicorn")):
@@ -48,10 +55,15 @@ def serve(
     import uvicorn
 
     from pinqpy.server.app import create_app
+    from pinqpy.server.ceilings import ROWS
     from pinqpy.server.connections import configure
+    from pinqpy.server.schedule import Schedule, measure_pace
     from pinqpy.server.service import Service
 
-    with closing(Service(cast(Curator, gate_of(open_database(dataset))), times)) as service:
+    schedule = Schedule(limit, measure_pace() if pace is None else pace, readers)
+    tables = load(dataset).tables
+    ceilings = {table.name: table.ceilings for table in tables}
+    with closing(Service(cast(Curator, gate_of(open_database(dataset))), schedule, ceilings)) as service:
         config = configure(create_app(service), log_level="warning", ssl_certfile=tls_cert, ssl_keyfile=tls_key)
         try:
             config.load()
@@ -64,7 +76,28 @@ def serve(
                 say(f"Nobody has a token yet. Make one with: pinqpy token add {dataset} NAME --epsilon 1")
             address = f"[{host}]" if ":" in host else host
             say(f"Serving {dataset} at http{'s' * bool(tls_cert)}://{address}:{listener.getsockname()[1]}")
+            if unstated := [table.name for table in tables if not (table.public or table.ceilings.rows)]:
+                say(f"Replies are timed for {ROWS:,} rows in {', '.join(unstated)}. Lower ceilings make them quicker.")
+            if service.overruns.stop_reading():
+                say(f"No rows are read, because of overruns. See: pinqpy overruns {dataset}")
             uvicorn.Server(config).run([listener])
+
+
+def overruns(
+    dataset: DatasetFile,
+    clear: Annotated[bool, Option("--clear", help="Let the server read rows again, also one that is running.")] = False,
+    format: Output = Format.TABLE,
+) -> None:
+    """List the served queries that did not finish in their time. After three, the server reads no rows."""
+    counted = Overruns(cast(Curator, gate_of(open_ledger(dataset))).ledger)
+    if clear:
+        counted.clear()
+    times, analysts, seconds, cleared = ([row[place] for row in counted.all()] for place in range(4))
+    columns = {"time": times, "analyst": analysts, "seconds": seconds, "cleared": list(map(bool, cleared))}
+    print_arrow(pa.table(columns), format)
+    if counted.stop_reading():
+        say("The server reads no rows. Each overrun may have told of a person. If the machine was too busy, serve with")
+        say(f"a higher --pace. Then allow three more with: pinqpy overruns {dataset} --clear")
 
 
 def listen(host: str, port: int) -> socket.socket:

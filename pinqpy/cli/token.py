@@ -37,7 +37,7 @@ def add(
 
 @token.command("list")
 def list_(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
-    """List the analysts, with their caps, their spending, and how many answers missed their time."""
+    """List the analysts, with their caps and their spending."""
     analysts = (tokens := _tokens(dataset)).all()
     currency = "rho" if tokens.total.rho else "epsilon"
     columns = {
@@ -47,7 +47,6 @@ def list_(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
         **({"delta": [float(analyst.cap.delta) for analyst in analysts]} if tokens.total.delta else {}),
         "spent": [loss(tokens.spent(analyst)) for analyst in analysts],
         "remaining": [loss(tokens.remaining(analyst)) for analyst in analysts],
-        "misses": [analyst.misses for analyst in analysts],
     }
     print_arrow(pa.table(columns), format)
 

@@ -42,6 +42,8 @@ class PreparedQuery:
     notes: tuple[str, ...]
     cells: int
     """Of the answer, as far as the plan and the public tables show."""
+    listed: Mapping[Aggregate, Aggregate]
+    """Its aggregates, each with the keys that it takes from public tables."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Curator:
         with after_charge(purse.price):
             answer = self.execute(ready, purse)
             try:
-                notes = self.ledger.record(purse.charge_id, stored.encode(answer, purse.measurements))
+                notes = self.record(purse, stored.encode(answer, purse.measurements))
             except MemoryError:
                 notes = (NOT_RECORDED,)
             return replace(answer, notes=answer.notes + notes) if notes else answer
@@ -90,6 +92,7 @@ class Curator:
         """Check and price a query. It reads no private row."""
         self.holdings.check(query.sources)
         settled: list[Plan] = []
+        with_keys: dict[Aggregate, Aggregate] = {}
         cells = query.cells
 
         def settle(plan: Plan) -> tuple[Plan, int]:
@@ -99,7 +102,7 @@ class Curator:
 
         def list_keys(aggregate: Aggregate) -> Aggregate:
             nonlocal cells
-            listed = PublicKeys(self._public_rows, self.holdings.repeats).listed(aggregate)
+            listed = with_keys[aggregate] = PublicKeys(self._public_rows, self.holdings.repeats).listed(aggregate)
             check_cells(cells := cells + listed.cells - aggregate.cells)
             return listed
 
@@ -114,7 +117,8 @@ class Curator:
                 asked = with_share_of_delta(asked, self.ledger.price(asked), self.ledger.limit(prepared.account))
             if not asked.delta:
                 raise QueryError(job.needs_delta)
-        return PreparedQuery(job, prepared, asked, text or describe(query), dropped_rows(query.sources), cells)
+        notes = dropped_rows(query.sources)
+        return PreparedQuery(job, prepared, asked, text or describe(query), notes, cells, with_keys)
 
     def charge(self, prepared: Prepared, asked: Cost, text: str) -> Purse:
         try:
@@ -127,10 +131,14 @@ class Curator:
             answer = ready.job.run(access, purse.granted)
         return replace(answer, notes=ready.notes + answer.notes, cost=Amount.of(purse.price))
 
+    def record(self, purse: Purse, answer: bytes) -> tuple[str, ...]:
+        """Keep an answer for the history. Returns a note if that failed."""
+        return self.ledger.record(purse.charge_id, answer)
+
     def pay(self, payer: Plan | None, ask: RequestedBudget, purpose: str) -> Cost:
         prepared = self.gate.prepare_stream(payer and self._settle(payer)[0])
         purse = self.charge(prepared, Cost.of(ask.epsilon, rho=ask.rho), purpose)
-        self.ledger.record(purse.charge_id, stored.encode(Answer({}), ()))
+        self.record(purse, stored.encode(Answer({}), ()))
         return purse.granted
 
     def resume(self, request: CheckHoldout) -> Answer:

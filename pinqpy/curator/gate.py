@@ -39,6 +39,8 @@ class Forecast:
     """Each private step of the plan with its stability, or None where it is a table of people."""
     steps: tuple[Step, ...]
     privacy_unit: str
+    seconds: float | None = None
+    """On a server, the time from its charge to its reply, whatever the rows."""
 
 
 @dataclass(frozen=True)

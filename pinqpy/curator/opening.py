@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine import spark, survey
+from pinqpy.engine import slices, spark, survey
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import Engine
 from pinqpy.errors import DataError, DataWarning, QueryError
@@ -161,6 +161,12 @@ class Holdings(Catalog):
             matchable = np.all([column.is_valid().to_numpy(zero_copy_only=False) for column in values], axis=0)
             self._repeats[public, keys] = int(np.max(counts * matchable, initial=0))
         return self._repeats[public, keys]
+
+
+def use_one_thread() -> None:
+    """For all that this process reads from now on."""
+    slices.THREADS = 1
+    pa.set_cpu_count(1)
 
 
 def _item_type(column: Field) -> pa.DataType:

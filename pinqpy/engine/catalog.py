@@ -82,6 +82,9 @@ class LocalEngine:
     def rows(self, name: str) -> int:
         return self.sources[name].rows
 
+    def in_files(self, name: str) -> bool:
+        return isinstance(self.sources[name], FileSource)
+
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         stream = self.sources[name].stream({column}, set())
         states: list[list[T]] = fold(stream, list, lambda found, rows: found.append(look(rows.columns[column])))

@@ -75,6 +75,9 @@ class Engine(Protocol):
     def rows(self, name: str) -> int:
         """The exact number of rows, for opening alone."""
 
+    def in_files(self, name: str) -> bool:
+        """Whether each pass over the table decodes it anew. That depends on its format, and on no row."""
+
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         """What `look` finds in each slice of a column, for opening alone."""
 

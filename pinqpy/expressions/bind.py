@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from itertools import zip_longest
 from math import inf
 from typing import Any
 
@@ -103,7 +104,8 @@ def bind(expr: Expr, schema: Schema) -> Bound:
         if isinstance(found, Term):
             return found
         typed = [coerce(arg, param) for arg, param in zip(args, found.params, strict=False) if param is not None]
-        return _call(part.function, found, typed)
+        held = tuple(arg.value for arg, param in zip_longest(args, found.params) if arg and param is None)
+        return _call(part.function, found, typed, held)
 
     result = fold(expr, visit)
     if result.type == VALUES:
@@ -151,12 +153,12 @@ def _coerce(term: Term, type: pa.DataType) -> Term:
     return _call("cast", caster(term.type, type), [term])
 
 
-def _call(name: str, function: Function, args: Sequence[Term]) -> Term:
+def _call(name: str, function: Function, args: Sequence[Term], settings: tuple[Any, ...] = ()) -> Term:
     """The call, or its value if that is the same for every row."""
     if function.is_strict and any(arg.is_constant and arg.value is None for arg in args):
         return constant_term(None, function.result)
     if not all(arg.is_constant for arg in args):
-        return Term(function.result, name, function, tuple(args))
+        return Term(function.result, name, function, tuple(args), settings=settings)
     value = without_nan(function(*(pa.repeat(arg.scalar, 1) for arg in args)))[0].as_py()
     if name in _DECIMAL_OPERATIONS and function.result == FLOAT and value is not None and abs(value) < 1e300:
         # SQL reads 0.06 + 0.01 as decimals, and so gets 0.07. Floats would give 0.06999999999999999.

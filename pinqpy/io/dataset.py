@@ -4,7 +4,7 @@ import os
 import shlex
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from pinqpy.errors import DataError, PinqError, did_you_mean
 from pinqpy.io.options import Settings
 from pinqpy.io.source import Source
 from pinqpy.plan.declaration import Declaration, Via
+from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost
 
 VERSION = 2
@@ -47,9 +48,9 @@ READING = {
     "date_formats": TEXTS,
     "nulls": TEXTS,
 }
-TABLE = {"file": TEXT, "public": FLAG, **PERSON, **READING, "revision": WHOLE, "columns": SECTION}
+TABLE = {"file": TEXT, "public": FLAG, **PERSON, **READING, "revision": WHOLE, "ceilings": SECTION, "columns": SECTION}
 COLUMN_READING = {"type": TEXT, "decimal": TEXT, "thousands": FLAG, "date_formats": TEXTS, "json": TEXT}
-COLUMN = {**COLUMN_READING, "bounds": LIST, "keys": LIST, "null_key": FLAG}
+COLUMN = {**COLUMN_READING, "bounds": LIST, "keys": LIST, "null_key": FLAG, "ceilings": SECTION}
 VIA = {part.name: TEXT for part in fields(Via)}
 
 
@@ -64,10 +65,22 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class Ceilings:
+    """Public limits on the size of a table or a column, from which a server works out when its replies leave."""
+
+    rows: int | None = None
+    person_rows: int | None = None
+    cell_bytes: int | None = None
+    values: int | None = None
+    columns: Mapping[str, "Ceilings"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Table(Declaration):
     name: str = ""
     source: Source = Source()  # noqa: RUF009 (frozen)
     public: bool = False
+    ceilings: Ceilings = field(default_factory=Ceilings)
 
     def declaration(self) -> dict[str, Any]:
         """The arguments of `Database.add_private` after the name and the data."""
@@ -172,8 +185,14 @@ def _table(name: str, settings: Any, folder: Path, version: int) -> Table:
             keys[column] = known["keys"] + [None] * known.get("null_key", False)  # TOML has no null
         elif "null_key" in known:
             raise DataError(f"column {column!r} of {where} has null_key and no keys. List them.")
-    if settings.get("public") and (person or bounds or keys):
-        raise DataError(f"{where} is public, so it has no unit, and its own values are its bounds and keys.")
+    ceilings = _ceilings(settings, where, ["rows", "cell_bytes", *["person_rows"] * ("unit" in person)])
+    by_column = {
+        column: Ceilings(**_ceilings(known, f"column {column!r} of {where}", ["cell_bytes", "values"]))
+        for column, known in columns.items()
+        if "ceilings" in known
+    }
+    if settings.get("public") and (person or bounds or keys or ceilings or by_column):
+        raise DataError(f"{where} is public, so it has no unit, and its own values are its bounds, keys and ceilings.")
     reading = {key: settings[key] for key in READING if key in settings}
     if version == 1 and reading.get("date_formats") == []:  # it then meant that they are judged
         del reading["date_formats"]
@@ -187,10 +206,16 @@ def _table(name: str, settings: Any, folder: Path, version: int) -> Table:
             public=settings.get("public", False),
             bounds=bounds,
             keys=keys,
+            ceilings=Ceilings(**ceilings, columns=by_column),
             **person,
         )
     except PinqError as error:
         raise DataError(f"{where}: {error}") from None
+
+
+def _ceilings(section: dict[str, Any], where: str, names: list[str]) -> dict[str, Any]:
+    stated = _check(section.get("ceilings", {}), f"the ceilings of {where}", dict.fromkeys(names, WHOLE))
+    return {name: whole(value, f"{name} in the ceilings of {where}", most=10**15) for name, value in stated.items()}
 
 
 def _parents_first(tables: dict[str, Table]) -> tuple[Table, ...]:

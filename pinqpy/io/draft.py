@@ -20,6 +20,10 @@ ledger = {ledger}
 [tables.{name}]
 {person}{table}{footer}
 
+# A server times its replies by public ceilings on the data. Lower ones than its defaults make it quicker.
+# State round numbers that analysts may know, and never an exact count:
+#   ceilings = {{ rows = 100_000, cell_bytes = 64 }}
+
 # The table has only these columns, and analysts see them. Bounds and keys make answers more accurate.
 # Take them from what is public, such as a form or a codebook, and never from the data:
 #   age = {{ type = "integer", bounds = [0, 110] }}

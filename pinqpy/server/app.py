@@ -36,7 +36,7 @@ STATUSES = {
     400: "The request breaks a rule. Nothing was charged.",
     401: "The token is missing, wrong or revoked.",
     402: "The budget cannot pay. Nothing was charged.",
-    403: "The token is suspended.",
+    403: "The server has stopped reading rows, until its curator acts. Nothing was charged.",
     404: "There is no such route, or no query with that number.",
     408: "The body stalled. Nothing was charged.",
     409: "The idempotency key belongs to another request.",

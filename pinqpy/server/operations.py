@@ -13,27 +13,18 @@ from pinqpy import learn, publish, validity  # noqa: F401 (for their queries and
 from pinqpy.api.codec import Codec, RequestCodec, check, hints
 from pinqpy.api.database import Database
 from pinqpy.api.release import Release
-from pinqpy.curator.curator import Curator, PreparedQuery
+from pinqpy.curator.curator import Curator
 from pinqpy.curator.gate import Gate, Record, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer, Estimate, as_arrow
 from pinqpy.expressions.types import type_name
 from pinqpy.expressions.types.copies import by_value
-from pinqpy.plan.queries import Query, check_cells
+from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Allocation, Part, Plan, fold
 from pinqpy.server import messages as m
 from pinqpy.storage.arrow import to_bytes
 
 Model = TypeVar("Model", bound=BaseModel)
-
-
-class Limited(Curator):
-    """A curator who refuses, before the charge, what is known to be too large to send."""
-
-    def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
-        ready = super().prepare(query, ask, text)
-        check_cells(ready.cells, m.MAX_CELLS, "the server's limit")
-        return ready
 
 
 def _check_caps(arguments: Iterable[object]) -> None:

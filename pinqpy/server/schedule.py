@@ -1,43 +1,94 @@
-"""When answers leave. How long a query runs can depend on one person, so the analyst must not learn it.
+"""When replies leave. How long a query runs can depend on one person, so nobody but the curator may learn it.
 
-An answer leaves at the first of a few fixed times after its charge at which it is ready, and every failure at the last.
-That alone would let each query, however cheap, signal a bit or two. So an analyst who keeps missing their first time
-loses it (after Askarov, Zhang and Myers 2010), and is suspended when none is left. With k times, a token then has at
-most GRACE·k misses. Each is one of n queries and has one of k outcomes, so n queries have at most (n·k + 1)^(GRACE·k)
-sequences of times.
+Each read of private rows gets a *slot*, whose length follows from public facts (`work`). The reader keeps one core busy
+for all of the slot, with the query and then with nothing, and the reply leaves at its end. So neither the reply's time
+nor the machine's load shows when the query ended. What is left is whether it ended at all: see `overruns`.
 """
 
-from collections.abc import Callable
+import sys
 from dataclasses import dataclass
-from itertools import pairwise
+from math import ceil, inf
+from multiprocessing.connection import Connection
 from time import monotonic, sleep
 
-from pinqpy.errors import QueryError
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-GRACE = 3
-"""Misses for which an analyst loses their first time."""
+from pinqpy.errors import QueryError
+from pinqpy.server.work import Work
+
+SAFETY = 2
+"""Times the worst work that was measured."""
+BASE_SECONDS = 0.2
+"""For a reader's start, for planning, and for the system's hiccups."""
+PLANNING_SECONDS = 0.1
+"""The part of that which is for planning."""
+BASE_BYTES = 2**28
+PROBE_SECONDS = 0.025
+"""What `_probe` takes on the machine that `work` was measured on."""
 LONGEST = 86_400
 
 
 @dataclass(frozen=True)
 class Schedule:
-    times: tuple[float, ...] = (0.25, 1, 4, 16, 64)
-    """Seconds after the charge. The last is the time limit."""
+    limit: float = 64
+    """The longest slot, in seconds."""
+    pace: float = 1
+    """How many times slower this machine is than the one that `work` was measured on."""
+    readers: int = 1
+    """Slots at once."""
 
     def __post_init__(self) -> None:
-        if not self.times or not all(0 <= early < late <= LONGEST for early, late in pairwise((0, *self.times))):
-            raise QueryError(f"A schedule lists rising numbers of seconds, above 0 and up to {LONGEST:,}: 0.5,2,8.")
+        if not (0 < self.limit <= LONGEST and 0 < self.pace < inf and self.readers > 0):
+            raise QueryError(f"The time limit, pace and readers must be above 0, and the limit at most {LONGEST:,} s.")
 
-    def left(self, misses: int) -> tuple[float, ...]:
-        return self.times[misses // GRACE :]
+    def seconds(self, work: Work, planning: float, memory: int) -> float:
+        """The slot for `work`, if it is within the limits. The reader repeats the checker's seconds of `planning`."""
+        seconds = self.pace * (BASE_SECONDS + SAFETY * work.nanoseconds / 1e9)
+        if planning > self.pace * PLANNING_SECONDS:
+            seconds += 2 ** ceil(np.log2(SAFETY * planning))
+        needs = BASE_BYTES + work.bytes
+        if seconds <= self.limit and needs <= memory:
+            return ceil(seconds * 100) / 100
+        excess = (
+            f"{needs / 2**30:,.3g} GiB, and the server's limit is {memory / 2**30:.3g} GiB"
+            if seconds <= self.limit
+            else f"{seconds:,.3g} s, and the server's limit is {self.limit:g} s"
+        )
+        raise QueryError(
+            f"On the largest data that the tables' ceilings allow, this query could take {excess}, whatever it "
+            "filters. Nothing was charged. Ask for less at once, use simpler patterns, or group or limit rows before a "
+            "join. Or ask the curator to state lower ceilings in the dataset file, on rows, person_rows and cell_bytes."
+        )
 
-    def wait(self, start: float, misses: int, ready: Callable[[float], bool]) -> bool:
-        """Sleep until a time at which `ready(0)`, or else until the last. Returns whether that was a miss.
+    def end(self, seconds: float) -> float:
+        """Of a slot that starts now, on a clock that all processes share."""
+        return monotonic() + seconds
 
-        Nothing is looked at between the times, so this process does nothing at a moment that depends on the data.
-        """
-        for position, time in enumerate(self.left(misses)):
-            sleep(max(start + time - monotonic(), 0))
-            if ready(0):
-                return position > 0
-        return True
+    def fill(self, end: float) -> None:
+        """The reader's part of a slot, once it has an answer or has failed."""
+        while monotonic() < end:
+            pass
+
+    def wait(self, end: float, reader: Connection) -> bool:
+        """The server's part: whether the reader has spoken by the end. Until then it does not look."""
+        sleep(max(end - monotonic(), 0))
+        return reader.poll()
+
+
+def measure_pace() -> float:
+    """On synthetic data and by the wall clock, so that a busy machine counts as a slow one. It is at least 1."""
+    _probe()
+    start, rounds = monotonic(), 10
+    for _ in range(rounds):
+        _probe()
+    return max(round(2 * (monotonic() - start) / rounds / PROBE_SECONDS) / 2, 1)
+
+
+def _probe() -> None:
+    """The kinds of work that queries do: scattered reads, sorting, hashing text, and Python."""
+    numbers = np.arange(2**20) * 1_000_003 % 2**20
+    np.sort(numbers.take(numbers)[: 2**17])
+    pc.unique(pa.array(numbers[: 2**16]).cast(pa.string()))
+    sum(map(sys.getsizeof, range(2**15)))

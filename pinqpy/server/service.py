@@ -1,66 +1,73 @@
 """One request from its token to its reply: the analyst's turn, the charge, the wait, and the stored answer."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from hashlib import sha256
 from multiprocessing.connection import Connection
 from sqlite3 import Connection as Sql
-from threading import Event, Thread
-from time import monotonic
-from typing import Any, cast
+from threading import Event, Semaphore, Thread
+from typing import cast
 
 from pydantic_core import from_json, to_json
 
 from pinqpy.curator.curator import Curator
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
+from pinqpy.io.dataset import Ceilings
+from pinqpy.privacy.gate import charge
 from pinqpy.privacy.ledger import Account, Ledger
+from pinqpy.privacy.purse import Purse
 from pinqpy.server import messages
-from pinqpy.server.desks import Desk, Desks
+from pinqpy.server.ceilings import table_sizes
 from pinqpy.server.messages import Problem, Refused, Reply, Request
+from pinqpy.server.overruns import ALLOWED, Overruns
+from pinqpy.server.pairs import WorkerPair, WorkerPairs
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst, Tokens
-from pinqpy.server.workers import Call, Done, Nursery, Receipt
+from pinqpy.server.workers import NOTHING, Booking, Done, ForkServer, Setup, Slot, explained
 from pinqpy.storage.ledger import NOT_RECORDED
 
 TABLE = """CREATE TABLE IF NOT EXISTS replies (
     analyst TEXT, key TEXT, request BLOB, body BLOB, media_type TEXT, status INTEGER, PRIMARY KEY (analyst, key)
 )"""
 
-READ_NO_ROW = ("tables", "stability", "explain", "limit", "balance", "guarantee", "history", "answer", "pay")
-"""The methods of a gate that read no private row, or none before a charge. Any other goes straight to the reader."""
+RESUME = "gate/resume"
 
 UNANSWERED = Reply.of(
-    422,
-    Problem("Unanswered", "This query did not finish within the server's limits. It stays charged. Ask a simpler one."),
+    422, Problem("Unanswered", "This query did not finish in its time. It stays charged. Tell the server's curator.")
 )
 """The one reply to an overrun, an error or a crash after the charge."""
 
 SWEEP_SECONDS = 1.0
 """Between looks for revoked tokens. Another process revokes them, and their analysts may never ask again."""
 
+_LOG = logging.getLogger("pinqpy.server")
+
 
 class Service:
     """Make it before this process starts threads that are ever busy, or listens on a port: it forks."""
 
-    def __init__(self, curator: Curator, schedule: Schedule) -> None:
-        self._ledger, self._schedule, self.tokens = curator.ledger, schedule, Tokens(curator.ledger)
-        self._ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
-        self._nursery = Nursery(curator, schedule.times[-1])
-        self._desks, self._closed = Desks(self._nursery.spawn), Event()
+    def __init__(self, curator: Curator, schedule: Schedule, ceilings: Mapping[str, Ceilings]) -> None:
+        setup = Setup(curator, table_sizes(curator.holdings, ceilings), schedule)
+        self.ledger, self.schedule, self.slots = curator.ledger, schedule, Semaphore(schedule.readers)
+        self.tokens, self.overruns = Tokens(self.ledger), Overruns(self.ledger)
+        self.ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
+        self._fork_server = ForkServer(setup)
+        self._pairs, self._closed = WorkerPairs(self._fork_server.spawn), Event()
         Thread(target=self._sweep, daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
-        self._desks.free()
-        self._nursery.close()
+        self._pairs.free()
+        self._fork_server.close()
 
     def _sweep(self) -> None:
         while not self._closed.wait(SWEEP_SECONDS):
             with suppress(DataError):  # the next request meets it too, and logs it
-                self._desks.free({analyst.name for analyst in self.tokens.all() if analyst.revoked})
+                self._pairs.free({analyst.name for analyst in self.tokens.all() if analyst.revoked})
 
     def analyst(self, token: str) -> Analyst:
         if not (analyst := self.tokens.find(token)):
@@ -70,105 +77,99 @@ class Service:
 
     def handle(self, name: str, token: str, request: Request, key: str | None) -> Reply:
         """An analyst's requests take turns, and a turn lasts until its answer leaves. So none can see one early."""
-        with self._desks.turn(name) as desk:
+        with self._pairs.turn(name) as pair:
             analyst = self.analyst(token)  # it may have been revoked in the meantime
             try:
-                return _Turn(self._ledger, self.tokens, self._schedule, desk, analyst, request, key).reply()
+                return _Turn(self, pair, analyst, request, key).reply()
             except BaseException:
-                desk.dismiss(reader=False)  # it may be in the middle of the request
+                pair.dismiss(reader=False)  # it may be in the middle of the request
                 raise
 
 
 @dataclass(frozen=True)
 class _Turn:
-    ledger: Ledger
-    tokens: Tokens
-    schedule: Schedule
-    desk: Desk
+    service: Service
+    pair: WorkerPair
     analyst: Analyst
     request: Request
     key: str | None
 
+    @property
+    def ledger(self) -> Ledger:
+        return self.service.ledger
+
     def reply(self) -> Reply:
         if self.key is not None and (stored := self._stored()):
             return stored
-        _, is_method, method = self.request.operation.partition("gate/")
-        return self._release(self._reader(), None) if is_method and method not in READ_NO_ROW else self._check()
-
-    def _reader(self) -> Connection:
-        if not self.schedule.left(self.analyst.misses):
-            detail = "Too many of this token's queries overran. Nothing was charged. Ask the curator for a new one."
-            raise Refused(403, "Suspended", detail)
-        return self.desk.worker(reader=True)
-
-    def _check(self) -> Reply:
-        """Be the checker's ledger, until it has a reply that needed no private row, or has paid for some."""
-        checker, message = self.desk.worker(reader=False), cast(object, (self.analyst, self.request, None))
-        while isinstance(call := _exchange(checker, message), Call):
-            if call.method == "history":
-                self._check_history()
-            if call.method != "charge":
-                message = getattr(self.ledger, call.method)(*call.args)
-                continue
-            reader = self._reader()
+        if isinstance(booking := self._check(), Reply):
+            return booking
+        with self.service.slots:
+            if self.service.overruns.stop_reading():
+                detail = (
+                    f"After {ALLOWED} queries that did not finish, the server reads no rows until its curator acts."
+                )
+                raise Refused(403, "Suspended", f"{detail} Nothing was charged. Ask them to run pinqpy overruns.")
+            reader = self.pair.worker(reader=True)
             try:
-                # Until its answer leaves, a key stands for none. After a crash, a retry is told so and pays nothing.
-                charge = self.ledger.charge(*call.args[:4], also=partial(self._store, UNANSWERED))  # type: ignore[misc]
+                purse, remaining = self._charge(booking)
             except (BudgetExceeded, QueryError) as refusal:
-                message = refusal
-                continue
-            with suppress(OSError):
-                checker.send(None)
-            remaining = Amount(0, 0, 0)  # nothing can be spent while the ledger cannot be read
-            with suppress(DataError):
-                remaining = Amount.of(self.ledger.remaining(Account(self.analyst.root)))
-            return self._release(reader, Receipt(call.args[:2], charge, remaining))
-        return call.reply
+                return explained(refusal)
+            done = self._read(reader, Slot(self.service.schedule.end(booking.seconds), purse, remaining))
+            if done is None:
+                self.service.overruns.add(self.analyst.name, booking.seconds)
+                _LOG.error("A query of %s overran its %g s. See pinqpy overruns.", self.analyst.name, booking.seconds)
+                return UNANSWERED
+        return self._record(purse, done) if purse else done.reply
 
-    def _check_history(self) -> None:
-        """It passes through this process whole."""
-        [(size,)] = self._select(
-            "total(length(query)) + total(length(answer)) FROM charges LEFT JOIN answers USING (id) WHERE holder = ?"
-        )
-        if size > messages.MAX_REPLY:
-            detail = f"This history has over {messages.MAX_REPLY:,} bytes. The curator can read it with pinqpy history."
-            raise Refused(413, "TooLarge", detail)
+    def _check(self) -> Reply | Booking:
+        checker = self.pair.worker(reader=False)
+        try:
+            checker.send((self.analyst, self.request, self.pair.sessions if self.request.operation == RESUME else {}))
+            outcome = checker.recv()
+        except (EOFError, OSError):
+            limits = f"more than {messages.CHECK_SECONDS:g} s or too much memory"
+            raise Refused(413, "TooLarge", f"Checking this took {limits}. Nothing was charged. Simplify it.") from None
+        if isinstance(outcome, DataError):
+            raise outcome
+        return cast(Reply | Booking, outcome)
 
-    def _release(self, reader: Connection, receipt: Receipt | None) -> Reply:
-        """Let the reader read, and take its answer on the schedule. No trace of it is kept any earlier."""
-        done: Done | None = None
+    def _charge(self, booking: Booking) -> tuple[Purse | None, Amount]:
+        """And what the analyst then has left."""
+        if booking.bill is None:
+            return None, NOTHING
+        # Until its answer leaves, a key stands for none. After a crash, a retry is told so and pays nothing.
+        purse = charge(self.ledger, *booking.bill, self.analyst.name, also=partial(self._store, UNANSWERED))
+        try:
+            return purse, Amount.of(self.ledger.remaining(Account(self.analyst.root)))
+        except DataError:
+            return purse, NOTHING  # nothing can be spent while the ledger cannot be read
 
-        def ready(timeout: float) -> bool:
-            nonlocal done
-            with suppress(EOFError, OSError):
-                done = reader.recv() if reader.poll(timeout) else None
-            return done is not None
-
-        start = monotonic()
+    def _read(self, reader: Connection, slot: Slot) -> Done | None:
+        """Let the reader read, and take its answer at the end of the slot. No trace of it is kept any earlier."""
         with suppress(OSError):
-            reader.send((self.analyst, self.request, receipt))
-        missed = self.schedule.wait(start, self.analyst.misses, ready)
-        if done is None:
-            self.desk.dismiss(reader=True)
-        else:
-            self.desk.has_session = done.has_session
-        reply = done.reply if done else UNANSWERED
+            reader.send((self.analyst, self.request, slot))
+        with suppress(EOFError, OSError):
+            if self.service.schedule.wait(slot.end, reader):
+                reader.recv()
+                done: Done = reader.recv()
+                self.pair.sessions |= done.sessions
+                return done
+        self.pair.dismiss(reader=True)
+        return None
 
-        if missed:
-            self.tokens.count_miss(self.analyst)
-        if not receipt:
-            return reply
-        if done and done.answer is not None:
-            for cause in self.ledger.record(receipt.charge.id, done.answer, also=partial(self._store, reply)):
-                logging.getLogger("pinqpy.server").error("%s", cause)  # it may name the server's files
-                return _with_note(reply, NOT_RECORDED)
-        else:
+    def _record(self, purse: Purse, done: Done) -> Reply:
+        if done.answer is None:
             with suppress(DataError):  # a retry then gets UNANSWERED
-                self.ledger.store.with_tables(partial(self._store, reply), write=True)
-        return reply
+                self.ledger.store.with_tables(partial(self._store, done.reply), write=True)
+            return done.reply
+        for cause in self.ledger.record(purse.charge_id, done.answer, also=partial(self._store, done.reply)):
+            _LOG.error("%s", cause)  # it may name the server's files
+            return _with_note(done.reply, NOT_RECORDED)
+        return done.reply
 
     def _stored(self) -> Reply | None:
-        rows = self._select("request, body, media_type, status FROM replies WHERE analyst = ? AND key = ?", self.key)
+        selection = "SELECT request, body, media_type, status FROM replies WHERE analyst = ? AND key = ?"
+        rows = self.ledger.store.with_tables(lambda db: db.execute(selection, (self.analyst.name, self.key)).fetchall())
         if not rows:
             return None
         [(fingerprint, *reply)] = rows
@@ -185,24 +186,9 @@ class _Turn:
     def _fingerprint(self) -> bytes:
         return sha256(f"{self.request.operation} {self.request.accepts} ".encode() + self.request.body).digest()
 
-    def _select(self, selection: str, *more: object) -> list[Any]:
-        """The first parameter is the analyst's name."""
-        return self.ledger.store.with_tables(
-            lambda db: db.execute(f"SELECT {selection}", (self.analyst.name, *more)).fetchall()
-        )
-
 
 def _with_note(reply: Reply, note: str) -> Reply:
     if reply.media_type == messages.JSON and reply.status == 200:
         answer = from_json(reply.body)
         reply = replace(reply, body=to_json(answer | {"notes": [*answer["notes"], note]}))
     return replace(reply, note=note)
-
-
-def _exchange(checker: Connection, message: object) -> Call | Done:
-    try:
-        checker.send(message)
-        return cast(Call | Done, checker.recv())
-    except (EOFError, OSError):
-        limits = f"more than {messages.CHECK_SECONDS:g} s or too much memory"
-        raise Refused(413, "TooLarge", f"Checking this took {limits}. Nothing was charged. Simplify it.") from None

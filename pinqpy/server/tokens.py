@@ -1,7 +1,6 @@
 """Analysts and their tokens. They are kept in the ledger's file, so a running server sees each change at once."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 from hashlib import sha256
@@ -11,11 +10,12 @@ from typing import Any
 
 from pinqpy.curator.gate import RequestedBudget
 from pinqpy.curator.pricing import with_share_of_delta
-from pinqpy.errors import DataError, QueryError, did_you_mean
+from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 
 TABLE = "CREATE TABLE IF NOT EXISTS analysts (name TEXT PRIMARY KEY, token BLOB UNIQUE, cap TEXT, misses INTEGER)"
+"""`misses` is unused. Ledgers of 0.1.0 have the column."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,6 @@ class Analyst:
     name: str
     revoked: bool
     cap: Cost
-    misses: int
-    """Answers that were not ready at their first time on the schedule."""
 
     @property
     def root(self) -> Path:
@@ -35,7 +33,6 @@ class Analyst:
 class Tokens:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self.total = ledger, ledger.total
-        self._unsaved_misses: Counter[str] = Counter()  # they count until the server stops
         ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
 
     def add(self, name: str, ask: RequestedBudget) -> str:
@@ -72,13 +69,6 @@ class Tokens:
     def find(self, token: str) -> Analyst | None:
         return next(iter(self._select("WHERE token = ?", _hashed(token))), None)
 
-    def count_miss(self, analyst: Analyst) -> None:
-        update = "UPDATE analysts SET misses = misses + 1 WHERE name = ?"
-        try:
-            self._ledger.store.with_tables(lambda db: db.execute(update, [analyst.name]), write=True)
-        except DataError:
-            self._unsaved_misses[analyst.name] += 1
-
     def spent(self, analyst: Analyst) -> Cost:
         return self._ledger.spent(Account(analyst.root))
 
@@ -90,10 +80,7 @@ class Tokens:
         rows = self._ledger.store.with_tables(
             lambda db: db.execute(f"SELECT * FROM analysts {clause}", parameters).fetchall()
         )
-        return [
-            Analyst(name, not token, Cost(*map(Fraction, cap.split())), misses + self._unsaved_misses[name])
-            for name, token, cap, misses in rows
-        ]
+        return [Analyst(name, not token, Cost(*map(Fraction, cap.split()))) for name, token, cap, _ in rows]
 
 
 def loss(cost: Cost) -> float:

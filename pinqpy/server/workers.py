@@ -1,8 +1,11 @@
 """Two processes for each analyst: a checker, which parses their requests, and a reader, which reads rows for them.
 
 Only a process can be stopped in the middle of a regular expression, or crash without harm to the others. Rows leave
-traces in the one that reads them, such as warm caches and memory in use. So the reader does nothing off the schedule,
-and the checker, whose replies leave at once, never reads a private row. Neither opens the ledger.
+traces in the one that reads them, such as warm caches and memory in use. So the reader does nothing outside a slot,
+and the checker, whose replies leave at once, never reads a private row.
+
+Each has a curator that takes its part of a query's steps. The checker prepares it, the server's process charges it, the
+reader prepares it again and executes it with the purse, and the server's process records the answer when it leaves.
 """
 
 import os
@@ -10,46 +13,67 @@ import resource
 import signal
 import socket
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from time import monotonic, process_time
+from typing import NoReturn
 
 import sqlglot.dialects.duckdb  # noqa: F401
 
 import pinqpy.sql  # noqa: F401 (both are imported once, and not by each worker)
 from pinqpy.api.codec import Codec, RequestCodec
-from pinqpy.curator.curator import Curator
-from pinqpy.errors import BudgetExceeded, QueryError
+from pinqpy.curator.curator import Curator, PreparedQuery
+from pinqpy.curator.gate import Forecast, Record, RequestedBudget
+from pinqpy.curator.opening import use_one_thread
+from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
-from pinqpy.privacy.ledger import Charge, Ledger
+from pinqpy.expressions.bind import bind
+from pinqpy.plan.queries import CheckHoldout, Query, check_cells
+from pinqpy.plan.tables import Plan
+from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.gate import Prepared
+from pinqpy.privacy.ledger import Account
+from pinqpy.privacy.purse import Purse
 from pinqpy.server import messages
+from pinqpy.server.ceilings import TableSize
 from pinqpy.server.messages import Problem, Refused, Reply, Request
-from pinqpy.server.operations import Limited, Operations
+from pinqpy.server.operations import Operations
+from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst
+from pinqpy.server.work import Model, Work
 
-MAX_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize() // 3
-"""Bytes that a worker may take, beyond the data that it starts with."""
-
-
-@dataclass(frozen=True)
-class Call:
-    """Of a method of the ledger, by a checker."""
-
-    method: str
-    args: tuple[Any, ...]
+MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
+NOTHING = Amount(0, 0, 0)
 
 
 @dataclass(frozen=True)
-class Receipt:
-    terms: tuple[Any, ...]
-    """The account and the cost that the checker worked out."""
-    charge: Charge
-    remaining: Amount
+class Setup:
+    """What all workers start with."""
+
+    curator: Curator
+    tables: Mapping[str, TableSize]
+    schedule: Schedule
+
+
+@dataclass(frozen=True)
+class Booking:
+    """A checker's word that a request needs a slot, and what must be paid for it first."""
+
+    seconds: float
+    bill: tuple[Account, Cost, str] | None = None
+    """The account, the cost and the query's text. A session's step has none."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    end: float
+    purse: Purse | None = None
+    remaining: Amount = NOTHING
+    """As it was right after the charge."""
 
 
 @dataclass(frozen=True)
@@ -57,16 +81,17 @@ class Done:
     reply: Reply
     answer: bytes | None
     """For the history."""
-    has_session: bool
+    sessions: dict[str, bytes]
+    """Those that it opened."""
 
 
-class Nursery:
+class ForkServer:
     """Forks workers from a copy of this process as it is now: with the data, and with no busy thread and no client."""
 
-    def __init__(self, curator: Curator, time_limit: float) -> None:
+    def __init__(self, setup: Setup) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
-            self._pid = _fork(partial(self._breed, theirs, curator, time_limit))
+            self._pid = _fork(partial(self._serve, theirs, setup))
 
     def spawn(self, reader: bool) -> Connection:
         """A new worker's line. The worker ends when that is closed, or at its time limit."""
@@ -80,7 +105,7 @@ class Nursery:
             self._socket.shutdown(socket.SHUT_RDWR)
         os.waitpid(self._pid, 0)
 
-    def _breed(self, orders: socket.socket, curator: Curator, time_limit: float) -> None:
+    def _serve(self, orders: socket.socket, setup: Setup) -> None:
         self._socket.close()
         # No warning, trace or core dump can tell of a row.
         nowhere = os.open(os.devnull, os.O_RDWR)
@@ -93,9 +118,9 @@ class Nursery:
 
         def work(reader: int, line: int) -> None:
             orders.close()
-            _limit_memory()
-            seconds = time_limit if reader else messages.CHECK_SECONDS
-            (_Reader if reader else _Checker)(Connection(line), curator).serve(seconds)
+            use_one_thread()  # with more, the number of busy cores would depend on the rows
+            worker = _Worker(Connection(line), setup, _limit_memory(MACHINE_MEMORY // (setup.schedule.readers + 2)))
+            worker.serve(worker.read if reader else worker.check)
 
         while (order := socket.recv_fds(orders, 1, 1))[1]:
             [reader], [line], *_ = order
@@ -104,12 +129,16 @@ class Nursery:
             os.close(line)
 
 
-def _limit_memory() -> None:
+def _limit_memory(most: int) -> int:
+    """Let this process take at most so many more bytes. Returns that, or less if it has a lower limit already."""
     with suppress(OSError):  # if memory runs out even so, Linux ends a worker and not the server
         Path("/proc/self/oom_score_adj").write_text("1000")
-    with suppress(OSError, ValueError):  # this is not Linux, or there is a lower limit already
-        limit = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize() + MAX_MEMORY
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    with suppress(OSError):  # this is not Linux
+        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        if (limit := resource.getrlimit(resource.RLIMIT_DATA)[0]) != resource.RLIM_INFINITY:
+            most = max(min(most, limit - used), 0)
+        resource.setrlimit(resource.RLIMIT_DATA, (used + most, used + most))
+    return most
 
 
 def _fork(work: Callable[[], object]) -> int:
@@ -123,102 +152,176 @@ def _fork(work: Callable[[], object]) -> int:
     return pid
 
 
-class _Worker(ABC):
-    """Stands in for the ledger of an analyst's curator. An error that it does not explain ends the process."""
+class _Worker:
+    """An error that it does not explain ends the process."""
 
-    def __init__(self, line: Connection, curator: Curator) -> None:
-        self._line, self._holdings = line, curator.holdings
-        self._codecs = RequestCodec(curator.tables()), Codec()
-        self.total, self.price, self.limit = curator.ledger.total, curator.ledger.price, curator.ledger.limit
+    def __init__(self, line: Connection, setup: Setup, memory: int) -> None:
+        self._line, self._setup, self._memory = line, setup, memory
+        self._codecs = RequestCodec(setup.curator.tables()), Codec()
 
-    def serve(self, seconds: float) -> NoReturn:
+    def serve(self, handle: Callable[..., None]) -> NoReturn:
         while True:
-            analyst, request, self._receipt = self._line.recv()
-            self._answer: bytes | None = None
-            _alarm(seconds)
-            reply = self._reply(analyst, request)
-            _alarm(0)
-            if reply:
-                self._line.send(Done(reply, self._answer, self._holdings.sessions.held_by(analyst.name)))
+            handle(*self._line.recv())
 
-    def _reply(self, analyst: Analyst, request: Request) -> Reply | None:
-        gate = Limited(cast(Ledger, self), self._holdings, analyst.name, analyst.root)
+    def check(self, analyst: Analyst, request: Request, sessions: Mapping[str, bytes]) -> None:
+        """Send a reply that needed no private row, or a booking, or the ledger's error."""
+        _alarm(messages.CHECK_SECONDS)
+        curator, outcome = self._setup.curator, object()
+        # Nothing is remembered of public tables, since the time of planning must be what it will be for the reader.
+        holdings = replace(curator.holdings, _repeats={})
+        checker = _Checker(
+            curator.ledger, holdings, analyst.name, analyst.root, setup=self._setup, memory=self._memory,
+            sources_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else (),
+        )  # fmt: skip
         try:
-            reply = Operations(gate, *self._codecs, self._receipt and self._receipt.remaining).run(request)
-            self._check_size(reply.body)
+            outcome = self._run(checker, request, NOTHING)
+        except _NeedsSlot as need:
+            outcome = need.booking
+        except DataError as error:
+            outcome = error
+        except MemoryError:
+            raise
+        except Exception as error:
+            outcome = explained(error)
+        _alarm(0)
+        self._line.send(outcome)
+
+    def read(self, analyst: Analyst, request: Request, slot: Slot) -> None:
+        """Say as soon as there is an answer, which blocks nothing, and send it when the slot is over."""
+        _alarm(max(slot.end - monotonic(), 1e-6))
+        try:
+            done = self._answer(analyst, request, slot)
+            _alarm(0)
+            self._line.send(None)
+        finally:
+            self._setup.schedule.fill(slot.end)
+        self._line.send(done)
+
+    def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Done:
+        curator = self._setup.curator
+        holdings, earlier = curator.holdings, curator.holdings.sessions.held_by(analyst.name)
+        reader = _Reader(curator.ledger, holdings, analyst.name, analyst.root, slot.purse)
+        try:
+            reply = self._run(reader, request, slot.remaining)
+        except (QueryError, BudgetExceeded) as error:
+            # A session's own errors depend on the request and on noisy answers alone. Any other is an overrun.
+            if slot.purse:
+                raise
+            holdings.check(holdings.scans.values())  # a file that could not be read, if only for lack of memory
+            reply = explained(error)
+        held = holdings.sessions.held_by(analyst.name)
+        opened = {name: self._codecs[0].dumps(held[name].sources) for name in held.keys() - earlier.keys()}
+        return Done(reply, next(iter(reader.answers), None), opened)
+
+    def _run(self, curator: Curator, request: Request, remaining: Amount) -> Reply:
+        try:
+            reply = Operations(curator, *self._codecs, remaining).run(request)
+            _check_size(reply.body, charged=isinstance(curator, _Reader) and bool(curator.purse))
         except Refused as refusal:
             return refusal.reply
-        except Exception as error:
-            return self._failed(error)
         return reply
 
-    def _check_size(self, content: bytes) -> None:
-        """What leaves this process must fit in the server's."""
-        if len(content) > messages.MAX_REPLY:
-            remedy = "The query stays charged. " * bool(self._receipt) + "Ask for fewer groups or shorter keys."
-            raise Refused(413, "TooLarge", f"A reply has at most {messages.MAX_REPLY:,} bytes. {remedy}")
 
-    @abstractmethod
-    def _failed(self, error: Exception) -> Reply | None: ...
+class _NeedsSlot(Exception):
+    def __init__(self, booking: Booking) -> None:
+        self.booking = booking
 
 
-class _Paid(Exception):
-    """The reader takes the request from here."""
+@dataclass(frozen=True, kw_only=True)
+class _Checker(Curator):
+    """For one request. It stops where a private row would be read, with the time that reading may take."""
+
+    setup: Setup
+    memory: int
+    sources_of: Callable[[str], tuple[Plan, ...]]
+    """The plans that a session reads, if it is open."""
+    _started: float = field(default_factory=process_time)
+    _settled: dict[Plan, tuple[Plan, int]] = field(default_factory=dict)
+    _seconds: dict[int, float] = field(default_factory=dict)
+    """Of what has been prepared, by its identity."""
+
+    def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
+        ready = super().prepare(query, ask, text)
+        check_cells(ready.cells, messages.MAX_CELLS, "the server's limit")
+        self._seconds[id(ready.prepared)] = self._time(self._model.query(query, ready))
+        return ready
+
+    def charge(self, prepared: Prepared, asked: Cost, text: str) -> NoReturn:
+        seconds = self._seconds.get(id(prepared)) or self._time(Work())  # a stream's charge reads no row
+        raise _NeedsSlot(Booking(seconds, (prepared.account, asked, text)))
+
+    def resume(self, request: CheckHoldout) -> NoReturn:
+        if not (sources := self.sources_of(request.session)):
+            self.holdings.sessions.find(self.holder, request.session)  # a checker has none, so this says why
+        work = Work()
+        for source in sources:
+            try:
+                for score in request.scores.values:
+                    bind(score, source.schema)
+            except QueryError:
+                break  # the reader refuses these scores in its own words, before it reads a row
+            work += self._model.scores(source, request.scores.values)
+        raise _NeedsSlot(Booking(self._time(work)))
+
+    def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
+        return replace(super().explain(query, ask, text), seconds=max(self._seconds.values()))
+
+    def history(self, plan: Plan | None) -> list[Record]:
+        size = "SELECT total(length(query)) + total(length(answer)) FROM charges LEFT JOIN answers USING (id)"
+        [(found,)] = self.ledger.store.with_tables(
+            lambda db: db.execute(f"{size} WHERE holder = ?", [self.holder]).fetchall()
+        )
+        if found > messages.MAX_REPLY:
+            detail = f"This history has over {messages.MAX_REPLY:,} bytes. The curator can read it with pinqpy history."
+            raise Refused(413, "TooLarge", detail)
+        return super().history(plan)
+
+    def _settle(self, plan: Plan) -> tuple[Plan, int]:
+        if plan not in self._settled:
+            self._settled[plan] = super()._settle(plan)
+        return self._settled[plan]
+
+    @property
+    def _model(self) -> Model:
+        return Model(self.setup.tables, lambda plan: self._settle(plan)[0], self.holdings.repeats)
+
+    def _time(self, work: Work) -> float:
+        return self.setup.schedule.seconds(work, process_time() - self._started, self.memory)
 
 
-class _Checker(_Worker):
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._ask, method)
+@dataclass(frozen=True)
+class _Reader(Curator):
+    """For one request, whose charge has been made, or else for a step of a session that was paid for earlier."""
 
-    def charge(self, *args: Any) -> NoReturn:
-        self._ask("charge", *args)
-        raise _Paid
+    purse: Purse | None = None
+    answers: list[bytes] = field(default_factory=list)
 
-    def _ask(self, method: str, *args: Any) -> Any:
-        left = _alarm(0)  # waiting for the ledger is not the request's doing
-        self._line.send(Call(method, args))
-        result = self._line.recv()
-        _alarm(left)
-        if isinstance(result, Exception):
-            raise result
-        return result
+    def charge(self, prepared: Prepared, asked: Cost, text: str) -> Purse:
+        if self.purse is None or self.purse.account != prepared.account:
+            raise PermissionError("This query was not paid for.")
+        return self.purse
 
-    def _failed(self, error: Exception) -> Reply | None:
-        if isinstance(error, MemoryError):
-            raise error
-        return None if isinstance(error, _Paid) else _explained(error)
-
-
-class _Reader(_Worker):
-    """Gets a request with the receipt for it, or else a step of a session that was paid for earlier."""
-
-    def charge(self, *args: Any) -> Charge:
-        receipt: Receipt = self._receipt
-        if args[:2] != receipt.terms:
-            raise ValueError("the receipt is for another query")
-        return receipt.charge
-
-    def record(self, _: int, answer: bytes) -> tuple[str, ...]:
-        self._check_size(answer)
-        self._answer = answer
+    def record(self, purse: Purse, answer: bytes) -> tuple[str, ...]:
+        _check_size(answer, charged=True)
+        self.answers.append(answer)
         return ()
 
-    def _failed(self, error: Exception) -> Reply:
-        # A session's own errors depend on the request and on noisy answers alone. Any other looks like an overrun.
-        if self._receipt or not isinstance(error, QueryError | BudgetExceeded):
-            raise error
-        self._holdings.check(self._holdings.scans.values())  # a file that could not be read, if only for lack of memory
-        return _explained(error)
+
+def _check_size(content: bytes, charged: bool) -> None:
+    """What leaves a worker must fit in the server's process."""
+    if len(content) > messages.MAX_REPLY:
+        remedy = "The query stays charged. " * charged + "Ask for fewer groups or shorter keys."
+        raise Refused(413, "TooLarge", f"A reply has at most {messages.MAX_REPLY:,} bytes. {remedy}")
 
 
-def _alarm(seconds: float) -> float:
-    """End this process in so many seconds, or with 0 never. Returns what was left of the last alarm."""
-    return signal.setitimer(signal.ITIMER_REAL, seconds)[0]
+def _alarm(seconds: float) -> None:
+    """End this process in so many seconds, or with 0 never."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
-def _explained(error: Exception) -> Reply:
+def explained(error: Exception) -> Reply:
     if isinstance(error, BudgetExceeded):
-        amounts = (amount if isinstance(amount, Amount) else None for amount in (error.asked, error.remaining))
+        amounts = (Amount.of(own) if isinstance(own, Cost) else own for own in (error.asked, error.remaining))
         status = 400 if isinstance(error, QueryError) else 402
         return Reply.of(status, Problem(type(error).__name__, str(error), *amounts))
     # Other errors' texts could name the server's files.

@@ -34,8 +34,8 @@ class Sessions:
         self._kept[holder, name] = session
         return name
 
-    def held_by(self, holder: str) -> bool:
-        return any(owner == holder for owner, _ in self._kept)
+    def held_by(self, holder: str) -> dict[str, Session]:
+        return {name: session for (owner, name), session in self._kept.items() if owner == holder}
 
     def find(self, holder: str, name: str) -> Session:
         if (holder, name) not in self._kept:

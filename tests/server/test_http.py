@@ -1,6 +1,5 @@
-"""Tokens, the plain API, limits and the schedule."""
+"""Tokens, the plain API and limits."""
 
-import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,6 @@ from pinqpy import PrivateTable, QueryError, ServerError, connect
 from pinqpy.api.codec import METHODS
 from pinqpy.publish import release_histogram
 from pinqpy.server import messages
-from pinqpy.server.schedule import GRACE, Schedule
-from pinqpy.strategy.aggregate import AggregateJob
 
 COUNT = {"sql": "SELECT k, COUNT(*) AS n FROM t GROUP BY k", "epsilon": 0.1}
 
@@ -117,57 +114,6 @@ def test_too_many_cells_are_refused_before_the_charge(curator, serve):
     with pytest.raises(QueryError, match="2,500,000 cells"):
         release_histogram(table, bins={"x": range(2501), "y": range(1001)}, method="flat", epsilon=1)
     assert curator.ledger.history(None) == []
-
-
-def test_an_answer_leaves_on_the_schedule_and_no_poll_shows_it_earlier(curator, serve):
-    server, key = serve(curator, Schedule((0.5, 1, 2, 4, 8, 16, 50))), {"Idempotency-Key": "one"}
-    ann = server.client(server.token())
-    with ThreadPoolExecutor(3) as pool:
-        start, first = time.monotonic(), pool.submit(ann.post, "sql", json=COUNT, headers=key)
-        while not curator.ledger.history("ann") and not first.done():
-            time.sleep(0.005)
-        polls = lambda: ann.get("history"), lambda: ann.post("sql", json=COUNT, headers=key), first.result
-        assert min(pool.map(lambda poll: poll().is_success and time.monotonic() - start, polls)) >= 0.5
-
-
-def test_every_failure_looks_the_same_stays_charged_and_ends_in_suspension(curator, serve, monkeypatch, capfd, caplog):
-    def fail(job, execution, cost):
-        os.write(2, b"hushhush")
-        [lambda: int("hushhush"), lambda: os._exit(1), lambda: time.sleep(30)][int(cost.epsilon) - 1]()
-
-    monkeypatch.setattr(AggregateJob, "run", fail)
-    server, replies = serve(curator, Schedule((0.2,))), set()
-    ann = server.client(server.token())
-    for epsilon in range(1, GRACE + 1):
-        start, reply = time.monotonic(), ann.post("sql", json=COUNT | {"epsilon": epsilon})
-        assert time.monotonic() - start >= 0.2
-        replies.add((reply.status_code, reply.text))
-    [(status, text)] = replies
-    assert status == 422 and "hushhush" not in text + caplog.text + "".join(capfd.readouterr())
-    assert ann.post("sql", json=COUNT).status_code == 403
-    assert [past["rows"] for past in ann.get("history").json()] == [None] * 3
-    assert curator.balance(None).spent.epsilon == 6
-
-
-@pytest.mark.parametrize(
-    "misses, takes, leaves", [(0, 0, (1, False)), (2, 1.5, (4, True)), (3, 1.5, (4, False)), (0, 99, (16, True))]
-)
-def test_an_analyst_who_keeps_missing_a_time_loses_it(monkeypatch, misses, takes, leaves):
-    clock = [0]
-    monkeypatch.setattr("pinqpy.server.schedule.monotonic", lambda: sum(clock))
-    monkeypatch.setattr("pinqpy.server.schedule.sleep", clock.append)
-    missed = Schedule((1, 4, 16)).wait(0, misses, lambda _: sum(clock) >= takes)
-    assert (sum(clock), missed) == leaves
-
-
-def test_slow_queries_that_finish_never_cost_a_token(monkeypatch):
-    clock, misses, schedule = [0], 0, Schedule()
-    monkeypatch.setattr("pinqpy.server.schedule.monotonic", lambda: sum(clock))
-    monkeypatch.setattr("pinqpy.server.schedule.sleep", clock.append)
-    for takes in [0.3, 2, 0.1, 9, 60] * 20:
-        start = sum(clock)
-        misses += schedule.wait(start, misses, lambda _, end=start + takes: sum(clock) >= end)
-    assert schedule.left(misses) == (64,)
 
 
 def test_neighbours_get_the_same_replies_but_for_the_noisy_numbers(serve):

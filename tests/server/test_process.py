@@ -8,16 +8,22 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import pytest
 
 from pinqpy import Database
 from pinqpy.cli.main import run
+from pinqpy.server.overruns import ALLOWED, Overruns
 from tests.served import head, send
 
 COUNT = {"sql": "SELECT SUM(age * 1000) AS n FROM people", "epsilon": 0.01, "bounds": {"age": [0, 99]}}
-SCHEDULE = ",".join(str(2**power) for power in range(-5, 7))  # quick here, and patient on a crowded machine
+UNSCHEDULED = """
+import runpy, pinqpy.server.schedule, tests.served
+pinqpy.server.schedule.Schedule = tests.served.Unscheduled  # quick here, and patient on a crowded machine
+runpy.run_module("pinqpy", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -25,14 +31,17 @@ def token(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "people.csv").write_text("age,city\n31,Oslo\n47,Lima\n")
     assert run(["init", "people.csv", "--epsilon", "4"]) == 0 and capsys.readouterr()
+    dataset = tmp_path / "people.toml"
+    dataset.write_text(dataset.read_text("utf-8").replace("#   ceilings =", "ceilings ="), "utf-8")
     assert run(["token", "add", "people.toml", "ann", "--epsilon", "3"]) == 0
     return capsys.readouterr().out.strip()
 
 
 @contextmanager
 def serving(token):
-    command = [sys.executable, "-m", "pinqpy", "serve", "people.toml", "--port", "0", "--schedule", SCHEDULE]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    dataset = str(Path("people.toml").resolve())
+    command = [sys.executable, "-c", UNSCHEDULED, "serve", dataset, "--port", "0", "--pace", "1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]) as process:
         try:
             url, headers = process.stderr.readline().split()[-1], {"Authorization": f"Bearer {token}"}
             assert url.startswith("http://127.0.0.1:")
@@ -84,11 +93,30 @@ def test_tokens_are_listed_and_bad_commands_refused(token, capsys, monkeypatch):
         ("token add people.toml ann --epsilon 1", 1, "has a token already"),
         ("token add people.toml cy --epsilon 5", 1, "whole budget"),
         ("token revoke people.toml anne", 1, "Did you mean 'ann'"),
-        ("token list people.toml --format csv", 0, '"ann","active",3,0,3,0'),
+        ("token list people.toml --format csv", 0, '"ann","active",3,0,3\n'),
         ("serve people.toml --host data.invalid", 1, "in the clear"),
-        ("serve people.toml --schedule 2,1", 1, "rising"),
+        ("serve people.toml --schedule 0,0", 1, "must be above 0"),
+        ("serve people.toml --time-limit soon", 2, "number of seconds"),
     ]:
         assert run(command.split()) == status and words in "".join(capsys.readouterr()), command
+
+
+def test_data_above_a_ceiling_starts_no_server(token, capsys, monkeypatch):
+    monkeypatch.setattr("pinqpy.cli.serve.listen", None)
+    dataset = Path("people.toml")
+    dataset.write_text(dataset.read_text("utf-8").replace("rows = 100_000", "rows = 1"), "utf-8")
+    assert run(["serve", "people.toml"]) == 1 and "over 1 rows" in capsys.readouterr().err
+
+
+def test_the_curator_sees_overruns_and_clears_them(token, capsys):
+    overruns = Overruns(Database.open("people.toml")._gate.ledger)
+    for _ in range(ALLOWED):
+        overruns.add("ann", 0.25)
+    assert run(["overruns", "people.toml", "--format", "csv"]) == 0
+    listed, advice = capsys.readouterr()
+    assert listed.count('"ann",0.25,false') == ALLOWED and "--clear" in advice and overruns.stop_reading()
+    assert run(["overruns", "people.toml", "--clear"]) == 0
+    assert not overruns.stop_reading() and len(overruns.all()) == ALLOWED
 
 
 def test_the_curators_history_has_the_analysts_queries(token, serve, capsys):

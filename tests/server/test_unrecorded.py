@@ -1,9 +1,12 @@
 """The disk fills between a charge and the record of its answer."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from pinqpy import DataError
 from pinqpy.server.messages import ARROW
+from pinqpy.server.overruns import ALLOWED, Overruns
 from tests.served import Unscheduled
 
 COUNT = {"sql": "SELECT COUNT(*) AS n FROM t", "epsilon": 0.5}
@@ -11,7 +14,7 @@ COUNT = {"sql": "SELECT COUNT(*) AS n FROM t", "epsilon": 0.5}
 
 @pytest.fixture
 def server(serve, curator, monkeypatch):
-    """Each answer misses its time, and from the charge on nothing can be written."""
+    """From the charge on, nothing can be written."""
     store = curator.ledger.store
     transact = store.transact
 
@@ -23,7 +26,7 @@ def server(serve, curator, monkeypatch):
     class Filling(Unscheduled):
         def wait(self, *arguments):
             monkeypatch.setattr(store, "transact", full)
-            return not super().wait(*arguments)
+            return super().wait(*arguments)
 
     return serve(curator, Filling())
 
@@ -42,6 +45,14 @@ def test_arrow_has_the_note_in_a_header(server):
     assert "not recorded" in reply.headers["Pinq-Note"]
 
 
-def test_python_has_the_note_and_the_miss_still_counts(server):
+def test_python_has_the_note(server):
     assert "not recorded" in server.connect()["t"].noisy_count(epsilon=0.5).notes[-1]
-    assert [analyst.misses for analyst in server.service.tokens.all()] == [1]
+
+
+def test_an_overrun_that_cannot_be_written_still_counts(curator, monkeypatch):
+    overruns = Overruns(curator.ledger)
+    with monkeypatch.context() as patch:
+        patch.setattr(curator.ledger.store, "transact", Mock(side_effect=DataError("There is no room on the disk.")))
+        for _ in range(ALLOWED):
+            overruns.add("ann", 1)
+    assert overruns.all() == [] and overruns.stop_reading()

@@ -72,8 +72,8 @@ def test_an_analyst_who_is_waiting_for_an_answer_keeps_their_workers(curator, se
     monkeypatch.setattr(messages, "MAX_ANALYSTS", 1)
     server = serve(curator)
     bob = server.client(server.token("bob"))
-    with server.service._desks.turn("ann"):
-        server.service._desks.free()
+    with server.service._pairs.turn("ann"):
+        server.service._pairs.free()
         assert bob.post("sql", json=COUNT).status_code == 429
     assert bob.post("sql", json=COUNT).is_success
 
@@ -100,7 +100,7 @@ def test_too_many_caps_are_refused_before_the_ledger_is_asked(curator, serve, mo
                 ask()
 
 
-def test_no_trace_of_private_rows_reaches_a_reply_that_is_off_the_schedule(curator, serve, monkeypatch):
+def test_no_trace_of_private_rows_reaches_a_reply_that_has_no_slot(curator, serve, monkeypatch):
     """A trace can be a warm cache, or memory that the allocator has kept."""
     traces, run, balance = [], AggregateJob.run, type(curator).balance
     monkeypatch.setattr(AggregateJob, "run", lambda *args: traces.append(1) or run(*args))
@@ -115,7 +115,7 @@ def test_a_request_cannot_take_all_the_memory(curator, serve, monkeypatch):
     def greedy(*_):
         return np.empty(2**33, np.int8)[:1].size  # never touched, so harmless if it is granted
 
-    monkeypatch.setattr("pinqpy.server.workers.MAX_MEMORY", 2**31, raising=False)
+    monkeypatch.setattr(workers, "MACHINE_MEMORY", 3 * 2**31)
     run = AggregateJob.run
     monkeypatch.setattr(Holdings, "repeats", greedy)
     monkeypatch.setattr(

@@ -106,6 +106,9 @@ class SparkEngine:
     def rows(self, name: str) -> int:
         return self.tables[name].snapshot.rows
 
+    def in_files(self, name: str) -> bool:
+        return True
+
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         table = self.tables[name]
         job = partial(worker.survey, self._scan(name), column, look)

@@ -64,6 +64,8 @@ class Term:
     args: tuple["Term", ...] = ()
     is_constant: bool = False
     value: Any = None
+    settings: tuple[Any, ...] = ()
+    """The constants that the function's kernel holds, such as a pattern."""
 
     @cached_property
     def scalar(self) -> pa.Scalar:

@@ -11,7 +11,7 @@ from pinqpy.server.messages import Refused
 Spawn = Callable[[bool], Connection]
 
 
-class Desk:
+class WorkerPair:
     """One analyst's checker and reader. Each starts when it is first needed, and again if it has ended."""
 
     def __init__(self, spawn: Spawn) -> None:
@@ -20,8 +20,8 @@ class Desk:
         self.turn = Lock()
         self.requests = 0
         """Under way, or waiting for their turn."""
-        self.has_session = False
-        """Whether the reader holds something that was paid for, such as a holdout."""
+        self.sessions: dict[str, bytes] = {}
+        """What the reader holds that was paid for, such as holdouts: by name, the plans that each reads."""
 
     def worker(self, reader: bool) -> Connection:
         if reader in self._workers and self._workers[reader].poll():  # an idle one says nothing, unless it has ended
@@ -31,42 +31,43 @@ class Desk:
         return self._workers[reader]
 
     def dismiss(self, reader: bool) -> None:
-        self.has_session &= not reader
+        if reader:
+            self.sessions = {}
         if worker := self._workers.pop(reader, None):
             worker.close()
 
 
-class Desks:
-    """A desk is taken and freed by requests and their replies alone, so who has one tells nothing of a row."""
+class WorkerPairs:
+    """A pair is taken and freed by requests and their replies alone, so who has one tells nothing of a row."""
 
     def __init__(self, spawn: Spawn) -> None:
         self._spawn, self._lock = spawn, Lock()
-        self._desks: dict[str, Desk] = {}
+        self._pairs: dict[str, WorkerPair] = {}
         """By analyst, the one who asked last at the end."""
 
     @contextmanager
-    def turn(self, name: str) -> Iterator[Desk]:
-        """The analyst's desk, when their earlier requests are done with it."""
+    def turn(self, name: str) -> Iterator[WorkerPair]:
+        """The analyst's pair, when their earlier requests are done with it."""
         with self._lock:
-            desk = self._desks[name] = self._desks.pop(name) if name in self._desks else self._new()
-            desk.requests += 1
+            pair = self._pairs[name] = self._pairs.pop(name) if name in self._pairs else self._new()
+            pair.requests += 1
         try:
-            with desk.turn:
-                yield desk
+            with pair.turn:
+                yield pair
         finally:
             with self._lock:
-                desk.requests -= 1
+                pair.requests -= 1
 
     def free(self, names: Set[str] | None = None) -> None:
         """End the workers of these analysts, or of all, unless they have a request under way."""
         with self._lock:
-            for name, desk in list(self._desks.items()):
-                if not desk.requests and (names is None or name in names):
+            for name, pair in list(self._pairs.items()):
+                if not pair.requests and (names is None or name in names):
                     self._clear(name)
 
-    def _new(self) -> Desk:
-        if len(self._desks) >= messages.MAX_ANALYSTS:
-            idle = [name for name, desk in self._desks.items() if not (desk.requests or desk.has_session)]
+    def _new(self) -> WorkerPair:
+        if len(self._pairs) >= messages.MAX_ANALYSTS:
+            idle = [name for name, pair in self._pairs.items() if not (pair.requests or pair.sessions)]
             if not idle:
                 raise Refused(
                     429,
@@ -75,9 +76,9 @@ class Desks:
                     "open. Nothing was charged. Try again shortly, or ask the curator to revoke an unused token.",
                 )
             self._clear(idle[0])
-        return Desk(self._spawn)
+        return WorkerPair(self._spawn)
 
     def _clear(self, name: str) -> None:
-        desk = self._desks.pop(name)
+        pair = self._pairs.pop(name)
         for reader in False, True:
-            desk.dismiss(reader)
+            pair.dismiss(reader)

@@ -1,0 +1,181 @@
+"""Data at its ceilings and queries that try to be late on it, with the CPU time that they take and that was allowed."""
+
+import json
+from dataclasses import dataclass, field
+from time import process_time
+
+import numpy as np
+import pyarrow as pa
+
+from pinqpy import Database, col
+from pinqpy.api.codec import Codec, RequestCodec
+from pinqpy.curator.curator import Curator
+from pinqpy.io.dataset import Ceilings
+from pinqpy.learn import DecisionTree
+from pinqpy.plan.declaration import Declaration
+from pinqpy.privacy.ledger import Ledger
+from pinqpy.publish import release_histogram
+from pinqpy.server.ceilings import table_sizes
+from pinqpy.server.messages import Request
+from pinqpy.server.operations import Operations
+from pinqpy.server.work import Model
+
+CELL_BYTES, PERSON_ROWS = 200, 100
+
+
+def worst_rows(rows, seed=0):
+    """Distinct keys, one crowded key, values that crowd at every scale, and people as large as they may be."""
+    random = np.random.default_rng(seed)
+    return pa.table({
+        "u": random.integers(2**62, size=rows),
+        "w": random.integers(5_000, size=rows),
+        "skew": np.where(random.random(rows) < 0.9, 7, random.integers(2**40, size=rows)),
+        "f": random.random(rows) * 100,
+        "crowded": 50 + 2.0 ** -random.integers(50, size=rows) * random.random(rows),
+        "huge": random.random(rows) * 1e300,
+        "label": random.random(rows) < 0.5,
+        "giant": random.permutation(rows) // PERSON_ROWS,
+        "name": pa.array(random.integers(2**62, size=rows)).cast(pa.string()),
+    })  # fmt: skip
+
+
+def long_rows(rows, seed=0):
+    letters = np.random.default_rng(seed).choice(np.frombuffer(b"ab", np.uint8), (rows, CELL_BYTES))
+    items = np.arange(rows * CELL_BYTES // 4)
+    return pa.table({
+        "ab": pa.array(letters.view(f"S{CELL_BYTES}").ravel()).cast(pa.string()),
+        "aa": [str(row).rjust(CELL_BYTES, "a") for row in range(rows)],
+        "items": pa.ListArray.from_arrays(np.arange(rows + 1) * (CELL_BYTES // 4), items),
+    })  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Metered(Curator):
+    tables_at_most: dict = field(default_factory=dict)
+    allowed: list = field(default_factory=list)
+
+    def prepare(self, query, ask, text=None):
+        ready = super().prepare(query, ask, text)
+        model = Model(self.tables_at_most, lambda plan: self._settle(plan)[0], self.holdings.repeats)
+        self.allowed.append(model.query(query, ready))
+        return ready
+
+    def work(self, sql, **options):
+        """What the model allows, with no row read."""
+        self._run("explain", sql, options)
+        return self.allowed[-1]
+
+    def measure(self, query):
+        """Seconds of CPU time, and the work that was allowed. A query is SQL, or a function of the database."""
+        start = process_time()
+        query(Database._of(self)) if callable(query) else self._run("sql", query, {})
+        return process_time() - start, self.allowed[-1]
+
+    def _run(self, operation, sql, options):
+        request = Request(operation, json.dumps({"sql": sql, "epsilon": 1, **options}).encode())
+        return Operations(self, RequestCodec(self.tables()), Codec(), self.balance(None).remaining).run(request)
+
+
+def metered(rows, present=1.0):
+    """Tables `t` of rows, `solo` of people with a row each, `giants`, `texts` and public `p`.
+
+    They have the share `present` of the rows that their ceilings allow.
+    """
+    curator, ceilings = Database(epsilon=1e4, delta=1e-3)._gate, {}
+
+    def add(name, data, most, **declared):
+        """On a ledger of its own, since one budget has one kind of unit."""
+        curator.holdings.add_private(name, data, Declaration(**declared), Ledger(curator.ledger.total))
+        ceilings[name] = most
+
+    known = {"bounds": {"f": (0, 100), "crowded": (0, 100)}, "keys": {"w": range(5_000)}}
+    data, texts = worst_rows(rows)[: int(rows * present)], long_rows(rows // 200)[: int(rows // 200 * present)]
+    add("t", data, Ceilings(rows, cell_bytes=19), rows_per_unit=1, **known)
+    add("solo", data, Ceilings(rows, 1, cell_bytes=19), unit="u", **known)
+    add("giants", data, Ceilings(rows, PERSON_ROWS, cell_bytes=19), unit="giant", **known)
+    add("texts", texts, Ceilings(rows // 200, cell_bytes=CELL_BYTES), rows_per_unit=1)
+    curator.add_public("p", {"k": [7] * 20 + list(range(8, 1_000)), "v": range(1_012)})
+    return Metered(curator.ledger, curator.holdings, tables_at_most=table_sizes(curator.holdings, ceilings))
+
+
+def _count(rest):
+    return f"SELECT COUNT(*) FROM {rest}"
+
+
+QUERIES = {
+    "fan-out": [
+        _count("t JOIN p ON skew = k WHERE f * v > 3"),
+        _count("solo LEFT JOIN p ON skew = k AND f < v"),
+        _count("texts, p WHERE length(ab || v) > 3"),
+        lambda db: db["texts"].select_many("items", max_rows=50).noisy_count_distinct("items", epsilon=1),
+    ],
+    "long text": [
+        _count("texts WHERE contains(repeat(aa, 20), 'aaaaaaaaaaab')"),
+        _count("texts WHERE strpos(repeat(aa, 20), repeat('a', 150) || 'b') > 0"),
+        _count("texts WHERE list_contains(split(replace(aa, 'a', 'a,'), ','), 'b')"),
+        _count("t WHERE TRY_CAST(name AS TIMESTAMP) IS NULL AND CAST(f AS TEXT) > name"),
+    ],
+    "regular expressions": [
+        _count("texts WHERE regexp_matches(ab, 'a[ab]{60}c')"),
+        _count("texts WHERE ab LIKE '%a____________________c%'"),
+        _count("texts WHERE regexp_replace(aa, 'a.*c|a', 'x', 'g') = ''"),
+        _count("texts WHERE regexp_extract(ab, '(a|b)*c') = 'a'"),
+    ],
+    "slow arithmetic": [_count("t WHERE huge % 3e-300 > sin(huge)"), _count("t WHERE f > 3 AND w < 50")],
+    "skewed and distinct keys": [
+        "SELECT u, COUNT(*) FROM t GROUP BY 1",
+        "SELECT name, skew, COUNT(*) FROM t GROUP BY 1, 2",
+        "SELECT name, COUNT(*) FROM solo GROUP BY 1",
+        "SELECT COUNT(DISTINCT name) FROM t",
+        "SELECT w, COUNT(DISTINCT name) FROM giants GROUP BY 1",
+        _count("(SELECT name, skew, SUM(f) AS s, MEDIAN(f) AS m FROM t GROUP BY 1, 2) WHERE s > m"),
+        _count("(SELECT name FROM t EXCEPT SELECT reverse(name) FROM t)"),
+        _count("(SELECT f FROM t ORDER BY skew, name LIMIT 1000000)"),
+    ],
+    "giant people": [
+        _count("giants a JOIN giants b USING (giant) WHERE a.f < b.f"),
+        _count("giants a WHERE EXISTS (SELECT 1 FROM giants b WHERE a.giant = b.giant AND a.f > b.f + 100)"),
+        "SELECT AVG(n) FROM (SELECT u, COUNT(*) AS n FROM solo GROUP BY 1)",
+        _count("solo a JOIN solo b USING (u) WHERE a.name < b.name"),
+        "SELECT AVG(n) FROM (SELECT giant, COUNT(*) AS n FROM giants GROUP BY 1)",
+        _count("(SELECT LAG(name) OVER (PARTITION BY giant ORDER BY name) AS s FROM giants) WHERE s > '5'"),
+        _count("(SELECT MAX(u) OVER (PARTITION BY giant ORDER BY f RANGE 9 PRECEDING) AS m FROM giants) WHERE m > 5"),
+        lambda db: db["giants"].limit_rows(50).noisy_sum("f", epsilon=1),
+    ],
+    "many rounds": [
+        "SELECT w, AVG(f), SUM(u) FROM t GROUP BY 1",
+        "SELECT w, VAR_SAMP(u) FROM solo GROUP BY 1",
+        "SELECT w, SUM(f), COUNT(*) FROM giants GROUP BY 1",
+        "SELECT COUNT(*), SUM(f) FROM solo",
+        "SELECT MEDIAN(crowded) FROM t",
+        "SELECT label, QUANTILE_CONT(crowded, 0.1), MEDIAN(u) FROM solo GROUP BY 1",
+        "SELECT w, MEDIAN(crowded) FROM t GROUP BY 1",
+        lambda db: db["t"].noisy_select(range(30), lambda cut: col("f") > cut, epsilon=1),
+        lambda db: DecisionTree(epsilon=1, max_depth=8).fit(db["t"], "label", ["f", "crowded"]),
+    ],
+    "large answers": [
+        "SELECT w, label, COUNT(*), AVG(f), STDDEV(f), SUM(f) / COUNT(*) FROM t GROUP BY 1, 2",
+        lambda db: release_histogram(db["t"], bins={"w": range(5_001), "f": range(101)}, method="tree", epsilon=1),
+        lambda db: release_histogram(db["t"], bins={"u": range(0, 2**62, 2**20)}, method="partition", epsilon=100),
+        lambda db: release_histogram(db["t"], bins={"u": range(0, 2**62, 2**20)}, method="sample", epsilon=1),
+    ],
+}
+
+
+def generated(seed):
+    """A query whose steps each multiply rows or text, drawn at random."""
+    pick = np.random.default_rng(seed).choice
+    text = ["repeat(s, 3)", "s || s", "upper(s)", "replace(s, 'a', 'aa')", "reverse(s)", "lpad(s, 300, 'a')",
+            "regexp_replace(s, 'b+', 'a')", "regexp_extract(s, 'a[ab]{9}')", "split_part(s, 'bbb', 2)"]  # fmt: skip
+    steps = [
+        "SELECT {text} AS s, n FROM ({rows})",
+        "SELECT s, n + v AS n FROM ({rows}) JOIN p ON n * 0 + 7 = k",
+        "SELECT s, n FROM ({rows}) WHERE NOT contains({text}, 'aaaaaaac')",
+        "SELECT DISTINCT {text} AS s, n FROM ({rows})",
+        "SELECT MAX({text}) AS s, n FROM ({rows}) GROUP BY n",
+        "SELECT s, n FROM ({rows}) UNION ALL SELECT aa, 1 FROM texts",
+    ]
+    rows = f"SELECT {pick(['ab', 'aa'])} AS s, strpos(ab, 'aaaaaa') AS n FROM texts"
+    for step in pick(steps, 3, replace=False):
+        rows = step.format(rows=rows, text=pick(text))
+    return _count(f"({rows}) WHERE {pick(text)} LIKE '{pick(['%aab%', '%a_b_c', 'b%'])}'")

@@ -1,0 +1,142 @@
+"""The ceilings, and the model of time and memory that rests on them."""
+
+from functools import cache
+from time import process_time
+
+import pyarrow as pa
+import pytest
+
+from harness import hostile
+from pinqpy import Database, DataError, PrivateTable, QueryError, Via
+from pinqpy.engine import slices
+from pinqpy.engine.operators.matches import Matches
+from pinqpy.io.dataset import Ceilings, parse
+from pinqpy.plan.queries import Query
+from pinqpy.plan.tables import Filter
+from pinqpy.server import ceilings, schedule, work
+from pinqpy.server.ceilings import table_sizes
+from pinqpy.server.schedule import Schedule
+
+ROWS = 40_000
+metered = cache(hostile.metered)
+HOSTILE = [query for queries in hostile.QUERIES.values() for query in queries]
+
+
+@cache
+def pace():
+    """In CPU time, which a crowded machine does not stretch."""
+    schedule._probe()
+    start = process_time()
+    schedule._probe()
+    return max((process_time() - start) / schedule.PROBE_SECONDS, 1)
+
+
+@pytest.mark.parametrize("query", [*HOSTILE, *map(hostile.generated, range(12))], ids=lambda _: "query")
+def test_no_hostile_query_needs_more_cpu_time_than_its_slot(query, monkeypatch):
+    monkeypatch.setattr(slices, "THREADS", 1)
+    seconds, allowed = metered(ROWS).measure(query)
+    assert seconds < Schedule(schedule.LONGEST, pace()).seconds(allowed, 0, 2**60)
+
+
+def test_the_model_sees_no_private_row():
+    queries = [query for query in (*HOSTILE, *map(hostile.generated, range(5))) if isinstance(query, str)]
+    assert list(map(metered(ROWS).work, queries)) == list(map(metered(ROWS, 0.01).work, queries))
+
+
+@pytest.mark.parametrize(
+    "rest", ["t JOIN p ON skew = k", "solo JOIN p ON skew = k", "texts, p", "giants a JOIN giants b USING (giant)"]
+)
+def test_a_join_makes_no_more_pairs_than_the_model_says(rest, monkeypatch):
+    made, shapes, pairs, join = [], [], Matches.pairs, work.Model._join
+    monkeypatch.setattr(Matches, "pairs", lambda *args: (made.append(len(own[0])) or own for own in pairs(*args)))
+    monkeypatch.setattr(work.Model, "_join", lambda *args, **named: shapes.append(join(*args, **named)) or shapes[-1])
+    metered(ROWS).measure(f"SELECT COUNT(*) FROM {rest}")
+    assert shapes[0].rows * 0.8 < sum(made) <= shapes[0].rows
+
+
+def test_no_filter_makes_a_plan_cheaper():
+    slow = "SELECT COUNT(*) FROM (SELECT * FROM texts WHERE {}) JOIN p ON length(aa) = k WHERE reverse(ab || v) > 'a'"
+    few, all_ = (metered(ROWS).work(slow.format(f"length(ab) {test}")) for test in ("= -1", ">= 0"))
+    assert few == all_
+
+
+def test_a_pattern_costs_by_its_states_however_it_is_written():
+    def cost(pattern):
+        return metered(ROWS).work(f"SELECT COUNT(*) FROM texts WHERE regexp_matches(ab, {pattern})").nanoseconds
+
+    assert min(cost("'a[ab]{200}c'"), cost("'a' || repeat('[ab]', 200)")) > 50 * cost("'a.*c'")
+
+
+def test_what_has_no_rule_is_refused_or_priced_high(monkeypatch):
+    curator, query = metered(ROWS), "SELECT COUNT(*) FROM t WHERE sqrt(f) > 1"
+    usual = curator.work(query)
+    monkeypatch.delitem(work.RATES, "sqrt")
+    assert curator.work(query).nanoseconds > 20 * usual.nanoseconds
+    monkeypatch.setattr(work, "_STEPS", work._STEPS - {Filter})
+    with pytest.raises(QueryError, match="cannot bound the running time of Filter"):
+        curator.work(query)
+    with pytest.raises(QueryError, match="cannot bound the running time of Query"):
+        work.Model({}, None, None).query(Query(), None)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT kind, COUNT(*), AVG(price), MEDIAN(price) FROM orders WHERE kind LIKE 'a%' GROUP BY 1",
+        "SELECT city, SUM(price) FROM orders JOIN customers ON customer = id GROUP BY 1",
+        "SELECT AVG(n) FROM (SELECT customer, COUNT(*) AS n FROM orders GROUP BY 1)",
+        "SELECT COUNT(DISTINCT kind) FROM orders",
+    ],
+)
+def test_ordinary_queries_are_answered_under_the_default_ceilings(query):
+    database = Database(epsilon=1, delta=1e-6)
+    database.add_private("customers", {"id": [1], "city": ["a"]}, unit="id", keys={"city": ["a", "b"]})
+    orders = {"customer": [1], "kind": ["a"], "price": [1.0]}
+    database.add_private("orders", orders, unit=Via("customer", "customers", "id"), keys={"kind": ["a", "b"]})
+    holdings = database._gate.holdings
+    curator = hostile.Metered(database._gate.ledger, holdings, tables_at_most=table_sizes(holdings, {}))
+    assert Schedule().seconds(curator.work(query), 0, 2**34 // 3) <= 64
+
+
+@pytest.mark.parametrize(
+    "stated, words",
+    [
+        (Ceilings(rows=2), "over 2 rows.*rows = N"),
+        (Ceilings(person_rows=1), "a person has over 1 rows.*person_rows = N"),
+        (Ceilings(cell_bytes=11), "a cell of 'items' has over 11 bytes.*cell_bytes = N"),
+        (Ceilings(columns={"s": Ceilings(cell_bytes=3)}), "a cell of 's' has over 3 bytes"),
+        (Ceilings(columns={"s": Ceilings(values=1)}), "'s' has over 1 distinct values.*values = N"),
+        (Ceilings(rows=3), "'items' has over 9 bytes in all"),
+    ],
+)
+def test_data_above_a_ceiling_is_refused_with_the_setting_to_raise(stated, words, monkeypatch):
+    monkeypatch.setattr(ceilings, "MEAN_BYTES", 3)
+    data = pa.table({"id": [1, 1, 2], "s": ["a", "éé", None], "items": [[1, 2, 3], [], None]})
+    holdings = PrivateTable(data, epsilon=1, unit="id")._gate.holdings
+    exact = Ceilings(3, 2, 12, columns={"s": Ceilings(cell_bytes=4, values=2)})
+    assert table_sizes(holdings, {"t": exact})["t"].rows == 3
+    with pytest.raises(DataError, match=words):
+        table_sizes(holdings, {"t": stated})
+
+
+@pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
+@pytest.mark.parametrize("strays, words", [(["b" * 66], "over 65 bytes"), (["b", "c", "d"], "over 3 distinct")])
+def test_declared_keys_lower_a_columns_default_ceilings(strays, words, monkeypatch):
+    monkeypatch.setattr(ceilings, "STRAYS", 2)
+    with pytest.raises(DataError, match=words):
+        table_sizes(PrivateTable({"s": ["a", *strays]}, epsilon=1, keys={"s": ["a"]})._gate.holdings, {})
+
+
+@pytest.mark.parametrize(
+    "table, words",
+    [
+        ({"ceilings": {"rows": 0}}, "whole number from 1"),
+        ({"ceilings": {"row": 9}}, "Did you mean 'rows'"),
+        ({"ceilings": {"person_rows": 9}}, "no setting 'person_rows'"),
+        ({"ceilings": {"rows": 9}, "public": True}, "is public"),
+    ],
+)
+def test_a_dataset_file_refuses_ceilings_that_make_no_sense(table, words, tmp_path):
+    settings = {"version": 2, "ledger": "l", "budget": {"epsilon": 1}, "tables": {"t": {"file": "t.csv", **table}}}
+    with pytest.raises(DataError, match=words):
+        parse(settings, tmp_path / "t.toml")
