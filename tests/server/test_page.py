@@ -240,7 +240,7 @@ def test_the_card_names_its_query_and_a_refusal_outlasts_the_preview(ann):
 
 def test_a_query_that_did_not_finish_replaces_the_answer_before_it(ann):
     account = Account(ann.server.service.tokens.find(ann.token).root)
-    ann.server.service._ledger.charge(account, Cost(1), "SELECT slow", ann.name)
+    ann.server.service.ledger.charge(account, Cost(1), "SELECT slow", ann.name)
     ann.run(COUNT)
     ann.button("SELECT slow").click()
     expect(ann["#answer"]).to_contain_text("did not finish")
@@ -350,8 +350,9 @@ def test_tokens_that_are_wrong_or_revoked_and_curly_quotes_are_explained(visitor
     expect(visitor["#sql"]).to_have_value(sql)
 
 
-def test_a_history_that_cannot_be_read_leaves_the_rest_working(ann, monkeypatch):
-    monkeypatch.setattr(messages, "MAX_REPLY", 10)  # here, and not in the workers
+def test_a_history_that_cannot_be_read_leaves_the_rest_working(ann):
+    detail = {"error": "TooLarge", "detail": "The curator can read it with pinqpy history."}
+    ann.page.route(re.compile(r"/history"), lambda route: route.fulfill(status=413, json=detail))
     ann.run(COUNT)
     expect(ann["#history"]).to_contain_text("pinqpy history")
     expect(ann["#answer dd"]).to_be_visible()
