@@ -14,11 +14,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.errors import QueryError, did_you_mean
-from pinqpy.expressions.facts import infer, merge, ranges_of, with_nulls
+from pinqpy.expressions.facts import merge, ranges_of, with_nulls
 from pinqpy.expressions.functions import FUNCTIONS
 from pinqpy.expressions.functions.logic import caster
 from pinqpy.expressions.functions.table import VALUES, Function, Term, constant_term
-from pinqpy.expressions.narrowing import narrowed
+from pinqpy.expressions.narrowing import infer, narrowed
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import OPERATORS, Call, Column, Expr, Literal, fold, post_order
 from pinqpy.expressions.types import BOOL, FLOAT, INT, INTERVAL, NULL, STRING, type_name

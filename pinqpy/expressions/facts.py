@@ -139,7 +139,7 @@ def keys_within(keys: pa.Array, ends: Ends) -> pa.Array:
     return some_of(keys, pc.or_(wrap((numbers(keys) >= ends[0]) & (numbers(keys) <= ends[1]), BOOL), keys.is_null()))
 
 
-def _of_constant(term: Term) -> Facts:
+def of_constant(term: Term) -> Facts:
     point = number(term.value)
     ends = _EMPTY if term.value is None else UNKNOWN if point is None else (point, point)
     keys = None if term.type == INTERVAL or pa.types.is_list(term.type) else canonical(pa.repeat(term.scalar, 1))
@@ -204,24 +204,13 @@ def _keys(function: Function, args: Sequence[Facts]) -> tuple[pa.Array | None, b
     return in_order(results), implied
 
 
-def infer(steps: Sequence[Term], fields: Mapping[str, Field]) -> Facts:
-    """What is known of the last of `steps`."""
-    known: dict[Term, Facts] = {}
-    for term in steps:
-        if term.function:
-            known[term] = apply(term.function, [known[arg] for arg in term.args])
-        else:
-            known[term] = _of_constant(term) if term.is_constant else Facts.of(fields[term.name]).completed()
-    return known[steps[-1]]
-
-
 def ranges_of(steps: Sequence[Term], ranges: Mapping[str, Ends]) -> Ends:
     known: dict[Term, Span] = {}
     for term in steps:
         if term.function:
             known[term] = Span(*_span(term.function, [known[arg] for arg in term.args]))
         elif term.is_constant:
-            known[term] = Span(*_of_constant(term).bounds, term.value is None)
+            known[term] = Span(*of_constant(term).bounds, term.value is None)
         else:
             low, high = ranges.get(term.name, UNKNOWN)
             known[term] = Span(np.asarray(low, float), np.asarray(high, float))
@@ -246,7 +235,7 @@ def merge(a: Field, b: Field) -> Field:
 
     def cast(field: Field) -> Facts:
         if field.type == NULL:
-            return _of_constant(Term(type, is_constant=True))
+            return of_constant(Term(type, is_constant=True))
         facts = Facts.of(field).completed()
         return facts if field.type == type else apply(caster(field.type, type), [facts])
 

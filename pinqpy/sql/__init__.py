@@ -28,7 +28,8 @@ def compile_sql(
     if not isinstance(bounds, Mapping | None):
         raise QueryError("bounds= goes by column, as in bounds={'age': (0, 100)}.")
     options = Options(max_rows, max_total, max_matches, bounds or {})
-    context = Context(compile_query, {name.lower(): _always(plan) for name, plan in tables.items()}, options)
+    opened = {name.lower(): _always(plan) for name, plan in tables.items()}
+    context = Context(compile_query, opened, options, opened)
     with parsed(text, dialect) as tree:
         if params is not None:
             bind_parameters(tree, params)

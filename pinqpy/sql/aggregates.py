@@ -4,16 +4,17 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any, Protocol
 
+import pyarrow as pa
 from sqlglot import exp
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import cast_to
 from pinqpy.expressions.tree import Expr, Literal
-from pinqpy.expressions.types import BOOL
-from pinqpy.plan.aggregates import Agg, filtered
+from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, TIMESTAMP
+from pinqpy.plan.aggregates import EXTREMES, Agg, filtered
 from pinqpy.sql.text import only, unsupported
 
-_FUNCTIONS = {
+AGGREGATES = {
     **{name: name for name in ("count", "sum", "min", "max", "variance", "stddev", "var_pop", "stddev_pop")},
     **{"avg": "average", "mean": "average", "var_samp": "variance", "stddev_samp": "stddev", "count_star": "count"},
     **{name: name for name in ("count_if", "median", "bool_and", "bool_or")},
@@ -31,7 +32,7 @@ class Reader(Protocol):
 
 
 def is_aggregate(node: exp.Expr) -> bool:
-    return isinstance(node, _SYNTAX) or (isinstance(node, exp.Anonymous) and node.name.lower() in _FUNCTIONS)
+    return isinstance(node, _SYNTAX) or (isinstance(node, exp.Anonymous) and node.name.lower() in AGGREGATES)
 
 
 def has_aggregate(node: exp.Expr) -> bool:
@@ -46,7 +47,30 @@ def _is_windowed(node: exp.Expr) -> bool:
     return isinstance(node.parent, exp.Window) and node.arg_key == "this"
 
 
+def drops_repeats(node: exp.Expr, agg: Agg) -> bool:
+    """Whether `node`, which was read as `agg`, also has a DISTINCT that `agg` does not say."""
+    while isinstance(node, exp.Filter):
+        node = node.this
+    distinct = any(isinstance(part, exp.Distinct) for part in node.expressions)
+    return distinct and agg.function not in ("count_distinct", *EXTREMES)
+
+
+def one_persons_value(agg: Agg, type: pa.DataType) -> QueryError:
+    """The refusal of a noisy MIN or MAX."""
+    value, least = agg.value, agg.function == "min"
+    if type == BOOL:
+        instead = f"count_if({'NOT ' * least}{value})"
+    elif type in (INT, FLOAT, DATE, TIMESTAMP):
+        quantile = f"quantile_cont({value if type in (INT, FLOAT) else f'epoch({value})'}, {0.01 if least else 0.99})"
+        instead = quantile if type in (INT, FLOAT) else f"to_timestamp({quantile})"
+    else:
+        instead = f"the values that many people share, with SELECT DISTINCT {value}"
+    groups = "To find an extreme group, use ORDER BY and LIMIT on the groups."
+    return QueryError(f"{agg} is one person's value. Ask for {instead}. {groups}")
+
+
 def read_aggregate(node: exp.Expr, reader: Reader) -> Agg:
+    """See also `drops_repeats`."""
     if not is_aggregate(node):
         raise unsupported(node)
     match node:
@@ -68,9 +92,9 @@ def read_aggregate(node: exp.Expr, reader: Reader) -> Agg:
             return Agg("quantile", reader.read(node.this), fraction=float(_fraction(fraction, reader)))
         case exp.Min() | exp.Max():
             only(node, "this")
-            return Agg(node.key, reader.read(node.this))
+            return _plain(node.key, [node.this], reader)
     only(node, "this", "expressions")
-    return _plain(_FUNCTIONS.get(node.name.lower(), node.key), node.expressions, reader)
+    return _plain(AGGREGATES.get(node.name.lower(), node.key), node.expressions, reader)
 
 
 def _plain(function: str, args: list[exp.Expr], reader: Reader) -> Agg:
@@ -78,10 +102,8 @@ def _plain(function: str, args: list[exp.Expr], reader: Reader) -> Agg:
         only(args[0])
         args = []
     elif len(args) == 1 and isinstance(args[0], exp.Distinct):
-        if function != "count":
-            raise QueryError("Only COUNT takes DISTINCT. Aggregate a subquery with SELECT DISTINCT instead.")
         only(args[0], "expressions")
-        function, args = "count_distinct", args[0].expressions
+        function, args = "count_distinct" if function == "count" else function, args[0].expressions
     if function == "count" and not args:
         return Agg("count")
     if len(args) != 1:

@@ -70,6 +70,8 @@ class Membership:
             raise QueryError(
                 "With NOT IN, one person's null would remove everybody's rows. "
                 "Use NOT EXISTS, or rule out nulls on both sides with IS NOT NULL."
+                + " Either needs max_matches=1."
+                * (plan.kind is Kind.ROWS and not context.options.max_matches)
             )
         return without(plan, self.table, *tests)
 

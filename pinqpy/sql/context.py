@@ -90,6 +90,8 @@ class Context:
     tables: Mapping[str, Callable[["Context"], Plan]]
     """By name in lower case. A WITH query has a plan for each value of `releasing`."""
     options: Options
+    opened: Mapping[str, Callable[["Context"], Plan]]
+    """The database's own tables."""
     answers: dict[Plan, Aggregate] = field(default_factory=dict)
     releasing: bool = True
     """Whether no aggregate lies around this part, so that one in it is the outermost and gets the noise."""

@@ -1,19 +1,21 @@
 """SQL expressions as `Expr`s. A call goes to the function table under its own name, so only syntax is listed here."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
+import pyarrow as pa
 from sqlglot import exp
 
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.bind import bind, cast_to
 from pinqpy.expressions.functions import FUNCTIONS
-from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of
-from pinqpy.expressions.types import BOOL, DATE, FLOAT, type_named
+from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, type_named
 from pinqpy.expressions.types.constants import as_array, parse_interval
-from pinqpy.sql.aggregates import is_aggregate
+from pinqpy.sql.aggregates import AGGREGATES, is_aggregate
 from pinqpy.sql.constants import literal, number, parameter, value_of
 from pinqpy.sql.scope import Scope, name_of
 from pinqpy.sql.text import Refusal, bare, only, operands, parsed, remedy, unsupported
@@ -69,11 +71,23 @@ def junction(function: str, terms: Sequence[Expr]) -> Expr:
     )
 
 
+def _is_tested(node: exp.Expr) -> bool:
+    """Whether it stands for a condition, and its syntax does not show that it is one."""
+    if isinstance(node, exp.Predicate | exp.Connector | exp.Not):
+        return False
+    while isinstance(node.parent, exp.Paren):
+        node = node.parent
+    if isinstance(place := node.parent, exp.If):
+        return node.arg_key == "this" and not (place.arg_key == "ifs" and place.parent and place.parent.this)
+    return node.arg_key == "on" or isinstance(place, exp.Connector | exp.Not | exp.Where | exp.Having | exp.Qualify)
+
+
 class Scalars:
     """Reads expressions in one scope. The hooks say what more a clause allows."""
 
-    def __init__(self, scope: Scope | None) -> None:
+    def __init__(self, scope: Scope | None, fields: Mapping[str, Field] | None = None) -> None:
         self.scope = scope
+        self._fields = scope.fields if scope and fields is None else fields
         self.aliases: dict[str, Expr] = {}
         """By name in lower case. A column hides an alias, unless there are `keys` and it is not one of them."""
         self.keys: set[Expr] | None = None
@@ -95,9 +109,20 @@ class Scalars:
                 only(node, "this", "expression", "safe")
                 value = call(_OPERATORS[type(node)], value, self.read(node.expression))
                 self._history.append((node, value))
+            return self._truth(value) if _is_tested(node) else value
         except QueryError as error:
             raise error if isinstance(error, Refusal) else Refusal(node, str(error)) from None
+
+    def _truth(self, value: Expr) -> Expr:
+        """Where a condition is wanted, a number is true unless it is 0."""
+        with suppress(QueryError):  # a mistake within it is found later, with its place
+            if self._fields is not None and self.type_of(value) in (INT, FLOAT):
+                return call("ne", value, Literal(0))
         return value
+
+    def type_of(self, value: Expr) -> pa.DataType:
+        fields = self._fields or {}
+        return bind(value, Schema(tuple(fields[name] for name in columns_of(value) if name in fields))).type
 
     def constant(self, node: exp.Expr, what: str) -> Any:
         try:
@@ -195,7 +220,7 @@ class Scalars:
             return call(name, *self._all(node.expressions))
         if remedy(name):
             raise unsupported(node)
-        raise QueryError(f"There is no function {node.name!r}. {did_you_mean(name, FUNCTIONS)}")
+        raise QueryError(f"There is no function {node.name!r}. {did_you_mean(name, [*FUNCTIONS, *AGGREGATES])}")
 
     def _predicate(self, node: exp.Expr) -> Expr | None:
         match node:
@@ -282,7 +307,7 @@ class Scalars:
 
     def _cast(self, node: exp.Cast) -> Expr:
         (value,), target = self._parts(node, "this", also=("to", "safe")), node.to
-        only(target, "this", "expressions", "nested")
+        only(target, "this", "expressions", "nested", *["values"] * target.is_type(exp.DType.ARRAY))
         if target.is_type(exp.DType.DECIMAL):
             scale = number(target.expressions[1].name) if len(target.expressions) > 1 else Literal(0)
             return call("round", cast_to(value, FLOAT), scale)

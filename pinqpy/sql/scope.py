@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from pinqpy.errors import QueryError, did_you_mean
-from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column, Expr
-from pinqpy.sql.text import only
+from pinqpy.sql.text import in_main, only
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,9 @@ class Entry:
 class Scope:
     """The columns of a FROM clause, and behind them those of the query around it."""
 
-    def __init__(self, entries: Sequence[Entry], outer: "Scope | None" = None) -> None:
+    def __init__(self, entries: Sequence[Entry], outer: "Scope | None" = None, fields: Iterable[Field] = ()) -> None:
         self.entries = entries
+        self.fields = {field.name: field for field in fields}
         self._outer = outer
         self._by_name: dict[str, list[Entry]] = {}
         for entry in entries:
@@ -33,7 +34,7 @@ class Scope:
 
     @staticmethod
     def of(schema: Schema, table: str = "") -> "Scope":
-        return Scope([Entry(table, name, Column(name)) for name in schema.names])
+        return Scope([Entry(table, name, Column(name)) for name in schema.names], fields=schema)
 
     def find(self, name: str, table: str = "") -> Entry | None:
         found = _of_table(self._by_name.get(name.lower(), ()), table)
@@ -68,7 +69,7 @@ def _of_table(entries: Iterable[Entry], table: str) -> list[Entry]:
 
 def name_of(node: exp.Expr) -> tuple[str, str]:
     """A column's name, and its table's if it has one."""
-    only(node, "this", "table")
+    only(node, "this", "table", *in_main(node))
     return node.name, node.text("table")
 
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold
 from pinqpy.expressions.types import NULL
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import EXTREMES, Agg
 from pinqpy.plan.tables import Order, Plan
-from pinqpy.sql.aggregates import has_aggregate, read_aggregate
+from pinqpy.sql.aggregates import drops_repeats, has_aggregate, one_persons_value, read_aggregate
 from pinqpy.sql.conditions import Membership, filtered, membership_as_value, read_conditions
 from pinqpy.sql.context import Context
+from pinqpy.sql.distinct import without_repeats
 from pinqpy.sql.joins import where
 from pinqpy.sql.outputs import Outputs, by_position, cut, read_key, read_orders, read_outputs
 from pinqpy.sql.scope import unused
@@ -41,7 +41,7 @@ class _Select:
 
     def __init__(self, node: exp.Select, context: Context, source: Source, groups: bool) -> None:
         self._node, self._context, self._source, self._groups = node, context, source, groups
-        self._columns: dict[Agg, Column] = {}
+        self._columns: dict[tuple[Agg, bool], Column] = {}
         self._aggs: dict[str, tuple[Agg, exp.Expr]] = {}
         # One reader and one list of subqueries for the rows before they are grouped, and one of each for the groups.
         self._before, self._row_values = source.reader(), Subqueries(source, source.context)
@@ -98,11 +98,11 @@ class _Select:
 
     def _aggregate(self, node: exp.Expr) -> Expr:
         agg, fields = read_aggregate(node, self._before), self._source.fields
-        if agg not in self._columns:
+        if (key := (agg, drops_repeats(node, agg))) not in self._columns:
             name, used = unused(str(agg), fields), columns_of(agg.value) if agg.value else ()
             fields[name] = agg.field(name, Schema(tuple(fields[column] for column in used)))
-            self._columns[agg], self._aggs[name] = Column(name), (agg, node)
-        return self._columns[agg]
+            self._columns[key], self._aggs[name] = Column(name), (agg, node)
+        return self._columns[key]
 
     def _of_rows(self, value: Expr) -> bool:
         """Whether `value` has a meaning before the rows are grouped."""
@@ -138,24 +138,22 @@ class _Select:
     def _group(self, rows: Plan, keys: list[Expr], outputs: Outputs) -> tuple[Plan, dict[Expr, Expr]]:
         """The table of groups, and the column that each key and aggregate has in it."""
         names, noisy = _name([*keys, *self._columns.values()], outputs), self._context.releases(rows)
-        named_keys, aggs = [], []
+        named_keys, aggs, distinct = [], [], set()
         for value, name in names.items():
             if isinstance(value, Column) and value.name in self._aggs:
                 agg, node = self._aggs[value.name]
+                if drops_repeats(node, agg):
+                    distinct.add(name)
                 with at(node):
                     aggs.append((name, self._noisy(agg, rows) if noisy else agg))
             else:
                 named_keys.append((name, value))
-        plan = (self._context.release if noisy else build.group)(rows, named_keys, aggs)
+        plan = (self._context.release if noisy else build.group)(*without_repeats(rows, named_keys, aggs, distinct))
         return plan, {value: Column(name) for value, name in names.items()}
 
     def _noisy(self, agg: Agg, rows: Plan) -> Agg:
         if agg.function in EXTREMES:
-            fraction = 0.01 if agg.function == "min" else 0.99
-            raise QueryError(
-                f"{agg} is one person's value. Ask for quantile_cont({agg.value}, {fraction}). "
-                "To find an extreme group, use ORDER BY and LIMIT on the groups."
-            )
+            raise one_persons_value(agg, agg.field("extreme", rows.schema).type)
         return self._context.options.bound(agg, self._source.scope, rows.schema)
 
     def _distinct_on(self, outputs: Outputs) -> list[Expr]:

@@ -16,7 +16,7 @@ from pinqpy.sql.context import Context
 from pinqpy.sql.joins import Condition, Pool, join
 from pinqpy.sql.scalar import Scalars, call
 from pinqpy.sql.scope import Entry, Scope, unused
-from pinqpy.sql.text import NO_CONDITION, Refusal, at, only, operands, unsupported
+from pinqpy.sql.text import NO_CONDITION, Refusal, at, in_main, only, operands, unsupported
 
 _NOT_CORRELATED = (
     "Only the WHERE of a plain EXISTS or IN subquery sees the query around it. "
@@ -49,7 +49,7 @@ class Source:
         return Schema(tuple(self.fields.values()))
 
     def reader(self, scope: Scope | None = None) -> Scalars:
-        self._readers.append(Scalars(scope or self.scope))
+        self._readers.append(Scalars(scope or self.scope, self.fields))
         return self._readers[-1]
 
     def blame(self) -> None:
@@ -115,9 +115,12 @@ class Source:
                 alone.set("joins", None)
                 return self._chain(alone, joins)
             if isinstance(node, exp.Subquery) and _is_bracketed_join(node):
-                only(node, "this")
-                return self._item(node.this)
-            plan, name = self._table(node)
+                only(node, "this", "alias")
+                if not node.args.get("alias"):
+                    return self._item(node.this)
+                plan, name = self._as_one_table(node.this), ""
+            else:
+                plan, name = self._table(node)
             plan = with_alias(plan, node)
             alias = (node.alias or name).lower()
             if alias and alias in self._aliases:
@@ -127,12 +130,23 @@ class Source:
             names = zip(plan.schema.names, own.schema.names, strict=True)
             return Pool([own], []), [Entry(alias, name, Column(column)) for name, column in names]
 
+    def _as_one_table(self, joins: exp.Expr) -> Plan:
+        """Joins in brackets that have a name of their own are `SELECT *` from them."""
+        inner = Source(exp.Select(), self.context)
+        pool, entries = inner._item(joins)
+        outputs: dict[str, Expr] = {}
+        for entry in Scope(entries).columns():
+            outputs[unused(entry.name, outputs)] = entry.value
+        return build.select(pool.joined(self.context.options), outputs.items())
+
     def _table(self, node: exp.Expr) -> tuple[Plan, str]:
         """A table, and the name that it has without an alias."""
         if not isinstance(node, exp.Table | exp.Subquery):
             raise unsupported(node)
-        only(node, "this", "alias")
+        only(node, "this", "alias", *in_main(node))
         match node.this:
+            case exp.Identifier() if in_main(node):  # it looks past any WITH query of that name
+                return replace(self.context, tables=self.context.opened).table(node.name), node.name
             case exp.Identifier():
                 return self.context.table(node.name), node.name
             case exp.Anonymous() if node.this.name.lower() == "limit_rows":
@@ -162,7 +176,7 @@ class Subqueries:
     def read(self, node: exp.Expr) -> Expr:
         plan = self._source.uncorrelated(node, self._context)
         if len(plan.schema) != 1 or not self._is_one_row(plan):
-            raise QueryError("A subquery used as a value needs one column and one row. Aggregate it, or add LIMIT 1.")
+            raise QueryError("A subquery used as a value needs one column and one row. Aggregate it, as with AVG.")
         return self.add(node, plan)[0]
 
     def add(self, node: exp.Expr, plan: Plan, keys: Sequence[Expr] = ()) -> list[Expr]:

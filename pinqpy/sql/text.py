@@ -53,9 +53,11 @@ _REMEDIES = {
     ("printf", "format"): "Use round and ||, or format the answer.",
     ("recursive", "lateral", "unnest"): "Write it as joins, or use select_many from Python.",
     ("quantile", "quantile_disc", "percentiledisc", "percentile_disc"): "Use quantile_cont.",
-    ("db", "catalog"): "Tables have no schema here. Name a table by itself, and a column as table.column.",
+    ("db", "catalog"): "The only schema is main. Name a table by itself, and a column as table.column.",
     ("first", "last", "argmin", "argmax", "list", "array_agg", "groupconcat", "mode"): _AGGREGATES,
     ("product", "corr", "covar_pop", "covar_samp"): _AGGREGATES,
+    ("var", "varp"): "Use var_samp for a sample, or var_pop for a population.",
+    ("std", "stdev", "stdevp", "sd"): "Use stddev_samp for a sample, or stddev_pop for a population.",
     ("prewhere",): "Write it as WHERE.",
     ("any", "all"): "Use IN, NOT IN or EXISTS.",
 }
@@ -100,6 +102,11 @@ def only(node: exp.Expr, *understood: str) -> None:
         if value and name not in understood:
             part = value[0] if isinstance(value, list) else value
             raise unsupported(part if isinstance(part, exp.Expr) else node, name)
+
+
+def in_main(node: exp.Expr) -> tuple[str, ...]:
+    """For `only`: a table or a column may name the one schema that there is."""
+    return ("db",) if node.text("db").lower() == "main" else ()
 
 
 def bare(node: exp.Expr) -> exp.Expr:

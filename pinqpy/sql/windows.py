@@ -16,7 +16,7 @@ from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.build import columns, select, window
 from pinqpy.plan.limits import whole
 from pinqpy.plan.tables import Kind, Order, Plan
-from pinqpy.sql.aggregates import is_aggregate, read_aggregate
+from pinqpy.sql.aggregates import drops_repeats, is_aggregate, read_aggregate
 from pinqpy.sql.scalar import TRUE, Scalars, call
 from pinqpy.sql.scope import unused
 from pinqpy.sql.text import Refusal, only, unsupported
@@ -121,7 +121,9 @@ class Windows:
 
     def _function(self, node: exp.Expr, over: Over, frame: w.Frame) -> Expr:
         if is_aggregate(node):
-            return self._add(over, w.Framed(frame, read_aggregate(node, self._reader)))
+            if drops_repeats(node, agg := read_aggregate(node, self._reader)):
+                raise QueryError("A window takes DISTINCT only in COUNT. Use GROUP BY in a subquery, and join it.")
+            return self._add(over, w.Framed(frame, agg))
         skips = node.find(exp.IgnoreNulls) is not None
         node, args = _plain(node), [_plain(arg) for arg in _plain(node).expressions]
         if not isinstance(node, exp.Anonymous):

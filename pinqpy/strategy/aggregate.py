@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pinqpy.estimate.answers import Answer, Columns, Estimate, Exact
+from pinqpy.expressions.tree import columns_of
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.plan.build import spare_name
 from pinqpy.plan.queries import Aggregate
@@ -72,10 +73,12 @@ class AggregateJob(Job):
     def _settle_keys(self) -> Groups | KeySearch:
         by = tuple(key.value for key in self._query.keys)
         listed = tuple(self._query.schema[key.name].keys for key in self._query.keys)
-        if unknown := [key.name for key, keys in zip(self._query.keys, listed, strict=True) if keys is None]:
+        if unknown := [key for key, keys in zip(self._query.keys, listed, strict=True) if keys is None]:
+            rows = self._query.source.schema
+            column = min(columns_of(unknown[0].value), key=lambda name: (rows[name].keys is not None, name), default="")
             self.needs_delta = (
-                f"Grouping by {', '.join(unknown)} needs public keys, or a budget with delta to select them privately. "
-                f"Declare keys={{{unknown[0]!r}: [...]}}, or open the table with delta=1e-6."
+                f"Grouping by {', '.join(key.name for key in unknown)} needs public keys, or a budget with delta to "
+                f"select them privately. Declare keys={{{column!r}: [...]}}, or open the table with delta=1e-6."
             )
             return KeySearch(self._bounding, by, listed)
         return Groups(by, listed, self._query.crossed)

@@ -6,6 +6,14 @@ import pytest
 from tests.sql.shop import assert_same, rows_of
 
 QUERIES = """
+WITH t AS (SELECT c FROM u) SELECT SUM(a), COUNT(main.t.b) FROM main.t
+SELECT COUNT(q.city), SUM(size) FROM (t JOIN cities USING (city)) AS q
+SELECT COUNT(city_1), SUM(t.n) FROM (t LEFT JOIN cities ON t.city = cities.city) AS t(n)
+SELECT SUM(CASE WHEN x THEN 1 END), SUM(CASE b WHEN 2 THEN 1 END), COUNT(*) FILTER (WHERE b % 2) FROM t WHERE a AND NOT (id % 3)
+SELECT b FROM t JOIN cities ON size - 9 GROUP BY b HAVING b
+SELECT SUM(DISTINCT a), AVG(DISTINCT a) FROM t
+SELECT city, SUM(DISTINCT a), SUM(DISTINCT x) FILTER (WHERE flag), SUM(a), COUNT(*), COUNT(DISTINCT b) FROM t GROUP BY city
+SELECT SUM(least(greatest(s + m + n, 0), 99)) FROM (SELECT SUM(DISTINCT a) AS s, MAX(DISTINCT x) AS m, COUNT(*) AS n FROM t GROUP BY b)
 SELECT COUNT(*), COUNT(a), COUNT(1) AS one, SUM(a), AVG(x), mean(a) FROM t
 select CITY, Count(*) from T group by T.City;
 SELECT COUNT(*) AS n, city FROM t GROUP BY 2

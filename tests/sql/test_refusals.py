@@ -29,7 +29,7 @@ SELECT COUNT(*) FROM t‸; SELECT COUNT(*) FROM u | one statement
 SELECT COUNT(*) FROM t WHERE ‸random() < 0.5 | chance
 SELECT COUNT(*) FROM t WHERE day < ‸now() | clock
 SELECT COUNT(*) FROM ‸read_csv('x.csv') | tables that were opened
-SELECT COUNT(*) FROM ‸main.t | no schema
+SELECT COUNT(*) FROM ‸other.t | only schema is main
 DELETE FROM ‸t | Only a query
 WITH idle AS (SELECT ‸random() FROM t) SELECT COUNT(*) FROM t | chance
 WITH RECURSIVE ‸r AS (SELECT 1) SELECT COUNT(*) FROM t | RECURSIVE
@@ -41,7 +41,6 @@ SELECT COUNT(*) FROM t WHERE a > 1 AND ‸upper(a + 1) = 'X' | upper does not ta
 SELECT COUNT(*) FROM t WHERE day > DATE ‸'2020-13-45' | not a valid date
 SELECT COUNT(*) FROM t WHERE ‸SUM(a) > 1 | belongs in SELECT
 SELECT SUM(‸COUNT(*)) FROM t | not inside another
-SELECT ‸SUM(DISTINCT a) FROM t | Only COUNT
 SELECT SUM(‸a ORDER BY b) FROM t | ORDER
 SELECT 1, ‸SUM(city) FROM t | needs numbers
 SELECT quantile_cont(‸a, 1.5) FROM t | from 0 to 1
