@@ -22,7 +22,7 @@ from pinqpy import Database, create_ledger
 from pinqpy.curator.opening import use_one_thread
 from pinqpy.io.dataset import Ceilings
 from pinqpy.server.schedule import Schedule, measure_pace
-from tests.served import Host, Server, Unscheduled
+from tests.served import QUICK_FOLDER, Host, Server, Unscheduled
 
 ADULT = Path(__file__).parent.parent / "examples/data/adult-train.parquet"
 Fill = Callable[[Database, str], dict[str, Ceilings]]
@@ -48,13 +48,6 @@ ON_EVENTS = {
     "count by 100,000 keys": "SELECT item, COUNT(*) FROM t GROUP BY 1",
     "median by 50 keys": "SELECT region, MEDIAN(amount) FROM t GROUP BY 1",
 }
-
-
-class Resting(Schedule):
-    """A reader that rests once its query ends, to show that the probes can sense that."""
-
-    def fill(self, end: float) -> None:
-        pass
 
 
 def visits(with_person: bool, database: Database, _: str) -> dict[str, Ceilings]:
@@ -84,7 +77,7 @@ def ten_million(database: Database, folder: str) -> dict[str, Ceilings]:
 
 
 def _serve(fill: Fill, schedules: tuple[Schedule, ...], line: Connection) -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=QUICK_FOLDER) as folder:
         create_ledger(f"{folder}/ledger", epsilon=1e6, delta=1e-3)
         ceilings, host = fill(database := Database(ledger=f"{folder}/ledger"), folder), Host()
         servers = [Server(host, database._gate, schedule, ceilings) for schedule in schedules]
@@ -158,10 +151,10 @@ def _paid(client: httpx.Client) -> object:
 
 
 def hostile_tables(schedule: Schedule) -> None:
-    schedules = schedule, Unscheduled(), Resting(pace=schedule.pace)
+    schedules = schedule, Unscheduled()
     with served(partial(visits, True), *schedules) as there, served(partial(visits, False), *schedules) as gone:
-        timed, untimed, resting = zip(there, gone, strict=True)
-        for client in (client for side in (*timed, *resting) for client in side):  # starts its workers
+        timed, untimed = zip(there, gone, strict=True)
+        for client in (client for side in (*timed, *untimed) for client in side):  # starts its workers
             _paid(client)
 
         def row(name: str, sql: str) -> list[str]:
@@ -175,7 +168,7 @@ def hostile_tables(schedule: Schedule) -> None:
             ("a second token's query", _paid, timed, 6),
             ("a second token's `explain`", explain, timed, 12),
             ("the page, which needs no token", page, timed, 12),
-            ("`explain`, if readers rested", explain, resting, 12),
+            ("`explain`, with no slots, as a control", explain, untimed, 20),
         ]
         rows = ([name, *compared(partial(sensed, probe), pair, samples)] for name, probe, pair, samples in probes)
         print_table(["request", "with", "without", "slower with"], rows)

@@ -454,10 +454,11 @@ class Model:
         work = shape.once + shape.hashing([key for key in keys if key.longest]).kept()  # text gets a dictionary
         if len(listed) < len(by):
             candidates = min(shape.rows, _combinations(keys))
-            groups = min(candidates, 100 + shape.rows / _least_selected(ready.asked), MAX_GROUPS)
+            least = _least_selected(ready.asked)
+            groups = min(candidates, 100 + shape.rows / least, MAX_GROUPS)
             counting = shape.each + keying + shape.hashing(keys) + Work(60 * candidates, held=32 * candidates)
             work += (counting + shape.hashing([*keys, Size()]) + shape.holding(keys, 100)) * 2 if people else counting
-            keys = [key.within(groups) for key in keys]
+            keys = [key.within(groups, min(1, 1 / least + 100 / max(shape.rows, 1))) for key in keys]
         else:
             groups = prod(map(len, listed)) if query.crossed else len(listed[0])
             longest = [int(arrays.sizes(own).max(initial=0)) for own in listed]
@@ -621,12 +622,14 @@ def _rounds(agg: Agg, query: q.Aggregate, people: bool, groups: float) -> tuple[
     """An aggregate's passes over the rows, the time for a row in each, and for a group in all."""
     spread = agg.function in SPREADS
     if agg.function == "quantile":  # it zooms in on where the values crowd, for a batch of groups at a time
-        return 6 if groups <= 256 else 24, 10 + 10 * people, 20_000
+        return 4 if groups == 1 else 9 if groups <= 256 else 24, 10 + 10 * people, 20_000
     counts = agg.value is None or agg.function.startswith("count")
     ends = agg.bounds or (agg.value is not None and bind(agg.value, query.source.schema).field.bounds) or (None, None)
     bounded = counts or all(end is not None and abs(end) < 1e99 for end in ends)
     if bounded and not (people and query.max_rows is None) and not query.max_total:
         return 1, (1 if agg.value is None else 10 if spread else 5) + 8 * people + 4 * (groups > 2**12), 300
-    # A search for the scale of each total that it needs, with a retry if there are groups.
-    passes = (1 if counts or agg.function == "sum" else 5 if spread else 3) * (3 if groups > 1 else 1)
-    return passes + 1, 10 + 4 * people, 300 * passes
+    # Each total takes a search for its scale, with a retry if there are groups. Each average also needs a centre.
+    total = 3 if groups > 1 else 1
+    averages = 0 if counts or agg.function == "sum" else 2 if spread else 1
+    passes = (total if people or not averages else 1) + averages * (1 + total)
+    return passes, 16, 300 * passes
