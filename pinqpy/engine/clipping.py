@@ -10,33 +10,37 @@ from pinqpy.plan.totals import FIXED_POINT, OCTAVES, RUNGS, Clipping
 _ROUNDING = 2.0**-28
 """More than the relative error of a float length of up to 2**24 terms."""
 
+# For the first 12 bits of a float, its sign and its exponent: the rung below it, and the rung above if there is one.
+_SIDES, _POWERS = np.arange(4096) // 2048 * RUNGS, np.arange(4096) % 2048 - 1023 + OCTAVES + 1
+_BELOW = np.where(_POWERS > 0, _SIDES + np.minimum(_POWERS, RUNGS - 1), 0)
+_ABOVE = _BELOW + ((_POWERS > 0) & (_POWERS < RUNGS - 1))
+
 
 def add_clipped(request: Clipping, sums: Sums, cells: Cells) -> None:
-    contribution, bound, keep, first_rung = request.contribution, request.bound, request.keep, request.first_rung
-    used = [(factor, own) for factor, own in zip(contribution.factors, cells.totals, strict=True) if factor]
+    contribution, bound, keep = request.contribution, request.bound, request.keep
+    used = [(factor, cells.totals[i]) for i, factor in enumerate(contribution.factors) if factor]
     first, *others = (own if factor == 1 else own * factor for factor, own in used)
     values = sum(others, first)
     if contribution.per is not None:
-        sizes = cells.by_person(cells.totals[contribution.per])
-        values = (cells.by_person(values) / sizes)[sizes > 0]
-        cells = Cells(None, [values])
-    sizes = cells.norms(values, False)
-    norms = cells.norms(values, True) if request.euclidean else sizes
-    nets = cells.by_person(values) if values.min(initial=0) < 0 else None
+        rows = cells.by_person(cells.totals[contribution.per])
+        means = cells.by_person(values) / rows
+        return _climb(sums, 0, means if rows.all() else means[rows > 0])
+    if not bound and cells.starts is None:
+        return _climb(sums, 0, values)
+    sizes, norms, nets = cells.sizes(contribution, values, request.euclidean)
     if not bound:
-        return _climb(sums, first_rung, np.full(len(norms), FIXED_POINT), norms, _positive(nets, sizes))
+        return _climb_sides(sums, 0, norms, np.full(len(norms), FIXED_POINT), nets, sizes)
 
     beyond = (norms > bound).nonzero()[0]
     stays = keep + (1 - keep) * (2 - norms[beyond] / bound).clip(0, 1)
     kept = stays * bound / norms[beyond]
-    scales = np.full(len(norms), FIXED_POINT / bound * (1 - 4 * _ROUNDING * request.euclidean))
-    scales[beyond] *= kept
-    terms, spare = _within_weight(cells, values * cells.by_cell(scales), request.euclidean)
-    sums.add(cells.groups, terms, FIXED_POINT)
+    terms = values * (FIXED_POINT / bound * (1 - 4 * _ROUNDING * request.euclidean))
+    cells.scale(terms, beyond, kept)
+    whole, spare = _within_weight(cells, terms, request.euclidean)
+    sums.add(cells.groups, whole, FIXED_POINT)
     if keep < 1:
         places = (1 - kept) * sizes[beyond] * (1 - keep) / np.maximum(1 - stays, 1 / FIXED_POINT) + keep * bound
-        positive = _positive(None if nets is None else nets[beyond], sizes[beyond])
-        _climb(sums, first_rung, spare[beyond].astype(np.int64), places, positive)
+        _climb_sides(sums, request.first_rung, places, spare[beyond].astype(np.int64), nets[beyond], sizes[beyond])
 
 
 def _within_weight(cells: Cells, terms: Floats, euclidean: bool) -> tuple[Codes, Floats]:
@@ -45,31 +49,34 @@ def _within_weight(cells: Cells, terms: Floats, euclidean: bool) -> tuple[Codes,
     Floats add whole numbers exactly below 2**53, and a sum that has passed that stays above it. Whoever is over their
     weight adds nothing, whatever the reason.
     """
-    terms = np.trunc(terms)
-    used = cells.norms(terms, euclidean)
+    used = cells.norms(np.trunc(terms, out=terms), euclidean)
     spare = FIXED_POINT - (np.ceil(used * (1 + _ROUNDING)) if euclidean else used)
-    if not (fits := spare >= 0).all():
-        terms, spare = np.where(cells.by_cell(fits), terms, 0), np.where(fits, spare, 0)
+    if not spare.min(initial=0) >= 0:
+        terms, spare = np.where(cells.by_cell(spare >= 0), terms, 0), np.where(spare >= 0, spare, 0)
     return terms.astype(np.int64), spare
 
 
-def _positive(nets: Floats | None, sizes: Floats) -> Floats | None:
-    """The share of each person's totals that is above zero, or None for all."""
-    return None if nets is None else np.where(sizes > 0, (1 + nets / sizes) / 2, 1)
+def _climb_sides(sums: Sums, first_rung: int, places: Floats, weights: Codes, nets: Floats, sizes: Floats) -> None:
+    """Split each weight between the sides, as the person's totals are split."""
+    if nets is sizes:
+        return _climb(sums, first_rung, places, weights)
+    below = (weights * np.where(sizes > 0, (1 - nets / sizes) / 2, 0)).astype(np.int64).clip(0, weights)
+    _climb(sums, first_rung, places, weights - below)
+    _climb(sums, first_rung, -places, below)
 
 
-def _climb(sums: Sums, first_rung: int, weights: Codes, places: Floats, positive: Floats | None) -> None:
-    """Split each weight between the sides, and then between two rungs. The parts add up to it, and none is negative,
-    so by the triangle inequality they add no more than that to either norm."""
-    fractions, exponents = np.frexp(np.fmin(places, 2.0**OCTAVES))
-    lower = (exponents + OCTAVES) * (places >= 2.0**-OCTAVES)
-    upward = (2 * fractions - 1) * (lower > 0)
-    above = weights if positive is None else _part(weights, positive)
-    for side, own in enumerate([above] if positive is None else [above, weights - above]):
-        raised, rungs = _part(own, upward), lower + (first_rung + side * RUNGS)
-        sums.add(rungs, own - raised, FIXED_POINT)
-        sums.add(rungs + (raised > 0), raised, FIXED_POINT)
-
-
-def _part(weights: Codes, shares: Floats) -> Codes:
-    return np.minimum(np.maximum((weights * shares).astype(np.int64), 0), weights)
+def _climb(sums: Sums, first_rung: int, places: Floats, weights: Codes | None = None) -> None:
+    """Split each weight, by default a whole one, between two rungs. The upper gets the share that the 32 bits after
+    the float's exponent spell, which is under 1. So the parts add no more than the weight to either norm."""
+    bits = places.view(np.uint64)
+    kinds, raised = (bits >> np.uint64(52)).view(np.int64), (bits >> np.uint64(20)) & np.uint64(2**32 - 1)
+    standing, rising = np.zeros((2, 4096), np.int64)  # with room for 2**31 people at once
+    if weights is None:
+        standing = np.bincount(kinds, minlength=4096) * FIXED_POINT
+    else:
+        raised = (raised * weights.view(np.uint64)) >> np.uint64(32)
+        np.add.at(standing, kinds, weights)
+    np.add.at(rising, kinds, raised.view(np.int64))
+    used, largest = standing.nonzero()[0], FIXED_POINT * len(places)
+    sums.add(first_rung + _BELOW[used], standing[used] - rising[used], largest)
+    sums.add(first_rung + _ABOVE[used], rising[used], largest)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.clipping import add_clipped
-from pinqpy.engine.contributions import Adder, Cells
+from pinqpy.engine.contributions import Adder, Cells, add_up_one_group
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
 from pinqpy.engine.operators.keys import HeldKeys, key_counts
@@ -78,7 +78,7 @@ class Execution(Streams):
                 request.groups,
                 expressions(summands),
                 start,
-                lambda sums, rows: add(sums, Cells.of_rows(summands, rows)),
+                lambda sums, rows: add(sums, Cells.of_rows(request.contribution, rows)),
             )
         return added([sums.totals() for sums in states])
 
@@ -109,7 +109,10 @@ class Execution(Streams):
         """For one range of people after another. They are kept for later rounds, unless they are too many."""
         plan, groups, summands = request.source, request.groups, request.contribution.summands
         weighting = request.max_rows, request.euclidean and request.max_rows is not None
-        if (key := (plan, groups, summands, weighting)) in self._totals:
+        key, fold = (plan, groups, summands, weighting), partial(self._fold, plan, groups, tuple(expressions(summands)))
+        if key not in self._totals and len(groups) == 1:
+            self._totals[key] = add_up_one_group(fold, summands, self.people.count, request.max_rows)
+        if key in self._totals:
             yield self._totals[key]
             return
         sources = (self.sources[step.name] for step in walk(plan) if isinstance(step, Scan))
@@ -118,8 +121,7 @@ class Execution(Streams):
         adder, kept = Adder(summands, len(groups), count), list[Cells]()
         for number in range(passes):
             people = range(count * number // passes, count * (number + 1) // passes)
-            add = partial(adder.add, people)
-            cells = adder.finish(people, self._fold(plan, groups, expressions(summands), list, add), *weighting)
+            cells = adder.finish(people, fold(list, partial(adder.add, people)), *weighting)
             yield cells
             size += sum(len(part.totals[0]) for part in cells)
             kept = kept + cells if size <= HELD_ROWS else []

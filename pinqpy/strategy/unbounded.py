@@ -20,6 +20,7 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import BoundedTable
 from pinqpy.strategy.blocks import Block
 from pinqpy.strategy.jobs import Findings
+from pinqpy.strategy.moments import MomentsPlan, release_moments
 from pinqpy.strategy.totals import Found, Measuring
 
 _CENTRE = Fraction(1, 8)
@@ -117,8 +118,13 @@ class _Rounds:
 
     def _count(self, cost: Cost) -> tuple[Estimate, bool]:
         """And whether it is more than a lower bound."""
-        if not self.table.weighted or self.table.max_rows:
-            return self._of(1).clipped(float(self.table.max_rows or 1), cost), True
+        if not self.table.weighted:
+            plan = MomentsPlan(
+                self.block.value, self.block.nullable, (count := Agg("count", self.block.value),), None, False
+            )
+            return release_moments(self.table, [(plan, cost)])[count], True
+        if self.table.max_rows:
+            return self._of(1).clipped(float(self.table.max_rows), cost), True
         found = self._of(1).total(cost, guess=1)
         if found is None:
             raise ValueError("A total with a guess has an answer.")

@@ -98,7 +98,7 @@ def test_a_person_stands_between_two_rungs_at_their_mean():
 
 @pytest.mark.parametrize("euclidean, first", [(False, [0.5, 0.5 + 2**-32]), (True, [1.0, 2**-32]), (False, [nan, 0])])
 def test_a_person_whom_floats_put_over_their_weight_adds_nothing(euclidean, first):
-    cells = Cells(None, [], np.array([0, 2]), np.array([2, 2]))
+    cells = Cells(None, {}, np.array([0, 2]), np.array([2, 2]))
     terms, spare = _within_weight(cells, np.array([*first, 0.25, 0]) * FIXED_POINT, euclidean)
     assert terms.tolist() == [0, 0, FIXED_POINT // 4, 0]
     assert spare[0] == 0 and spare[1] == pytest.approx(0.75 * FIXED_POINT) and spare[1] <= 0.75 * FIXED_POINT
