@@ -97,7 +97,8 @@ def add_up_one_group(fold: Fold, summands: Sequence[Summand], people: int, max_r
     def add(state: Codes, rows: Rows) -> None:
         own = rows.people()
         for line, (i, shift) in zip(state, shifts.items(), strict=True):
-            np.add.at(line, own, (_terms(summands[i], rows) * _powers(shift.take(own, mode="clip"))).astype(np.int64))
+            terms = _values(summands[i], rows) * _powers(shift.take(own, mode="clip"))
+            np.add.at(line, own, terms.astype(np.int64))
 
     lines = list(zip(*fold(lambda: [np.zeros(people, kind) for kind in kinds], survey), strict=True))
     counts = reduce(np.add, lines[-1]).astype(np.float64)
@@ -165,11 +166,16 @@ class Adder:
 
 
 def _terms(summand: Summand, rows: Rows) -> Floats | None:
+    """None where all are 1."""
+    if summand.power:
+        return _values(summand, rows)
+    known = None if summand.value is None else rows.known(summand.value)
+    return None if known is None else known.astype(np.float64)
+
+
+def _values(summand: Summand, rows: Rows) -> Floats:
     if summand.value is None:
-        return None
-    if not summand.power:
-        known = rows.known(summand.value)
-        return None if known is None else known.astype(np.float64)
+        return np.ones(len(rows))
     values, known = rows.values(summand.value)
     terms = values.astype(np.float64, copy=False).clip(*np.clip([summand.low, summand.high], -_LARGEST, _LARGEST))
     terms = terms if known is None else np.where(known, terms, 0)
