@@ -5,6 +5,7 @@ Where it can, one query asks about many identical groups, each with a newcomer o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,8 @@ import pyarrow as pa
 from pinqpy import PrivateTable, agg, col, public
 from pinqpy.learn import DecisionTree
 from pinqpy.mechanisms import bounding, panprivate
+from pinqpy.mechanisms.quantiles.intervals import Intervals
+from pinqpy.mechanisms.quantiles.splitting import SHARE_BITS, Places
 from pinqpy.mechanisms.sparse_vector import SparseVector
 from pinqpy.privacy.cost import Cost
 from pinqpy.publish import release_histogram
@@ -133,6 +136,32 @@ def quartiles(present, trials, cost):
     return (np.column_stack(released.columns[1:]) > 0.5).sum(axis=1)
 
 
+@dataclass
+class ThreeCells:
+    """A line whose rows lie in a cell at its middle, and in one close by on each side."""
+
+    weights: np.ndarray
+    end, starts = 2**61, 2**60 + np.array([-(2**32), 0, 2**32])
+
+    def total(self, groups):
+        return np.full_like(groups, self.weights.sum() << SHARE_BITS)
+
+    def locate(self, groups, points, settle):
+        points = (points + 0 * groups)[..., None]
+        before, own = (points > self.starts) @ self.weights << SHARE_BITS, (points == self.starts) @ self.weights
+        return Places(before, own, 0 * own, own >= 0)
+
+
+def interval(part, present, trials, cost):
+    """Of a median. The newcomer joins the middle cell, which makes narrow radii likelier and wide ones less so."""
+    intervals = Intervals([Fraction(1, 2)], 1, 1, Cost(**cost))
+    groups, middle = np.arange(trials), np.full((1, trials), 2**60)
+    if part == "fill":
+        return intervals.fills(ThreeCells(np.array([0, present, 0])), groups, middle, middle, 1, Cost(**cost))[1, 0]
+    crowd = 2 * (intervals.clearance >> SHARE_BITS) - 1  # just too few for the narrowest radius
+    return intervals.radii(ThreeCells(np.array([2, crowd + present, 2])), groups, middle)[0] < 2**32
+
+
 def repeated(crowd, newcomer, ask, **options):
     def run(present, trials, cost):
         table = opened(crowd, newcomer, present, cost, **options)
@@ -237,6 +266,9 @@ SUBJECTS = [
     ),
     *each("median", MANY, grouped([0.9], [0.0], agg.median("x", (0, 1))), [EPSILON]),
     *each("median", MANY, grouped([0.6], [0.0], agg.median("x", (0, 1))), [RHO]),
+    *each("median of whole numbers", MANY, grouped([2], [0], agg.median("x", (0, 3))), [EPSILON]),
+    *each("a median's radius", MANY, partial(interval, "radius"), [EPSILON]),
+    *each("a median's fill", MANY, partial(interval, "fill"), [EPSILON]),
     *each("quartiles", 5 * SOME, quartiles, [EPSILON]),
     *each("keys of rows, a new one", MANY, partial(selected_keys, 0), [DELTA]),
     *each("keys of rows, a common one", MANY, partial(selected_keys, 7), [EPSILON | COMMON]),

@@ -9,7 +9,7 @@ from pinqpy.mechanisms.quantiles.rejection import choose
 
 def switch_noise_off(monkeypatch):
     def best(penalties, denominator):
-        return int(np.argmin(penalties))
+        return np.argmin(penalties, axis=-1)
 
     def keep_all(threshold, counted):
         return np.arange(len(counted.totals)), counted.totals

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pinqpy.expressions.tree import Call, Expr, Literal
-from pinqpy.integers import Ints, add
+from pinqpy.integers import Ints, add, multiply
 from pinqpy.plan.totals import FIXED_POINT, Grid, Groups, PowerSum
 from pinqpy.privacy import door
 from pinqpy.privacy.conversion import loss_range
@@ -52,7 +52,7 @@ def choose(cost: Cost, scores: Ints, sensitivity: int, handicaps: Sequence[float
     if handicaps is not None:
         penalties += np.array([round(handicap * _PRIOR_STEPS) * rate.denominator for handicap in handicaps], object)
     mechanism = exponential if cost.rho else permute_and_flip
-    return mechanism(penalties, rate.denominator * _PRIOR_STEPS)
+    return int(mechanism(penalties, rate.denominator * _PRIOR_STEPS))
 
 
 def describe_choice(cost: Cost) -> str:
@@ -60,20 +60,23 @@ def describe_choice(cost: Cost) -> str:
 
 
 def _above_best(penalties: Ints) -> Ints:
-    return add(penalties, -int(penalties.min()))
+    return add(penalties, multiply(penalties.min(axis=-1, keepdims=True), -1))
 
 
 @randomised
-def permute_and_flip(penalties: Ints, denominator: int) -> int:
+def permute_and_flip(penalties: Ints, denominator: int) -> Ints:
     """The first candidate, in a random order, whose coin of probability exp(−(penalty − least)/denominator) is true.
 
     McKenna and Sheldon 2020. It is the arg max of exponential noise minus penalty/denominator (Ding and others 2021).
     Fix the others' noise: a candidate wins when its own noise passes a bar. Between neighbours that bar moves by a
     difference of two changes, at most ε, and so the chance of passing it by a factor of at most exp(ε).
+
+    Each row of a table of penalties is a choice of its own.
     """
     # The order is independent of the coins, so the first true coin is a uniform one among them.
-    accepted = bernoulli_exp(_above_best(penalties), denominator).nonzero()[0]
-    return int(accepted[uniform(accepted.size, 1)[0]])
+    coins = bernoulli_exp(_above_best(penalties).ravel(), denominator).reshape(-1, penalties.shape[-1])
+    skipped = uniform(coins.sum(axis=1), len(coins))
+    return np.reshape((coins.cumsum(axis=1) > skipped[:, None]).argmax(axis=1), penalties.shape[:-1])
 
 
 @randomised

@@ -15,19 +15,16 @@ from pinqpy.plan.tables import Kind
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
-from pinqpy.strategy.blocks import COUNT, Block, sort_into_blocks, sort_unbounded
-from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding
+from pinqpy.strategy.blocks import COUNT, sort_into_blocks, sort_unbounded
+from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.distinct import DistinctCount
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 from pinqpy.strategy.keys import KeySearch
 from pinqpy.strategy.moments import MomentsPlan, release_moments
 from pinqpy.strategy.previews import Previews
 from pinqpy.strategy.quantiles import release_quantiles
-from pinqpy.strategy.ranges import BOUNDS_SHARE, Range, find_ranges
+from pinqpy.strategy.ranges import Range
 from pinqpy.strategy.unbounded import note_clipping, release_unbounded
-
-_LEEWAY = 50
-"""How many times more people may exceed max_rows for a quantile than for a count: weights bias it much less."""
 
 
 class _Costs(NamedTuple):
@@ -35,9 +32,7 @@ class _Costs(NamedTuple):
 
     keys: Cost
     each: Cost
-    """Of a distinct count or a block, before quantiles pay their part of the searches for max_rows and bounds."""
-    bounds: dict[Range, Cost]
-    quantiles: dict[Block, Cost]
+    """Of a distinct count or a block."""
 
 
 class AggregateJob(Job):
@@ -89,11 +84,7 @@ class AggregateJob(Job):
         # Finding people's keys is hard, and gets half. Counting rows to find them is one more answer.
         keys_share = Fraction(selects, 2 if answers and self._bounding.weighted else answers + 1)
         each = replace(cost, delta=Fraction(0)) * ((1 - keys_share) / max(answers, 1))
-        left = self._bounding.left_of(each)
-        unknown = [block.range for block in self._quantiles if block.range and not block.range.known]
-        bounds = {sought: left * (BOUNDS_SHARE * unknown.count(sought)) for sought in unknown}
-        blocks = {block: left * (1 - BOUNDS_SHARE if block.range in bounds else 1) for block in self._quantiles}
-        return _Costs(replace(cost * keys_share, delta=cost.delta), each, bounds, blocks)
+        return _Costs(replace(cost * keys_share, delta=cost.delta), each)
 
     def run(self, access: Access, cost: Cost) -> Answer:
         findings, costs, groups = Findings(), self._divide(cost), self._groups
@@ -108,7 +99,7 @@ class AggregateJob(Job):
             estimates |= {agg: job.run(access, groups, costs.each, findings) for agg, job in self._distinct.items()}
             estimates |= self._release_moments(access, groups, costs.each, findings)
             if self._quantiles:
-                estimates |= self._release_quantiles(access, groups, costs, findings)
+                estimates |= release_quantiles(access, self._bounding, groups, self._quantiles, costs.each, findings)
             note_clipping(estimates, len(groups), findings)
         columns: Columns = dict(zip(self._query.schema.names, groups.columns(), strict=False))
         for name, agg in self._query.aggregates:
@@ -126,21 +117,6 @@ class AggregateJob(Job):
         unbounded = release_unbounded(table, self._unbounded, cost, self._query.max_total, findings)
         return unbounded | (release_moments(table, moments) if moments else {})
 
-    def _release_quantiles(
-        self, access: Access, groups: Groups, costs: _Costs, findings: Findings
-    ) -> dict[Agg, Estimate]:
-        ways = len(self._quantiles)
-        table = self._bounding.table(access, groups, costs.each * ways, findings, ways, _LEEWAY)
-        if NO_MAX_ROWS in findings.reasons:
-            return {}
-        found = find_ranges(table, costs.bounds, findings)
-        estimates: dict[Agg, Estimate] = {}
-        for block, cost in costs.quantiles.items():
-            if (bounded := block.range and found.get(block.range, block.range)) and bounded.known:
-                released = release_quantiles(table, bounded.value, (bounded.low, bounded.high), block.fractions, cost)
-                estimates |= {agg: released[block.fractions.index(agg.fraction or 0.0)] for agg in block.aggs}
-        return estimates
-
     def explain(self, cost: Cost) -> list[Step]:
         costs, bounding, steps = self._divide(cost), self._bounding, []
         previews = Previews(self._query.aggregates, bounding)
@@ -150,8 +126,7 @@ class AggregateJob(Job):
         steps += [previews.of_unbounded(block, costs.each, self._query.max_total) for block in self._unbounded]
         if self._quantiles:
             steps += bounding.explain(costs.each * len(self._quantiles))
-            steps += [sought.explain(cost) for sought, cost in costs.bounds.items()]
-            steps += [previews.of_quantiles(block, cost) for block, cost in costs.quantiles.items()]
+            steps += [previews.of_quantiles(block, bounding.left_of(costs.each)) for block in self._quantiles]
         return steps + [previews.of_distinct(agg, job, costs.each) for agg, job in self._distinct.items()]
 
 

@@ -14,7 +14,7 @@ from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.distinct import DistinctCount
 from pinqpy.strategy.jobs import Margin, Step
 from pinqpy.strategy.moments import MomentsPlan, preview_moments
-from pinqpy.strategy.quantiles import describe_quantiles
+from pinqpy.strategy.quantiles import QuantilePlan
 
 _SIZES = [100, 10_000]  # of the example groups
 
@@ -47,7 +47,7 @@ class Previews:
         return Step(_purpose(block), Amount.of(cost), mechanism, tuple(Margin(name, nan, given) for name in names))
 
     def of_quantiles(self, block: Block, cost: Cost) -> Step:
-        mechanism, ranks = describe_quantiles(block.fractions, self.bounding.bound, cost)
+        mechanism, ranks = QuantilePlan.of(block, self.bounding.bound, cost).describe()
         given = "in ranks" + ", times the max_rows that is found" * self.bounding.searches
         margins = tuple(Margin(name, ranks, given) for agg in block.aggs for name in self.names(agg))
         return Step(_purpose(block), Amount.of(cost), mechanism, margins)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from math import ceil, floor, inf
 from typing import Any, Self
 
@@ -20,7 +19,6 @@ from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import BoundedTable
 from pinqpy.strategy.jobs import Findings, Step
 
-BOUNDS_SHARE = Fraction(1, 5)
 LARGEST = 1e100
 """No bound is larger, nor two bounds closer than its inverse, so that squares and noise stay finite."""
 

@@ -76,7 +76,7 @@ def test_results_are_as_easy_to_read_as_to_convert(people):
     counts = people.group_by("city", keys=["Oslo"]).noisy_count(**ONE)
     assert list(counts) == pd.DataFrame(counts).to_dict("records") == [{"city": "Oslo", "count": 2}]
     assert pl.DataFrame(counts).rows() == [("Oslo", 2)]
-    assert repr(people.noisy_quantiles("age", [0.25, 0.75], epsilon=1000)).count("Found bounds") == 1
+    assert repr(people.noisy_quantiles("age", [0.25, 0.75], epsilon=0.001)).count("Too few people") == 1
     assert repr(people.select(x=col("age").clip(1, 3)).schema) == "'x': int64, from 1 to 3, 4 keys"
     assert repr(people.explain_sql("SELECT COUNT(*)\n  FROM t", **ONE)).startswith("SELECT COUNT(*) FROM t\n")
 

@@ -196,7 +196,7 @@ def test_explaining_is_free_and_reads_no_row(monkeypatch):
     assert t.budget.spent.epsilon == 0
     assert sum(step.cost.epsilon for step in explanation.steps) == pytest.approx(0.5)
     assert {margin.name for margin in explanation.margins} == set(named)
-    assert all(word in str(explanation) for word in ("where x > 0", "select keys", "find max_rows", "find bounds"))
+    assert all(word in str(explanation) for word in ("where x > 0", "select keys", "find max_rows", "in ranks"))
 
 
 def test_the_history_has_each_query_with_its_answer(tmp_path):

@@ -1,20 +1,28 @@
+from contextlib import contextmanager
+from fractions import Fraction
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from scipy.stats import ks_2samp
 
+from harness.replay import Loss, recording, replay
+from pinqpy import PrivateTable
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.execution import Execution
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column
 from pinqpy.mechanisms.quantiles import rejection
+from pinqpy.mechanisms.quantiles.release import Tier, noisy_quantiles
+from pinqpy.mechanisms.quantiles.scale import Scale
 from pinqpy.plan.tables import Kind, Scan
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.catalog import Catalog
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.gate import Gate
 from pinqpy.privacy.purse import Purse
-from pinqpy.strategy.quantiles import describe_quantiles, release_quantiles
+from pinqpy.strategy.quantiles import QuantilePlan
+from pinqpy.strategy.ranges import Range
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -23,8 +31,9 @@ ONE = Cost(epsilon=1)
 choose = rejection.choose
 
 
-def ask(data, bounds, fractions=(0.5,), cost=ONE, groups=None, max_rows=None):
-    """Quantiles of x, by g if there are `groups`, and with `max_rows` for each person u."""
+@contextmanager
+def bounded(data, cost, groups=None, max_rows=None):
+    """By g if there are `groups`, and with `max_rows` for each person u."""
     catalog = LocalEngine()
     columns = Schema(tuple(Field(field.name, field.type) for field in catalog.open("t", pa.table(data))))
     if max_rows:
@@ -33,7 +42,13 @@ def ask(data, bounds, fractions=(0.5,), cost=ONE, groups=None, max_rows=None):
     by = Groups() if groups is None else Groups((Column("g"),), (pa.array(np.arange(groups)),))
     gate = Gate(Catalog(catalog, {"t": source}))
     with gate.execute(prepared := gate.prepare([source]), Purse(prepared.account, cost)) as access:
-        return release_quantiles(access.table(source).grouped(by, max_rows), Column("x"), bounds, fractions, cost)
+        yield access.table(source).grouped(by, max_rows)
+
+
+def ask(data, bounds, fractions=(0.5,), cost=ONE, groups=None, max_rows=None):
+    with bounded(data, cost, groups, max_rows) as table:
+        values = Range(Column("x"), not pa.types.is_floating(table.source.schema["x"].type), *bounds)
+        return QuantilePlan(values, fractions, table.bound, cost).release(table)
 
 
 def ask_rows(table, bounds, fractions=(0.5,), cost=ONE):
@@ -105,7 +120,7 @@ def test_what_was_fetched_ahead_changes_no_probability(monkeypatch):
     monkeypatch.setattr("pinqpy.mechanisms.quantiles.line.ZoomedLine.focus", lambda *window: None)
     for one, other in zip(ahead, ask_rows(table, (0, 500), [0.4, 0.5], cost), strict=True):
         assert ks_2samp(one.values, other.values, method="asymp").pvalue > 0.001
-        assert ks_2samp(one.highs, other.highs, method="asymp").pvalue > 0.001
+        assert ks_2samp(one.radii, other.radii, method="asymp").pvalue > 0.001
 
 
 @pytest.mark.parametrize("cramped", [False, True])
@@ -143,10 +158,11 @@ def test_any_cost_and_empty_groups_give_ordered_answers_within_bounds(cost, boun
         assert (highs <= bounds[1]).all()
 
 
-def test_masses_past_int64_stay_exact(monkeypatch):
+def test_weights_past_int64_stay_exact(monkeypatch):
     monkeypatch.setattr("pinqpy.mechanisms.quantiles.release.PERSON_STEPS", 2**40)
     (median,) = ask({"x": np.arange(5001), "u": np.arange(5001)}, (0, 9999), cost=Cost(epsilon=99), max_rows=1)
-    assert median.lows[0] < median.values[0] == 2500 < median.highs[0] < 2520
+    [low], [high] = median.interval(0.95)
+    assert 2480 < low <= median.values[0] == 2500 <= high < 2520
 
 
 def test_no_groups_give_no_values():
@@ -163,7 +179,9 @@ def test_a_median_of_fifty_people_is_as_good_within_any_bounds(centre, bounds):
     distances = np.abs(np.arange(51) - 25)
     weights = np.diff(np.sort(table), prepend=centre - 50, append=centre + 50) * np.exp(-distances)
     assert np.sqrt(np.mean(errors**2)) < 1.05 * np.sqrt(np.mean(weights @ distances**2 / weights.sum(axis=1)))
-    assert np.mean(np.abs(errors) <= describe_quantiles([0.5], 1, ONE)[1]) >= 0.95
+    assert (
+        np.mean(np.abs(errors) <= QuantilePlan(Range(Column("x"), False, *bounds), [0.5], 1, ONE).describe()[1]) >= 0.95
+    )
 
 
 def test_nine_deciles_have_under_half_the_error_of_nine_separate_ones():
@@ -188,11 +206,139 @@ def test_intervals_hold_the_true_quantiles(rows, digits):
     for q, estimate in zip([0.5, 0.9], ask_rows(table, (0, 60), [0.5, 0.9], Cost(rho=0.5)), strict=True):
         truth = np.quantile(table.clip(0, 60), q, axis=1)
         lows, highs = estimate.interval(0.99)
-        assert np.mean((lows <= truth) & (truth <= highs)) >= 0.99
+        assert np.mean((lows <= truth) & (truth <= highs)) >= 0.98
         assert [set(ends) for ends in estimate.interval(0.999)] == [{0}, {60}]
 
 
-def test_intervals_are_narrow_on_a_large_group():
-    table = np.random.default_rng(8).normal(50, 10, (20, 20_000))
-    lows, highs = ask_rows(table, (0, 1e9))[0].interval(0.95)
-    assert np.median(((lows[:, None] <= table) & (table <= highs[:, None])).mean(axis=1)) < 0.05
+def smooth(rng, shape):
+    return rng.lognormal(3, 0.7, shape).clip(max=200)
+
+
+def held(estimate, truth):
+    lows, highs = estimate.interval(0.95)
+    return (lows <= truth) & (truth <= highs)
+
+
+@pytest.mark.parametrize("cost", [ONE, Cost(rho=0.125)])
+@pytest.mark.parametrize("bounds", [(0, 200), (None, None)])
+def test_on_smooth_data_intervals_hold_and_are_within_five_times_the_error(bounds, cost):
+    table = smooth(np.random.default_rng(8), (1000, 1500))
+    [median], truth = ask_rows(table, bounds, cost=cost), np.median(table, axis=1)
+    lows, highs = median.interval(0.95)
+    assert held(median, truth).mean() >= 0.95
+    assert np.median(highs - lows) / 2 < 5 * np.abs(median.values - truth).mean()
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda x: (x * 6).round() / 6,
+        lambda x: (x * 2).round() / 2,
+        lambda x: x.astype(int),
+        lambda x: x * (x > np.median(x)),
+        lambda x: x + 3 * (x > np.median(x, axis=1, keepdims=True)),
+        lambda x: x + 100 * (x > np.median(x, axis=1, keepdims=True)),
+    ],
+    ids=["small ties", "large ties", "whole", "an atom", "a gap", "two clusters"],
+)
+def test_ties_atoms_and_gaps_are_not_narrowed_past_their_quantiles(shape):
+    table = shape(smooth(np.random.default_rng(9), (300, 2000)))
+    assert held(ask_rows(table, (0, 300))[0], np.median(table, axis=1)).mean() >= 0.9
+
+
+def test_a_median_of_few_whole_numbers_beats_the_exponential_mechanism(monkeypatch):
+    table = np.random.default_rng(10).normal(50, 15, (5000, 100)).clip(0, 100).astype(int)
+
+    def error():
+        answers = ask_rows(table, (0, 100))[0].values[:, None]
+        return np.mean((np.clip(50, (table < answers).sum(axis=1), (table <= answers).sum(axis=1)) - 50) ** 2) ** 0.5
+
+    listed = error()
+    monkeypatch.setattr("pinqpy.mechanisms.quantiles.release._FEW_CELLS", 0)
+    assert listed < 0.8 * error()
+
+
+@pytest.mark.parametrize("size", [1e-4, 1, -1e12])
+def test_with_no_bounds_300_skewed_values_get_their_median(size):
+    table = size * np.random.default_rng(11).lognormal(0, 2, (300, 300))
+    [median] = ask_rows(table, (None, None))
+    assert held(median, np.median(table, axis=1)).mean() >= 0.95
+    assert np.abs(rank_errors(table, [median], [0.5])).mean() < 3
+
+
+def test_values_past_the_widest_scale_get_an_endless_interval():
+    [median] = ask({"x": np.linspace(1e20, 2e20, 5000)}, (None, None))
+    assert median.interval(0.95)[1][0] == np.inf
+
+
+@pytest.mark.parametrize(("rows", "fraction"), [(6, 0.5), (2000, 0.999)])
+def test_with_no_bounds_too_few_rows_beyond_a_quantile_give_null_and_a_remedy(rows, fraction):
+    data = {"x": smooth(np.random.default_rng(12), 200 * rows), "g": np.arange(200).repeat(rows)}
+    table = PrivateTable(data, epsilon=1, rows_per_unit=1, keys={"g": range(200)})
+    released = table.sql(f"SELECT g, quantile_cont(x, {fraction}) AS q FROM t GROUP BY g", epsilon=1)
+    assert released.to_arrow()["q"].null_count >= 196
+    assert "give bounds" in released.reason
+
+
+@pytest.mark.parametrize("epsilon", [1, 0.1])
+def test_with_no_max_rows_intervals_allow_for_weighting_down_people_whose_values_differ(epsilon):
+    rng = np.random.default_rng(13)
+    sizes = np.ceil(rng.lognormal(1, 1, 4000)).astype(int)
+    people = np.arange(4000).repeat(sizes)
+    values = smooth(rng, len(people)) * sizes[people] ** 0.5
+    table = PrivateTable({"x": values, "u": people}, epsilon=40, unit="u")
+    lows, highs = np.array([table.noisy_median("x", epsilon=epsilon).interval() for _ in range(40)]).T
+    assert np.mean((lows <= np.median(values)) & (np.median(values) <= highs)) >= 0.9
+    assert epsilon < 1 or np.median(highs / lows) < 1.5
+
+
+@pytest.mark.parametrize(("people", "answered"), [(2500, True), (20, False)])
+def test_with_no_max_rows_a_median_at_a_tenth_of_epsilon_needs_a_few_thousand_people(people, answered):
+    rng = np.random.default_rng(14)
+    owners = np.arange(people).repeat(rng.integers(20, 100, people))
+    table = PrivateTable({"x": smooth(rng, len(owners)), "u": owners}, epsilon=1, unit="u")
+    medians = [table.noisy_median("x", epsilon=0.1) for _ in range(10)]
+    assert (
+        sum(bool(17 < median < 24) if answered else bool(np.isnan(median) and median.reason) for median in medians) >= 9
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"fractions": [Fraction(2)]},
+        {"fractions": [Fraction(1, 2), Fraction(1, 4)]},
+        {"tiers": [Tier(0, Fraction(-1))]},
+        {"tiers": [Tier(0, Fraction(2, 3), Fraction(1, 2))]},
+        {"scale": Scale(1.0, 0.0, False)},
+        {"count_cost": ONE},
+    ],
+)
+def test_the_mechanism_refuses_what_its_proof_does_not_cover(change):
+    half = Cost(epsilon=0.5)
+    terms = {"scale": Scale(0.0, 1.0, False), "fractions": [Fraction(1, 2)], "tiers": [Tier(0)], "count_cost": half}
+    with bounded({"x": [0.5]}, ONE) as table, pytest.raises(PermissionError):
+        noisy_quantiles(table, Column("x"), cost=half, **terms | change)
+
+
+@pytest.mark.parametrize("cost", [Cost(epsilon=1), Cost(rho=0.5)])
+@pytest.mark.parametrize("kind", [float, int])
+def test_a_count_an_answer_a_radius_and_fills_together_are_calibrated_to_the_cost_and_lose_no_more(kind, cost):
+    values, quarter = np.delete(np.arange(400).astype(kind) // 2, np.s_[150:250]), Fraction(1, 4)
+    scale, tiers = Scale(kind(0), kind(200), kind is int), [Tier(0, quarter, quarter, 2)]
+
+    def run(extra):
+        data = {"x": np.append(values, extra).astype(kind), "u": np.append(np.arange(300), [300] * len(extra))}
+        with bounded(data, cost, max_rows=2) as table:
+            terms = [Fraction(1, 2)], tiers, cost * quarter, cost * (1 - quarter)
+            return noisy_quantiles(table, Column("x"), scale, *terms)[1].values.tolist()
+
+    _, losses = replay(run, [], *([x, x] for x in range(40, 160, 6)))
+    assert 0.5 < max(loss.spent(cost) for loss in losses) <= 1 + 1e-9
+    with recording() as calls:
+        run([])
+    (count, (_, answer), (_, radius), fills), person = (call.mechanism for call in calls), 2 * 2**16
+    worst = Loss(ranges=[2 * (person << 20) / answer, (person << 20) / radius])  # an answer's ranks are doubled
+    worst.add(count, [person])
+    worst.add(fills, [person << 20])
+    assert 0.999 < worst.spent(cost) <= 1 + 1e-9

@@ -1,1 +1,1 @@
-"""Quantiles, by the exponential mechanism on ranks. `splitting` has the proof, and `rejection` the sampler."""
+"""Quantiles, by private choices on ranks. `splitting` and `intervals` have the proofs, and `rejection` the sampler."""

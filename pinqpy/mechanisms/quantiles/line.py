@@ -127,11 +127,11 @@ class ZoomedLine:
         starts = self._starts[at] & (1 << LENGTH_BITS) - 1
         return np.where(ranks > 0, (starts << SHARE_BITS) + share * self._lengths[at], 0)
 
-    def focus(self, fractions: Floats, radius: float, grain: float) -> None:
-        """Fetch ahead, within a radius of rank around each fraction of each group, until no block outweighs `grain`."""
+    def focus(self, fractions: Floats, radii: Floats, grain: float) -> None:
+        """Fetch ahead, within each group's radius in rank of each fraction, until no block outweighs `grain`."""
         firsts, lasts = self._firsts[:-1, None], self._firsts[1:, None]
         centres = firsts + (lasts - firsts) * fractions
-        lows, highs = ((centres + sign * radius).clip(firsts, lasts).astype(np.int64) for sign in (-1, 1))
+        lows, highs = ((centres + sign * radii[:, None]).clip(firsts, lasts).astype(np.int64) for sign in (-1, 1))
 
         def wanted() -> Ints:
             size = len(self._through) + 1
