@@ -20,6 +20,7 @@ from pinqpy.plan.declaration import Declaration
 from pinqpy.plan.queries import Aggregate, CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Kind, Plan, Scan
 from pinqpy.plan.text import describe, describe_step, dropped_rows, privacy_unit
+from pinqpy.plan.totals import WeightedCount
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.gate import Gate as TrustedGate
 from pinqpy.privacy.gate import Prepared, charge
@@ -106,9 +107,12 @@ class Curator:
             check_cells(cells := cells + listed.cells - aggregate.cells)
             return listed
 
-        job = prepare(query, Context(settle, partial(self.holdings.sessions.keep, self.holder), list_keys))
+        keep = partial(self.holdings.sessions.keep, self.holder)
+        job = prepare(query, Context(settle, keep, list_keys, self._count_rows))
         prepared = self.gate.prepare(settled)
-        if ask.within is None:
+        if job.is_free:
+            asked = Cost()
+        elif ask.within is None:
             asked = Cost.of(ask.epsilon, ask.delta, ask.rho)
         else:
             asked = least_cost(job, ask, in_rho=bool(self.ledger.total.rho))
@@ -163,6 +167,11 @@ class Curator:
         """The plan that runs in place of `plan`, and its stability."""
         plan = optimize(plan, self.holdings.repeats)
         return plan, stabilities(plan)[plan]
+
+    def _count_rows(self, public: Plan) -> int:
+        plan = self._settle(public)[0]
+        with self.gate.execute(self.gate.prepare([plan])) as access:
+            return int(access.public_totals(plan, WeightedCount(None, 1))[0].sum())
 
     def _public_rows(self, plan: Plan) -> pa.Table:
         plan = self._settle(plan)[0]

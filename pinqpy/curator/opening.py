@@ -4,12 +4,10 @@ import shlex
 import warnings
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import inf
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pinqpy.engine import slices, spark, survey
 from pinqpy.engine.catalog import LocalEngine
@@ -17,12 +15,13 @@ from pinqpy.engine.contract import Engine
 from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
-from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, as_bounds, canonical
+from pinqpy.expressions.types import FLOAT, as_bounds
 from pinqpy.io.inputs import to_arrow
 from pinqpy.io.source import Kept, Source
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.tables import Filter, Kind, Plan, Scan
 from pinqpy.plan.totals import Groups, KeyCounts, Tally, WeightedCount
+from pinqpy.plan.values import observed
 from pinqpy.privacy.catalog import Catalog
 from pinqpy.privacy.ledger import Ledger
 from pinqpy.strategy.sessions import Sessions
@@ -47,7 +46,9 @@ class Holdings(Catalog):
         scan = Scan(name, Schema(tuple(self._open(name, spark.on_driver(data)))), Kind.PUBLIC)
         with self.engine.execution() as execution:
             table = execution.collect(scan)
-        self.scans[name] = replace(scan, columns=Schema(tuple(_observed(f, table[f.name]) for f in scan.schema)))
+        self.scans[name] = replace(
+            scan, columns=Schema(tuple(observed(f, table[f.name].combine_chunks()) for f in scan.schema))
+        )
         return self.scans[name]
 
     def add_private(self, name: str, data: Any, declared: Declaration, ledger: Ledger) -> Scan:
@@ -172,15 +173,3 @@ def use_one_thread() -> None:
 def _item_type(column: Field) -> pa.DataType:
     """The bounds and keys of a column of lists are those of its items."""
     return column.type.value_type if pa.types.is_list(column.type) else column.type
-
-
-def _observed(column: Field, values: pa.ChunkedArray) -> Field:
-    """A public column's own values are its keys and bounds."""
-    if pa.types.is_nested(column.type):
-        return column
-    keys = canonical(values.cast(column.type).combine_chunks()).unique().sort()
-    column = replace(column, nullable=keys.null_count > 0, keys=keys, implied=True)
-    if column.type not in (INT, FLOAT, DATE, TIMESTAMP) or keys.null_count == len(keys):
-        return column
-    low, high = (None if end in (inf, -inf) else end for end in pc.min_max(keys).as_py().values())
-    return replace(column, bounds=(low, high), enforced=(low, high))

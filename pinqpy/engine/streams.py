@@ -26,6 +26,7 @@ from pinqpy.engine.streamed.source import FileSource
 from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types.arrays import decoded, without_nan
 from pinqpy.plan import tables as t
+from pinqpy.plan.values import Values
 from pinqpy.plan.windows import Window
 
 _Masks = dict[int, NDArray[np.uint8]]
@@ -86,6 +87,8 @@ class Streams:
             tasks = source.stream(needs.columns, needs.coded if held else set(), tests)
         elif isinstance(base, t.Scan):
             tasks = self.sources[base.name].stream(needs.columns, needs.coded)
+        elif isinstance(base, Values):
+            tasks = list(MemorySource(pa.table(dict(base.columns))).stream(needs.columns, needs.coded))
         elif isinstance(base, t.Concat):
             tasks = [task for source in base.sources for task in self.stream(source, needs.columns, needs.coded, held)]
         else:

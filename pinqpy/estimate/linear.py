@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pinqpy.estimate.answers import Estimate, Exact, Floats, Interval, Taken
+from pinqpy.estimate.answers import Estimate, Exact, Floats, Interval, Taken, most_clipped
 from pinqpy.estimate.derived import Rearranged, Stacked, each_of
-from pinqpy.estimate.estimates import Count, Survivors, Total
+from pinqpy.estimate.estimates import Count, Survivors, Total, whole_numbers
 from pinqpy.estimate.noise import NoiseModel, margin_factor
+from pinqpy.estimate.unbounded import Recentred, Restored, Whole
 
 Rows = NDArray[np.intp]
 
@@ -46,10 +47,10 @@ class Matrix:
         """With one entry for each place, and none of 0."""
         rows, cells, weights = (np.concatenate([vars(part)[name] for part in parts]) for name in cls.__match_args__)
         width = int(cells.max(initial=0)) + 1
-        places, where = np.unique(rows * width + cells, return_inverse=True)
-        weights = np.bincount(where, weights, len(places))
-        rows, cells = np.divmod(places[weights != 0], width)
-        return cls(rows, cells, weights[weights != 0])
+        if np.any(np.diff(places := rows * width + cells) <= 0):
+            places, where = np.unique(places, return_inverse=True)
+            (rows, cells), weights = np.divmod(places, width), np.bincount(where, weights)
+        return cls(rows[weights != 0], cells[weights != 0], weights[weights != 0])
 
     def scaled(self, by_row: Any) -> Self:
         return replace(self, weights=self.weights * (by_row[self.rows] if np.ndim(by_row) else by_row))
@@ -106,9 +107,16 @@ class Linear(Estimate):
         merged = (Term(same[0].source, Matrix.sum([term.matrix for term in same])) for same in by_source.values())
         return cls(values, tuple(merged), kept)
 
+    @property
+    def clipped(self) -> float | None:
+        sources = (term.source for term in self.terms)
+        return most_clipped(source.estimate if isinstance(source, Allowance) else source for source in sources)
+
     def interval(self, confidence: float) -> Interval:
         each = each_of(1 - (1 - confidence) * self.kept, int(self.claims().max(initial=1)))
-        return self.around(self.values, self.errors(each), each)
+        ends = self.around(self.values, self.errors(each), each)
+        whole = self.values.dtype.kind == "i" and np.isfinite(ends).all()
+        return (whole_numbers(ends[0]), whole_numbers(ends[1])) if whole else ends
 
     def claims(self) -> Floats:
         """How many intervals must hold at once for each row's to: one for all its noise, and one for each other."""
@@ -153,6 +161,10 @@ class RangeSums(Estimate):
     ends: Rows
     scale: Floats
 
+    @property
+    def clipped(self) -> float | None:
+        return self.source.clipped
+
     def interval(self, confidence: float) -> Interval:
         def added(parts: Floats) -> Floats:
             endless, finite = (
@@ -172,6 +184,29 @@ class RangeSums(Estimate):
             variance * scale**2, grain.max(initial=0) * scale, added(allowed) * scale, added(unknown) * scale
         )
         return source.around(self.values, errors, each)
+
+
+@dataclass(frozen=True, eq=False)
+class Ratio(Estimate):
+    """One weighted sum over another, such as a share of a total or the average of a subtotal."""
+
+    top: Linear
+    bottom: Linear
+
+    @property
+    def clipped(self) -> float | None:
+        return most_clipped([self.top, self.bottom])
+
+    def interval(self, confidence: float) -> Interval:
+        # Fieller's interval has each r at which top − r·bottom, pure error at the true r, is within its margin. That
+        # margin is at most the one at our ratio, plus r's distance from it times the margin of `bottom`.
+        ratios, size = np.nan_to_num(self.values, posinf=0, neginf=0), self.bottom.values.astype(float)
+        signs = np.where(size < 0, -1, 1)
+        error = combined(np.zeros(len(size)), [(self.top, signs), (self.bottom, -signs * ratios)])
+        least = abs(size) - np.maximum(*distances(replace(self.bottom, values=size), confidence))
+        with np.errstate(all="ignore"):
+            down, up = (np.where(least > 0, far / least, np.inf) for far in distances(error, confidence))
+            return self.values - down, self.values + up
 
 
 def distances(estimate: Estimate, confidence: float) -> list[Floats]:
@@ -249,6 +284,24 @@ def _(total: Total | Count) -> Linear:
 @_expand.register
 def _(counts: Survivors) -> Linear:
     return _with_allowance(counts, NoiseModel.of(counts.noise, [1]))
+
+
+@_expand.register
+def _(restored: Restored) -> Linear:
+    return _with_allowance(restored, NoiseModel(restored.noise, restored.std, 0))
+
+
+@_expand.register
+def _(count: Whole) -> Linear:
+    exact = as_linear(count.parts[0])
+    laws = (term.source.noise for term in exact.terms if isinstance(term.source, NoiseModel))
+    rounding = [Term(NoiseModel(noise, 12**-0.5, 1), _own(count)) for noise in laws][:1]
+    return replace(exact, values=count.values, terms=(*exact.terms, *rounding))
+
+
+@_expand.register
+def _(total: Recentred) -> Linear:
+    return combined(total.values, [(total.count, total.centre), (total.deviations, 1)])
 
 
 @_expand.register

@@ -1,6 +1,6 @@
 """The rest of a report's plan, after the noise. It sees only answers and public tables."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from math import prod
 
 import numpy as np
@@ -12,35 +12,99 @@ from pinqpy.estimate.answers import Columns
 from pinqpy.estimate.derived import as_numbers
 from pinqpy.estimate.sheets import Rows, Sheet, run_on, stack
 from pinqpy.estimate.windows import grouped, windowed
-from pinqpy.expressions.tree import Column, Expr, columns_of
+from pinqpy.expressions.tree import Column, Expr, columns_of, post_order
 from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan import tables as t
+from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.plan.build import spare_name
 from pinqpy.plan.limits import MAX_GROUPS
-from pinqpy.plan.queries import Aggregate
+from pinqpy.plan.queries import Aggregate, check_cells
 from pinqpy.plan.report import Report
-from pinqpy.plan.windows import Window
+from pinqpy.plan.windows import Framed, Window
 
 _PAIRING = ("inner", "left")
 
 
+_NO_INTERVALS = "Counts and ranks of groups follow their noisy values, and have no intervals."
+_SHOWN_ONLY = "Totals of groups leave out the keys that are missing."
+
+
 class Postprocessing:
-    def __init__(self, report: Report, listed: Mapping[Aggregate, Aggregate]) -> None:
+    def __init__(self, report: Report, listed: Mapping[Aggregate, Aggregate], count: Callable[[t.Plan], int]) -> None:
+        """`listed` has each aggregate with its public keys, and `count` gives the rows of a public plan."""
         self._report = report
         self.keeps_margins = all(_keeps_margins(step, noisy) for step, noisy in report.noisy.items())
+        self._partial = _of_selected_keys(report, listed)
         _check_cross_joins(report, listed)
+        for plan in report.singles:
+            if (rows := count(plan)) > 1:
+                raise QueryError(
+                    f"A subquery used as a value needs one row, and has {rows:,}. Aggregate it, or use IN."
+                )
+        for plan in () if report.aggregates else report.public:
+            if (rows := count(plan)) > MAX_GROUPS:
+                raise QueryError(f"This query has {rows:,} rows, and the limit is {MAX_GROUPS:,}. Add a LIMIT.")
+            check_cells(rows * len(report.plan.schema))
 
-    def run(self, released: Mapping[Aggregate, Columns], public: Mapping[t.Plan, pa.Table]) -> Columns:
-        tables = {plan: Sheet.of(plan.schema, table) for plan, table in public.items()}
+    def run(
+        self, release: Callable[[Aggregate, Mapping[t.Plan, Sheet]], Columns], public: Mapping[t.Plan, pa.Table]
+    ) -> tuple[Columns, list[str]]:
+        """The answer, and notes on it. `release` is given the tables that are known so far."""
+        tables, notes = {plan: Sheet.of(plan.schema, table) for plan, table in public.items()}, []
         for step, noisy in self._report.noisy.items():
             if aggregate := self._report.answers.get(step):
-                tables[step] = Sheet(step.schema, released[aggregate], noisy)
-            else:
-                inputs = [tables[plan] for plan in step.inputs]
-                swayed = any(table.reads_noise(_compared(step)) for table in inputs)
-                chosen = swayed or any(table.chosen for table in inputs)
-                tables[step] = Sheet(step.schema, _apply(step, inputs, swayed), noisy, chosen)
-        return tables[self._report.plan].columns
+                tables[step] = Sheet(step.schema, release(aggregate, tables), noisy)
+                continue
+            inputs = [tables[plan] for plan in step.inputs]
+            swayed = any(table.reads_noise(_compared(step)) for table in inputs)
+            chosen = swayed or any(table.chosen for table in inputs)
+            tables[step] = Sheet(step.schema, _apply(step, inputs, swayed), noisy, chosen)
+            for name, agg in _aggregates(step):
+                notes += [_NO_INTERVALS] * (agg.function in COUNTS and (chosen or name in noisy))
+                notes += [_SHOWN_ONLY] * (agg.function == "sum" and step.inputs[0] in self._partial)
+        return tables[self._report.plan].columns, notes
+
+
+def _aggregates(step: t.Plan) -> Sequence[tuple[str, Agg]]:
+    if isinstance(step, Window):
+        return [(name, call.agg) for name, call in step.calls if isinstance(call, Framed)]
+    return step.aggregates if isinstance(step, t.Group) else ()
+
+
+def _of_selected_keys(report: Report, listed: Mapping[Aggregate, Aggregate]) -> set[t.Plan]:
+    """The steps that lack the groups whose keys were too rare to be selected.
+
+    Counting or averaging those would describe the large groups as if they were all. That is refused, unless the query
+    itself chose among them by their answers, or shows them too.
+    """
+    partial, misleading = set[t.Plan](), set[t.Plan]()
+    for step in report.noisy:
+        if step in report.answers:
+            aggregate = listed[report.answers[step]]
+            if any(aggregate.schema[key.name].keys is None for key in aggregate.keys):
+                partial.add(step)
+        elif not partial.isdisjoint(step.inputs):
+            partial.add(step)
+    shown = set(post_order(report.plan, lambda step: () if _needs_every_group(step) else step.inputs))
+    for step in (step for step in report.noisy if step in partial):
+        read = frozenset[str]().union(*map(columns_of, _compared(step)))
+        if step in report.answers and step not in shown:
+            misleading.add(step)
+        elif misleading.intersection(step.inputs) and all(
+            read.isdisjoint(report.noisy.get(own, ())) for own in step.inputs
+        ):
+            misleading.add(step)
+            if _needs_every_group(step):
+                raise QueryError(
+                    "This aggregates groups of many people, whose keys are not public, so only large groups would "
+                    "count. Declare the keys. Or write FROM limit_rows(table, k), which keeps k rows of each person "
+                    "and lets people mix. For the largest group, use ORDER BY and LIMIT."
+                )
+    return partial
+
+
+def _needs_every_group(step: t.Plan) -> bool:
+    return isinstance(step, t.Group) and any(agg.function not in ("sum", "max") for _, agg in step.aggregates)
 
 
 def _compared(step: t.Plan) -> list[Expr]:

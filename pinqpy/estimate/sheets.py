@@ -1,6 +1,6 @@
 """A public table whose noisy columns keep their intervals as rows are chosen and columns worked out."""
 
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.estimate.answers import Columns, Estimate, Exact
 from pinqpy.estimate.derived import Computed, Rearranged, Stacked, as_numbers, as_type, compute
-from pinqpy.estimate.linear import combined
+from pinqpy.estimate.linear import Linear, Ratio, combined
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Call, Column, Expr, columns_of, fold
+from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold, post_order
 from pinqpy.expressions.types import FLOAT, INT, NULL
 from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan import tables as t
@@ -49,19 +49,54 @@ class Sheet:
         return compute(value, self.schema, self.arrays(columns_of(value)), len(self))
 
     def column(self, value: Expr) -> pa.Array | Estimate:
+        """Its linear parts and their ratios get intervals from the noise, and the rest by interval arithmetic."""
         if isinstance(value, Column):
             return self.columns[value.name]
-        values, names = self.values(value), sorted(columns_of(value))
-        noisy = tuple(name for name in names if name in self.noisy)
-        counted = all(isinstance(column := self.columns[name], pa.Array) and column.type == INT for name in noisy)
+        values, noisy = self.values(value), [self.columns[name] for name in columns_of(value) if name in self.noisy]
+        counted = all(isinstance(column, pa.Array) and column.type == INT for column in noisy)
         if counted or values.type not in (INT, FLOAT):  # a rank has no interval, and nor has what is made of ranks
             return values
-        if (weights := fold(value, self._weights)) is not None:
-            valid = truth(values.is_valid())
-            parts = ((self.columns[name], np.where(valid, weight, 0)) for name, weight in weights.items())
-            return combined(as_numbers(values), parts)
-        schema = Schema(tuple(Field(name, self.schema[name].type) for name in names))
-        return Computed(as_numbers(values), value, schema, {name: self.columns[name] for name in names}, noisy)
+        weights: dict[Expr, _Weights | None] = {}
+        fold(value, lambda part, args: weights.setdefault(part, self._weights(part, args)))
+        if estimate := self._estimate(value, weights):
+            return estimate
+        columns, fields, names = dict[str, pa.Array | Estimate](), list[Field](), dict[Expr, str]()
+
+        def inner(part: Expr) -> Sequence[Expr]:
+            if found := isinstance(part, Call) and part is not value and self._estimate(part, weights):
+                names[part] = name = part.digest.hex()
+                columns[name] = found
+                fields.append(Field(name, bind(part, self.schema).type))
+            return part.args if isinstance(part, Call) and not found else ()
+
+        def outer(part: Expr, args: list[Expr]) -> Expr:
+            if part in names:
+                return Column(names[part])
+            return Call(part.function, tuple(args)) if isinstance(part, Call) else part
+
+        post_order(value, inner)
+        formula = fold(value, outer)
+        for name in sorted(columns_of(formula) - columns.keys()):
+            columns[name] = self.columns[name]
+            fields.append(Field(name, self.schema[name].type))
+        unsure = tuple(name for name in columns if name in self.noisy or name not in self.schema)
+        return Computed(as_numbers(values), formula, Schema(tuple(fields)), columns, unsure)
+
+    def _estimate(self, part: Expr, weights: Mapping[Expr, _Weights | None]) -> Estimate | None:
+        """If it is linear in some estimates, or a ratio of two such parts."""
+
+        def linear(part: Expr) -> Linear:
+            values = self.values(part)
+            valid, own = truth(values.is_valid()), weights[part] or {}
+            return combined(as_numbers(values), ((self.columns[name], valid * own[name]) for name in own))
+
+        match part:
+            case _ if weights[part]:
+                return linear(part)
+            case Call(function="divide", args=(top, Call(function="nullif", args=(bottom, Literal(value=0))) | bottom)):
+                if weights[top] and weights[bottom]:
+                    return Ratio(as_numbers(self.values(part)), linear(top), linear(bottom))
+        return None
 
     def _weights(self, part: Expr, args: list[_Weights | None]) -> _Weights | None:
         """None unless `part` is linear in the estimates. Whether one of them is null does not depend on noise."""

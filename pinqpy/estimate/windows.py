@@ -31,6 +31,10 @@ class Bounded(Estimate):
     partitions: Rows
     function: str
 
+    @property
+    def clipped(self) -> float | None:
+        return self.source.clipped
+
     def interval(self, confidence: float) -> Interval:
         sizes = np.bincount(self.partitions, minlength=1)
         down, up = np.zeros((2, len(sizes)))

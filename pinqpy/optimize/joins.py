@@ -8,6 +8,7 @@ from functools import cache
 from pinqpy.errors import QueryError
 from pinqpy.expressions.tree import Column, Expr, columns_of
 from pinqpy.plan import tables as t
+from pinqpy.plan.values import has_parameter
 from pinqpy.privacy.stability import stabilities
 
 Repeats = Callable[[t.Plan, tuple[Expr, ...]], int]
@@ -38,6 +39,8 @@ class Joins:
         """Joins `right` to a part of `left` first, where that avoids a cross product or drops rows sooner."""
         plain = self._plain(left, right, pairs)
         if pairs and isinstance(left, t.Join) and left.how == "inner" and not self.may_truncate(left):
+            if has_parameter(plain):  # a join of its stand-in with another public table would have too few matches
+                return plain
             with suppress(QueryError):  # two private tables can be joined only where their matches are bounded
                 other = self._reordered(left, right, pairs)
                 if other and self._is_as_good(other, plain):

@@ -62,9 +62,11 @@ def distinct(source: Plan) -> Plan:
     return Distinct(source)
 
 
-def group(source: Plan, keys: Named, aggregates: Iterable[tuple[str, Agg]]) -> Plan:
+def group(source: Plan, keys: Named, aggregates: Iterable[tuple[str, Agg]], partial: bool = False) -> Plan:
+    """With `partial`, keys need not name the person. Each person then has a row for their own part of a group."""
     keys, aggregates = tuple(keys), tuple(aggregates)
-    _keep_people_apart(source, (value for _, value in keys), "Grouping")
+    if not partial:
+        _keep_people_apart(source, (value for _, value in keys), "Grouping")
     if keys == columns(name for name, _ in keys):
         return Group(source, tuple(name for name, _ in keys), aggregates)
     # Computed keys take spare names at first, so that they hide no column from the aggregates.

@@ -1,16 +1,21 @@
 """A query that goes on after the noise: a public plan over the answers of aggregates."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Expr, columns_of
+from pinqpy.expressions.tree import Column, Expr, columns_of, post_order
 from pinqpy.expressions.types import INT
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import COUNTS
 from pinqpy.plan.queries import Aggregate, Query
 from pinqpy.plan.text import question
+from pinqpy.plan.values import Values
 from pinqpy.plan.windows import Window
 
 PRIVATE_ROWS = "This would return private rows. Ask for aggregates of them, such as COUNT(*), or for DISTINCT keys."
@@ -24,19 +29,20 @@ def answer_of(aggregate: Aggregate) -> t.Scan:
 
 
 class Report(Query):
-    """`plan` reads public tables and the `answer_of` each aggregate.
+    """`plan` reads public tables and the `answer_of` each aggregate. So may the source of another aggregate.
 
-    Unlike other tables, those that hold answers keep the order of their rows, and a cut sorts them first.
+    Unlike other tables, those that hold answers keep the order of their rows, and a limit sorts them first.
     """
 
     plan: t.Plan
     aggregates: tuple[Aggregate, ...]
+    singles: tuple[t.Plan, ...] = ()
+    """Public tables that are used as values, and so must have at most one row."""
 
     def __post_init__(self) -> None:
         if self.plan.kind is not t.Kind.PUBLIC:
             raise QueryError(PRIVATE_ROWS)
-        if not self.aggregates:
-            raise QueryError("This query reads no private table, so it needs no noise. Ask a private table.")
+        _ = self.noisy, self.asked
         super().__post_init__()
 
     @property
@@ -49,25 +55,98 @@ class Report(Query):
 
     @cached_property
     def noisy(self) -> dict[t.Plan, Set[str]]:
-        """Each step that comes after some noise, inputs first, with the columns whose values depend on it."""
+        """Each public step that comes after some noise, inputs first, with the columns whose values depend on it.
+
+        So that its order is kept, the end of a plan that has no noise is among them too.
+        """
         found: dict[t.Plan, Set[str]] = {}
-        for step in t.walk(self.plan):
+        for step in all_steps(self.plan, self.answers):
             if step in self.answers:
                 found[step] = {name for name, _ in self.answers[step].aggregates}
-            elif any(source in found for source in step.inputs):
+            elif step.kind is t.Kind.PUBLIC and any(source in found for source in step.inputs):
                 found[step] = _noisy_columns(step, [found.get(source, set()) for source in step.inputs])
-        return found
+        ending = [self.plan]
+        while not found and (
+            isinstance(step := ending[-1], t.Project) or (isinstance(step, t.Skip) and not step.count)
+        ):
+            ending += step.inputs
+        return found or dict.fromkeys(ending[-2::-1], frozenset[str]())
 
     @cached_property
     def public(self) -> tuple[t.Plan, ...]:
         """The inputs that no noise reaches."""
-        inputs = (source for step in self.noisy for source in step.inputs)
+        inputs = [self.plan, *(source for step in self.noisy for source in step.inputs)]
         return tuple(dict.fromkeys(source for source in inputs if source not in self.noisy))
+
+    @cached_property
+    def parameters(self) -> dict[t.Plan, Values]:
+        """The noisy tables that meet private rows, each with what stands in for it until it is known."""
+        found = {}
+        for step in all_steps(self.plan, self.answers):
+            for source in () if step.kind is t.Kind.PUBLIC else filter(self.noisy.__contains__, step.inputs):
+                if isinstance(step, t.Join):
+                    _check_matches(step, source, self.answers)
+                nulls = tuple((field.name, pa.nulls(1, field.type)) for field in source.schema)
+                found[source] = Values(nulls, source.digest.hex())
+        return found
+
+    @cached_property
+    def asked(self) -> dict[Aggregate, Aggregate]:
+        """Each aggregate as it is analysed and priced: with no noisy value in its plan."""
+        return {own: replace(own, source=replaced(own.source, self.parameters)) for own in self.aggregates}
 
     @property
     def sources(self) -> tuple[t.Plan, ...]:
         # The public ones too, so that the curator checks that they are public.
-        return (*dict.fromkeys(aggregate.source for aggregate in self.aggregates), *self.public)
+        return (*dict.fromkeys(aggregate.source for aggregate in self.asked.values()), *self.public, *self.singles)
+
+
+def all_steps(plan: t.Plan, answers: Mapping[t.Plan, Aggregate]) -> list[t.Plan]:
+    """As `walk`, but also through each answer to the rows that it is about."""
+    return post_order(plan, lambda step: (answers[step].source,) if step in answers else step.inputs)
+
+
+def replaced(plan: t.Plan, steps: Mapping[Any, t.Plan]) -> t.Plan:
+    return t.fold(plan, lambda step, inputs: steps.get(step) or step.over(inputs)) if steps else plan
+
+
+def is_unique(plan: t.Plan, keys: Iterable[Expr], answers: Mapping[t.Plan, Aggregate]) -> bool:
+    """Whether the plan shows that no two rows share `keys`. With no keys, whether it has at most one row."""
+    known = set(keys)
+    if answer := answers.get(plan):
+        listed = ((key.name, answer.schema[key.name].keys) for key in answer.keys)
+        return all(Column(name) in known or (own is not None and len(own) == 1) for name, own in listed)
+    match plan:
+        case Values(columns=[(_, values), *_]):
+            return len(values) <= 1
+        case t.Group() if known.issuperset(map(Column, plan.keys)):
+            return True
+        case t.Take() if plan.count <= 1 and known.issuperset(plan.per):
+            return True
+        case t.Distinct() | t.SetOperation() if known.issuperset(map(Column, plan.schema.names)):
+            return True
+        case t.Project():
+            known = {value for name, value in plan.outputs if Column(name) in known}
+        case t.Group():
+            known = set()
+        case t.Join(how="inner" | "left") if not is_unique(plan.right, plan.right_keys, answers):
+            return False
+        case t.Filter() | t.Limit() | t.Distinct() | t.Join() | Window():
+            pass
+        case _:
+            return False
+    return is_unique(plan.inputs[0], known, answers)
+
+
+def _check_matches(join: t.Join, noisy: t.Plan, answers: Mapping[t.Plan, Aggregate]) -> None:
+    """The join is priced before `noisy` is known, for one match a row."""
+    if noisy == join.right and join.how in ("semi", "anti"):
+        return
+    if not is_unique(noisy, join.right_keys if noisy == join.right else join.left_keys, answers):
+        raise QueryError(
+            "A private row could match many rows of a noisy answer here. Join it on all the keys of its groups, or "
+            "use IN (SELECT …)."
+        )
 
 
 def _noisy_columns(step: t.Plan, inputs: list[Set[str]]) -> Set[str]:
@@ -92,4 +171,4 @@ def _reading(values: dict[str, list[Expr | None]], noisy: Set[str]) -> set[str]:
 
 @question.register
 def _question(report: Report) -> str:
-    return "; ".join(map(question, report.aggregates))
+    return "; ".join(map(question, report.aggregates)) or "public rows"

@@ -11,6 +11,7 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.tree import Column, Expr, columns_of, substitute
 from pinqpy.plan import tables as t
 from pinqpy.plan.limits import MAX_ROWS
+from pinqpy.plan.values import Values
 from pinqpy.plan.windows import Window
 
 Rule = Callable[[Any, list[int]], int]
@@ -59,6 +60,7 @@ def _join(join: t.Join, inputs: list[int]) -> int:
 
 _RULES: dict[type[t.Plan], Rule] = {
     t.Scan: lambda scan, _: scan.rows_per_unit,
+    Values: lambda *_: 0,  # its rows are part of the query
     t.Truncation: lambda truncation, _: truncation.count,
     # A row makes at most one row, whatever the others are.
     **dict.fromkeys([t.Filter, t.Project, t.Partition, t.Part, t.Allocation], lambda _, inputs: inputs[0]),

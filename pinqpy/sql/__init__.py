@@ -1,12 +1,13 @@
 """SQL, by way of sqlglot, to the plans that the Python API makes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pinqpy.errors import QueryError
 from pinqpy.plan.queries import Query
-from pinqpy.plan.report import Report
-from pinqpy.plan.tables import Plan, walk
+from pinqpy.plan.report import Report, all_steps
+from pinqpy.plan.tables import Plan
 from pinqpy.sql.constants import Params, bind_parameters
 from pinqpy.sql.context import Context, Options
 from pinqpy.sql.queries import compile_query
@@ -33,10 +34,24 @@ def compile_sql(
     with parsed(text, dialect) as tree:
         if params is not None:
             bind_parameters(tree, params)
-        plan, answers = context.query(tree), context.answers
-        query = answers.get(plan) or Report(plan, tuple(answers[step] for step in walk(plan) if step in answers))
+        query = _query(context.query(tree), context)
+        if isinstance(query, Report) and len(query.answers) > 1 and not context.resummed.isdisjoint(query.answers):
+            # Now that all the answers are known, a total may turn out to be the sum of some of them.
+            context = replace(context, cells=frozenset(query.answers), compiled={})
+            query = _query(context.query(tree), context)
     options.check_used()
     return query
+
+
+def _query(plan: Plan, context: Context) -> Query:
+    steps = all_steps(plan, context.answers)
+    aggregates = tuple(context.answers[step] for step in steps if step in context.answers)
+    singles = tuple(step for step in steps if step in context.singles)
+    return (
+        aggregates[0]
+        if plan in context.answers and len(aggregates) == 1 and not singles
+        else Report(plan, aggregates, singles)
+    )
 
 
 def _always(plan: Plan) -> Callable[[Context], Plan]:

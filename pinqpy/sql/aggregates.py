@@ -32,7 +32,13 @@ class Reader(Protocol):
 
 
 def is_aggregate(node: exp.Expr) -> bool:
+    if is_grouping(node):
+        return True
     return isinstance(node, _SYNTAX) or (isinstance(node, exp.Anonymous) and node.name.lower() in AGGREGATES)
+
+
+def is_grouping(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.lower() in ("grouping", "grouping_id")
 
 
 def has_aggregate(node: exp.Expr) -> bool:

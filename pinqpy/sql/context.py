@@ -14,14 +14,15 @@ from pinqpy.expressions.types import as_bounds
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.plan.build import columns, select
 from pinqpy.plan.queries import Aggregate, Key
-from pinqpy.plan.report import answer_of
+from pinqpy.plan.report import all_steps, answer_of
 from pinqpy.plan.tables import Join, Kind, Plan, walk
 from pinqpy.sql.scope import Scope
-from pinqpy.sql.subtotals import from_the_rows
-from pinqpy.sql.text import at
+from pinqpy.sql.subtotals import from_the_rows, is_partial
+from pinqpy.sql.text import Refusal, at
 
 MAX_QUERIES = 64
 """Queries inside one another, counting a WITH query where it is used."""
+MIXED = "These inner groups mix people."
 
 
 @dataclass
@@ -88,20 +89,39 @@ class Options:
 class Context:
     compile: Callable[[exp.Expr, "Context"], Plan]
     tables: Mapping[str, Callable[["Context"], Plan]]
-    """By name in lower case. A WITH query has a plan for each value of `releasing`."""
+    """By name in lower case. A WITH query is compiled where it is used."""
     options: Options
     opened: Mapping[str, Callable[["Context"], Plan]]
     """The database's own tables."""
-    answers: dict[Plan, Aggregate] = field(default_factory=dict)
     releasing: bool = True
     """Whether no aggregate lies around this part, so that one in it is the outermost and gets the noise."""
+    lenient: bool = False
+    """Whether groups may mix people, for a sum to take apart again, and subqueries may be answered first."""
     depth: int = 0
+    cells: frozenset[Plan] = frozenset()
+    """The answers that the query is known to pay for."""
+    answers: dict[Plan, Aggregate] = field(default_factory=dict)
+    resummed: set[Plan] = field(default_factory=set)
+    """The answers that are sums of inner groups' totals, and are measured on those groups' rows."""
+    singles: set[Plan] = field(default_factory=set)
+    """Public subqueries that are used as values. The curator counts their rows."""
+    compiled: dict[tuple[int, bool, bool], tuple[exp.Expr, Plan | Refusal]] = field(default_factory=dict)
+    """Each query's outcome in each mode, so that trying several places for the noise takes linear time."""
 
     def query(self, node: exp.Expr) -> Plan:
-        with at(node):
-            if self.depth >= MAX_QUERIES:
-                raise QueryError(f"Queries build on one another at most {MAX_QUERIES} deep. Merge some of them.")
-            return self.compile(node, replace(self, depth=self.depth + 1))
+        if (key := (id(node), self.releasing, self.lenient)) not in self.compiled:
+            try:
+                with at(node):
+                    if self.depth >= MAX_QUERIES:
+                        raise QueryError(
+                            f"Queries build on one another at most {MAX_QUERIES} deep. Merge some of them."
+                        )
+                    self.compiled[key] = node, self.compile(node, replace(self, depth=self.depth + 1))
+            except Refusal as refusal:
+                self.compiled[key] = node, refusal
+        if isinstance(outcome := self.compiled[key][1], Refusal):
+            raise outcome
+        return outcome
 
     def table(self, name: str) -> Plan:
         if name.lower() not in self.tables:
@@ -111,16 +131,29 @@ class Context:
     def exact(self) -> "Context":
         return replace(self, releasing=False)
 
+    def first(self) -> "Context":
+        """For a subquery that gets noise of its own."""
+        return replace(self, releasing=True, lenient=False)
+
     def releases(self, plan: Plan) -> bool:
         return self.releasing and plan.kind is not Kind.PUBLIC
 
+    def answers_in(self, plan: Plan) -> set[Plan]:
+        return {step for step in all_steps(plan, self.answers) if step in self.answers}
+
     def release(self, source: Plan, keys: Iterable[tuple[str, Expr]], aggs: Iterable[tuple[str, Agg]] = ()) -> Plan:
         """The public table of the noisy answers."""
-        if self.answers and any(step in self.answers for step in walk(source)):
-            raise QueryError("This mixes noisy answers with private rows. Ask for each in a query of its own.")
         aggregate = Aggregate(source, self.options.rows_of(source), tuple(Key(*key) for key in keys), tuple(aggs))
         aggregate = self.options.limited(aggregate)
         parts: dict[Plan, Aggregate] = {answer_of(part): part for part in from_the_rows(aggregate)}
+        if any(is_partial(step) for part in parts.values() for step in walk(part.source)):
+            raise QueryError(MIXED)
         self.answers.update(parts)
         first, *second = parts
+        if (
+            not second
+            and parts[first].source != source
+            and all(agg.function == "sum" for _, agg in aggregate.aggregates)
+        ):
+            self.resummed.add(first)
         return select(Join(first, second[0], (), ()), columns(aggregate.schema.names)) if second else first

@@ -13,6 +13,7 @@ from pinqpy.plan import build
 from pinqpy.plan.limits import whole
 from pinqpy.plan.report import PRIVATE_ROWS
 from pinqpy.plan.tables import Kind, Order, Plan
+from pinqpy.sql.context import Context
 from pinqpy.sql.scalar import Scalars
 from pinqpy.sql.scope import Entry, Scope, name_of, unused
 from pinqpy.sql.text import Refusal, at, bare, only
@@ -102,17 +103,20 @@ def read_orders(query: exp.Expr, outputs: Outputs, reader: Scalars) -> list[Orde
     return orders
 
 
-def cut(plan: Plan, query: exp.Expr, orders: Sequence[Order], releasing: bool) -> Plan:
+def cut(plan: Plan, query: exp.Expr, orders: Sequence[Order], context: Context) -> Plan:
     """ORDER BY, LIMIT and OFFSET. Only an answer has an order to keep."""
     limit, offset = _count(query.args.get("limit")), _count(query.args.get("offset"))
     for order in orders:
         bind(order.value, plan.schema)
     with at(query.args.get("limit") or query.args.get("offset") or query):
-        if releasing and plan.kind is not Kind.PUBLIC and (offset or limit is not None):
+        if context.releasing and plan.kind is not Kind.PUBLIC and (offset or limit is not None):
             raise QueryError(PRIVATE_ROWS)
-        if offset or (orders and limit is None and releasing and plan.kind is Kind.PUBLIC):
-            plan = build.skip(plan, offset or 0, orders)
-        return plan if limit is None else build.take(plan, limit, orders)
+        plan = build.skip(plan, offset, orders) if offset else plan
+        plan = plan if limit is None else build.take(plan, limit, orders)
+        if not (orders and context.releasing and plan.kind is Kind.PUBLIC):
+            return plan
+        # A limit sorts noisy answers as it cuts them. Other rows come from the engine in any order.
+        return plan if (offset or limit is not None) and context.answers_in(plan) else build.skip(plan, 0, orders)
 
 
 def _count(clause: exp.Expr | None) -> int | None:

@@ -14,6 +14,7 @@ from pinqpy.sql.scope import Scope
 from pinqpy.sql.select import compile_select
 from pinqpy.sql.source import with_alias
 from pinqpy.sql.text import Refusal, at, only
+from pinqpy.sql.values import read_values
 
 MAX_NAMED = 1_000
 """Queries in one WITH clause."""
@@ -36,15 +37,11 @@ class _Named:
     def __init__(self, node: exp.CTE, before: Context) -> None:
         only(node, "this", "alias", "materialized")  # a hint about speed, which changes no answer
         self._node, self._tables = node, before.tables
-        self._plans: dict[bool, Plan] = {}
         self.after = replace(before, tables={**before.tables, node.alias.lower(): self.plan})
 
     def plan(self, user: Context) -> Plan:
-        if user.releasing not in self._plans:
-            self._node.meta["read"] = True
-            plan = replace(user, tables=self._tables).query(self._node.this)
-            self._plans[user.releasing] = with_alias(plan, self._node)
-        return self._plans[user.releasing]
+        self._node.meta["read"] = True
+        return with_alias(replace(user, tables=self._tables).query(self._node.this), self._node)
 
     def check(self, context: Context) -> None:
         """One that is never used costs nothing, but must be valid in some place."""
@@ -52,7 +49,7 @@ class _Named:
             try:
                 self.plan(context.exact())
             except QueryError:
-                self.plan(replace(context, releasing=True))
+                self.plan(context.first())
 
 
 def _with(clause: exp.With, context: Context) -> list[_Named]:
@@ -74,10 +71,13 @@ def _compound(node: exp.Expr, context: Context) -> Plan:
         plan = context.query(node.this)
     elif isinstance(node, exp.SetOperation):
         plan = _combine(node, context)
+    elif isinstance(node, exp.Values):
+        only(node, "expressions", "alias", *_AROUND)
+        plan = read_values(node)
     else:
         raise Refusal(node, "Only a query can be answered. Start with SELECT or WITH.")
     orders = read_orders(node, dict(build.columns(plan.schema.names)), Scalars(Scope.of(plan.schema)))
-    return cut(plan, node, orders, context.releasing)
+    return cut(plan, node, orders, context)
 
 
 def _combine(last: exp.SetOperation, context: Context) -> Plan:

@@ -1,25 +1,31 @@
 """One SELECT. Its aggregates get the noise if they are the outermost, and are exact otherwise."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 
 from sqlglot import exp
 
+from pinqpy.errors import QueryError
+from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold
-from pinqpy.expressions.types import NULL
+from pinqpy.expressions.types import INT, NULL
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import EXTREMES, Agg
-from pinqpy.plan.tables import Order, Plan
-from pinqpy.sql.aggregates import drops_repeats, has_aggregate, one_persons_value, read_aggregate
+from pinqpy.plan.tables import Kind, Order, Plan
+from pinqpy.sql.aggregates import drops_repeats, has_aggregate, is_grouping, one_persons_value, read_aggregate
 from pinqpy.sql.conditions import Membership, filtered, membership_as_value, read_conditions
-from pinqpy.sql.context import Context
+from pinqpy.sql.context import MIXED, Context
 from pinqpy.sql.distinct import without_repeats
+from pinqpy.sql.groupings import Groupings, read_sets
 from pinqpy.sql.joins import where
 from pinqpy.sql.outputs import Outputs, by_position, cut, read_key, read_orders, read_outputs
+from pinqpy.sql.scalar import call
 from pinqpy.sql.scope import unused
 from pinqpy.sql.source import Source, Subqueries
-from pinqpy.sql.text import CLAUSES, Refusal, at, bare, only
+from pinqpy.sql.text import CLAUSES, Refusal, at, only
 from pinqpy.sql.windows import Windows
 
 
@@ -28,12 +34,53 @@ def compile_select(node: exp.Select, context: Context) -> Plan:
     later = [*filter(None, map(node.args.get, ("order", "qualify"))), *(node.args.get("windows") or ())]
     groups = any(map(node.args.get, ("group", "having"))) or any(map(has_aggregate, node.expressions + later))
     distinct = node.args.get("distinct")
-    source = Source(node, context.exact() if groups or (distinct and not distinct.args.get("on")) else context)
+
+    def over(inner: Context) -> Plan:
+        source = Source(node, inner)
+        try:
+            return _Select(node, context, source, groups).plan()
+        except Refusal:
+            source.blame()
+            raise
+
+    aggregates = groups or (distinct and not distinct.args.get("on"))
+    return _place_noise(node, context, over) if aggregates and context.releasing else over(context)
+
+
+def _place_noise(node: exp.Select, context: Context, over: Callable[[Context], Plan]) -> Plan:
+    """The noise goes on this SELECT's aggregates if it can, and otherwise on those inside it."""
     try:
-        return _Select(node, context, source, groups).plan()
-    except Refusal:
-        source.blame()
-        raise
+        plan = over(context.exact())
+    except Refusal as strict:
+        try:
+            plan = over(replace(context.exact(), lenient=True))
+        except Refusal as lenient:
+            with suppress(Refusal):
+                plan = over(context)
+                aggregates = [context.answers[answer] for answer in context.answers_in(plan)]
+                if not any(
+                    bind(key.value, own.source.schema).field.identifies for own in aggregates for key in own.keys
+                ):
+                    return plan
+            raise strict if str(lenient) == MIXED else lenient from None
+    if context.cells and (own := context.answers_in(plan) & context.resummed):
+        with suppress(Refusal):  # a sum of cells that are paid for anyway is free
+            cells = context.answers_in(other := over(context))
+            # A total by itself should include the keys that are too rare to be shown.
+            whole = all(
+                f.keys is not None
+                for c in cells
+                for f in context.answers[c].schema.fields[: len(context.answers[c].keys)]
+            )
+            if cells <= context.cells - own and (whole or not _is_value(node)):
+                return other
+    return plan
+
+
+def _is_value(node: exp.Expr) -> bool:
+    return isinstance(node.parent, exp.Subquery) and not isinstance(
+        node.parent.parent, exp.From | exp.Join | exp.SetOperation
+    )
 
 
 class _Select:
@@ -43,6 +90,8 @@ class _Select:
         self._node, self._context, self._source, self._groups = node, context, source, groups
         self._columns: dict[tuple[Agg, bool], Column] = {}
         self._aggs: dict[str, tuple[Agg, exp.Expr]] = {}
+        self._flags: dict[Expr, str] = {}
+        """For each argument of grouping(), the column that says whether it is left out."""
         # One reader and one list of subqueries for the rows before they are grouped, and one of each for the groups.
         self._before, self._row_values = source.reader(), Subqueries(source, source.context)
         self._before.subquery = self._row_values.read
@@ -66,16 +115,17 @@ class _Select:
         orders, per = read_orders(node, outputs, self._after), self._distinct_on(outputs)
         qualify = [self._after.read(clause.this)] if (clause := node.args.get("qualify")) else []
         self._after.window = None
-        keys = self._keys(outputs)
+        sets = self._sets(outputs)
+        keys = list(dict.fromkeys(key for own in sets for key in own))
         having, memberships = self._having(keys, outputs)
         plan = where(*filtered(node, source, self._before, self._row_values))
 
         if self._groups:
             with at(node.args.get("group") or node):
-                plan, columns = self._group(plan, keys, outputs)
+                plan, columns = self._group(plan, keys, sets, outputs)
             plan = self._group_values.attach(plan)
             others = {*self._group_values.names, *(name for each in memberships for name in each.table.schema.names)}
-            others |= self._windows.names
+            others |= {*self._windows.names, *self._flags.values()}
 
             def of_groups(value: Expr) -> Expr:
                 return self._over(value, columns, others, "must be in GROUP BY, or inside an aggregate such as AVG")
@@ -94,9 +144,11 @@ class _Select:
             plan = build.take(plan, 1, orders, per)
         elif node.args.get("distinct"):
             plan, outputs, orders = self._distinct(plan, outputs, orders)
-        return build.select(cut(plan, node, orders, self._context.releasing), outputs.items())
+        return build.select(cut(plan, node, orders, self._context), outputs.items())
 
     def _aggregate(self, node: exp.Expr) -> Expr:
+        if is_grouping(node):
+            return self._grouping(node)
         agg, fields = read_aggregate(node, self._before), self._source.fields
         if (key := (agg, drops_repeats(node, agg))) not in self._columns:
             name, used = unused(str(agg), fields), columns_of(agg.value) if agg.value else ()
@@ -104,26 +156,39 @@ class _Select:
             self._columns[key], self._aggs[name] = Column(name), (agg, node)
         return self._columns[key]
 
+    def _grouping(self, node: exp.Expr) -> Expr:
+        only(node, "this", "expressions")
+        if not 1 <= len(node.expressions) <= 62:
+            raise QueryError("grouping() takes some of the keys of GROUP BY, as in grouping(city).")
+        bits, fields = list[Expr](), self._source.fields
+        for key in map(self._after.read, node.expressions):
+            name = self._flags.setdefault(key, unused(f"grouping({key})", fields))
+            fields[name] = Field(name, INT)
+            bits.append(Column(name))
+        return reduce(lambda high, low: call("add", call("multiply", high, Literal(2)), low), bits)
+
     def _of_rows(self, value: Expr) -> bool:
         """Whether `value` has a meaning before the rows are grouped."""
-        late = self._group_values.names | self._windows.names if self._groups else ()
+        late = self._group_values.names | self._windows.names | set(self._flags.values()) if self._groups else ()
         return not any(name in self._aggs or name in late for name in columns_of(value))
 
-    def _keys(self, outputs: Outputs) -> list[Expr]:
+    def _sets(self, outputs: Outputs) -> list[list[Expr]]:
+        """The keys of each grouping."""
         if not (clause := self._node.args.get("group")):
-            return []
+            return [[]]
         only(clause, "expressions", "all")
         if bool(clause.args.get("all")) == bool(clause.expressions):
             raise Refusal(clause, "GROUP BY takes a list of keys, or else ALL.")
-        keys = [value for value in outputs.values() if self._of_rows(value) and columns_of(value)]
-        if clause.expressions:
-            keys = []
-            for item in clause.expressions:
-                for node in item.expressions if isinstance(bare(item), exp.Tuple) else [item]:
-                    keys.append(by_position(node, outputs) or self._before.read(node))
-                    if not self._of_rows(keys[-1]):
-                        raise Refusal(node, "A group's key cannot hold an aggregate or a subquery. Use a column.")
-        return keys
+        if not clause.expressions:
+            return [[value for value in outputs.values() if self._of_rows(value) and columns_of(value)]]
+
+        def read(node: exp.Expr) -> Expr:
+            if not self._of_rows(key := by_position(node, outputs) or self._before.read(node)):
+                raise Refusal(node, "A group's key cannot hold an aggregate or a subquery. Use a column.")
+            return key
+
+        with at(clause):
+            return read_sets(clause.expressions, read)
 
     def _having(self, keys: list[Expr], outputs: Outputs) -> tuple[list[Expr], list[Membership]]:
         if not (clause := self._node.args.get("having")):
@@ -135,7 +200,9 @@ class _Select:
         self._after.keys = None
         return conditions
 
-    def _group(self, rows: Plan, keys: list[Expr], outputs: Outputs) -> tuple[Plan, dict[Expr, Expr]]:
+    def _group(
+        self, rows: Plan, keys: list[Expr], sets: list[list[Expr]], outputs: Outputs
+    ) -> tuple[Plan, dict[Expr, Expr]]:
         """The table of groups, and the column that each key and aggregate has in it."""
         names, noisy = _name([*keys, *self._columns.values()], outputs), self._context.releases(rows)
         named_keys, aggs, distinct = [], [], set()
@@ -148,7 +215,21 @@ class _Select:
                     aggs.append((name, self._noisy(agg, rows) if noisy else agg))
             else:
                 named_keys.append((name, value))
-        plan = (self._context.release if noisy else build.group)(*without_repeats(rows, named_keys, aggs, distinct))
+        if stray := [key for key in self._flags if key not in keys]:
+            raise Refusal(self._after.node_of(stray[0]) or self._node, "grouping() takes only the keys of GROUP BY.")
+
+        def group(keys: Sequence[tuple[str, Expr]], aggs: Sequence[tuple[str, Agg]]) -> Plan:
+            parts = without_repeats(rows, list(keys), list(aggs), distinct.intersection(dict(aggs)))
+            return self._context.release(*parts) if noisy else build.group(*parts, partial=self._context.lenient)
+
+        if len(sets) == 1 and not self._flags:
+            plan = group(named_keys, aggs)
+        else:
+            flags = {flag: names[key] for key, flag in self._flags.items()}
+            groupings = Groupings(
+                dict(named_keys), dict(aggs), [frozenset(map(names.__getitem__, own)) for own in sets], flags
+            )
+            plan = groupings.noisy(group, distinct) if noisy else groupings.exact(group)
         return plan, {value: Column(name) for value, name in names.items()}
 
     def _noisy(self, agg: Agg, rows: Plan) -> Agg:
@@ -168,7 +249,12 @@ class _Select:
         names = _name(outputs.values(), outputs)
         named = [(name, value) for value, name in names.items()]
         private = self._context.releases(plan)
-        plan = self._context.release(plan, named) if private else build.distinct(build.select(plan, named))
+        if private:
+            plan = self._context.release(plan, named)
+        elif self._context.lenient and plan.kind is Kind.PEOPLE:
+            plan = build.group(plan, named, (), partial=True)
+        else:
+            plan = build.distinct(build.select(plan, named))
         columns: dict[Expr, Expr] = {value: Column(name) for value, name in names.items()}
         rule = "must be among the columns of SELECT DISTINCT, to be in its ORDER BY"
         orders = [replace(order, value=self._over(order.value, columns, (), rule)) for order in orders]

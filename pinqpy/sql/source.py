@@ -1,22 +1,24 @@
 """FROM and WHERE: the rows that a SELECT works on."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from sqlglot import exp
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Column, Expr, Literal
+from pinqpy.expressions.tree import Column, Expr
 from pinqpy.plan import build
-from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_NESTING
-from pinqpy.plan.tables import Distinct, Filter, Group, Join, Limit, Plan, Project, Take, Truncation
+from pinqpy.plan.report import is_unique
+from pinqpy.plan.tables import Kind, Plan, Truncation
 from pinqpy.sql.context import Context
 from pinqpy.sql.joins import Condition, Pool, join
 from pinqpy.sql.scalar import Scalars, call
 from pinqpy.sql.scope import Entry, Scope, unused
 from pinqpy.sql.text import NO_CONDITION, Refusal, at, in_main, only, operands, unsupported
+from pinqpy.sql.values import ONE_ROW, SERIES, read_series
 
 _NOT_CORRELATED = (
     "Only the WHERE of a plain EXISTS or IN subquery sees the query around it. "
@@ -56,9 +58,18 @@ class Source:
         for reader in self._readers:
             reader.blame(self.schema)
 
-    def uncorrelated(self, node: exp.Expr, context: Context) -> Plan:
-        """A subquery that may not use these tables' columns."""
+    def uncorrelated(self, node: exp.Expr, context: Context, is_value: bool = False) -> Plan:
+        """A subquery that may not use these tables' columns. One about many people is answered first, if it must be."""
         try:
+            if not context.lenient:
+                return context.query(node)
+            with suppress(Refusal):
+                plan = replace(context, lenient=False).query(node)
+                if plan.kind is Kind.PUBLIC or not is_value:
+                    return plan
+            plan = context.first().query(node)
+            if plan.kind is Kind.PUBLIC:
+                return plan
             return context.query(node)
         except Refusal as refusal:
             column = refusal.node
@@ -141,6 +152,8 @@ class Source:
 
     def _table(self, node: exp.Expr) -> tuple[Plan, str]:
         """A table, and the name that it has without an alias."""
+        if isinstance(node, exp.Values):
+            return self.context.query(node), ""
         if not isinstance(node, exp.Table | exp.Subquery):
             raise unsupported(node)
         only(node, "this", "alias", *in_main(node))
@@ -151,7 +164,9 @@ class Source:
                 return self.context.table(node.name), node.name
             case exp.Anonymous() if node.this.name.lower() == "limit_rows":
                 return self._limit_rows(node.this)
-            case exp.Query():
+            case exp.Anonymous() if node.this.name.lower() in SERIES:
+                return read_series(node.this), node.this.name
+            case exp.Query() | exp.Values():
                 return self.context.query(node.this), ""
         raise unsupported(node.this)
 
@@ -174,9 +189,13 @@ class Subqueries:
         self.names: set[str] = set()
 
     def read(self, node: exp.Expr) -> Expr:
-        plan = self._source.uncorrelated(node, self._context)
-        if len(plan.schema) != 1 or not self._is_one_row(plan):
-            raise QueryError("A subquery used as a value needs one column and one row. Aggregate it, as with AVG.")
+        context = self._context
+        plan = self._source.uncorrelated(node, context, is_value=True)
+        if len(plan.schema) != 1 or not is_unique(plan, (), context.answers):
+            if len(plan.schema) != 1 or plan.kind is not Kind.PUBLIC or context.answers_in(plan):
+                raise QueryError("A subquery used as a value needs one column and one row. Aggregate it, as with AVG.")
+            context.singles.add(plan)
+            plan = build.take(plan, 1)
         return self.add(node, plan)[0]
 
     def add(self, node: exp.Expr, plan: Plan, keys: Sequence[Expr] = ()) -> list[Expr]:
@@ -189,25 +208,12 @@ class Subqueries:
 
     def attach(self, plan: Plan | None) -> Plan:
         """With no `plan`, as for a SELECT without FROM, they are joined to one row."""
-        if plan is None:
-            if not self._waiting:
-                raise QueryError("This SELECT has no FROM. Name a table, as in SELECT COUNT(*) FROM t.")
-            plan = Group(Project(self._waiting[0][1], (("(row)", Literal(1)),)), (), (("(row)", Agg("count")),))
+        plan = plan or ONE_ROW
         for node, table, tests in self._waiting:
             with at(node):
                 plan = join(plan, table, "left", map(Condition.of, tests), self._context.options)
         self._waiting.clear()
         return plan
-
-    def _is_one_row(self, plan: Plan) -> bool:
-        if answer := self._context.answers.get(plan):
-            return not answer.keys
-        if isinstance(plan, Group):
-            return not plan.keys or self._is_one_row(plan.source)
-        if isinstance(plan, Take) and plan.count <= 1 and not plan.per:
-            return True
-        adds_none = isinstance(plan, Filter | Project | Limit | Distinct | Join)
-        return adds_none and all(map(self._is_one_row, plan.inputs))
 
 
 def rename(plan: Plan, names: Iterable[str]) -> Plan:

@@ -2,50 +2,126 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind, cast_to
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, conjoin, fold, substitute
-from pinqpy.expressions.types import FLOAT, INT
+from pinqpy.expressions.types import FLOAT, INT, STRING
+from pinqpy.plan import build
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate
-from pinqpy.plan.tables import Filter, Group, Kind, Project
+from pinqpy.plan.tables import Concat, Filter, Group, Kind, Plan, Project
 
 _ZERO, _ONE, _NULL = Literal(0), Literal(1), Literal(None)
+_COUNT = Agg("count")
+
+
+class _Totals(NamedTuple):
+    source: Plan
+    keys: list[Expr]
+    aggs: list[Agg]
+
+
+def is_partial(step: Plan) -> bool:
+    """Whether it is a grouping that has each person's part of a group in a row of its own."""
+    return (
+        isinstance(step, Group)
+        and step.kind is Kind.PEOPLE
+        and not any(step.schema[key].identifies for key in step.keys)
+    )
 
 
 def from_the_rows(total: Aggregate) -> list[Aggregate]:
     """Queries that have `total`'s columns between them. There are two only if it has no keys."""
-    above, group = [], total.source
-    while isinstance(group, Project | Filter):
-        above.append(group)
-        group = group.source
-    if isinstance(group, Group) and group.kind is Kind.ROWS:
+
+    def rewritten(named: dict[str, Agg]) -> Aggregate | None:
+        asked = _Totals(total.source, [key.value for key in total.keys], list(named.values()))
         with suppress(QueryError):  # written out, an expression can pass its limits
-            return _split(total, above, group)
-    return [total]
+            if named and (found := _of_rows(asked)):
+                keys = tuple(replace(key, value=value) for key, value in zip(total.keys, found.keys, strict=True))
+                most = total.max_total if any(agg.function == "sum" for agg in found.aggs) else None
+                aggs = tuple(zip(named, found.aggs, strict=True))
+                return replace(total, source=found.source, keys=keys, aggregates=aggs, max_total=most)
+        return None
+
+    if whole := rewritten(dict(total.aggregates)):
+        return [whole]
+    sums = {name: agg for name, agg in total.aggregates if not total.keys and rewritten({name: agg})}
+    if not (part := rewritten(sums)):
+        return [total]
+    rest = tuple((name, agg) for name, agg in total.aggregates if name not in sums)
+    return [part, replace(total, aggregates=rest)]
 
 
-def _split(total: Aggregate, above: list[Project | Filter], group: Group) -> list[Aggregate]:
-    def of_group(value: Expr, start: int = 0) -> Expr:
+def _of_rows(asked: _Totals) -> _Totals | None:
+    """The same totals from the rows of the groups that they are about, as far down as that goes."""
+    above, below = [], asked.source
+    while isinstance(below, Project | Filter):
+        above.append(below)
+        below = below.source
+    if not (isinstance(below, Concat) or (isinstance(below, Group) and (below.kind is Kind.ROWS or is_partial(below)))):
+        return None
+
+    def lowered(value: Expr, start: int = 0) -> Expr:
         for step in above[start:]:
             value = substitute(value, dict(step.outputs)) if isinstance(step, Project) else value
         return value
 
-    sums = {
-        name: found
-        for name, agg in total.aggregates
-        if agg.value and agg == Agg("sum", agg.value) and (found := _sum_of_rows(of_group(agg.value), group))
-    }
-    rest = tuple((name, agg) for name, agg in total.aggregates if name not in sums)
-    if not sums or (rest and total.keys):
-        return [total]
-    keys = tuple(replace(key, value=of_group(key.value)) for key in total.keys)
-    tests = [of_group(step.condition, i) for i, step in enumerate(above) if isinstance(step, Filter)]
-    if not all(_on_keys(value, group) for value in (*tests, *(key.value for key in keys))):
-        return [total]
-    rows = Aggregate(Filter(group.source, conjoin(tests)) if tests else group.source, None, keys, tuple(sums.items()))
-    return [rows, replace(total, aggregates=rest)] if rest else [rows]
+    def passing(rows: Plan) -> Plan:
+        return Filter(rows, conjoin(tests)) if tests else rows
+
+    keys = list(map(lowered, asked.keys))
+    tests = [lowered(step.condition, i) for i, step in enumerate(above) if isinstance(step, Filter)]
+    aggs = [replace(agg, value=agg.value and lowered(agg.value)) for agg in asked.aggs]
+    if isinstance(below, Concat):
+        return _of_parts([_Totals(passing(part), keys, aggs) for part in below.sources])
+    found = [own for agg in aggs if (own := _agg_of_rows(agg, below))]
+    if len(found) < len(aggs) or not all(_on_keys(value, below) for value in (*tests, *keys)):
+        return None
+    rows = _Totals(passing(below.source), keys, found)
+    return _of_rows(rows) or rows
+
+
+def _of_parts(parts: list[_Totals]) -> _Totals | None:
+    """Of a UNION ALL. Each row gets a column with what it adds to each sum."""
+    if not all(agg == Agg("sum", agg.value or _NULL) for agg in parts[0].aggs):
+        return None
+    found = [_of_rows(part) or part for part in parts]
+    if found == parts or any(agg.function == "count_distinct" for part in found for agg in part.aggs):
+        return None
+    keys, values = [f"key {i}" for i in range(len(parts[0].keys))], [f"value {i}" for i in range(len(parts[0].aggs))]
+    tables = (
+        build.select(part.source, zip([*keys, *values], [*part.keys, *map(_each_row, part.aggs)], strict=True))
+        for part in found
+    )
+    columns = zip(values, *(part.aggs for part in found), strict=True)
+    aggs = [_COUNT if set(own) == {_COUNT} else Agg("sum", Column(name)) for name, *own in columns]
+    return _Totals(build.concat(*tables), list(map(Column, keys)), aggs)
+
+
+def _each_row(agg: Agg) -> Expr:
+    """What a row adds to a count or a sum."""
+    if agg.value is None:
+        return _ONE
+    return agg.value if agg.function == "sum" else Call("case", (Call("is_null", (agg.value,)), _ZERO, _ONE))
+
+
+def _agg_of_rows(agg: Agg, group: Group) -> Agg | None:
+    if agg == _COUNT and group.keys and is_partial(group):
+        return Agg("count_distinct", _as_one(group))
+    return _sum_of_rows(agg.value, group) if agg.value and agg == Agg("sum", agg.value) else None
+
+
+def _as_one(group: Group) -> Expr:
+    """A value that differs wherever the keys do, and is never null."""
+    if len(group.keys) == 1 and not group.schema[group.keys[0]].nullable:
+        return Column(group.keys[0])
+    texts = [cast_to(Column(key), STRING) for key in group.keys]
+    lengths = [cast_to(Call("length", (text,)), STRING) for text in texts]
+    return Call(
+        "concat", tuple(part for pair in zip(lengths, texts, strict=True) for part in (pair[0], Literal(":"), pair[1]))
+    )
 
 
 def _on_keys(value: Expr, group: Group) -> bool:
@@ -60,11 +136,7 @@ def _sum_of_rows(value: Expr, group: Group) -> Agg | None:
         if not isinstance(part, Column):
             return _share(part, shares, group)
         agg = totals.get(part)
-        if agg is None or agg.bounds:
-            return None
-        if agg.function == "sum":
-            return agg.value
-        return _ONE if agg.value is None else Call("case", (Call("is_null", (agg.value,)), _ZERO, _ONE))
+        return None if agg is None or agg.bounds else _each_row(agg)
 
     if isinstance(value, Column):
         return totals.get(value)

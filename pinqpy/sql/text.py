@@ -31,7 +31,6 @@ _TOO_DEEP = "This SQL nests too deeply. Name some of its parts in a WITH clause.
 
 _LIMIT_ROWS = "Write FROM limit_rows(table, k): it keeps k rows of each person and lets people mix."
 _AGGREGATES = "The aggregates are COUNT, count_if, SUM, AVG, variance, stddev, median and quantile_cont."
-_GROUP_APART = "Write a SELECT for each grouping, and combine them with UNION ALL."
 _OWN_TOOLS = (
     "For a share of a total, divide by a subquery such as (SELECT COUNT(*) FROM t). For the first row of each key, use "
     "DISTINCT ON. Or ask for the aggregates, and work this out from the answer, which is free."
@@ -40,11 +39,9 @@ _NO_CLOCK = "An answer may not depend on the clock or on chance. Write the value
 _NO_FILES = "A query reads only the tables that were opened. Add the data as a table of the database."
 _REMEDIES = {
     ("pivot", "pivots"): _OWN_TOOLS,
-    ("rollup", "cube", "groupingsets", "grouping_sets"): _GROUP_APART,
     ("sample", "tablesample"): "Sampling would only add error. Leave it out.",
     ("random", "rand", "uuid", "gen_random_uuid", "now", "today", "currentdate", "currenttimestamp"): _NO_CLOCK,
     ("read_csv", "read_csv_auto", "read_parquet", "read_json", "read_text", "read_blob"): _NO_FILES,
-    ("values",): "Write the values in an IN or a CASE, or add them to the database as a public table.",
     ("glob",): "Use LIKE or regexp_matches.",
     ("bracket",): "Use substring or split_part.",
     ("tuple",): "Rows of values go in = and IN alone. To count distinct ones, count the rows of a SELECT DISTINCT.",

@@ -43,6 +43,8 @@ class Context:
     """Keeps a session, once it is paid for, for this holder alone. Returns its name."""
     list_keys: Callable[[Aggregate], Aggregate]
     """The same query, with the keys listed that it takes from public tables."""
+    count_rows: Callable[[Plan], int]
+    """Of a public plan."""
 
 
 @dataclass
@@ -61,6 +63,8 @@ class Findings:
 class Job(ABC):
     needs_delta: str | None = None
     """What the job needs δ for, if it does, with the remedy for a budget that has none."""
+    is_free = False
+    """Whether it reads only public tables. Its purse is then empty."""
 
     @abstractmethod
     def run(self, access: Access, cost: Cost) -> Answer:

@@ -24,6 +24,7 @@ from pinqpy.plan import build
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate, check_groups
+from pinqpy.plan.values import has_parameter
 
 _KEEP_THEIR_ROWS = (t.Distinct, t.Limit, t.Truncation, t.SetOperation, t.Partition, t.Part, t.Allocation)
 
@@ -55,7 +56,7 @@ class PublicKeys:
     def _domains(self, step: t.Plan, inputs: list[list[t.Plan]]) -> list[t.Plan]:
         """No two of them share a column."""
         if step.kind is t.Kind.PUBLIC:
-            return [step]
+            return [] if has_parameter(step) else [step]
         if not any(inputs):
             return []
         with suppress(QueryError):  # a domain would pass a limit of size that the plan keeps
@@ -78,7 +79,7 @@ class PublicKeys:
 
     def _joined(self, join: t.Join, left: list[t.Plan], right: list[t.Plan]) -> list[t.Plan]:
         pairs = join.how in ("inner", "left")
-        for domain in left if join.right.kind is t.Kind.PUBLIC and join.left_keys else ():
+        for domain in left if right and join.right.kind is t.Kind.PUBLIC and join.left_keys else ():
             # A public table that is looked up from another, as regions are from nations, makes one domain with it.
             if all(_fits(key, domain) for key in join.left_keys) and _fits(join.condition, domain, join.right):
                 sides = (join.right, join.right_keys), (domain, join.left_keys)

@@ -1,14 +1,19 @@
 """A report's job: its aggregates split the cost, and the rest of its plan sees only their answers and public tables."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 
 from pinqpy.estimate.answers import Answer, Columns
 from pinqpy.estimate.postprocessing import Postprocessing
+from pinqpy.estimate.sheets import Sheet
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.build import spare_name
 from pinqpy.plan.queries import Aggregate
-from pinqpy.plan.report import Report
+from pinqpy.plan.report import Report, replaced
+from pinqpy.plan.tables import Plan, walk
+from pinqpy.plan.values import Values
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
@@ -16,16 +21,19 @@ from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
 
 class ReportJob(Job):
     def __init__(self, report: Report, context: Context) -> None:
-        self._public = {plan: context.settle(plan)[0] for plan in report.public}
+        self._report, self._settled = report, cache(context.settle)
+        self._context = replace(context, settle=self._settled, list_keys=cache(context.list_keys))
+        self._public = {plan: self._settled(plan)[0] for plan in report.public}
+        self._listed = {aggregate: self._context.list_keys(asked) for aggregate, asked in report.asked.items()}
         alike: dict[object, list[Aggregate]] = {}
-        self._listed = {aggregate: context.list_keys(aggregate) for aggregate in report.aggregates}
         for aggregate in self._listed.values():
             keys = tuple(replace(key, name="") for key in aggregate.keys)
             alike.setdefault((aggregate.source, aggregate.max_rows, keys, aggregate.crossed), []).append(aggregate)
-        self._merged = {_merge(aggregates): aggregates for aggregates in alike.values()}
-        self._jobs = {merged: prepare(merged, context) for merged in self._merged}
+        self._merged = {own: merged for group in alike.values() for merged in [_merge(group)] for own in group}
+        self._jobs = {merged: prepare(merged, self._context) for merged in dict.fromkeys(self._merged.values())}
         self.needs_delta = next((job.needs_delta for job in self._jobs.values() if job.needs_delta), None)
-        self._rest = Postprocessing(report, self._listed)  # made now, so that it refuses before the charge
+        self.is_free = not self._jobs
+        self._rest = Postprocessing(report, self._listed, context.count_rows)  # now, to refuse before the charge
 
     def _share(self, job: Job, cost: Cost) -> Cost:
         """Equal shares, of δ among those that need it. They add up to at most `cost`."""
@@ -40,15 +48,48 @@ class ReportJob(Job):
         return [replace(step, margins=tuple(map(_before_the_rest, step.margins))) for step in steps]
 
     def run(self, access: Access, cost: Cost) -> Answer:
-        answers = {merged: job.run(access, self._share(job, cost)) for merged, job in self._jobs.items()}
-        released = {
-            aggregate: _part_of(answers[merged], merged, aggregate)
-            for merged, aggregates in self._merged.items()
-            for aggregate in aggregates
-        }
-        released = {aggregate: released[listed] for aggregate, listed in self._listed.items()}
+        answers: dict[Aggregate, Answer] = {}
+        notes: list[str] = []
+
+        def release(aggregate: Aggregate, known: Mapping[Plan, Sheet]) -> Columns:
+            merged = self._merged[self._listed[aggregate]]
+            if merged not in answers:
+                job, parameters = self._jobs[merged], self._report.parameters
+                share, read = self._share(job, cost), set(walk(merged.source))
+                if given := {stand_in: known[plan] for plan, stand_in in parameters.items() if stand_in in read}:
+                    job = self._with_values(merged, given)
+                    notes.extend(map(_answered_first, given.values()))
+                answers[merged] = job.run(access, share)
+            return _part_of(answers[merged], merged, self._listed[aggregate])
+
         public = {plan: access.public_rows(settled) for plan, settled in self._public.items()}
-        return _with_findings(self._rest.run(released, public), list(answers.values()))
+        columns, more = self._rest.run(release, public)
+        return _with_findings(columns, [*answers.values(), Answer({}, (*notes, *more))])
+
+    def _with_values(self, aggregate: Aggregate, given: Mapping[Values, Sheet]) -> Job:
+        """The job that was priced, on the very plans that were settled, but for the rows of their parameters.
+
+        Those rows are public by now, so this is adaptive composition. The gate analyses the new plans as any others.
+        """
+        values = {
+            stand_in: replace(stand_in, columns=tuple(table.arrays(table.schema.names).items()))
+            for stand_in, table in given.items()
+        }
+
+        def settle(plan: Plan) -> tuple[Plan, int]:
+            settled, stability = self._settled(plan)
+            return replaced(settled, values).described(settled.schema), stability
+
+        return prepare(aggregate, replace(self._context, settle=settle))
+
+
+def _answered_first(table: Sheet) -> str:
+    values = [column[0].as_py() for column in table.arrays(table.schema.names).values()] if len(table) == 1 else []
+    shown = ", ".join(f"{value:,.6g}" if isinstance(value, float) else str(value) for value in values)
+    return (
+        f"Answered a subquery first, out of this cost: it gave {shown or f'{len(table):,} rows'}. "
+        "The rest of the query, and its intervals, take that as given."
+    )
 
 
 def _merge(aggregates: list[Aggregate]) -> Aggregate:

@@ -17,14 +17,11 @@ SELECT ‸a FROM t UNION ALL SELECT COUNT(*) FROM u | private rows
 SELECT ‸a - (SELECT AVG(a) FROM t) FROM t | private rows
 SELECT ‸size FROM cities WHERE city IN (SELECT city FROM t) | private rows
 SELECT * FROM orders LIMIT ‸5 | private rows
-SELECT ‸COUNT(*) FROM cities | no private table
 SELECT COUNT(*), MAX(‸a) FROM t | quantile_cont(a, 0.99)
 SELECT city FROM t GROUP BY city ORDER BY MIN(‸a) | quantile_cont(a, 0.01)
 SELECT COUNT(*) FROM t WHERE ‸SUM(a) OVER () > 1 | A window belongs in SELECT
 SELECT COUNT(*) FROM t QUALIFY ‸a > 1 | QUALIFY
 SELECT COUNT(*) FROM t TABLESAMPLE (‸10 PERCENT) | Sampling
-SELECT COUNT(*) FROM t GROUP BY ROLLUP (‸a, b) | UNION ALL
-SELECT COUNT(*) FROM t GROUP BY GROUPING SETS ((‸a), ()) | UNION ALL
 SELECT COUNT(*) FROM t‸; SELECT COUNT(*) FROM u | one statement
 SELECT COUNT(*) FROM t WHERE ‸random() < 0.5 | chance
 SELECT COUNT(*) FROM t WHERE day < ‸now() | clock
@@ -61,8 +58,17 @@ SELECT COUNT(*) FROM t JOIN cities ON ‸a = zone | Cast
 SELECT COUNT(*) FROM (SELECT a FROM t UNION SELECT city FROM t) | Cast
 SELECT COUNT(*) FROM t, ‸t | alias
 SELECT COUNT(*) FROM t, u WHERE a < c | no equality
-SELECT COUNT(*) FROM t WHERE a > (SELECT ‸AVG(a) FROM t) | as a parameter
-SELECT COUNT(*) FROM t WHERE a > (SELECT ‸size FROM cities) | one row
+SELECT COUNT(*) FROM t WHERE a > (SELECT size FROM cities) | one row, and has 4
+SELECT COUNT(*) FROM t WHERE a > (SELECT ‸COUNT(*) FROM t GROUP BY b) | one row
+SELECT COUNT(*) FROM t WHERE a > (SELECT MAX(‸a) FROM t) | one person
+SELECT b, grouping(‸a) FROM t GROUP BY ROLLUP (b) | only the keys
+SELECT COUNT(*) FROM t GROUP BY CUBE (‸a, b, a, b, a, b, a, b, a) | at most 256
+SELECT MAX(‸n) FROM (SELECT COUNT(*) AS n FROM orders GROUP BY cust) | one person
+SELECT COUNT(*) FROM orders JOIN (SELECT total, total % 2 AS odd, COUNT(*) FROM orders GROUP BY ALL) g ON odd = ord | many rows of a noisy
+FROM (VALUES (1, 2), (‸3)) | differ in length
+FROM ‸generate_series(1, 10000000) | at most 1,000,000
+FROM ‸generate_series(1, 5, 0) | cannot be 0
+FROM range(10000) a, range(10000) b | Add a LIMIT
 SELECT COUNT(*) FROM t WHERE a > (SELECT MAX(size) FROM cities WHERE city = ‸t.city) | join it in FROM
 SELECT COUNT(*) FROM t WHERE flag OR ‸a NOT IN (SELECT size FROM cities) | Use EXISTS
 SELECT COUNT(*) FROM t WHERE flag OR EXISTS (SELECT ‸1 FROM cities WHERE size > a) | equalities
@@ -76,7 +82,7 @@ SELECT COUNT(*) FROM t WHERE ‸id NOT IN (SELECT id FROM u) | NOT EXISTS
 SELECT COUNT(*) FROM t ASOF JOIN ‸cities ON a < size | ASOF
 SELECT COUNT(*) FROM ‸t JOIN u USING (id) | max_matches
 SELECT COUNT(*) FROM orders JOIN customers ON total = age | limit_rows(table, k)
-SELECT AVG(n) FROM (SELECT COUNT(*) AS n FROM orders GROUP BY ‸total) | limit_rows(table, k)
+SELECT AVG(n) FROM (SELECT COUNT(*) AS n FROM orders GROUP BY total) | limit_rows(table, k)
 SELECT COUNT(*) FROM t WHERE a > ? | has no value
 SELECT COUNT(*) FROM t WHERE a > 1 ‸b c | not valid SQL
 SELECT COUNT(*) FROM t WHERE city = 'Oslo | never closed

@@ -75,6 +75,7 @@ def test_the_margin_of_a_running_total_grows_as_a_root(even, seeded, monkeypatch
         ("SUM(COUNT(*)) OVER (PARTITION BY k // 2) - COUNT(*)", 200, 1),
         ("COUNT(*) - SUM(x)", 100, 1),  # the rows with 0 are one measured cell
         ("COUNT(*) + SUM(x)", 300, 5),
+        ("round(2000 * COUNT(*) / nullif(SUM(COUNT(*)) OVER (PARTITION BY k // 50), 0), 3)", 40, 0.0408),
     ],
 )
 def test_linear_intervals_are_those_of_the_noise_that_is_left(even, seeded, formula, truth, copies):
