@@ -39,7 +39,7 @@ class Postprocessing:
         for plan in report.singles:
             if (rows := count(plan)) > 1:
                 raise QueryError(
-                    f"A subquery used as a value needs one row, and has {rows:,}. Aggregate it, or use IN."
+                    f"A subquery used as a value needs one row, and has {rows:,}. Aggregate it, as with AVG."
                 )
         for plan in () if report.aggregates else report.public:
             if (rows := count(plan)) > MAX_GROUPS:
