@@ -12,10 +12,12 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from math import inf, log, prod, sqrt
 
+import numpy as np
 import pyarrow as pa
 
 from pinqpy.curator.curator import PreparedQuery
 from pinqpy.errors import QueryError
+from pinqpy.estimate.linear import MAX_ENTRIES
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.functions.table import Term
 from pinqpy.expressions.pieces import WORKING_BYTES
@@ -29,6 +31,7 @@ from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import SPREADS, Agg
 from pinqpy.plan.limits import MAX_GROUPS, MAX_MATCHES
 from pinqpy.plan.report import Report
+from pinqpy.plan.values import Values, has_parameter
 from pinqpy.plan.windows import Window
 from pinqpy.privacy.cost import Cost
 from pinqpy.publish.job import SAMPLED, PublishHistogram
@@ -255,6 +258,7 @@ class Model:
     repeats: Callable[[t.Plan, tuple[Expr, ...]], int]
     """The most rows of a public table that share a key."""
     _sources: set[t.Plan] = field(default_factory=set)
+    _parameters: dict[t.Plan, Shape] = field(default_factory=dict)
 
     def shape(self, plan: t.Plan, values: Iterable[Expr], given: Mapping[t.Plan, Shape] | None = None) -> Shape:
         """Of a plan from which `values` are read. The steps in `given` are not looked into."""
@@ -275,6 +279,8 @@ class Model:
             raise _no_rule(step)
         if isinstance(step, t.Scan):
             return self._scan(step, wanted)
+        if isinstance(step, Values):
+            return self._parameters.get(step) or _listed(step)
         if isinstance(step, t.Join):
             return self._join(step, wanted, inputs[0], inputs[1], on_answers)
         source = replace(inputs[0], schema=step.schema)
@@ -323,6 +329,8 @@ class Model:
 
         def matches(plan: t.Plan, shape: Shape, keys: tuple[Expr, ...]) -> float:
             """The most rows of this side that one row of the other can match."""
+            if plan.kind is t.Kind.PUBLIC and has_parameter(plan):  # a report checks that these pair no row twice
+                return 1 if join.how in ("inner", "left") else shape.matches(keys)
             if has_pairs and plan.kind is t.Kind.PUBLIC and not (on_answers and self._holds_answers(plan)):
                 return self.repeats(self.settle(plan) if on_answers else plan, keys)
             return shape.rows if plan.kind is t.Kind.PEOPLE and not same_person else shape.matches(keys)
@@ -392,7 +400,9 @@ class Model:
     def _source(self, query: q.TableQuery) -> t.Plan:
         """The plan that its job reads."""
         source = Bounding.of(
-            query.source, query.max_rows, Context(lambda plan: (self.settle(plan), 1), str, lambda same: same)
+            query.source,
+            query.max_rows,
+            Context(lambda plan: (self.settle(plan), 1), str, lambda same: same, lambda _: 0),
         ).source
         self._sources.add(source)
         return source
@@ -489,13 +499,21 @@ class Model:
 
     def _report(self, report: Report, ready: PreparedQuery) -> Work:
         work, given = Work(), {}
-        for scan, aggregate in report.answers.items():
-            own, shape = self._aggregate(aggregate, ready)
-            work, given[scan] = work + own, replace(shape, schema=scan.schema)
         for plan in report.public:
             shape = self._whole(self.settle(plan))
             work += shape.once + shape.each + shape.holding(shape.columns.values())
             given[plan] = replace(shape, once=Work(), each=Work())
+        for step in report.noisy:  # a parameter comes before the aggregates that read it
+            if step in report.answers:
+                own, shape = self._aggregate(report.asked[report.answers[step]], ready)
+                work, given[step] = work + own, replace(shape, schema=step.schema)
+            if stand_in := report.parameters.get(step):
+                shape = self.shape(step, map(Column, step.schema.names), given)
+                work += (shape.once + shape.each) * 6 + Work(CALL * 200)
+                self._parameters[stand_in] = replace(shape, once=Work(), each=shape.copying(shape.columns.values(), 1))
+        # A number that is worked out from noisy ones has a weight for each measured cell that it depends on.
+        rows = sum(given[scan].rows for scan in report.answers)
+        work += Work(20 * CALL + 1_000 * rows + 300 * min(rows**2, MAX_ENTRIES)) * sum(map(_formulas, report.noisy))
         rest = self.shape(report.plan, map(Column, report.plan.schema.names), given)
         # Arithmetic on answers is done on their intervals too, and rows that a join multiplies are written out.
         written = max(rest.rows * len(rest.schema) - sum(own.rows * len(own.schema) for own in given.values()), 0)
@@ -504,7 +522,13 @@ class Model:
 
 
 _STEPS = {t.Scan, t.Filter, t.Project, t.Explode, t.Partition, t.Part, t.Allocation, t.Concat, t.Join, t.Distinct,
-          t.Group, t.Take, t.Skip, t.Truncation, t.Intersect, t.Except, Window}  # fmt: skip
+          t.Group, t.Take, t.Skip, t.Truncation, t.Intersect, t.Except, Window, Values}  # fmt: skip
+
+
+def _formulas(step: t.Plan) -> int:
+    if isinstance(step, t.Project):
+        return sum(not isinstance(value, Column) for _, value in step.listed)
+    return 3 * len(step.calls) if isinstance(step, Window) else len(getattr(step, "aggregates", ()))
 
 
 def _no_rule(node: object) -> QueryError:
@@ -551,6 +575,13 @@ def _key(plan: t.Plan, values: Iterable[Expr]) -> frozenset[Expr]:
     schema, people = plan.schema, plan.kind is t.Kind.PEOPLE
     units = {Column(own.name) for own in schema if people and own.origin == UNIT and own.identifies}
     return frozenset(values) - units
+
+
+def _listed(step: Values) -> Shape:
+    lengths = {name: arrays.sizes(own) if has_length(own.type) else np.zeros(1) for name, own in step.columns}
+    sizes = {name: Size(int(own.max(initial=0)), int(own.sum())) for name, own in lengths.items()}
+    shape = Shape(step.schema, len(step.columns[0][1]), sizes)
+    return replace(shape, each=shape.copying(sizes.values(), 1))
 
 
 def _stacked(step: t.Plan, inputs: list[Shape], wanted: Set[str]) -> Shape:
