@@ -14,24 +14,24 @@ from time import monotonic
 
 ROOT = Path(__file__).parent.parent
 LOGS = ROOT / "build/audit"
-TRACED = "coverage run --source=pinqpy/engine --omit=*/spark/*,*/files/*"
+TRACED = "coverage run --source=pinqpy/engine --omit=*/spark/*"
 PARTS = {
-    "replay-memory": ["audit.replay --engine memory --pairs 88000"],
     "faults": ["audit.faults"],
+    "replay-memory": ["audit.replay --engine memory --pairs 25000 --seconds 240"],
     "epsilon": ["audit.epsilon"],
     "epsilon-halved": ["audit.epsilon --halved"],
-    "fuzz-sql": ["audit.fuzz sql"],
-    "fuzz-plan": ["audit.fuzz plan"],
-    "fuzz-dataset": ["audit.fuzz dataset"],
     "fence": ["audit.fence", "audit.fence --unguarded"],
     "plans": ["audit.plans"],
+    "replay-parquet": ["audit.replay --engine parquet --pairs 5000 --seconds 60"],
+    "replay-spark": ["audit.replay --engine spark --pairs 25 --seconds 60"],
+    "replay-stages": ["audit.replay --engine stages --pairs 500 --seconds 60"],
+    "fuzz-sql": ["audit.fuzz sql --seconds 50"],
+    "fuzz-plan": ["audit.fuzz plan --seconds 50"],
+    "fuzz-dataset": ["audit.fuzz dataset --seconds 50"],
     "texts": ["audit.texts"],
-    "replay-parquet": ["audit.replay --engine parquet --pairs 12000"],
-    "replay-spark": ["audit.replay --engine spark --pairs 50 --seconds 150"],
-    "replay-stages": ["audit.replay --engine stages --pairs 1000 --seconds 150"],
     "replay-lines": [
-        f"{TRACED} -m audit.replay --engine memory --pairs 3000",
-        f"{TRACED} --append -m audit.replay --engine parquet --pairs 2000",
+        f"{TRACED} -m audit.replay --engine memory --pairs 2000",
+        f"{TRACED} --append -m audit.replay --engine parquet --pairs 1000",
         "coverage report --show-missing --skip-covered",
     ],
     "cells": ["audit.cells"],

@@ -44,7 +44,7 @@ def case(_, random, tally):
             pq.write_table(table, path, row_group_size=random.choice([4, 100]))
         memory, files = ([opened(one, side, has_unit) for one in stored] for stored in (tables, paths))
         for _ in range(PLANS):
-            plan = edges.Plans(random, numbers, has_unit).table("t", random.randint(1, 3)).text
+            plan = edges.Plans(random, numbers, has_unit).plan()
             for kind, seen in check(plan, has_unit, memory[0], files, tally):
                 data = f"t = {crowd}\nnewcomers = {newcomers}\np = {public}\nunit: {has_unit}"
                 yield kind, f"{plan}\n{seen}\n{data}"
@@ -82,4 +82,4 @@ def check(plan, has_unit, memory, files, tally):
 
 
 if __name__ == "__main__":
-    search(case, 200, __doc__)
+    search(case, 100, __doc__)

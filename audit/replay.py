@@ -43,12 +43,10 @@ IDS = {
 }
 LIMITS = {
     "pinqpy.plan.limits.MAX_MATCHES": 2,
-    "pinqpy.mechanisms.quantiles.release._batches": lambda survey, *_: (
-        [range(len(survey.table.groups))],
-        4,
-    ),  # 4 cells
+    "pinqpy.mechanisms.quantiles.release._batches": lambda survey, *_: ([range(len(survey.table.groups))], 4),
 }
-"""Low limits outside the engine. Half of the analyses get each, on all neighbours alike."""
+"""Low limits outside the engine: on matches, and on a quantile's cells.
+Half of the analyses get each, on all neighbours alike."""
 QUIET = {"database": None, "deadline": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 
 

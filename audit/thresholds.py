@@ -14,6 +14,7 @@ from typing import NamedTuple
 import pytest
 
 from pinqpy import engine
+from pinqpy.engine.totals import kernel
 
 OWN_VALUES = {"THREADS": [1, 3], "_LIMB": [], "_BITS": []}
 """For the constants that cannot take just any power of two. With no values, one stays as it is."""
@@ -40,9 +41,12 @@ class Threshold(NamedTuple):
 
 
 def find(*left_out):
-    """In all of the engine but its subpackages `left_out`."""
+    """In the mechanisms' kernels, and all of the engine but its subpackages `left_out`."""
     names = [module.name for module in pkgutil.walk_packages(engine.__path__, f"{engine.__name__}.")]
     modules = [import_module(name) for name in names if name.split(".")[2] not in left_out]
+    import_module("pinqpy.api.exports")  # a mechanism registers its kernels as it is imported
+    homes = {function.__module__ for function in kernel.registry.values()}
+    modules += [import_module(name) for name in sorted(homes) if not name.startswith(engine.__name__)]
     trees = {module: ast.parse(Path(module.__file__).read_bytes()) for module in modules}
     found = [
         Threshold(name, value, [home, *(user for user, tree in trees.items() if _imports(tree, home, name))])

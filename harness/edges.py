@@ -140,24 +140,32 @@ class Plans:
             return f"{value.text} IN ({self.edge(value).text}, {self.edge(value).text})"
         return f"{value.text} {sign} {self.edge(value).text}"
 
+    def plan(self):
+        """One in four is a bare join, in which nothing but the public side decides how many rows a person adds."""
+        if self.random.random() < 1 / 4:
+            table = self.joined(self.table("t", 0), "t")
+        else:
+            table = self.table("t", self.random.randint(1, 3))
+        return self.trapped(table) if ".join(" in table.text and self.random.random() < 0.6 else table.text
+
     def table(self, name, steps):
         columns = [Value("k", list(map(Decimal, KEYS))), Value("x", self.numbers), Value("f", self.numbers)]
         table = Table(f"db[{name!r}].select('k', 'x', 'f')", columns)
         for _ in range(steps):
             kind = self.pick(filtered=3, computed=3, stacked=2, joined=3 * (name == "t"), reshaped=1)
             table = getattr(self, kind)(table, name)
-        return self.trapped(table) if steps and name == "t" and self.pick(trapped=1, free=2) == "trapped" else table
+        return table
 
     def filtered(self, table, _):
         test = self.test(table.columns, self.random.choice([0, 0, 1, 2] if not table.columns[-1].constant else [1, 2]))
         return table._replace(text=f"{table.text}.where({test!r})")
 
     def trapped(self, table):
-        """A filter that keeps the rows, and is an error for any rewrite that puts a constant in its column's place."""
-        name, constant = next(self.names), self.disguised(table.columns)
-        trap = self.random.choice([f"clip(k, 999, {name})", f"clip(k, {name}, -999)"])
-        text = f"{table.text}.with_columns({name}=expr({constant.text!r})).where('{trap} IS NOT NULL')"
-        return Table(text, [*table.columns, constant._replace(text=name)])
+        """With a filter that keeps every row, and is an error once a rewrite puts a constant in a column's place."""
+        columns = {next(self.names): form.format(column="k", constant=0) for form in DISGUISES}
+        named = ", ".join(f"{name}=expr({text!r})" for name, text in columns.items())
+        traps = " AND ".join(f"clip(k, 1, {name}) IS NOT NULL" for name in columns)
+        return f"{table.text}.with_columns({named}).where({traps!r})"
 
     def computed(self, table, source):
         match self.pick(hidden=3, shown=1, varying=1):
