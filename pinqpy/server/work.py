@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from math import inf, log, prod, sqrt
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -289,7 +290,8 @@ class Model:
                 tests = _tests(step)
                 work, sizes = inputs[0].evaluate(tests)
                 if not isinstance(step, t.Filter):
-                    work += source.hashing(sizes)
+                    keys = step.keys if isinstance(step, t.Partition) else getattr(step.inputs[0], "keys", ())
+                    work += source.hashing(sizes, len(keys)) + Work(300 * len(keys), 64 * len(keys))
                 return replace(source, each=source.each + work + source.copying(source.columns.values(), 0.5))
             case t.Project():
                 outputs = {name: step.value(name) for name in wanted}
@@ -435,7 +437,11 @@ class Model:
                 level = shape.each + shape.copying([Size()] * len(columns), 6) + Work(20 * shape.rows)
                 coding = sum((shape.hashing([size]) for size in sizes), shape.holding(sizes, 30))
                 return (
-                    shape.once + coding + level * (depth + 2) + _weighing(source, shape) + Work(400 * cells, 64 * cells)
+                    shape.once
+                    + coding
+                    + level * (depth + 2)
+                    + _weighing(source, shape)
+                    + Work((500 + _draw(query, ready)) * cells, 64 * cells)
                 )
             case PublishHistogram():
                 method = pick_method(query.axes) if query.method == "auto" else query.method
@@ -444,12 +450,12 @@ class Model:
                 sizes, bins = shape.evaluate(columns)[1], prod(map(len, query.axes))
                 binning = sum((shape.hashing([size]) for size in sizes), shape.copying(sizes, 60))
                 if method in ("flat", "tree"):
-                    cells, time = bins * (2 ** len(columns) if method == "tree" else 1), 300
+                    cells, time = bins * (2 ** len(columns) if method == "tree" else 1), 200
                 else:  # every cell that occurs is kept, sorted and given noise
                     spurious = query.spurious or (SAMPLED if method == "sample" else 1)
                     cells = min(bins, shape.rows + 2 * spurious)
                     time = 600 + 150 * bins.bit_length() * (method == "partition")
-                noise = Work(time * cells + 30 * shape.rows, 120 * cells)
+                noise = Work((time + _draw(query, ready)) * cells + 30 * shape.rows, 120 * cells)
                 return shape.once + (shape.each + binning) * 2 + _weighing(source, shape) + noise
         raise _no_rule(query)
 
@@ -459,14 +465,19 @@ class Model:
         source, aggs = self._source(query), list(dict.fromkeys(agg for _, agg in query.aggregates))
         by, people = [key.value for key in query.keys], source.kind is t.Kind.PEOPLE
         shape = self.shape(source, [*by, *(agg.value for agg in aggs if agg.value is not None)])
-        keying, keys = shape.evaluate(by)
+        (keying, keys), draw = shape.evaluate(by), _draw(query, ready)
         listed = [own for key in query.keys if (own := query.schema[key.name].keys) is not None]
         work = shape.once + shape.hashing([key for key in keys if key.longest]).kept()  # text gets a dictionary
         if len(listed) < len(by):
             candidates = min(shape.rows, _combinations(keys))
             least = _least_selected(ready.asked)
             groups = min(candidates, 100 + shape.rows / least, MAX_GROUPS)
-            counting = shape.each + keying + shape.hashing(keys) + Work(60 * candidates, held=32 * candidates)
+            counting = (
+                shape.each
+                + keying
+                + shape.hashing(keys)
+                + Work(draw * candidates, 150 * candidates * (draw > 500), 32 * candidates)
+            )
             work += (counting + shape.hashing([*keys, Size()]) + shape.holding(keys, 100)) * 2 if people else counting
             keys = [key.within(groups, min(1, 1 / least + 100 / max(shape.rows, 1))) for key in keys]
         else:
@@ -478,18 +489,18 @@ class Model:
         if people:
             work += grouping + _weighing(source, shape) + shape.hashing([Size()] * bool(by), own_totals)
         one_pass = Work()
-        work += shape.evaluate(agg.value for agg in aggs if agg.value is not None)[0] * 0  # their memory, together
+        work += shape.evaluate(agg.value for agg in aggs if agg.value is not None)[0]
         for agg in aggs:
-            passes, per_row, per_group = _rounds(agg, query, people, groups)
-            values = shape.evaluate([] if agg.value is None else [agg.value])[0]
-            work += Work(passes * (per_row * shape.rows + 2 * _calls(shape.rows)) + per_group * groups)
-            work += Work(0, 40 * shape.rows * (agg.function == "quantile"), 200 * groups + 24 * own_totals)
-            if people and agg.function != "quantile":  # later rounds read each person's totals
-                passes = 1 if shape.rows <= HELD_ROWS else passes * int(shape.rows // HELD_ROWS + 1)
+            passes, per_row, per_group, searches = _rounds(agg, query, people, groups)
+            each = per_row * shape.rows + 2 * _calls(shape.rows) + searches * CALL * (25 + len(aggs) / 4)
+            sorted_values = 40 * shape.rows * (agg.function == "quantile")
+            work += Work(passes * each + (per_group + 3 * draw) * groups, sorted_values, 200 * groups + 24 * own_totals)
+            if searches and people:  # later rounds read each person's totals, if those fit
+                passes = 1 if shape.rows <= HELD_ROWS else passes * int(shape.rows / HELD_ROWS + 1)
             if passes == 1:  # such aggregates have their pass together
-                work, one_pass = work + values, grouping
+                one_pass = grouping
             else:
-                work += (grouping + values) * passes
+                work += (grouping + shape.evaluate([] if agg.value is None else [agg.value])[0]) * passes
         work += one_pass
         text, cells = sum(key.total for key in keys), groups * len(query.schema)
         work += _written(cells, text)
@@ -643,24 +654,37 @@ def _weighing(source: t.Plan, shape: Shape) -> Work:
     return Work(20 * shape.rows + 100 * CALL) if source.kind is t.Kind.PEOPLE else Work()
 
 
+def _draw(query: q.TableQuery, ready: PreparedQuery) -> float:
+    """Of one noisy number. Noise that is wide enough is drawn with Python's integers."""
+    epsilon = float(ready.asked.epsilon) or sqrt(ready.asked.rho)
+    return 100 if epsilon > 1e-4 * max(ready.prepared.stability.values()) * (query.max_rows or 1) else 1_300
+
+
 def _least_selected(cost: Cost) -> float:
     """Half of the lowest threshold that this cost can give partition selection. A smaller group seldom passes it."""
     surprise = -log(float(cost.delta or 1))
     return max(1.0, (sqrt(surprise / float(cost.rho)) if cost.rho else surprise / float(cost.epsilon)) / 2)
 
 
-def _rounds(agg: Agg, query: q.Aggregate, people: bool, groups: float) -> tuple[int, float, float]:
-    """An aggregate's passes over the rows, the time for a row in each, and for a group in all."""
-    spread = agg.function in SPREADS
+class _Rounds(NamedTuple):
+    passes: int
+    per_row: float
+    """In each pass."""
+    per_group: float
+    searches: bool = False
+    """Whether it looks for the scale of people's totals."""
+
+
+def _rounds(agg: Agg, query: q.Aggregate, people: bool, groups: float) -> _Rounds:
     if agg.function == "quantile":  # it zooms in on where the values crowd, for a batch of groups at a time
-        return 4 if groups == 1 else 9 if groups <= 256 else 24, 10 + 10 * people, 20_000
-    counts = agg.value is None or agg.function.startswith("count")
+        return _Rounds(4 if groups == 1 else 9 if groups <= 256 else 24, 10 + 10 * people, 20_000)
+    counts, spread = agg.function.startswith("count"), agg.function in SPREADS
     ends = agg.bounds or (agg.value is not None and bind(agg.value, query.source.schema).field.bounds) or (None, None)
     bounded = counts or all(end is not None and abs(end) < 1e99 for end in ends)
     if bounded and not (people and query.max_rows is None) and not query.max_total:
-        return 1, (1 if agg.value is None else 10 if spread else 5) + 8 * people + 4 * (groups > 2**12), 300
+        return _Rounds(1, (1 if agg.value is None else 10 if spread else 5) + 8 * people + 4 * (groups > 2**12), 0)
     # Each total takes a search for its scale, with a retry if there are groups. Each average also needs a centre.
     total = 3 if groups > 1 else 1
     averages = 0 if counts or agg.function == "sum" else 2 if spread else 1
     passes = (total if people or not averages else 1) + averages * (1 + total)
-    return passes, 16, 300 * passes
+    return _Rounds(passes, 20, 300 * passes, searches=True)

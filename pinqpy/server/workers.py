@@ -8,6 +8,7 @@ Each has a curator that takes its part of a query's steps. The checker prepares 
 reader prepares it again and executes it with the purse, and the server's process records the answer when it leaves.
 """
 
+import gc
 import os
 import resource
 import signal
@@ -115,6 +116,7 @@ class ForkServer:
         for ignored in signal.SIGCHLD, signal.SIGINT, signal.SIGTERM:  # the server finishes what was paid for
             signal.signal(ignored, signal.SIG_IGN)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends a process, whatever it is doing
+        gc.freeze()  # or a worker's first full collection would copy all that it inherited, in the middle of a slot
 
         def work(reader: int, line: int) -> None:
             orders.close()
