@@ -141,6 +141,15 @@ class Context:
     def answers_in(self, plan: Plan) -> set[Plan]:
         return {step for step in all_steps(plan, self.answers) if step in self.answers}
 
+    def names_people(self, plan: Plan) -> bool:
+        """Whether it has noisy groups of one person each, of which none would be shown."""
+        aggregates = map(self.answers.__getitem__, self.answers_in(plan))
+        return any(bind(key.value, own.source.schema).field.identifies for own in aggregates for key in own.keys)
+
+    def has_public_keys(self, answer: Plan) -> bool:
+        aggregate = self.answers[answer]
+        return all(aggregate.schema[key.name].keys is not None for key in aggregate.keys)
+
     def release(self, source: Plan, keys: Iterable[tuple[str, Expr]], aggs: Iterable[tuple[str, Agg]] = ()) -> Plan:
         """The public table of the noisy answers."""
         aggregate = Aggregate(source, self.options.rows_of(source), tuple(Key(*key) for key in keys), tuple(aggs))

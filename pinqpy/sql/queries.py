@@ -9,6 +9,7 @@ from pinqpy.plan import build
 from pinqpy.plan.tables import Plan
 from pinqpy.sql.context import Context
 from pinqpy.sql.outputs import cut, read_orders
+from pinqpy.sql.pivots import compile_pivot
 from pinqpy.sql.scalar import Scalars
 from pinqpy.sql.scope import Scope
 from pinqpy.sql.select import compile_select
@@ -71,6 +72,8 @@ def _compound(node: exp.Expr, context: Context) -> Plan:
         plan = context.query(node.this)
     elif isinstance(node, exp.SetOperation):
         plan = _combine(node, context)
+    elif isinstance(node, exp.Pivot):
+        plan = compile_pivot(node, node.this, context)
     elif isinstance(node, exp.Values):
         only(node, "expressions", "alias", *_AROUND)
         plan = read_values(node)

@@ -8,7 +8,6 @@ from functools import reduce
 from sqlglot import exp
 
 from pinqpy.errors import QueryError
-from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold
 from pinqpy.expressions.types import INT, NULL
@@ -56,22 +55,14 @@ def _place_noise(node: exp.Select, context: Context, over: Callable[[Context], P
             plan = over(replace(context.exact(), lenient=True))
         except Refusal as lenient:
             with suppress(Refusal):
-                plan = over(context)
-                aggregates = [context.answers[answer] for answer in context.answers_in(plan)]
-                if not any(
-                    bind(key.value, own.source.schema).field.identifies for own in aggregates for key in own.keys
-                ):
+                if not context.names_people(plan := over(context)):
                     return plan
             raise strict if str(lenient) == MIXED else lenient from None
     if context.cells and (own := context.answers_in(plan) & context.resummed):
         with suppress(Refusal):  # a sum of cells that are paid for anyway is free
             cells = context.answers_in(other := over(context))
             # A total by itself should include the keys that are too rare to be shown.
-            whole = all(
-                f.keys is not None
-                for c in cells
-                for f in context.answers[c].schema.fields[: len(context.answers[c].keys)]
-            )
+            whole = all(map(context.has_public_keys, cells))
             if cells <= context.cells - own and (whole or not _is_value(node)):
                 return other
     return plan

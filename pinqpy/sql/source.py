@@ -15,6 +15,7 @@ from pinqpy.plan.report import is_unique
 from pinqpy.plan.tables import Kind, Plan, Truncation
 from pinqpy.sql.context import Context
 from pinqpy.sql.joins import Condition, Pool, join
+from pinqpy.sql.pivots import compile_pivot
 from pinqpy.sql.scalar import Scalars, call
 from pinqpy.sql.scope import Entry, Scope, unused
 from pinqpy.sql.text import NO_CONDITION, Refusal, at, in_main, only, operands, unsupported
@@ -125,7 +126,11 @@ class Source:
                 alone = node.copy()
                 alone.set("joins", None)
                 return self._chain(alone, joins)
-            if isinstance(node, exp.Subquery) and _is_bracketed_join(node):
+            if isinstance(pivots := node.args.get("pivots"), list) and pivots:
+                table, node, name = node.copy(), pivots[-1], ""
+                table.args["pivots"].pop()
+                plan = compile_pivot(node, table, self.context)
+            elif isinstance(node, exp.Subquery) and _is_bracketed_join(node):
                 only(node, "this", "alias")
                 if not node.args.get("alias"):
                     return self._item(node.this)
@@ -166,7 +171,7 @@ class Source:
                 return self._limit_rows(node.this)
             case exp.Anonymous() if node.this.name.lower() in SERIES:
                 return read_series(node.this), node.this.name
-            case exp.Query() | exp.Values():
+            case exp.Query() | exp.Values() | exp.Pivot():
                 return self.context.query(node.this), ""
         raise unsupported(node.this)
 

@@ -38,7 +38,7 @@ _OWN_TOOLS = (
 _NO_CLOCK = "An answer may not depend on the clock or on chance. Write the value, or pass it as a parameter."
 _NO_FILES = "A query reads only the tables that were opened. Add the data as a table of the database."
 _REMEDIES = {
-    ("pivot", "pivots"): _OWN_TOOLS,
+    ("unpivot",): "Write a SELECT for each column, and combine them with UNION ALL.",
     ("sample", "tablesample"): "Sampling would only add error. Leave it out.",
     ("random", "rand", "uuid", "gen_random_uuid", "now", "today", "currentdate", "currenttimestamp"): _NO_CLOCK,
     ("read_csv", "read_csv_auto", "read_parquet", "read_json", "read_text", "read_blob"): _NO_FILES,

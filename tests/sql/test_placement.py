@@ -176,3 +176,28 @@ def test_trying_places_for_the_noise_takes_linear_time(db):
         query = f"SELECT AVG(a) FROM t WHERE a > ({query})"
     with pytest.raises(QueryError, match="one person"):
         db.explain_sql(query, epsilon=1)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "PIVOT t ON city USING COUNT(*) GROUP BY b",
+        "PIVOT t ON b IN (1, 2), flag USING COUNT(*) AS n, COUNT(a) AS m GROUP BY city",
+        "PIVOT (SELECT b, city, COUNT(*) AS n FROM t GROUP BY ALL) ON city USING SUM(n)",
+        "WITH c AS (SELECT b, flag FROM t) PIVOT c ON b IN (0, 3)",
+        "SELECT p.* FROM (SELECT b, city FROM t) PIVOT (COUNT(*) FOR city IN ('Oslo' AS north, NULL)) AS p",
+        'SELECT COUNT(*) FROM (PIVOT t ON flag USING MAX(a) GROUP BY b) WHERE "true" > "false"',
+        "PIVOT cities ON zone USING MAX(city) GROUP BY size",
+    ],
+)
+def test_pivots_equal_duckdbs(db, duck, noise_off, query):
+    ours, theirs = db.sql(query, epsilon=1e5).to_arrow(), duck.sql(query)
+    assert_same(rows_of(ours), theirs.fetchall())
+    assert ours.column_names == theirs.columns or ours.num_columns == 1
+
+
+def test_a_pivots_columns_cost_as_much_as_one(db, measured):
+    table = db.sql("PIVOT t ON b IN (1, 2) USING COUNT(*) GROUP BY city", epsilon=1).intervals()
+    assert measured == [1] and np.subtract(table["1_high"], table["1"]).tolist() == [3] * 5
+    with pytest.raises(QueryError, match="List them"):
+        db.sql("PIVOT t ON id USING COUNT(*) GROUP BY flag", epsilon=1)
