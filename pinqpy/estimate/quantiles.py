@@ -14,14 +14,14 @@ from pinqpy.mechanisms.quantiles.intervals import CONFIDENCE, FULL
 from pinqpy.mechanisms.quantiles.scale import Cells, Scale
 from pinqpy.mechanisms.quantiles.splitting import SHARE_BITS
 
-_EVEN = np.array([[0.4], [0.4], [0.6]]) * FULL  # the least fills that pass. Smooth data has about 0.8
-
 
 @dataclass(frozen=True, eq=False)
 class Quantile(Estimate):
     scale: Scale
     bounds: tuple[float, float]
     """What the ends of the scale stand for: infinite where nobody knows a bound."""
+    crowds: Floats
+    """About how many people a full bin holds."""
     points: Cells
     radii: Cells
     fills: Cells
@@ -35,9 +35,11 @@ class Quantile(Estimate):
         """Beyond the confidence of a radius, only the bounds are sure."""
         if confidence > CONFIDENCE:
             return np.full_like(self.values, self.bounds[0]), np.full_like(self.values, self.bounds[1])
-        shares = -log1p(-confidence) * self.errors * FULL / self.fills[-1].clip(1, FULL)
-        shares = np.where((self.fills >= _EVEN).all(axis=0), shares.clip(max=1), 1) + self.shifts
-        radii = np.ceil(self.radii * shares).clip(max=2**62).astype(np.int64)
+        # By chance alone, smooth data with n people a bin fills about 1 − 0.4/√n.
+        before, after, whole = self.fills / FULL
+        even = (np.minimum(before, after) >= 0.4) & (whole >= 0.8 - 0.4 / np.sqrt(self.crowds.clip(min=4)))
+        shares = np.where(even, (-log1p(-confidence) * self.errors / whole.clip(0.1, 1)).clip(max=1), 1)
+        radii = np.ceil(self.radii * (shares + self.shifts)).clip(max=2**62).astype(np.int64)
         ends = np.array([self.points - radii, self.points + radii]) >> SHARE_BITS
         first, last = self.scale.cells_at(ends.clip(0, self.scale.length))
         lows, highs = self.scale.edges(first)[0], self.scale.edges(last)[1]

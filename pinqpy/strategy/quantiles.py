@@ -111,10 +111,11 @@ class QuantilePlan:
         clearances = np.array([self._clearance(tier.radius) for tier in tiers])[own]
         errors = (1.1 * scales + 0.2) / clearances  # a little more, since rows are unevenly spaced
         shifts = _SHIFT * self.searched * scales / clearances
+        crowds = clearances / np.array([3 * tier.bins * self.bound for tier in tiers])[own]
         low, high = self.range.low, self.range.high
         bounds = -inf if low is None else float(low), inf if high is None else float(high)
         columns = zip(scale.values(cells), points, radii, fills, errors, shifts, strict=True)
-        estimates = [Quantile(values, scale, bounds, *others) for values, *others in columns]
+        estimates = [Quantile(values, scale, bounds, crowds, *others) for values, *others in columns]
         if self.range.known:
             return list(estimates)
         # Null where a group seems too small, and where it may be and its radius does not say otherwise.
@@ -179,4 +180,4 @@ class QuantilePlan:
 
     @cached_property
     def _least_clearance(self) -> float:
-        return Intervals(self._fractions, 1, self.bound, self._rest).clearance / 2**SHARE_BITS
+        return Intervals(self._fractions, 1, self.bound, self._rest).clearance / (1 << SHARE_BITS)

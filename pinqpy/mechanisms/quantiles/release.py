@@ -48,7 +48,8 @@ class Tier:
 
 def tiers_of(counts: Measurement, tiers: Sequence[Tier]) -> Ints:
     """The position of each group's tier. The first takes all that reach no other."""
-    return np.array([tier.rows for tier in tiers[1:]]).searchsorted(counts.values.astype(float) / counts.steps, "right")
+    rows = counts.values.astype(float) / counts.steps
+    return np.asarray(np.searchsorted([tier.rows for tier in tiers[1:]], rows, "right"))
 
 
 def noisy_quantiles(
