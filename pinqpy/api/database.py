@@ -1,6 +1,6 @@
 """Several tables, private and public, behind one budget."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
@@ -73,6 +73,7 @@ class Database(Queryable):
         unit: str | Via | None = None,
         rows_per_unit: int | None = None,
         missing_unit: str = "error",
+        one_person: Sequence[str] = (),
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,
         read: dict[str, Any] | None = None,
@@ -81,10 +82,12 @@ class Database(Queryable):
 
         A person is all rows with one value of `unit`, or else up to `rows_per_unit` rows. Rows with no unit are an
         error unless `missing_unit="drop"`. `bounds` and `keys` are public knowledge, by column: (low, high), and the
-        list of values. They must not be read off the data. `read` has a dataset file's settings for reading a path.
+        list of values. They must not be read off the data. `one_person` names columns, such as an order, each
+        of whose values has one owner: groups, joins and windows on them keep the person. `read` has a dataset file's
+        settings for reading a path.
         """
         self._gate.add_private(
-            name, source_of(data, read), Declaration(unit, rows_per_unit, missing_unit, bounds, keys)
+            name, source_of(data, read), Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person)
         )
         return self[name]
 

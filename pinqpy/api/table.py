@@ -1,6 +1,6 @@
 """Private tables. Transformations are free and lazy; whatever spends is called `noisy_*` or `sql`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from secrets import token_hex
 from typing import Any, TypeVar, Unpack
@@ -46,12 +46,13 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         unit: str | Via | None = None,
         rows_per_unit: int | None = None,
         missing_unit: str = "error",
+        one_person: Sequence[str] = (),
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,
         read: dict[str, Any] | None = None,
         name: str = "t",
     ) -> None:
-        declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys)
+        declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person)
         curator = Curator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
         self._gate, self._plan, self.name = curator, curator.add_private(name, source_of(data, read), declared), name
 

@@ -18,8 +18,10 @@ from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.expressions.types import FLOAT, as_bounds
 from pinqpy.io.inputs import to_arrow
 from pinqpy.io.source import Kept, Source
+from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.declaration import Declaration, Via
-from pinqpy.plan.tables import Filter, Kind, Plan, Scan
+from pinqpy.plan.limits import MAX_ROWS
+from pinqpy.plan.tables import Distinct, Filter, Group, Kind, Plan, Project, Scan, Truncation, comparable
 from pinqpy.plan.totals import Groups, KeyCounts, Tally, WeightedCount
 from pinqpy.plan.values import observed
 from pinqpy.privacy.catalog import Catalog
@@ -109,15 +111,31 @@ class Holdings(Catalog):
         self.engine.set_unit(name, column, via, declared.missing_unit == "drop")
         known.update({f.name: replace(f, origin=repr((name, f.name))) for f in known.values()})
         known[column] = replace(known[column], origin=origin, identifies=True, nullable=False)
+        for owned in declared.one_person:
+            self._check_one_owner(Scan(name, schema, Kind.PEOPLE), comparable(schema[owned], "one person's").name)
+            known[owned] = replace(known[owned], identifies=True)
         return parents
+
+    def _check_one_owner(self, table: Scan, column: str) -> None:
+        """A shared value would be split between its people in every group and join, and nothing would say so."""
+        value = Column(column)
+        values = Project(Filter(table, Call("not", (Call("is_null", (value,)),))), (("value", value),))
+        owners = Group(Truncation(Distinct(values), MAX_ROWS), ("value",), (("people", Agg("count")),))
+        if count := self._count(Filter(owners, Call("gt", (Column("people"), Literal(1))))):
+            raise DataError(
+                f"{table.name!r} has {count:,} value{'s' * (count != 1)} of {column!r} with several people. "
+                "Leave it out of one_person, and group by the unit beside it."
+            )
+
+    def _count(self, rows: Plan) -> int:
+        with self.engine.execution() as execution:
+            return int(execution.totals(Tally(rows, Groups(), (WeightedCount(None, 1),)))[0][0])
 
     def _check_whole(self, table: Scan, unit: Field) -> None:
         """In every row, a float that names a person must be a whole number that no other was rounded to."""
         value, exact = Column(unit.name), Literal(2.0 ** (24 if unit.single else 53))
         odd = Call("or", (Call("ne", (value, Call("floor", (value,)))), Call("ge", (Call("abs", (value,)), exact))))
-        with self.engine.execution() as execution:
-            [[count]] = execution.totals(Tally(Filter(table, odd), Groups(), (WeightedCount(None, 1),)))
-        if count:
+        if self._count(Filter(table, odd)):
             raise DataError(
                 f"The unit {unit.name!r} has fractions or rounded numbers, so two people such as 1.1 and 1.10 could "
                 "become one. Read it as integers or text."

@@ -34,7 +34,7 @@ KINDS = {
 }
 TOP = {"version": WHOLE, "ledger": TEXT, "budget": SECTION, "tables": SECTION}
 BUDGET = {"epsilon": NUMBER, "delta": NUMBER, "rho": NUMBER, "zcdp": FLAG}
-PERSON = {"unit": UNIT, "rows_per_unit": WHOLE, "missing_unit": TEXT}
+PERSON = {"unit": UNIT, "rows_per_unit": WHOLE, "missing_unit": TEXT, "one_person": TEXTS}
 READING = {
     "delimiter": TEXT,
     "decimal": TEXT,

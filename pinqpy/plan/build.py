@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind, cast_to
-from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Column, Expr, Literal
 from pinqpy.expressions.types import common_type, type_name
 from pinqpy.plan.aggregates import Agg
@@ -138,11 +138,10 @@ def join(
 ) -> Plan:
     """Join sides that share no column name. `max_matches` cuts each private side to so many rows a key."""
     pairs = [(bind(a, left.schema).field, bind(b, right.schema).field) for a, b in on]
-    if left.kind is right.kind is Kind.PEOPLE and not any(
-        a.origin == b.origin and (a.identifies or b.identifies) for a, b in pairs
-    ):
+    if left.kind is right.kind is Kind.PEOPLE and not any(_same_person(a, b) for a, b in pairs):
         raise QueryError(
-            f"This join pairs different people's rows, as it is on neither the unit nor a Via key. {MIXES_PEOPLE}"
+            "This join pairs different people's rows, as it is on neither the unit nor a Via key. "
+            f"If each value of its key has one owner, declare it in one_person= for both tables. Or: {MIXES_PEOPLE}"
         )
     types = [_common(a.type, b.type) for a, b in pairs]
     left_keys = tuple(_as(key, left.schema, kind) for (key, _), kind in zip(on, types, strict=True))
@@ -167,9 +166,19 @@ def _cut(side: Plan, count: int, keys: tuple[Expr, ...]) -> Plan:
     return side if side.kind is Kind.PUBLIC else Take(side, count, per=keys)
 
 
+def _same_person(a: Field, b: Field) -> bool:
+    """Whether equal values are one person's: copies of one key, or two columns of one person that are not units."""
+    if a.origin == b.origin:
+        return a.identifies or b.identifies
+    return a.identifies and b.identifies and UNIT not in (a.origin, b.origin)
+
+
 def _keep_people_apart(source: Plan, keys: Iterable[Expr], doing: str) -> None:
     if source.kind is Kind.PEOPLE and not any(bind(key, source.schema).field.identifies for key in keys):
-        raise QueryError(f"{doing} without the unit among the keys would mix people. Add the unit. Or: {MIXES_PEOPLE}")
+        raise QueryError(
+            f"{doing} without the unit among the keys would mix people. Add the unit, or declare a key that has one "
+            f"owner in one_person=. Or: {MIXES_PEOPLE}"
+        )
 
 
 def _align(sources: Sequence[Plan]) -> list[Plan]:

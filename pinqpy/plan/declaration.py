@@ -1,6 +1,6 @@
 """What a person is in a private table, and what is public about it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,8 +28,14 @@ class Declaration:
     missing_unit: str = "error"
     bounds: Mapping[str, Any] | None = None
     keys: Mapping[str, Any] | None = None
+    one_person: Sequence[str] = ()
+    """Columns such as an order or a session, each of whose values has one owner. Privacy does not rest on that."""
 
     def __post_init__(self) -> None:
+        owned = self.one_person or ()
+        vars(self)["one_person"] = tuple(owned) if isinstance(owned, list | tuple) else (owned,)
+        if owned and self.unit is None:
+            raise QueryError("one_person= needs unit=, which says whose each value is. Give both.")
         if not isinstance(self.unit, str | Via | None):
             raise QueryError(f"unit is the name of one column, or a Via, not {self.unit!r}.")
         if self.most_rows > 1 and self.unit is not None:
@@ -48,7 +54,7 @@ class Declaration:
     @property
     def named(self) -> list[object]:
         """The columns that it names."""
-        return [getattr(self.unit, "column", self.unit), *(self.bounds or ()), *(self.keys or ())]
+        return [getattr(self.unit, "column", self.unit), *(self.bounds or ()), *(self.keys or ()), *self.one_person]
 
     @property
     def privacy_unit(self) -> PrivacyUnit:

@@ -17,6 +17,7 @@ from pinqpy.plan.tables import Kind, Order, Plan
 from pinqpy.sql.aggregates import drops_repeats, has_aggregate, is_grouping, one_persons_value, read_aggregate
 from pinqpy.sql.conditions import Membership, filtered, membership_as_value, read_conditions
 from pinqpy.sql.context import MIXED, Context
+from pinqpy.sql.correlated import read_subquery
 from pinqpy.sql.distinct import without_repeats
 from pinqpy.sql.groupings import Groupings, read_sets
 from pinqpy.sql.joins import where
@@ -85,7 +86,7 @@ class _Select:
         """For each argument of grouping(), the column that says whether it is left out."""
         # One reader and one list of subqueries for the rows before they are grouped, and one of each for the groups.
         self._before, self._row_values = source.reader(), Subqueries(source, source.context)
-        self._before.subquery = self._row_values.read
+        self._before.subquery = lambda part: read_subquery(part, source, self._row_values)
         self._before.membership = lambda part: membership_as_value(part, self._before, source, self._row_values)
         self._after, self._group_values = self._before, self._row_values
         if groups:

@@ -1,6 +1,6 @@
 """FROM and WHERE: the rows that a SELECT works on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ from pinqpy.sql.text import NO_CONDITION, Refusal, at, in_main, only, operands, 
 from pinqpy.sql.values import ONE_ROW, SERIES, read_series
 
 _NOT_CORRELATED = (
-    "Only the WHERE of a plain EXISTS or IN subquery sees the query around it. "
+    "Only a subquery with no GROUP BY, in SELECT or WHERE, sees the query around it. "
     "Group this one by the column that they share, and join it in FROM."
 )
 _JOINS = {
@@ -191,6 +191,7 @@ class Subqueries:
     def __init__(self, source: Source, context: Context) -> None:
         self._source, self._context = source, context
         self._waiting: list[tuple[exp.Expr, Plan, Sequence[Expr]]] = []
+        self._later: list[tuple[exp.Expr, Callable[[Plan], tuple[Plan, list[Expr]]]]] = []
         self.names: set[str] = set()
 
     def read(self, node: exp.Expr) -> Expr:
@@ -211,13 +212,28 @@ class Subqueries:
         self.names.update(plan.schema.names)
         return columns
 
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    def add_later(self, node: exp.Expr, names: Iterable[str], make: Callable[[Plan], tuple[Plan, list[Expr]]]) -> None:
+        """For a table, and its tests, that can be made only from the rows that it is joined to."""
+        self._later.append((node, make))
+        self.names.update(names)
+
     def attach(self, plan: Plan | None) -> Plan:
         """With no `plan`, as for a SELECT without FROM, they are joined to one row."""
         plan = plan or ONE_ROW
         for node, table, tests in self._waiting:
             with at(node):
                 plan = join(plan, table, "left", map(Condition.of, tests), self._context.options)
+        rows = plan
+        for node, make in self._later:
+            with at(node):
+                table, tests = make(rows)
+                plan = join(plan, table, "left", map(Condition.of, tests), self._context.options)
         self._waiting.clear()
+        self._later.clear()
         return plan
 
 
