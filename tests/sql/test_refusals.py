@@ -69,7 +69,7 @@ FROM (VALUES (1, 2), (‸3)) | differ in length
 FROM ‸generate_series(1, 10000000) | at most 1,000,000
 FROM ‸generate_series(1, 5, 0) | cannot be 0
 FROM range(10000) a, range(10000) b | Add a LIMIT
-SELECT COUNT(*) FROM t WHERE a > (SELECT MAX(size) FROM cities WHERE city = ‸t.city) | join it in FROM
+SELECT COUNT(*) FROM t WHERE a > (SELECT MAX(size) FROM cities WHERE city = ‸t.city GROUP BY city) | join it in FROM
 SELECT COUNT(*) FROM t WHERE flag OR ‸a NOT IN (SELECT size FROM cities) | Use EXISTS
 SELECT COUNT(*) FROM t WHERE flag OR EXISTS (SELECT ‸1 FROM cities WHERE size > a) | equalities
 SELECT b FROM t GROUP BY b HAVING b = 1 OR ‸b IN (SELECT size FROM cities) | LEFT JOIN
