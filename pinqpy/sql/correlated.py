@@ -30,7 +30,8 @@ def read_subquery(node: exp.Expr, outer: Source, values: Subqueries) -> Expr:
         try:
             return values.read(node)
         except Refusal as refusal:
-            if not (isinstance(column := refusal.node, exp.Column) and outer.scope.find(column.name, column.table)):
+            is_outer = isinstance(column := refusal.node, exp.Column) and outer.scope.find(column.name, column.table)
+            if not is_outer or node.unnest().args.get("group"):
                 raise
         node.meta["correlated"] = True
     value, subquery = _read(node.unnest(), outer, values.context)
