@@ -8,11 +8,13 @@ from audit.targets.common import NUMBERS, opened, paying
 from audit.targets.sql import options_for, queries
 from pinqpy import Database, PinqError, agg, col
 from pinqpy.api.codec import METHODS, Codec, RequestCodec
+from pinqpy.curator.curator import Curator
 from pinqpy.curator.gate import Gate
 from pinqpy.learn import DecisionTree
+from pinqpy.plan.queries import check_cells
 from pinqpy.publish import release_histogram
-from pinqpy.server.messages import ARROW, JSON, Request
-from pinqpy.server.operations import Limited, Operations
+from pinqpy.server.messages import ARROW, JSON, MAX_CELLS, Request
+from pinqpy.server.operations import Operations
 from pinqpy.validity import ReusableHoldout
 
 OPERATIONS = ("sql", "explain", "schema", "budget", "history", *(f"gate/{method}" for method in METHODS))
@@ -68,8 +70,17 @@ class Plan:
         people, (operation, _, arrow) = head[:1] == b"1", head[2:].decode("latin-1").partition(" ")
         request = Request(operation if operation in OPERATIONS else "gate/answer", body, ARROW if arrow else JSON)
         with paying(self._databases[people]) as gate:
-            reply = Operations(Limited(**vars(gate)), *self._codecs[people], None).run(request)
+            reply = Operations(_Limited(**vars(gate)), *self._codecs[people], None).run(request)
             return self._codecs[people][1].loads(reply.body) if "/" in request.operation else reply
+
+
+class _Limited(Curator):
+    """Refuses large answers, as a server does."""
+
+    def prepare(self, *arguments):
+        ready = super().prepare(*arguments)
+        check_cells(ready.cells, MAX_CELLS)
+        return ready
 
 
 def _graft(own, theirs, random):

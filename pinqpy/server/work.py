@@ -677,7 +677,8 @@ class _Rounds(NamedTuple):
 
 def _rounds(agg: Agg, query: q.Aggregate, people: bool, groups: float) -> _Rounds:
     if agg.function == "quantile":  # it zooms in on where the values crowd, for a batch of groups at a time
-        return _Rounds(4 if groups == 1 else 9 if groups <= 256 else 24, 10 + 10 * people, 20_000)
+        passes = 4 if groups == 1 else 9 if groups <= 256 else 24 if groups <= 4096 else 56
+        return _Rounds(passes, 10 + 10 * people, 30_000 + 30 * CALL / max(groups, 1))
     counts, spread = agg.function.startswith("count"), agg.function in SPREADS
     ends = agg.bounds or (agg.value is not None and bind(agg.value, query.source.schema).field.bounds) or (None, None)
     bounded = counts or all(end is not None and abs(end) < 1e99 for end in ends)

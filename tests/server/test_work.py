@@ -13,6 +13,7 @@ from pinqpy.engine.operators.matches import Matches
 from pinqpy.io.dataset import Ceilings, parse
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Filter
+from pinqpy.privacy import stability
 from pinqpy.server import ceilings, schedule, work
 from pinqpy.server.ceilings import table_sizes
 from pinqpy.server.schedule import Schedule
@@ -65,6 +66,10 @@ def test_a_pattern_costs_by_its_states_however_it_is_written():
         return metered(ROWS).work(f"SELECT COUNT(*) FROM texts WHERE regexp_matches(ab, {pattern})").nanoseconds
 
     assert min(cost("'a[ab]{200}c'"), cost("'a' || repeat('[ab]', 200)")) > 50 * cost("'a.*c'")
+
+
+def test_every_step_that_can_be_analysed_can_be_timed():
+    assert stability._RULES.keys() == work._STEPS
 
 
 def test_what_has_no_rule_is_refused_or_priced_high(monkeypatch):
