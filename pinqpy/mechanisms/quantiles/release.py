@@ -132,10 +132,10 @@ def _release(survey: Survey, overview: Blocks, mechanisms: Sequence[_Mechanism],
 def _batches(survey: Survey, overview: Blocks, windows: int, radii: Floats, grain: float) -> tuple[list[range], int]:
     """Ranges of groups, and room for about twice the cells that each range has in its windows."""
     count, groups = len(survey.table.groups), overview.keys >> survey.scale.bits
-    if 2 * radii.sum() * windows <= _ROOM * grain:  # blocks of one grain fit, however many rows they hold
-        return [range(count)], _ROOM
     rows, weight = (np.bincount(groups, weights, count) for weights in (overview.rows, overview.weight))
     needs = np.minimum(rows / np.maximum(weight / (2 * radii * windows), 1), survey.scale.size).cumsum()
+    if needs[-1] > 2 * _ROOM and 2 * radii.sum() * windows <= _ROOM * grain:  # many cells, in few blocks of one grain
+        return [range(count)], _ROOM
     room = max(_ROOM, int(2 * needs[-1] / _BATCHES))
     cuts = {*(np.diff(needs // (room / 2)).nonzero()[0] + 1).tolist(), *range(0, count, LINE_GROUPS), count}
     return [range(*ends) for ends in pairwise(sorted(cuts))], room
