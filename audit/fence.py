@@ -9,6 +9,7 @@ check that stops a fault is taken out, and it fails unless the replay then finds
 import argparse
 import sys
 import traceback
+import warnings
 from collections import Counter
 from contextlib import closing, nullcontext
 from itertools import islice
@@ -60,6 +61,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unguarded", action="store_true")
     options, wrong = parser.parse_args(), []
+    warnings.simplefilter("error")  # one that depends on the data is a leak
     names = [name for name in FAULTS if any(part in name for part in options.names or [""])]
     if not (names := [name for name in names if FAULTS[name].unguarded or not options.unguarded]):
         parser.error("no fault has such a name")

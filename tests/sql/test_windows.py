@@ -1,5 +1,7 @@
 """Windows over a person's rows give what DuckDB gives, and never reach another person's."""
 
+import warnings
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -143,3 +145,12 @@ def test_rows_sort_by_any_number_of_bits():
     keys = [random.integers(0, 3, 999), random.integers(0, 2**63, 5).take(random.integers(0, 5, 999))]
     keys = [key.astype(np.uint64) for key in (*keys, random.integers(0, 2**63, 999) >> random.integers(0, 64, 999))]
     assert np.array_equal(sorted_rows(keys), np.lexsort(keys[::-1]))
+
+
+def test_no_warning_tells_of_an_empty_frame_or_of_both_infinities():
+    table = PrivateTable({"u": [1, 1, 1], "x": [-np.inf, np.inf, np.inf]}, unit="u", epsilon=9)
+    frame = "PARTITION BY u ORDER BY x ROWS BETWEEN 2 PRECEDING AND 1 PRECEDING"
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        table.sql(f"SELECT COUNT(a) FROM (SELECT AVG(x) OVER ({frame}) AS a FROM t)", epsilon=1, max_rows=2)
+    assert not caught

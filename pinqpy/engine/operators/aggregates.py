@@ -165,6 +165,7 @@ class Values:
         return Store(pick(self.table, found).column(0)).take_all(pa.array(rows, mask=rows < 0))
 
 
+@np.errstate(all="ignore")  # a warning would tell of an empty frame, or of both infinities
 def frame_totals(
     values: NDArray[Any], partitions: Rows, start: Rows, stop: Rows, average: bool
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
