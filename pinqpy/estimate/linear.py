@@ -22,6 +22,8 @@ Rows = NDArray[np.intp]
 
 MAX_ENTRIES = 100_000
 """A matrix is multiplied out if that gives no more entries than this, or than its factors have."""
+_POWER = 1.4
+"""An allowance is far from normal, so it adds to the noise by more than as a square."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,13 @@ class Matrix:
     def scaled(self, by_row: Any) -> Self:
         return replace(self, weights=self.weights * (by_row[self.rows] if np.ndim(by_row) else by_row))
 
+    def worst_case(self, ends: Floats, size: int) -> Floats:
+        """How far each of `size` rows can lie below and above its value, if each cell can by its two `ends`."""
+        below, above = np.where(self.weights > 0, ends[:, self.cells], ends[::-1, self.cells])
+        with np.errstate(invalid="ignore"):
+            parts = (np.where(self.weights, abs(self.weights) * far, 0) for far in (below, above))
+            return np.array([np.bincount(self.rows, part, size) for part in parts], float)
+
     def span(self, starts: Rows, ends: Rows) -> tuple[Rows, Rows]:
         """Where the entries of these ranges of rows lie."""
         return self.rows.searchsorted(starts), self.rows.searchsorted(ends)
@@ -71,10 +80,30 @@ class Allowance:
 
     estimate: Estimate
     noise: NoiseModel
+    whole: "Allowance | None" = None
+    """For the sum of all its rows, where more is known of that: clipped people may be in any group, but not in all."""
 
     def distances(self, confidence: float) -> list[Floats]:
         margin = self.noise.margin(confidence) + self.noise.grain
         return [np.sqrt(np.maximum(far**2 - margin**2, 0)) for far in distances(self.estimate, confidence)]
+
+    def of_sums(self, matrix: Matrix, size: int, confidence: float) -> Floats:
+        """A weighted sum is also c times the whole, plus the sum with weights less by c. Take the best of a few c."""
+        ends, rows = np.array(self.distances(confidence)), matrix.rows
+        best = matrix.worst_case(ends, size)
+        if self.whole is None or not len(rows) or not np.isfinite(ends).all():
+            return best
+        listed = replace(matrix, weights=np.ones(len(rows))).worst_case(ends, size)
+        others = np.maximum(ends.sum(axis=1, keepdims=True) - listed, 0)
+        for way in 1, -1:  # each row's last weight, then its first
+            common = np.zeros(size)
+            common[rows[::way]] = matrix.weights[::way]
+            outside = self.whole.distances(confidence) + others[::-1]
+            outside = abs(common) * np.where(common > 0, outside, outside[::-1])
+            best = np.minimum(
+                best, outside + replace(matrix, weights=matrix.weights - common[rows]).worst_case(ends, size)
+            )
+        return best
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,23 +161,21 @@ class Linear(Estimate):
         size = len(self.values)
         errors = _Errors(np.zeros(size), np.zeros(size), np.zeros((2, size)), np.zeros((2, size)))
         for term in self.terms:
-            source, rows, cells, weights = term.source, term.matrix.rows, term.matrix.cells, term.matrix.weights
+            source, matrix = term.source, term.matrix
             if isinstance(source, NoiseModel):
-                errors.variance[:] += np.bincount(rows, (weights * source.std) ** 2, size)
-                np.maximum.at(errors.grain, rows, abs(weights) * source.grain)
-                continue
-            allowed = isinstance(source, Allowance)
-            ends = source.distances(confidence) if isinstance(source, Allowance) else distances(source, confidence)
-            for side, total in enumerate(errors.allowed if allowed else errors.unknown):
-                far = np.where(weights > 0, ends[side][cells], ends[1 - side][cells])
-                total += np.bincount(rows, abs(weights) * far, size)
+                errors.variance[:] += np.bincount(matrix.rows, (matrix.weights * source.std) ** 2, size)
+                np.maximum.at(errors.grain, matrix.rows, abs(matrix.weights) * source.grain)
+            elif isinstance(source, Allowance):
+                errors.allowed[:] += source.of_sums(matrix, size, confidence)
+            else:
+                errors.unknown[:] += matrix.worst_case(np.array(distances(source, confidence)), size)
         return errors
 
     def around(self, values: NDArray[Any], errors: _Errors, confidence: float) -> Interval:
         laws = (term.source.noise for term in self.terms if isinstance(term.source, NoiseModel))
         stds = max((margin_factor(noise, confidence) for noise in laws), default=0.0)
         margin = stds * np.sqrt(errors.variance) + errors.grain / 2  # draws come in whole steps
-        down, up = np.hypot(margin, errors.allowed) + errors.unknown
+        down, up = (margin**_POWER + errors.allowed**_POWER) ** (1 / _POWER) + errors.unknown
         return values - down, values + up
 
 
@@ -198,12 +225,12 @@ class Ratio(Estimate):
         return most_clipped([self.top, self.bottom])
 
     def interval(self, confidence: float) -> Interval:
-        # Fieller's interval has each r at which top − r·bottom, pure error at the true r, is within its margin. That
-        # margin is at most the one at our ratio, plus r's distance from it times the margin of `bottom`.
+        # Our ratio r misses by the error of top − r·bottom, over the true bottom. Allowing for the least that the
+        # latter may be gives an interval around Fieller's.
         ratios, size = np.nan_to_num(self.values, posinf=0, neginf=0), self.bottom.values.astype(float)
         signs = np.where(size < 0, -1, 1)
         error = combined(np.zeros(len(size)), [(self.top, signs), (self.bottom, -signs * ratios)])
-        least = abs(size) - np.maximum(*distances(replace(self.bottom, values=size), confidence))
+        least = abs(size) - np.where(size > 0, *distances(replace(self.bottom, values=size), confidence))
         with np.errstate(all="ignore"):
             down, up = (np.where(least > 0, far / least, np.inf) for far in distances(error, confidence))
             return self.values - down, self.values + up
@@ -263,8 +290,8 @@ def _by_intervals(estimate: Estimate) -> Linear:
     return Linear(estimate.values, (Term(estimate, _own(estimate)),))
 
 
-def _with_allowance(estimate: Estimate, noise: NoiseModel) -> Linear:
-    return Linear(estimate.values, (Term(noise, own := _own(estimate)), Term(Allowance(estimate, noise), own)))
+def _with_allowance(estimate: Estimate, noise: NoiseModel, whole: Allowance | None = None) -> Linear:
+    return Linear(estimate.values, (Term(noise, own := _own(estimate)), Term(Allowance(estimate, noise, whole), own)))
 
 
 _expand = singledispatch(_by_intervals)
@@ -288,7 +315,9 @@ def _(counts: Survivors) -> Linear:
 
 @_expand.register
 def _(restored: Restored) -> Linear:
-    return _with_allowance(restored, NoiseModel(restored.noise, restored.std, 0))
+    tails = tuple(replace(own, shares=np.ones(1)) for own in restored.tails)
+    whole = Allowance(replace(restored, values=np.zeros(1), std=0, tails=tails), NoiseModel(restored.noise, 0, 0))
+    return _with_allowance(restored, NoiseModel(restored.noise, restored.std, 0), whole)
 
 
 @_expand.register
