@@ -59,6 +59,15 @@ REPORT = spelt(
     "SELECT * FROM (SELECT {key} AS key, {a} AS a FROM t GROUP BY 1) AS p "
     "{how} JOIN (SELECT {key} AS key, {b} AS b FROM other GROUP BY 1) AS q USING (key)",
     "SELECT {key} AS key, COUNT(*) AS a FROM t GROUP BY 1 UNION ALL SELECT {key}, COUNT(*) FROM other GROUP BY 1",
+    "SELECT {t} AS key, {key}, {a} AS a FROM {table} GROUP BY {sets} (1, 2)",
+    "SELECT {t} AS key, SUM({a}) OVER (ORDER BY key) AS a, rank() OVER (ORDER BY {b}) AS b FROM {table} GROUP BY 1",
+    "SELECT {a} AS a FROM {table} WHERE n > (SELECT {b} FROM other)",
+    "SELECT {a} AS a FROM {table} JOIN (SELECT {t} AS key, {b} AS b FROM other GROUP BY 1) ON key = (k = 0) AND x < b",
+    "SELECT {t} AS key, {a} AS a FROM {table} JOIN (VALUES (0), (0), (1)) v(j) ON k = j GROUP BY 1",
+    "SELECT SUM(c) AS a FROM (SELECT COUNT(*) AS c FROM {table} GROUP BY {key} UNION ALL SELECT SUM(n) FROM other)",
+    "SELECT MAX(a) AS a FROM (SELECT {a} AS a FROM {table} GROUP BY {t})",
+    "PIVOT (SELECT * FROM {table}) ON k IN (0, 1) USING {a} GROUP BY s",
+    sets=st.sampled_from(["ROLLUP", "CUBE", "GROUPING SETS"]),
     a=AGGREGATE, b=AGGREGATE, table=TABLE, t=TEST, key=KEY, how=st.sampled_from(["", "LEFT", "FULL"]),
 )  # fmt: skip
 TRAINING = {"k": [0, 1, 2, None], "s": ["a", "a", "b", None], "x": [0.0, 1.0, 7.5, -3.0], "n": [0, 1, None, 5]}
@@ -212,7 +221,7 @@ FRONTS = {
     "holdouts": [holdouts],
 }
 WEIGHTS = {
-    "Python": 24, "SQL": 7, "reports": 3, "parts": 2, "caps": 1, "trees": 3, "histograms": 5, "thresholds": 3,
+    "Python": 24, "SQL": 7, "reports": 5, "parts": 2, "caps": 1, "trees": 3, "histograms": 5, "thresholds": 3,
     "holdouts": 3, "streams": 3, "joins": 1,
 }  # fmt: skip
 """How often each kind of analysis comes."""

@@ -62,6 +62,32 @@ QUERY = spelt(
     a=AGGREGATE, b=AGGREGATE, k=KEY, j=KEY, table=TABLE, where=WHERE,
 )  # fmt: skip
 
+CELLS = spelt(
+    "(SELECT {k} AS k, {j} AS j, COUNT(*) AS n, {a} AS v FROM {table} GROUP BY 1, 2 HAVING n > 0) AS g",
+    a=AGGREGATE, k=KEY, j=KEY, table=TABLE,
+)  # fmt: skip
+OVER = spelt(
+    "(ORDER BY k, j)", "(PARTITION BY k)", "(PARTITION BY j ORDER BY k DESC ROWS 1 PRECEDING)",
+    "(ORDER BY n, j, k ROWS BETWEEN 1 FOLLOWING AND 2 FOLLOWING)",
+)  # fmt: skip
+REPORT = spelt(
+    "SELECT k, j, grouping(k, j), {a} FROM (SELECT *, {k} AS k, {j} AS j FROM {table}) AS s GROUP BY {sets} (k, j) "
+    "HAVING COUNT(*) > 0",
+    "SELECT k, j, {f}(v) OVER {over}, n - lag(n) OVER (ORDER BY k, j) FROM {cells}",
+    "SELECT k, j FROM {cells} QUALIFY rank() OVER (PARTITION BY k ORDER BY n) <= 2",
+    "SELECT k, MAX(n), {f}(v) FROM {cells} GROUP BY k",
+    "SELECT {a} FROM {table} WHERE {n} > (SELECT COUNT(*) FROM {table} WHERE {where}) / 20 HAVING COUNT(*) > 0",
+    "SELECT {a} FROM {table} JOIN generate_series(-1, 3) AS series(i) ON i <= {n} HAVING COUNT(*) > 0",
+    a=AGGREGATE, k=KEY, j=KEY, n=NUMBER, table=TABLE, where=WHERE, cells=CELLS, over=OVER,
+    sets=st.sampled_from(["ROLLUP", "CUBE", "GROUPING SETS"]), f=st.sampled_from(["SUM", "AVG", "MIN", "COUNT"]),
+)  # fmt: skip
+
+
+@settings(max_examples=60)
+@given(REPORT)
+def test_generated_reports(db, duck, noise_off, query):
+    assert_same(rows_of(db.sql(query, epsilon=1e5).to_arrow()), duck.sql(query).fetchall())
+
 
 @settings(max_examples=150)
 @given(QUERY)
