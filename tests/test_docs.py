@@ -7,8 +7,10 @@ import tomllib
 from importlib.util import find_spec
 from unittest.mock import patch
 
+import duckdb
 import pytest
 
+from pinqpy import Database
 from tests.pages import ROOT, Reader, terminal_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -91,3 +93,17 @@ def test_the_flights_example_finds_most_destinations(capsys, seeded):
         r"That is (\d+) with a count; as keys alone: (\d+)", run_example("flights.py", capsys)
     ).groups()
     assert int(counted) >= 55 and int(alone) >= 70
+
+
+def test_the_intervals_of_the_purchases_example_hold_duckdbs_answers(seeded):
+    example = runpy.run_path(str(ROOT / "examples/purchases.py"))
+    purchases, shop, held = example["purchases"](), Database(epsilon=5, delta=1e-5), []
+    shop.add_private("purchases", purchases, unit="customer")
+    oracle = duckdb.connect().register("purchases", purchases)
+    for query in example["QUERIES"].values():
+        exact, found = oracle.sql(query).df(), shop.sql(query, epsilon=1).intervals().to_pandas()
+        assert len(found) == len(exact)
+        for name in (name for name in exact if f"{name}_low" in found):
+            within = exact[name].between(found[f"{name}_low"], found[f"{name}_high"])
+            held += within[exact[name].notna()].tolist()
+    assert len(held) > 100 and sum(held) >= 0.93 * len(held)

@@ -10,6 +10,7 @@ import pytest
 from harness.rows import rows_of
 from pinqpy import PrivateTable, QueryError, agg, col, window
 from pinqpy.engine.operators.ranks import sorted_rows
+from pinqpy.plan.windows import Window
 from pinqpy.sql import compile_sql
 
 
@@ -61,20 +62,15 @@ FRAMES = [
     TIED,
 ]
 CALLS += [
-    f"{call} OVER ({frame})"
-    for call in ("count(s)", "CAST(sum(n) AS BIGINT)", "sum(x)", "avg(n)", "min(x)", "max(day)")
-    for frame in FRAMES
+    f"{call} OVER ({frame})" for call in ("count(s)", "sum(x)", "avg(n)", "min(x)", "max(day)") for frame in FRAMES
 ]
+CALLS += [f"CAST(sum(n) OVER ({frame}) AS BIGINT)" for frame in FRAMES]
 
 
 @pytest.mark.parametrize("call", CALLS)
 def test_a_window_equals_duckdb(call, monkeypatch):
     monkeypatch.setattr("pinqpy.engine.slices.SLICE_ROWS", 16)  # several shares
-    if call.startswith("CAST"):
-        call = "CAST(" + call.replace("CAST(", "").replace(" AS BIGINT)", "") + " AS BIGINT)"
     select, t = f"SELECT u, id, {call} AS v FROM t WINDOW w AS ({TOTAL})", purchases()
-    if " w " not in call.replace("(w ", " w "):
-        select = select.partition(" WINDOW")[0]
     assert exact_rows(PrivateTable(t, epsilon=1, unit="u"), select) == duckdb_rows(t, select)
 
 
@@ -105,8 +101,6 @@ def test_a_persons_results_depend_on_no_order_of_rows_and_on_nobody_else():
 
 
 def test_the_engine_keeps_a_window_within_a_person_whatever_it_is_partitioned_by():
-    from pinqpy.plan.windows import Window
-
     table = PrivateTable({"u": [1, 1, 2]}, epsilon=1, unit="u")
     plan = Window(table._plan, (), (), (("n", window.row_number()),))
     assert rows_of(table._then(plan)) == {(1, 1): 1, (1, 2): 1, (2, 1): 1}
