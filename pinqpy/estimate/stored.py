@@ -46,13 +46,13 @@ class Recalled(Estimate):
 
 
 def encode(answer: Answer, measurements: Sequence[Measurement]) -> bytes:
-    arrays: list[bytes] = []
+    arrays = bytearray()
 
     def place(array: NDArray[Any]) -> list[Any]:
         if array.dtype == object:  # integers of over 64 bits
             return ["object", array.shape, array.ravel().tolist()]
-        arrays.append(array.tobytes())
-        return [array.dtype.str, array.shape, sum(map(len, arrays[:-1]))]
+        arrays.extend(array.tobytes())
+        return [array.dtype.str, array.shape, len(arrays) - array.nbytes]
 
     def described(one: Measurement) -> dict[str, Any]:
         law = one.noise and [one.noise.name, str(one.noise.parameter)]
@@ -66,7 +66,7 @@ def encode(answer: Answer, measurements: Sequence[Measurement]) -> bytes:
         "findings": {name: getattr(answer, name) for name in ("notes", "reason", "max_rows", "bounds")},
         "measurements": list(map(described, measurements)),
     }
-    return b"".join([to_bytes(by_value(answer.to_arrow())), json.dumps(header).encode(), b"\n", *arrays])
+    return b"".join([to_bytes(by_value(answer.to_arrow())), json.dumps(header).encode(), b"\n", arrays])
 
 
 def decode(stored: bytes, cost: Amount) -> tuple[Answer, tuple[Measurement, ...]]:

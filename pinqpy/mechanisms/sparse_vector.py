@@ -21,7 +21,8 @@ only move one way when *one row* is added, even if the person adds some rows and
 
 import os
 from fractions import Fraction
-from threading import Lock
+from functools import partial
+from threading import RLock
 from typing import NoReturn
 
 import numpy as np
@@ -32,6 +33,7 @@ from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import Laplace
 from pinqpy.privacy.seam import randomised
+from pinqpy.storage.locks import holding
 
 
 def noises(cost: Cost, sensitivity: int, monotone: bool) -> tuple[Laplace, Laplace]:
@@ -48,7 +50,7 @@ class SparseVector:
         self.threshold_noise, self.value_noise = noises(cost * Fraction(1, rounds), sensitivity, monotone)
         self._unopened = rounds
         self._threshold: int | None = None
-        self._lock, self._pid = Lock(), os.getpid()
+        self._lock, self._pid = RLock(), os.getpid()
 
     def __reduce__(self) -> NoReturn:
         raise QueryError("A secret threshold cannot be pickled or copied. Pay for another.")
@@ -58,18 +60,20 @@ class SparseVector:
         """Where values seem at least 0, and how many hits remain. After the last hit, no value is tested."""
         if self._pid != os.getpid():
             raise QueryError("A secret threshold serves only the process that paid for it. Pay for another here.")
-        noisy, start = self.value_noise.add_to(values), 0
+        return holding(self._lock, partial(self._test, self.value_noise.add_to(values)))
+
+    def _test(self, noisy: Ints) -> tuple[list[int], int]:
         found: list[int] = []
-        with self._lock:
-            while start < len(noisy) and self._remaining:
-                threshold = self._take_threshold()  # an interruption from here on loses the round, never repeats it
-                above = noisy[start:] >= threshold
-                if not above.any():
-                    self._threshold = threshold
-                    break
-                found.append(start + int(above.argmax()))
-                start = found[-1] + 1
-            return found, self._remaining
+        start = 0
+        while start < len(noisy) and self._remaining:
+            threshold = self._take_threshold()  # an interruption from here on loses the round, never repeats it
+            above = noisy[start:] >= threshold
+            if not above.any():
+                self._threshold = threshold
+                break
+            found.append(start + int(above.argmax()))
+            start = found[-1] + 1
+        return found, self._remaining
 
     @property
     def _remaining(self) -> int:
