@@ -11,17 +11,17 @@ from pinqpy.engine.buffers import both
 from pinqpy.engine.operators.blocks import Rows, each_slice, gather, in_blocks, stream_of
 from pinqpy.engine.operators.matches import Matches
 from pinqpy.engine.operators.ordering import first_rows
-from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
+from pinqpy.engine.operators.reading import Inputs, hidden, is_unit, own, person, read
 from pinqpy.engine.operators.store import Store, most_rows
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold
 from pinqpy.expressions.bind import bind_condition
 from pinqpy.expressions.evaluate import passes
-from pinqpy.expressions.schema import UNIT, Schema
-from pinqpy.expressions.tree import Column, Expr, columns_of
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import columns_of
 from pinqpy.expressions.types import INT
 from pinqpy.expressions.types.arrays import Mask, wrap
 from pinqpy.plan import limits
-from pinqpy.plan.tables import Join, Kind, Plan
+from pinqpy.plan.tables import Join, Kind
 
 _SMALL = 2**12
 """Rows."""
@@ -32,7 +32,7 @@ def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
     pairs = [  # people's codes say whether their units are equal
         (ours, theirs)
         for ours, theirs in zip(plan.left_keys, plan.right_keys, strict=True)
-        if not (same_person and _is_unit(ours, plan.left) and _is_unit(theirs, plan.right))
+        if not (same_person and is_unit(ours, plan.left) and is_unit(theirs, plan.right))
     ]
     left_keys, right_keys = (hidden("key", (pair[side] for pair in pairs)) for side in (0, 1))
     keys = [*left_keys, *([PERSON] if same_person else [])]
@@ -49,10 +49,6 @@ def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
         kept = first_rows(codes, quotas, [partial(inputs.shuffle.of_rows, table.select([*names, PERSON]))])
         pairing = _Pairing(plan, columns, keys, left, stream_of(table, kept))
     return pairing.stream()
-
-
-def _is_unit(key: Expr, plan: Plan) -> bool:
-    return isinstance(key, Column) and plan.schema[key.name].origin == UNIT and plan.schema[key.name].identifies
 
 
 def _holds_left(plan: Join, left: Stream, right: Stream) -> bool:

@@ -11,6 +11,7 @@ from pinqpy.engine.pipeline import Test
 from pinqpy.engine.slices import PERSON, Slice, Stream
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.evaluate import evaluate
+from pinqpy.expressions.schema import UNIT
 from pinqpy.expressions.tree import Column, Expr, columns_of
 from pinqpy.expressions.types import canonical
 from pinqpy.plan.tables import Kind, Plan
@@ -41,6 +42,10 @@ def own(names: Iterable[str]) -> dict[str, Expr]:
 def person(plan: Plan) -> list[str]:
     """What every comparison of rows must take in besides its own keys."""
     return [PERSON] if plan.kind is Kind.PEOPLE else []
+
+
+def is_unit(key: Expr, plan: Plan) -> bool:
+    return isinstance(key, Column) and plan.schema[key.name].origin == UNIT and plan.schema[key.name].identifies
 
 
 def read(

@@ -17,9 +17,10 @@ from pinqpy.engine.operators.blocks import Rows, gather, in_shares, pick, stream
 from pinqpy.engine.operators.index import number
 from pinqpy.engine.operators.ordering import stated
 from pinqpy.engine.operators.ranks import Ordinals, ordinals, sorted_rows
-from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
+from pinqpy.engine.operators.reading import Inputs, hidden, is_unit, own, person, read
 from pinqpy.engine.operators.store import Store
 from pinqpy.engine.slices import Stream
+from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types.arrays import Mask
 from pinqpy.plan.aggregates import EXTREMES, Agg
@@ -32,7 +33,9 @@ Spans = tuple[Rows, Rows]
 def window(plan: Window, columns: set[str], inputs: Inputs) -> Stream:
     calls = {name: call for name, call in plan.calls if name in columns}
     framed = {name: call for name, call in calls.items() if not isinstance(call, Framed) or call.frame.ends}
-    per, orders = hidden("key", plan.per), hidden("order", (order.value for order in plan.order_by))
+    schema = plan.source.schema  # the unit adds nothing to the hidden person, unless an outer join left nulls in it
+    per = hidden("key", (key for key in plan.per if not is_unit(key, plan.source) or bind(key, schema).field.nullable))
+    orders = hidden("order", (order.value for order in plan.order_by))
     values = hidden("value", dict.fromkeys(value for call in calls.values() for value in call.reads))
     # Ties fall by all the columns, whichever are asked for, so that every request finds the same rows.
     whole_rows = [*plan.source.schema.names, *person(plan)] if any(map(_tells_ties_apart, framed.values())) else []
