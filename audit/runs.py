@@ -34,9 +34,10 @@ class Run:
         gate = replace(Database(**generated.BUDGETS[budget][0])._gate, holdings=opened._gate.holdings)
         database, answer, charge = Database._of(gate), Curator.answer, Curator.charge
         self.queries, self.charges, self.shown, self.unanswered, caps = [], [], [], False, []
+        purses = []
 
         def charged(curator, *arguments):
-            purse = charge(curator, *arguments)
+            purses.append(purse := charge(curator, *arguments))
             self.charges.append(Charge(Amount.of(purse.price), caps.copy(), len(self.calls)))
             return purse
 
@@ -58,6 +59,8 @@ class Run:
                 self.shown.extend(ask(database, records))
             except QueryError as refusal:
                 self.shown.append(str(refusal))
+        for one in (one for purse in purses for one in purse.measurements):  # the history shows them
+            self.shown.append((one.asked, one.cost, one.steps, one.values.dtype, one.values.shape, one.values.tolist()))
         self.spent, self.history = database.budget.spent, database.budget.history
         if self.calls and (not self.charges or self.charges[0].start):
             raise AssertionError(f"noise was drawn before any charge: {self.shown}")

@@ -16,6 +16,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from pinqpy.errors import QueryError
 from pinqpy.plan.tables import Kind, Part, Plan, walk
 from pinqpy.privacy.accounts import account_of
@@ -81,7 +83,7 @@ class Gate:
                 raise PermissionError("This table was not paid for.")
             return extended.stability[plan]
 
-        with self.catalog.engine.execution() as execution:
+        with self.catalog.engine.execution() as execution, np.errstate(all="ignore"):  # a warning would tell of a row
             yield Access(execution, purse, stability)
 
 

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from pinqpy import PrivateTable, QueryError, agg
@@ -161,3 +162,9 @@ def test_the_history_does_not_show_whether_a_key_was_left_out(unit):
         return [(one.values.dtype, one.values.shape) for one in table.budget.history()[0].measurements]
 
     assert recorded([1, 2]) == recorded([1, 2, 7]) != []
+
+
+@pytest.mark.filterwarnings("error")
+def test_arithmetic_on_private_rows_gives_no_warning():
+    with paid(PrivateTable({"x": [1]}, epsilon=1), Cost(1)):
+        assert np.isnan(np.zeros(1) / 0).all()
