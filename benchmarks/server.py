@@ -139,7 +139,7 @@ def sensed(probe: Callable[[httpx.Client], object], clients: Clients) -> float:
 
     with ThreadPoolExecutor(3) as pool:
         query = pool.submit(ask, clients[0], f"SELECT COUNT(*) FROM {PATTERN}")
-        sleep(0.02)
+        sleep(0.2 if probe is _paid else 0.02)  # or the second query could get the first slot
         start = perf_counter()
         times = np.concatenate(list(pool.map(keep_asking, range(1 if probe is _paid else 2))))
         query.result()
