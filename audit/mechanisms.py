@@ -258,7 +258,7 @@ SUBJECTS = [
     *each("distinct count", MANY, grouped([0], [1, 2, 3], agg.count_distinct("x"), unit="u", max_rows=2), [EPSILON]),
     *each("sum", MANY, grouped([0.5], [-1e9], agg.sum("x", (-7.5, 2)))),
     *each("sum with max_total", MANY, clipped_totals),
-    *each("sum with no bounds", FEW, repeated([4] * 60, [1, 3], unbounded_sum, unit="u"), [EPSILON]),
+    *each("sum with no bounds", 3 * FEW, repeated([4] * 60, [1, 3], unbounded_sum, unit="u"), [EPSILON]),
     *each("sum and its share", MANY, grouped([0.5], [99], SUM, SUM.where(col("x") > 1)), [EPSILON]),
     *each("average", MANY, grouped([1] * 20, [99], agg.average("x", (0, 10))), [EPSILON]),
     *each(

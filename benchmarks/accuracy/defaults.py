@@ -61,9 +61,9 @@ def data_sets() -> Iterator[DataSet]:
     yield of_r("sampleSelection", "RandHIE", False, "zper", "sum meddol, sum meddol by site, stddev meddol")
     yield of_r("plyr", "baseball", False, "id", "sum hr, count by lg, average rbi")
     yield of_r("wooldridge", "k401ksubs", False, None, "sum nettfa, sum nettfa by fsize")
-
     made_up = pd.DataFrame(purchases(20_000, 200_000, 20, 1.3))
-    yield DataSet("log-normal purchases", True, made_up, "u", "sum x by k, count, average x by k, stddev x")
+    yield DataSet("log-normal purchases", False, made_up, "u", "sum x by k, count, average x by k, stddev x")
+
     yield of_r(
         "sampleSelection", "nlswork", True, "idcode", "count by year, sum hours, average ln_wage by race, stddev hours"
     )
@@ -125,7 +125,7 @@ def summary(scores: np.ndarray) -> list[str]:
 
 
 def main() -> None:
-    runs = int(sys.argv[1]) if sys.argv[1:] else 100
+    runs = int(sys.argv[1]) if sys.argv[1:] else 60
     totals: dict[bool, list] = {False: [], True: []}
     deviations = []
 

@@ -37,6 +37,13 @@ def test_formats(query, noise_off):
     assert (document["cost"]["epsilon"], document["remaining"]["epsilon"]) == (0.1, 0.7)
 
 
+def test_max_total_bounds_a_sum_whose_margin_is_otherwise_unknown(pinqpy, noise_off):
+    pinqpy("init", "people.csv", "-e", "9", "--unit", "id")
+    ask = "people.toml", "SELECT SUM(age) FROM people", "-e", "1"
+    assert "unknown" in pinqpy("explain", *ask).out
+    assert "142 ± 120" in pinqpy("query", *ask, "--max-total", "40").out
+
+
 def test_parameters_and_within(query, noise_off):
     options = ["--param", "age=40", "--param", "city=Oslo", "--within", "30"]
     assert "2 ± 30" in query(f"{COUNT} WHERE age > $age AND city = $city", *options).out

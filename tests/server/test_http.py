@@ -32,6 +32,16 @@ def test_a_query_in_json_and_in_arrow(curator, serve, noise_off):
     assert bob.get("history").json() == [] and bob.get("budget").json()["remaining"]["epsilon"] == 2
 
 
+def test_unknown_margins_endless_intervals_and_max_total_cross_as_json(serve, seeded):
+    server = serve(PrivateTable({"u": [1, 2], "x": [5, 70]}, epsilon=10**6, unit="u")._gate)
+    ann, ask = server.client(server.token()), {"sql": "SELECT COUNT(*) AS n, SUM(x) AS s FROM t", "epsilon": 0.1}
+    assert ann.post("explain", json=ask).json()["steps"][0]["margins"][0]["size"] == "NaN"
+    answer = ann.post("sql", json=ask).json()
+    assert answer["intervals"]["n"][0][1] == "Infinity" and answer["rows"][0]["s"] is None
+    answer = ann.post("sql", json=ask | {"epsilon": 10**5, "max_total": 20}).json()
+    assert answer["rows"] == [{"n": 2, "s": pytest.approx(25, abs=0.01)}]
+
+
 def test_the_history_is_paged_and_has_each_answer_as_it_was_given(curator, serve, monkeypatch):
     monkeypatch.setattr(messages, "HISTORY_SHOWN", 2)
     server = serve(curator)
