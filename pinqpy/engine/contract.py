@@ -7,7 +7,7 @@
 3. **No row decides about another**, except as a step of the plan says. Sizes, samples, order, chunks and threads may
    decide how long a request takes, and never its result. Steps on a table of people compare rows of one person only.
 4. **A plan always gives the same rows**, in every request and every execution of one engine. Where a step must choose
-   among rows, it goes by a hash of their values under a secret salt, which is drawn once for the engine.
+   among rows, it goes by a hash of their values under a salt that is drawn once for the engine, and then by the values.
 5. **Totals are exact integers**, of any size.
 6. **No row can make a request fail**, and no error shows a row. If a table changes after it was opened, the execution
    ends with an error in fixed words, and nothing that it worked out may be used.

@@ -10,6 +10,7 @@ import pytest
 from harness.rows import rows_of
 from pinqpy import PrivateTable, QueryError, agg, col, window
 from pinqpy.engine.operators.ranks import sorted_rows
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.windows import Window
 from pinqpy.sql import compile_sql
 
@@ -100,10 +101,11 @@ def test_a_persons_results_depend_on_no_order_of_rows_and_on_nobody_else():
     assert not ours - theirs and sum((theirs - ours).values()) == 3
 
 
-def test_the_engine_keeps_a_window_within_a_person_whatever_it_is_partitioned_by():
-    table = PrivateTable({"u": [1, 1, 2]}, epsilon=1, unit="u")
-    plan = Window(table._plan, (), (), (("n", window.row_number()),))
-    assert rows_of(table._then(plan)) == {(1, 1): 1, (1, 2): 1, (2, 1): 1}
+@pytest.mark.parametrize("per", [(), (Column("shared"),)])
+def test_the_engine_keeps_a_window_within_a_person_whatever_it_is_partitioned_by(per):
+    table = PrivateTable({"u": [1, 1, 2], "shared": [0, 0, 0]}, epsilon=1, unit="u")
+    plan = Window(table._plan, per, (), (("n", window.row_number()),))
+    assert rows_of(table._then(plan)) == {(1, 0, 1): 1, (1, 0, 2): 1, (2, 0, 1): 1}
 
 
 @pytest.mark.parametrize(

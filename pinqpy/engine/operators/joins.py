@@ -46,7 +46,7 @@ def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
         # Code 0 is for the rows whose key is not held.
         codes = pairing.matches.index.find_all(table.select(keys)) + 1
         quotas = np.where(np.append(False, crowded), limits.MAX_MATCHES, len(table))
-        kept = first_rows(codes, quotas, [partial(inputs.shuffle.of_rows, table.select([*names, PERSON]))])
+        kept = first_rows(codes, quotas, inputs.shuffle.criteria(table.select([*names, PERSON])))
         pairing = _Pairing(plan, columns, keys, left, stream_of(table, kept))
     return pairing.stream()
 

@@ -10,7 +10,7 @@ from pinqpy.engine.buffers import both, is_integral, valued
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.operators.blocks import each_slice, gather, in_blocks, pick, stream_of
 from pinqpy.engine.operators.index import Index, number
-from pinqpy.engine.operators.ordering import Criterion, first_keys, first_rows, stated
+from pinqpy.engine.operators.ordering import first_keys, first_rows, stated
 from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
@@ -31,8 +31,8 @@ def limit(plan: Limit, columns: set[str], inputs: Inputs) -> Stream:
     where = contenders(plan) if has_contenders(plan) else None
     table = gather(read(inputs, plan.source, own(names) | per | orders, people, per, where))
     groups = number(table.select([*per, *people]))
-    ties = partial(inputs.shuffle.of_rows, table.select([*names, *people]))
-    criteria: list[Criterion] = [*stated(table.select(list(orders)), plan.order_by), ties]
+    ties = inputs.shuffle.criteria(table.select([*names, *people]))
+    criteria = [*stated(table.select(list(orders)), plan.order_by), *ties]
     first = first_rows(groups.codes, np.full(len(groups), plan.count), criteria)
     return stream_of(table.select(sorted(columns)), first if isinstance(plan, Take) else ~first)
 

@@ -1,9 +1,10 @@
 """Which rows come first in each group.
 
 A group's rows have one total order: the stated one, then a salted hash of the row's values and of its number among its
-duplicates. A new row takes one place in that order and moves no two others past each other, which is what the
-stability of every limit rests on. The order is the same in every query, and is a fair shuffle that favours no value.
-Only if two different rows of a group share all 64 bits of a hash does their position decide between them.
+duplicates, then the values themselves. A new row takes one place in that order and moves no two others past each other,
+which is what the stability of every limit rests on. That holds whatever the hashes are, and it must: the hash is not
+cryptographic, so answers may tell the salt, and whoever knows it can make rows collide. The order is the same in every
+query, and is a fair shuffle that favours no value.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +17,10 @@ from numpy.typing import NDArray
 
 from pinqpy.engine.hashing import hash_rows, rehash
 from pinqpy.engine.operators.blocks import Rows, in_blocks, in_shares, pick
-from pinqpy.engine.operators.index import Index, count_codes, rows_by_code
+from pinqpy.engine.operators.index import Index, count_codes, number, rows_by_code
 from pinqpy.engine.operators.ranks import Ordinals, nth_smallest, ordinals
 from pinqpy.engine.slices import PERSON
+from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types.arrays import Mask
 from pinqpy.plan.tables import Order
 
@@ -34,8 +36,13 @@ class Shuffle:
     people: Callable[[pa.Array], pa.Array]
     """People's real values by their codes, since a code depends on who else is in the data."""
 
-    def hashes(self, table: pa.Table, rows: Rows) -> Ordinals:
-        table = table.select(sorted(table.column_names))
+    def criteria(self, table: pa.Table, distinct: bool = False) -> list[Criterion]:
+        """They leave no two rows tied. If rows are known to be `distinct`, duplicates need not be looked for."""
+        table = table.select(names := sorted(table.column_names))
+        hashes = self._hashes if distinct else self._hashes_of_copies
+        return [partial(hashes, table), *stated(table, [Order(Column(name)) for name in names])]
+
+    def _hashes(self, table: pa.Table, rows: Rows) -> Ordinals:
         names, hashes = table.column_names, np.empty(len(rows), np.uint64)
 
         def fill(block: list[pa.Array], span: slice) -> None:
@@ -45,26 +52,25 @@ class Shuffle:
         in_blocks(table, fill, rows)
         return hashes
 
-    def of_rows(self, table: pa.Table, rows: Rows) -> Ordinals:
+    def _hashes_of_copies(self, table: pa.Table, rows: Rows) -> Ordinals:
         """Hashes that differ between duplicates too, so that each copy has the same chance as any other row."""
-        hashes = self.hashes(table, rows)
+        hashes, repeats = self._hashes(table, rows), np.zeros(len(rows), np.bool_)
 
-        def tell_apart(share: Rows, _: slice) -> None:
-            own = hashes.take(share)
-            hashes[share] = rehash(own, _occurrences(own))
+        def find_repeats(share: Rows, _: slice) -> None:
+            index = Index(pa.table([hashes.take(share).view(np.int64)], ["hash"]))
+            repeats[share] = (count_codes(index.codes, len(index)) > 1).take(index.codes)
 
-        in_shares(pa.chunked_array([hashes]), 2**64, tell_apart)
-        return hashes
+        in_shares(pa.chunked_array([hashes]), 2**64, find_repeats)
+        numbers = np.zeros(len(rows), np.int64)
+        if repeats.any():  # by value, or a new row would renumber the others that share its hash
+            numbers[repeats] = _occurrences(number(pick(table, rows.compress(repeats))))
+        return rehash(hashes, numbers)
 
 
-def _occurrences(hashes: Ordinals) -> NDArray[np.int64]:
-    """Numbers the copies of each hash from 0."""
-    index, numbers = Index(pa.table([hashes.view(np.int64)], ["hash"])), np.zeros(len(hashes), np.int64)
-    counts = count_codes(index.codes, len(index))
-    copies = np.flatnonzero((counts > 1).take(index.codes))
-    counts = counts.compress(counts > 1)
-    firsts = np.repeat(np.cumsum(counts) - counts, counts)
-    numbers[copies[rows_by_code(index.codes[copies])]] = np.arange(len(copies)) - firsts
+def _occurrences(index: Index) -> NDArray[np.int64]:
+    """Numbers the copies of each key from 0."""
+    counts, numbers = count_codes(index.codes, len(index)), np.empty(len(index.codes), np.int64)
+    numbers[rows_by_code(index.codes)] = np.arange(len(numbers)) - np.repeat(np.cumsum(counts) - counts, counts)
     return numbers
 
 
@@ -101,8 +107,7 @@ def first_rows(groups: Rows, quotas: NDArray[np.int64], criteria: Sequence[Crite
 
 def _mark_first(kept: Mask, rows: Rows, groups: Rows, quotas: NDArray[np.int64], criteria: Sequence[Criterion]) -> None:
     """A criterion sees only the rows that are still tied for a group's last places."""
-    # Position comes last, so that no group exceeds its quota even if hashes collide.
-    for criterion in (*criteria, lambda rows: rows.astype(np.uint64), None):
+    for criterion in (*criteria, None):
         counts = count_codes(groups, len(quotas))
         fits = counts <= quotas
         if fits.any():
@@ -123,4 +128,4 @@ def _mark_first(kept: Mask, rows: Rows, groups: Rows, quotas: NDArray[np.int64],
 
 def first_keys(pairs: pa.Table, people: Index, count: int, shuffle: Shuffle) -> Mask:
     """Marks `count` of each person's rows, in a table of distinct pairs of person and key."""
-    return first_rows(people.codes, np.full(len(people), count), [partial(shuffle.hashes, pairs)])
+    return first_rows(people.codes, np.full(len(people), count), shuffle.criteria(pairs, distinct=True))

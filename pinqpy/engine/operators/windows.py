@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pinqpy.engine.operators.aggregates import aggregate, frame_totals, prepared
 from pinqpy.engine.operators.blocks import Rows, gather, in_shares, pick, stream_of, table_of
 from pinqpy.engine.operators.index import number
-from pinqpy.engine.operators.ordering import stated
+from pinqpy.engine.operators.ordering import Criterion, stated
 from pinqpy.engine.operators.ranks import Ordinals, ordinals, sorted_rows
 from pinqpy.engine.operators.reading import Inputs, hidden, is_unit, own, person, read
 from pinqpy.engine.operators.store import Store
@@ -56,7 +56,7 @@ def window(plan: Window, columns: set[str], inputs: Inputs) -> Stream:
         keys = [criterion(rows) for criterion in stated(table.select(list(orders)), plan.order_by)]
         share = _Share(rows, partitions.codes.take(rows).astype(np.uint64), keys)
         if whole_rows:
-            share.break_ties(lambda tied: inputs.shuffle.hashes(table.select(whole_rows), tied))
+            share.break_ties(inputs.shuffle.criteria(table.select(whole_rows)))
         for name, call in framed.items():
             spans = share.spans(call.frame, lambda end: _ranks(plan, table.select(list(orders)), named[end], share))
             found[name].put(share.rows, *_evaluate(call, share, spans, named))
@@ -106,14 +106,19 @@ class _Share:
         for key in keys:
             self._opens_group |= _changes(key.take(self._order))
 
-    def break_ties(self, hashes: Callable[[Rows], Ordinals]) -> None:
-        tied = np.flatnonzero(~(self._opens_group & np.append(self._opens_group[1:], [True])))
-        if len(tied):
+    def break_ties(self, criteria: Sequence[Criterion]) -> None:
+        """A criterion sees only the rows that are still tied."""
+        opens = self._opens_group.copy()
+        for criterion in criteria:
+            if not len(tied := np.flatnonzero(~(opens & np.append(opens[1:], [True])))):
+                return
             ascending = sorted_rows([self._order.take(tied).view(np.uint64)])
             own = np.empty(len(tied), np.uint64)
-            own[ascending] = hashes(self.rows.take(tied.take(ascending)))
-            moved = tied.take(sorted_rows([self.groups.take(tied).view(np.uint64), own]))
+            own[ascending] = criterion(self.rows.take(tied.take(ascending)))
+            order = sorted_rows([opens.take(tied).cumsum().view(np.uint64), own])
+            moved = tied.take(order)
             self._order[tied], self.rows[tied] = self._order.take(moved), self.rows.take(moved)
+            opens[tied] |= _changes(own.take(order))
 
     @cached_property
     def partitions(self) -> Rows:
