@@ -11,11 +11,12 @@ from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.plan.tables import Kind, Order, Plan
-from pinqpy.sql.aggregates import has_aggregate, read_aggregate
+from pinqpy.sql.aggregates import drops_repeats, has_aggregate, read_aggregate
 from pinqpy.sql.conditions import filtered
 from pinqpy.sql.context import Context
+from pinqpy.sql.distinct import without_repeats
 from pinqpy.sql.joins import Condition, join
-from pinqpy.sql.outputs import read_orders, read_outputs
+from pinqpy.sql.outputs import read_count, read_orders, read_outputs
 from pinqpy.sql.scalar import call
 from pinqpy.sql.scope import unused
 from pinqpy.sql.source import Source, Subqueries
@@ -44,6 +45,8 @@ class _Subquery:
     rows: Plan
     correlation: list[Expr]
     aggs: dict[str, Agg]
+    distinct: set[str]
+    """Those of `aggs` that take each value once."""
     picked: dict[str, Expr]
     """Where there are no aggregates: the value of the first row in `orders`."""
     orders: list[Order]
@@ -79,20 +82,20 @@ class _Subquery:
                 "Or ask for the aggregate by group first, and add the answer to the database as a public table."
             )
         if self.aggs:
-            return build.group(rows, keys.items(), self.aggs.items())
+            return build.group(*without_repeats(rows, list(keys.items()), list(self.aggs.items()), self.distinct))
         return build.select(build.take(rows, 1, self.orders, list(keys.values())), (keys | self.picked).items())
 
 
 def _read(query: exp.Expr, outer: Source, context: Context) -> tuple[Expr, _Subquery]:
     aggregates = isinstance(query, exp.Select) and any(map(has_aggregate, query.expressions))
-    limit = query.args.get("limit")
-    if not aggregates and not (isinstance(query, exp.Select) and limit and limit.text("expression") == "1"):
+    if not aggregates and not (isinstance(query, exp.Select) and read_count(query.args.get("limit")) == 1):
         raise QueryError("A subquery used as a value needs one column and one row. Aggregate it, or add LIMIT 1.")
     only(query, "expressions", "from_", "joins", "where", *() if aggregates else ("order", "limit"))
     source, fields = Source(query, context, outer), outer.fields
     rows_reader, reader, inner = source.reader(), source.reader(), Subqueries(source, context)
     rows_reader.subquery = lambda part: read_subquery(part, source, inner)
     aggs: dict[str, Agg] = {}
+    distinct: set[str] = set()
 
     def schema_of(value: Expr | None) -> Schema:
         return Schema(tuple(fields[name] for name in (columns_of(value) if value else ())))
@@ -101,6 +104,8 @@ def _read(query: exp.Expr, outer: Source, context: Context) -> tuple[Expr, _Subq
         agg = read_aggregate(part, rows_reader)
         name = unused(f"(subquery {agg})", fields)
         aggs[name], fields[name] = agg, replace(agg.field(name, schema_of(agg.value)), nullable=True)
+        if drops_repeats(part, agg):
+            distinct.add(name)
         # A key with no rows finds no match.
         return call("coalesce", Column(name), Literal(0)) if agg.function in COUNTS else Column(name)
 
@@ -114,4 +119,4 @@ def _read(query: exp.Expr, outer: Source, context: Context) -> tuple[Expr, _Subq
     fields[key_name] = replace(bind(value, schema_of(value)).field, name=key_name, nullable=True)
     if not aggregates:
         picked, value = {key_name: value}, Column(key_name)
-    return value, _Subquery(rows, correlation, aggs, picked, orders, key_name, context)
+    return value, _Subquery(rows, correlation, aggs, distinct, picked, orders, key_name, context)

@@ -105,7 +105,7 @@ def read_orders(query: exp.Expr, outputs: Outputs, reader: Scalars) -> list[Orde
 
 def cut(plan: Plan, query: exp.Expr, orders: Sequence[Order], context: Context) -> Plan:
     """ORDER BY, LIMIT and OFFSET. Only an answer has an order to keep."""
-    limit, offset = _count(query.args.get("limit")), _count(query.args.get("offset"))
+    limit, offset = read_count(query.args.get("limit")), read_count(query.args.get("offset"))
     for order in orders:
         bind(order.value, plan.schema)
     with at(query.args.get("limit") or query.args.get("offset") or query):
@@ -119,7 +119,7 @@ def cut(plan: Plan, query: exp.Expr, orders: Sequence[Order], context: Context) 
         return plan if (offset or limit is not None) and context.answers_in(plan) else build.skip(plan, 0, orders)
 
 
-def _count(clause: exp.Expr | None) -> int | None:
+def read_count(clause: exp.Expr | None) -> int | None:
     if clause is None:
         return None
     only(clause, "expression", "count", "direction", "limit_options")

@@ -95,26 +95,32 @@ class Windows:
         if unit == "range" and not any(isinstance(distance, exp.Expr) for distance, _ in sides):
             unit = "groups"
 
-        def end(distance: exp.Expr | str | None, side: str) -> int | Expr | None:
+        def end(distance: exp.Expr | str | None, side: str, is_start: bool) -> int | Expr | None:
             if isinstance(distance, str) and distance.upper() == "UNBOUNDED":
                 return None
             back = side.upper() == "PRECEDING"
             if unit == "range":
-                return self._range_end(orders, distance, back)
+                return self._range_end(orders, distance, back, is_start)
             rows = self._count(distance, "A frame's size") if isinstance(distance, exp.Expr) else 0
             return -rows if back else rows
 
-        return w.Frame(unit, *(end(*side) for side in sides))
+        return w.Frame(unit, end(*sides[0], True), end(*sides[1], False))
 
-    def _range_end(self, orders: tuple[Order, ...], distance: exp.Expr | str | None, back: bool) -> Expr:
+    def _range_end(
+        self, orders: tuple[Order, ...], distance: exp.Expr | str | None, back: bool, is_start: bool
+    ) -> Expr:
         if len(orders) != 1:
             raise QueryError("A RANGE with a distance needs one ORDER BY. Give one, or count ROWS.")
         [order] = orders
         if not isinstance(distance, exp.Expr):
             return order.value
         moved = call("subtract" if back != order.descending else "add", order.value, self._reader.read(distance))
-        types = [self._field(value).type for value in (order.value, moved)]
-        return cast_to(moved, DATE) if types == [DATE, TIMESTAMP] else moved  # as an interval of days gives
+        if [self._field(value).type for value in (order.value, moved)] != [DATE, TIMESTAMP]:
+            return moved
+        day = cast_to(moved, DATE)  # rounded down, and a day that began before the earlier end is outside
+        if is_start == order.descending:
+            return day
+        return call("case", call("lt", cast_to(day, TIMESTAMP), moved), call("add", day, _ONE), day)
 
     def _count(self, node: exp.Expr, what: str, least: int = 0) -> int:
         return whole(self._reader.constant(node, what), what, least=least)

@@ -13,6 +13,8 @@ SUBQUERIES = [
     "SELECT max(o.day) FROM t AS o WHERE t.u = o.u AND o.day < t.day",
     "SELECT count(*) FROM t AS o WHERE o.u = t.u AND (o.n < t.n OR o.x > 8)",
     "SELECT sum(o.x - t.x) FROM t AS o WHERE o.u = t.u",
+    "SELECT avg(DISTINCT n) - avg(n) + count(*) FROM t AS o WHERE o.u = t.u",
+    "SELECT sum(DISTINCT o.x - t.n) FROM t AS o WHERE o.u = t.u AND o.id < t.id",
     "SELECT o.s FROM t AS o WHERE o.u = t.u ORDER BY o.id DESC LIMIT 1",
     "SELECT o.x - t.x FROM t AS o WHERE o.u = t.u AND o.id < t.id ORDER BY o.id DESC LIMIT 1",
     "SELECT count(*) FROM t AS o WHERE o.u = t.u AND o.x > (SELECT min(p.x) FROM t AS p WHERE p.u = o.u)",
@@ -31,6 +33,7 @@ def test_a_subquery_on_the_person_equals_duckdb(subquery):
     [
         ("SELECT avg(x) FROM t AS o WHERE o.s = t.s", "other people's"),
         ("SELECT x FROM t AS o WHERE o.u = t.u", "LIMIT 1"),
+        ("SELECT x FROM t AS o WHERE o.u = t.u LIMIT 1 PERCENT", "PERCENT"),
         ("SELECT max(x) + n FROM t AS o WHERE o.u = t.u", "one column"),
     ],
 )

@@ -51,6 +51,11 @@ CALLS = [
     *(f"{call} OVER (PARTITION BY u, s)" for call in ("count(DISTINCT n)", "median(x)", "min(day)", "count(*)")),
     "sum(x) FILTER (WHERE n > 0) OVER (PARTITION BY u ORDER BY s, n)",
     "sum(x) OVER (PARTITION BY u ORDER BY day RANGE BETWEEN INTERVAL 7 DAY PRECEDING AND CURRENT ROW)",
+    *(
+        f"count(*) OVER (PARTITION BY u ORDER BY {order} RANGE BETWEEN INTERVAL 36 HOUR PRECEDING AND {end})"
+        for order in ("day", "day DESC")
+        for end in ("INTERVAL 60 HOUR FOLLOWING", "INTERVAL 1 HOUR PRECEDING")
+    ),
     "sum(x) OVER (w ROWS 2 PRECEDING)",
 ]
 FRAMES = [
