@@ -24,7 +24,7 @@ def add_clipped(request: Clipping, sums: Sums, cells: Cells) -> None:
     if contribution.per is not None:
         rows = cells.by_person(cells.totals[contribution.per])
         means = cells.by_person(values) / rows
-        return _climb(sums, 0, means if rows.all() else means[rows > 0])
+        return _climb(sums, 0, means if rows.all() else means[rows != 0])
     if not bound and cells.starts is None:
         return _climb(sums, 0, values)
     sizes, norms, nets = cells.sizes(contribution, values, request.euclidean)

@@ -201,6 +201,8 @@ class Clipping(Node):
         factors = self.contribution.factors
         if not (self.bound == 0 or 2.0**-OCTAVES <= self.bound < inf) or not 0 <= self.keep <= 1:
             raise ValueError("A clipping needs a bound of 0 or of at least a rung, and keeps from 0 to 1 of it.")
+        if self.bound and self.contribution.per is not None:
+            raise ValueError("A contribution per row has no totals by group to clip.")
         if not any(factors) or not all(abs(factor) <= 4.0 ** (OCTAVES + 8) for factor in factors):
             raise ValueError("A clipping needs factors with which no total overflows.")
         super().__post_init__()

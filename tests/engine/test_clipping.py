@@ -36,7 +36,7 @@ requests = st.fixed_dictionaries({
     "keep": st.sampled_from([0.0, 0.6, 1.0]),
     "euclidean": st.booleans(),
     "max_rows": st.sampled_from([None, 2]),
-})  # fmt: skip
+}).map(lambda own: own if own["contribution"].per is None else own | {"bound": 0.0})  # fmt: skip
 
 
 def table_of(records):
@@ -58,6 +58,17 @@ def test_the_totals_are_the_sum_of_what_each_person_adds_alone_which_is_within_t
     random.shuffle(records)
     with tiny_slices():
         assert clipped(records, **request).tolist() == sum(alone).tolist()
+
+
+def test_a_person_with_nothing_to_divide_by_moves_nobody_else():
+    per_sum, records = Contribution(SUMMANDS, (1.0, 0.0, 0.0), 1), [(person, 0, -2.0) for person in range(9)]
+    before, after = (clipped(own, contribution=per_sum) for own in (records, [*records, (9, 0, 0.0)]))
+    assert before.tolist() == after.tolist() and before.sum() == 9 * FIXED_POINT
+
+
+def test_a_contribution_per_row_takes_no_bound_whatever_the_rows():
+    with pytest.raises(ValueError, match="no totals by group"):
+        clipped([], contribution=Contribution(SUMMANDS, (0.0, 1.0, 0.0), 0), bound=4.0, keep=1.0)
 
 
 @given(rows, requests)
