@@ -17,6 +17,7 @@ from pinqpy.privacy import stability
 from pinqpy.server import ceilings, schedule, work
 from pinqpy.server.ceilings import table_sizes
 from pinqpy.server.schedule import Schedule
+from pinqpy.server.work import expressions, steps
 
 ROWS = 40_000
 metered = cache(hostile.metered)
@@ -69,15 +70,15 @@ def test_a_pattern_costs_by_its_states_however_it_is_written():
 
 
 def test_every_step_that_can_be_analysed_can_be_timed():
-    assert stability._RULES.keys() == work._STEPS
+    assert stability._RULES.keys() == steps._STEPS
 
 
 def test_what_has_no_rule_is_refused_or_priced_high(monkeypatch):
     curator, query = metered(ROWS), "SELECT COUNT(*) FROM t WHERE sqrt(f) > 1"
     usual = curator.work(query)
-    monkeypatch.delitem(work.RATES, "sqrt")
+    monkeypatch.delitem(expressions.RATES, "sqrt")
     assert curator.work(query).nanoseconds > 20 * usual.nanoseconds
-    monkeypatch.setattr(work, "_STEPS", work._STEPS - {Filter})
+    monkeypatch.setattr(steps, "_STEPS", steps._STEPS - {Filter})
     with pytest.raises(QueryError, match="cannot bound the running time of Filter"):
         curator.work(query)
     with pytest.raises(QueryError, match="cannot bound the running time of Query"):

@@ -1,0 +1,240 @@
+"""The work of a query: its passes over the rows, its noise and its answer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from math import log, prod, sqrt
+from typing import NamedTuple
+
+from pinqpy.curator.curator import PreparedQuery
+from pinqpy.estimate.linear import MAX_ENTRIES
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.tree import Column, Expr
+from pinqpy.expressions.types import arrays
+from pinqpy.learn.job import DEEPEST, FitTree
+from pinqpy.plan import queries as q
+from pinqpy.plan import tables as t
+from pinqpy.plan.aggregates import SPREADS, Agg
+from pinqpy.plan.limits import MAX_GROUPS
+from pinqpy.plan.report import Report
+from pinqpy.plan.windows import Window
+from pinqpy.privacy.cost import Cost
+from pinqpy.publish.job import SAMPLED, PublishHistogram
+from pinqpy.publish.layouts import pick_method
+from pinqpy.server.ceilings import Size
+from pinqpy.server.work.shapes import Shape
+from pinqpy.server.work.steps import StepModel, no_rule
+from pinqpy.server.work.units import CALL, Work, call_time, combinations
+from pinqpy.strategy.bounding import Bounding
+from pinqpy.strategy.jobs import Context
+from pinqpy.validity.job import OpenHoldout
+
+HELD_ROWS = 2**26
+"""The most totals of people that the engine works out in one pass, and keeps for later rounds."""
+ANSWER_CELL = 1_200
+"""To draw a number's noise, work out its interval, and write it for the reply and for the history."""
+
+
+@dataclass(frozen=True)
+class Model(StepModel):
+    _sources: set[t.Plan] = field(default_factory=set)
+
+    def query(self, query: q.Query, ready: PreparedQuery) -> Work:
+        """The plans that its job derives, for distinct counts, are cut a few times."""
+        work = self._query(query, ready)
+        for plan in set(ready.prepared.stability) - self._sources:
+            if plan.kind is not t.Kind.PUBLIC:
+                own, cuts = self._whole(plan), 3 * (plan.kind is t.Kind.PEOPLE)
+                cutting = own.hashing([*own.columns.values(), Size()]) + own.holding(own.columns.values(), 40)
+                work += own.once + (own.each + Work(30 * own.rows)) * (1 + cuts) + (cutting * cuts if cuts else Work())
+        return work
+
+    def scores(self, source: t.Plan, scores: Iterable[Expr]) -> Work:
+        """A sum of each score, with a search for max_rows."""
+        scores = list(scores)
+        shape, people = self.shape(source, scores), source.kind is t.Kind.PEOPLE
+        summing = Work(len(scores) * (shape.rows * (12 + 8 * people) + 6 * call_time(shape.rows)))
+        return shape.once + shape.each * (1 + people) + shape.evaluate(scores)[0] + summing + _weighing(source, shape)
+
+    def _source(self, query: q.TableQuery) -> t.Plan:
+        """The plan that its job reads."""
+        source = Bounding.of(
+            query.source,
+            query.max_rows,
+            Context(lambda plan: (self.settle(plan), 1), str, lambda same: same, lambda _: 0),
+        ).source
+        self._sources.add(source)
+        return source
+
+    def _whole(self, plan: t.Plan) -> Shape:
+        return self.shape(plan, map(Column, plan.schema.names))
+
+    def _query(self, query: q.Query, ready: PreparedQuery) -> Work:
+        match query:
+            case q.Aggregate():
+                return self._aggregate(query, ready)[0]
+            case q.Top():
+                return self._query(query.aggregate, ready)
+            case Report():
+                return self._report(query, ready)
+            case q.Select():
+                return self.scores(self._source(query), query.scores)
+            case q.AboveThreshold():
+                return self.scores(self._source(query), query.scores.values)
+            case q.FindBounds():
+                return self.scores(self._source(query), [query.value]) * 2
+            case OpenHoldout():
+                return self.scores(self._source(query), ())
+            case FitTree():
+                depth = query.depth or min(max(DEEPEST, len(query.classes).bit_length()), query.deepest)
+                columns = [query.target, *(feature.column for feature in query.features)]
+                shape = self.shape(source := self._source(query), columns)
+                sizes = shape.evaluate(columns)[1]
+                cells = 2**depth * len(query.classes) * sum(feature.width for feature in query.features)
+                level = shape.each + shape.copying([Size()] * len(columns), 6) + Work(20 * shape.rows)
+                coding = sum((shape.hashing([size]) for size in sizes), shape.holding(sizes, 30))
+                return (
+                    shape.once
+                    + coding
+                    + level * (depth + 2)
+                    + _weighing(source, shape)
+                    + Work((500 + _draw(query, ready)) * cells, 64 * cells)
+                )
+            case PublishHistogram():
+                method = pick_method(query.axes) if query.method == "auto" else query.method
+                columns = [Column(axis.name) for axis in query.axes]
+                shape = self.shape(source := self._source(query), columns)
+                sizes, bins = shape.evaluate(columns)[1], prod(map(len, query.axes))
+                binning = sum((shape.hashing([size]) for size in sizes), shape.copying(sizes, 60))
+                if method in ("flat", "tree"):
+                    cells, time = bins * (2 ** len(columns) if method == "tree" else 1), 200
+                else:  # every cell that occurs is kept, sorted and given noise
+                    spurious = query.spurious or (SAMPLED if method == "sample" else 1)
+                    cells = min(bins, shape.rows + 2 * spurious)
+                    time = 600 + 150 * bins.bit_length() * (method == "partition")
+                noise = Work((time + _draw(query, ready)) * cells + 30 * shape.rows, 120 * cells)
+                return shape.once + (shape.each + binning) * 2 + _weighing(source, shape) + noise
+        raise no_rule(query)
+
+    def _aggregate(self, query: q.Aggregate, ready: PreparedQuery) -> tuple[Work, Shape]:
+        """And the shape of its answer."""
+        query = ready.listed.get(query, query)
+        source, aggs = self._source(query), list(dict.fromkeys(agg for _, agg in query.aggregates))
+        by, people = [key.value for key in query.keys], source.kind is t.Kind.PEOPLE
+        shape = self.shape(source, [*by, *(agg.value for agg in aggs if agg.value is not None)])
+        (keying, keys), draw = shape.evaluate(by), _draw(query, ready)
+        listed = [own for key in query.keys if (own := query.schema[key.name].keys) is not None]
+        work = shape.once + shape.hashing([key for key in keys if key.longest]).kept()  # text gets a dictionary
+        if len(listed) < len(by):
+            candidates = min(shape.rows, combinations(keys))
+            least = _least_selected(ready.asked)
+            groups = min(candidates, 100 + shape.rows / least, MAX_GROUPS)
+            counting = (
+                shape.each
+                + keying
+                + shape.hashing(keys)
+                + Work(draw * candidates, 150 * candidates * (draw > 500), 32 * candidates)
+            )
+            work += (counting + shape.hashing([*keys, Size()]) + shape.holding(keys, 100)) * 2 if people else counting
+            keys = [key.within(groups, min(1, 1 / least + 100 / max(shape.rows, 1))) for key in keys]
+        else:
+            groups = prod(map(len, listed)) if query.crossed else len(listed[0])
+            longest = [int(arrays.sizes(own).max(initial=0)) for own in listed]
+            keys = [Size(most, most * groups) for most in longest]
+        grouping = shape.each + keying + shape.hashing([Size()] * len(by), groups) + Work(CALL * 10)
+        own_totals = min(shape.rows, self._people * groups) * people
+        if people:
+            work += grouping + _weighing(source, shape) + shape.hashing([Size()] * bool(by), own_totals)
+        one_pass = Work()
+        work += shape.evaluate(agg.value for agg in aggs if agg.value is not None)[0]
+        for agg in aggs:
+            passes, per_row, per_group, searches = _rounds(agg, query, people, groups)
+            each = per_row * shape.rows + 2 * call_time(shape.rows) + searches * CALL * (25 + len(aggs) / 4)
+            sorted_values = 40 * shape.rows * (agg.function == "quantile")
+            work += Work(passes * each + (per_group + 3 * draw) * groups, sorted_values, 200 * groups + 24 * own_totals)
+            if searches and people:  # later rounds read each person's totals, if those fit
+                passes = 1 if shape.rows <= HELD_ROWS else passes * int(shape.rows / HELD_ROWS + 1)
+            if passes == 1:  # such aggregates have their pass together
+                one_pass = grouping
+            else:
+                work += (grouping + shape.evaluate([] if agg.value is None else [agg.value])[0]) * passes
+        work += one_pass
+        text, cells = sum(key.total for key in keys), groups * len(query.schema)
+        work += _written(cells, text)
+        sizes = dict(zip(query.schema.names, [*keys, *[Size()] * len(query.aggregates)], strict=True))
+        unique = {frozenset[Expr](Column(key.name) for key in query.keys): 1.0}
+        return work, Shape(query.schema, groups, sizes, unique)
+
+    def _report(self, report: Report, ready: PreparedQuery) -> Work:
+        work, given = Work(), {}
+        for plan in report.public:
+            shape = self._whole(self.settle(plan))
+            work += shape.once + shape.each + shape.holding(shape.columns.values())
+            given[plan] = replace(shape, once=Work(), each=Work())
+        for step in report.noisy:  # a parameter comes before the aggregates that read it
+            if step in report.answers:
+                own, shape = self._aggregate(report.asked[report.answers[step]], ready)
+                work, given[step] = work + own, replace(shape, schema=step.schema)
+            if stand_in := report.parameters.get(step):
+                shape = self.shape(step, map(Column, step.schema.names), given)
+                work += (shape.once + shape.each) * 6 + Work(CALL * 200)
+                self._parameters[stand_in] = replace(shape, once=Work(), each=shape.copying(shape.columns.values(), 1))
+        # A number that is worked out from noisy ones has a weight for each measured cell that it depends on.
+        rows = sum(given[scan].rows for scan in report.answers)
+        work += Work(20 * CALL + 1_000 * rows + 300 * min(rows**2, MAX_ENTRIES)) * sum(map(_formulas, report.noisy))
+        rest = self.shape(report.plan, map(Column, report.plan.schema.names), given)
+        # Arithmetic on answers is done on their intervals too, and rows that a join multiplies are written out.
+        written = max(rest.rows * len(rest.schema) - sum(own.rows * len(own.schema) for own in given.values()), 0)
+        text = sum(size.total for size in rest.columns.values())
+        return work + (rest.once + rest.each) * 6 + _written(written, text)
+
+
+def _formulas(step: t.Plan) -> int:
+    if isinstance(step, t.Project):
+        return sum(not isinstance(value, Column) for _, value in step.listed)
+    return 3 * len(step.calls) if isinstance(step, Window) else len(getattr(step, "aggregates", ()))
+
+
+def _written(cells: float, text: float) -> Work:
+    return Work(ANSWER_CELL * cells + 10 * text, 400 * cells + 8 * text)
+
+
+def _weighing(source: t.Plan, shape: Shape) -> Work:
+    """Counting each person's rows, and finding a bound on them."""
+    return Work(20 * shape.rows + 100 * CALL) if source.kind is t.Kind.PEOPLE else Work()
+
+
+def _draw(query: q.TableQuery, ready: PreparedQuery) -> float:
+    """Of one noisy number. Noise that is wide enough is drawn with Python's integers."""
+    epsilon = float(ready.asked.epsilon) or sqrt(ready.asked.rho)
+    return 100 if epsilon > 1e-4 * max(ready.prepared.stability.values()) * (query.max_rows or 1) else 1_300
+
+
+def _least_selected(cost: Cost) -> float:
+    """Half of the lowest threshold that this cost can give partition selection. A smaller group seldom passes it."""
+    surprise = -log(float(cost.delta or 1))
+    return max(1.0, (sqrt(surprise / float(cost.rho)) if cost.rho else surprise / float(cost.epsilon)) / 2)
+
+
+class _Rounds(NamedTuple):
+    passes: int
+    per_row: float
+    """In each pass."""
+    per_group: float
+    searches: bool = False
+    """Whether it looks for the scale of people's totals."""
+
+
+def _rounds(agg: Agg, query: q.Aggregate, people: bool, groups: float) -> _Rounds:
+    if agg.function == "quantile":  # it zooms in on where the values crowd, for a batch of groups at a time
+        passes = 4 if groups == 1 else 9 if groups <= 256 else 24 if groups <= 4096 else 56
+        return _Rounds(passes, 10 + 10 * people, 30_000 + 30 * CALL / max(groups, 1))
+    counts, spread = agg.function.startswith("count"), agg.function in SPREADS
+    ends = agg.bounds or (agg.value is not None and bind(agg.value, query.source.schema).field.bounds) or (None, None)
+    bounded = counts or all(end is not None and abs(end) < 1e99 for end in ends)
+    if bounded and not (people and query.max_rows is None) and not query.max_total:
+        return _Rounds(1, (1 if agg.value is None else 10 if spread else 5) + 8 * people + 4 * (groups > 2**12), 0)
+    # Each total takes a search for its scale, with a retry if there are groups. Each average also needs a centre.
+    total = 3 if groups > 1 else 1
+    averages = 0 if counts or agg.function == "sum" else 2 if spread else 1
+    passes = (total if people or not averages else 1) + averages * (1 + total)
+    return _Rounds(passes, 20, 300 * passes, searches=True)

@@ -1,0 +1,66 @@
+"""Ceilings on the rows of a step, and the work of moving, sorting and hashing them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from math import inf
+
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Expr
+from pinqpy.server.ceilings import Size
+from pinqpy.server.work.expressions import work_of
+from pinqpy.server.work.units import SLICE_ROWS, Work, call_time, combinations
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Ceilings on the rows of a step, and on the work of making them."""
+
+    schema: Schema
+    rows: float
+    columns: Mapping[str, Size]
+    """Those that later steps read."""
+    repeats: Mapping[frozenset[Expr], float] = field(default_factory=dict)
+    """The most rows that agree on some values. In a table of people, that is among one person's rows."""
+    once: Work = field(default_factory=Work)
+    each: Work = field(default_factory=Work)
+    """For every pass over the rows."""
+
+    def matches(self, keys: Iterable[Expr]) -> float:
+        shared = set(keys)
+        return min([self.rows, *(rows for values, rows in self.repeats.items() if values <= shared)])
+
+    def evaluate(self, values: Iterable[Expr]) -> tuple[Work, list[Size]]:
+        results = [work_of(value, self.schema, self.rows, self.columns) for value in values]
+        sizes, rows = [size for _, size in results], min(self.rows, 4 * SLICE_ROWS)
+        at_once = Work(0, sum(16 * rows + size.within(rows).total for size in sizes))  # for one slice
+        return sum((work for work, _ in results), at_once), sizes
+
+    def copying(self, sizes: Iterable[Size], per_cell: float) -> Work:
+        """Moving these columns' cells, a slice at a time."""
+        sizes = list(sizes)
+        cells, text = self.rows * len(sizes), sum(size.total for size in sizes)
+        return Work(
+            per_cell * cells + min(per_cell, 16) * text / 12 + call_time(self.rows) * (1 + len(sizes) / 4),
+            min(text, 2**29),
+        )
+
+    def holding(self, sizes: Iterable[Size], per_cell: float = 10) -> Work:
+        """Keeping all of these columns in memory, with room to rearrange them."""
+        sizes = list(sizes)
+        memory = sum(8 * self.rows + size.total for size in sizes)
+        return Work(self.copying(sizes, per_cell).nanoseconds, memory, memory)
+
+    def sorting(self, keys: list[Size]) -> Work:
+        text = sum(key.total for key in keys)
+        return Work(
+            self.rows * sum(600 if key.longest else 100 for key in keys) + 4 * text,
+            40 * self.rows * len(keys) + 3 * text,
+        )
+
+    def hashing(self, keys: list[Size], distinct: float = inf) -> Work:
+        """Finding each row's key in a hash table, which is slow once it outgrows the processor's caches."""
+        distinct = min(distinct, combinations(keys), self.rows)
+        probe = 3 if distinct <= 2**12 else 12 if distinct <= 2**17 else 70
+        time = sum(self.rows * probe * (4 if key.longest else 1) + key.total / 2 for key in keys)
+        memory = 64 * distinct + sum(8 * self.rows + 2 * key.within(distinct).total for key in keys)
+        return Work(time + call_time(self.rows) * len(keys), memory)

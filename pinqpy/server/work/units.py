@@ -1,0 +1,42 @@
+"""Work, and the sizes that all of its rules share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from math import prod
+
+from pinqpy.server.ceilings import Size
+
+CALL = 100_000
+"""Python's own time around one kernel, step or measure, for one slice."""
+SLICE_ROWS = 2**16
+
+
+@dataclass(frozen=True)
+class Work:
+    nanoseconds: float = 0
+    scratch: float = 0
+    """Bytes that are given back before the next piece of work."""
+    held: float = 0
+    """Bytes that may stay until the query ends."""
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.nanoseconds + other.nanoseconds, max(self.scratch, other.scratch), self.held + other.held)
+
+    def __mul__(self, times: float) -> "Work":
+        """Done again, it uses the same memory."""
+        return replace(self, nanoseconds=self.nanoseconds * times)
+
+    @property
+    def bytes(self) -> float:
+        return self.scratch + self.held
+
+    def kept(self) -> "Work":
+        return Work(self.nanoseconds, held=self.bytes)
+
+
+def call_time(rows: float, rows_each: float = SLICE_ROWS) -> float:
+    return CALL * (1 + rows / rows_each)
+
+
+def combinations(keys: Iterable[Size]) -> float:
+    return prod(float(max(key.values, 1)) for key in keys)
