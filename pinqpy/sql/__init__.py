@@ -10,6 +10,7 @@ from pinqpy.plan.report import Report, all_steps
 from pinqpy.plan.tables import Plan
 from pinqpy.sql.constants import Params, bind_parameters
 from pinqpy.sql.context import Context, Options
+from pinqpy.sql.dialects import admit
 from pinqpy.sql.queries import compile_query
 from pinqpy.sql.text import parsed
 
@@ -31,7 +32,8 @@ def compile_sql(
     options = Options(max_rows, max_total, max_matches, bounds or {})
     opened = {name.lower(): _always(plan) for name, plan in tables.items()}
     context = Context(compile_query, opened, options, opened)
-    with parsed(text, dialect) as tree:
+    with parsed(text, dialect := str(dialect).lower()) as tree:
+        admit(tree, dialect)
         if params is not None:
             bind_parameters(tree, params)
         query = _query(context.query(tree), context)

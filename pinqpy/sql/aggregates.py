@@ -28,6 +28,8 @@ class Reader(Protocol):
 
     def read(self, node: exp.Expr) -> Expr: ...
 
+    def type_of(self, value: Expr) -> pa.DataType: ...
+
     def constant(self, node: exp.Expr, what: str, /) -> Any: ...
 
 
@@ -87,12 +89,6 @@ def read_aggregate(node: exp.Expr, reader: Reader) -> Agg:
             return replace(agg, value=filtered(agg.value, reader.read(node.expression.this)))
         case exp.WithinGroup():
             return _within_group(node, reader)
-        case exp.PercentileCont(expression=exp.Order() as order):  # how other dialects' WITHIN GROUP is translated
-            only(node, "this", "expression")
-            agg = _ordered([order.this], order.expressions, reader)
-            if agg.value != reader.read(node.this):
-                raise unsupported(order)
-            return agg
         case exp.PercentileCont() | exp.ApproxQuantile() if fraction := node.expression or node.args.get("quantile"):
             only(node, "this", "expression", "quantile")
             return Agg("quantile", reader.read(node.this), fraction=float(_fraction(fraction, reader)))
@@ -100,7 +96,10 @@ def read_aggregate(node: exp.Expr, reader: Reader) -> Agg:
             only(node, "this")
             return _plain(node.key, [node.this], reader)
     only(node, "this", "expressions")
-    return _plain(AGGREGATES.get(node.name.lower(), node.key), node.expressions, reader)
+    agg = _plain(AGGREGATES.get(node.name.lower(), node.key), node.expressions, reader)
+    if node.meta.get("truncates") and agg.value and reader.type_of(agg.value) == INT:
+        raise QueryError("In this dialect, an average of integers is cut to an integer. Write AVG(1.0 * x).")
+    return agg
 
 
 def _plain(function: str, args: list[exp.Expr], reader: Reader) -> Agg:

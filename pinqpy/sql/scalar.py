@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import pyarrow as pa
@@ -12,11 +12,12 @@ from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.bind import bind, cast_to
 from pinqpy.expressions.functions import FUNCTIONS
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of
+from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, substitute
 from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, type_named
 from pinqpy.expressions.types.constants import as_array, parse_interval
 from pinqpy.sql.aggregates import AGGREGATES, is_aggregate
 from pinqpy.sql.constants import literal, number, parameter, value_of
+from pinqpy.sql.dialects import call_of, meaning
 from pinqpy.sql.scope import Scope, name_of
 from pinqpy.sql.text import Refusal, bare, only, operands, parsed, remedy, unsupported
 
@@ -71,6 +72,20 @@ def junction(function: str, terms: Sequence[Expr]) -> Expr:
     )
 
 
+@cache
+def _template(text: str) -> Expr:
+    return parse_expression(text, None)
+
+
+def _checked_cast(node: exp.Cast, value: Expr, cast: Expr) -> Expr:
+    """A row that fails a cast gives null. A constant that does is a slip of the pen."""
+    if not isinstance(value, Literal) or value.value is None or node.args.get("safe"):
+        return cast
+    if (result := value_of(cast, "")) is None:
+        raise QueryError(f"{value} is not a valid {node.to.sql('duckdb').lower()}. Correct it, or use TRY_CAST.")
+    return Literal(result)
+
+
 def _is_tested(node: exp.Expr) -> bool:
     """Whether it stands for a condition, and its syntax does not show that it is one."""
     if isinstance(node, exp.Predicate | exp.Connector | exp.Not):
@@ -95,6 +110,7 @@ class Scalars:
         self.subquery: Callable[[exp.Expr], Expr] | None = None
         self.membership: Callable[[exp.Expr], Expr] | None = None
         self.window: Callable[[exp.Expr], Expr] | None = None
+        self._types: dict[Expr, pa.DataType] = {}
         self._history: list[tuple[exp.Expr, Expr]] = []
 
     def read(self, node: exp.Expr) -> Expr:
@@ -106,8 +122,11 @@ class Scalars:
             value = self._read(node)
             self._history.append((node, value))
             for node in reversed(chain):
-                only(node, "this", "expression", "safe")
-                value = call(_OPERATORS[type(node)], value, self.read(node.expression))
+                if "dialect" in node.meta:
+                    value = self._in_dialect(node, [value, self.read(node.expression)])
+                else:
+                    only(node, "this", "expression", "safe")
+                    value = call(_OPERATORS[type(node)], value, self.read(node.expression))
                 self._history.append((node, value))
             return self._truth(value) if _is_tested(node) else value
         except QueryError as error:
@@ -121,8 +140,25 @@ class Scalars:
         return value
 
     def type_of(self, value: Expr) -> pa.DataType:
-        fields = self._fields or {}
-        return bind(value, Schema(tuple(fields[name] for name in columns_of(value) if name in fields))).type
+        if value not in self._types:
+            fields = self._fields or {}
+            used = Schema(tuple(fields[name] for name in columns_of(value) if name in fields))
+            self._types[value] = bind(value, used).type
+        return self._types[value]
+
+    def _in_dialect(self, node: exp.Expr, values: list[Expr]) -> Expr:
+        types = list(map(self.type_of, values))
+        text, values = meaning(node.meta["dialect"], call_of(node)[0], values, types)
+        if text.isidentifier() and text != "a":
+            return call(text, *values)
+        given = dict(zip("abc", values, strict=False))
+        value = substitute(_template(text), given)
+        if type(node) in _OPERATORS:  # typed from its operands' types, so that a long chain takes linear time
+            constants = {name: value for name, value in given.items() if isinstance(value, Literal)}
+            self._types[value] = bind(
+                substitute(_template(text), constants), Schema(tuple(map(Field, "ab", types)))
+            ).type
+        return _checked_cast(node, values[0], value) if isinstance(node, exp.Cast) else value
 
     def constant(self, node: exp.Expr, what: str) -> Any:
         try:
@@ -154,6 +190,8 @@ class Scalars:
     def _read(self, node: exp.Expr) -> Expr:
         if isinstance(node, exp.Column) and not node.is_star:
             return self._column(node)
+        if "dialect" in node.meta:
+            return self._in_dialect(node, self._all(call_of(node)[1]))
         if is_aggregate(node):
             if self.aggregate is None:
                 raise QueryError("An aggregate belongs in SELECT, HAVING or ORDER BY, and not inside another.")
@@ -314,13 +352,7 @@ class Scalars:
         if target.expressions or not isinstance(target.this, exp.DType):
             raise QueryError(f"There is no cast to {target.sql()}. Cast to a plain type, such as BIGINT or TIMESTAMP.")
         name = target.this.name.lower()
-        cast = cast_to(value, type_named(_TYPES.get(name, name)))
-        if not isinstance(value, Literal) or value.value is None or isinstance(node, exp.TryCast):
-            return cast
-        # A row that fails a cast gives null. A constant that does is a slip of the pen.
-        if (result := value_of(cast, "")) is None:
-            raise QueryError(f"{value} is not a valid {_TYPES.get(name, name)}. Correct it, or use TRY_CAST.")
-        return Literal(result)
+        return _checked_cast(node, value, cast_to(value, type_named(_TYPES.get(name, name))))
 
     def _interval(self, node: exp.Interval) -> Expr:
         (amount,), unit = self._parts(node, "this", also=("unit",)), node.args.get("unit")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
-from sqlglot import Dialect, Dialects, ErrorLevel, Token, TokenType, exp
+from sqlglot import Dialect, Dialects, Token, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
 from pinqpy.errors import QueryError, did_you_mean
@@ -27,6 +27,7 @@ _OPENING = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType
 _CLOSING = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END}
 _SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 """What sqlglot raises by accident, on some odd input."""
+_PLAIN_ESCAPE = re.compile(r"\\[\\'\"nt]")
 _TOO_DEEP = "This SQL nests too deeply. Name some of its parts in a WITH clause."
 
 _LIMIT_ROWS = "Write FROM limit_rows(table, k): it keeps k rows of each person and lets people mix."
@@ -129,18 +130,15 @@ def parsed(text: str, dialect: str = "duckdb", prefix: str = "") -> Iterator[exp
         raise QueryError(f"SQL must be a string, not {type(text).__name__}.")
     if len(text) > MAX_LENGTH:
         raise QueryError(f"A query has at most {MAX_LENGTH:,} characters. Put long lists in a public table.")
-    duckdb, source = _dialect("duckdb"), _dialect(str(dialect).lower())
+    source = _dialect(dialect)
     text, reading = text.removeprefix("\ufeff"), _reading.set(True)
-    translated = False
     try:
-        if source is not duckdb:
-            text, translated = _in_duckdb(text, source), True
-        tree = _parse(text, duckdb, prefix, as_written=True)
+        tree = _parse(text, source, prefix)
         with at(tree):
             yield tree
     except Refusal as refusal:
         message = str(refusal).replace(MIXES_PEOPLE, _LIMIT_ROWS)
-        raise QueryError(f"{message}\n{_place(text, _start(refusal.node), translated)}") from None
+        raise QueryError(f"{message}\n{_place(text, _start(refusal.node))}") from None
     except RecursionError:
         raise QueryError(_TOO_DEEP) from None
     finally:
@@ -155,26 +153,10 @@ def _dialect(name: str) -> Dialect:
     return Dialect.get_or_raise(name)
 
 
-def _in_duckdb(text: str, source: Dialect) -> str:
-    tree = _parse(text, source, "", as_written=False)
-    # With no complaint, sqlglot drops a PREWHERE, and writes PARTITION (p) and ANY JOIN so that they read as aliases.
-    for node in tree.walk():
-        if isinstance(node, exp.Select):
-            only(node, *CLAUSES, "hint")
-        elif isinstance(node, exp.Table):
-            only(node, "this", "alias", "joins", "hints")
-        elif isinstance(node, exp.Join) and node.kind == "ANY":
-            raise unsupported(node, "ANY JOIN")
+def _parse(text: str, dialect: Dialect, prefix: str) -> exp.Expr:
+    """Calls keep their names and the order of their arguments."""
     try:
-        return _dialect("duckdb").generate(tree, copy=False, unsupported_level=ErrorLevel.RAISE)
-    except (SqlglotError, *_SLIPS) as error:
-        raise QueryError(f"This has no equivalent in DuckDB's SQL: {error}. Write the query without it.") from None
-
-
-def _parse(text: str, dialect: Dialect, prefix: str, as_written: bool) -> exp.Expr:
-    """With `as_written`, calls keep their names and the order of their arguments, which are the function table's."""
-    try:
-        tokens = _tokens(text, dialect, prefix, as_written)
+        tokens = _tokens(text, dialect, prefix)
         # The cap on nodes stops the parser where its backtracking would take exponential time.
         tree = dialect.parser(max_nodes=10_000 + 20 * len(tokens)).parse(tokens, text)[0]
     except ParseError as error:
@@ -192,14 +174,16 @@ def _parse(text: str, dialect: Dialect, prefix: str, as_written: bool) -> exp.Ex
         raise QueryError("This is not valid SQL. Check the arguments of its functions.") from None
     if tree is None:
         raise QueryError("This SQL is empty. Write a query, such as SELECT COUNT(*) FROM t.")
-    if as_written and any(token.token_type is TokenType.JOIN for token in tokens):
+    if not dialect.parser_class.JOINS_HAVE_EQUAL_PRECEDENCE and any(
+        token.token_type is TokenType.JOIN for token in tokens
+    ):
         crossed = [join for join in tree.find_all(exp.Join) if join.kind == "CROSS"]
         if len(crossed) > sum(token.token_type is TokenType.CROSS for token in tokens):  # sqlglot has supplied one
             raise Refusal(crossed[-1], NO_CONDITION)
     return tree
 
 
-def _tokens(text: str, dialect: Dialect, prefix: str, as_written: bool) -> list[Token]:
+def _tokens(text: str, dialect: Dialect, prefix: str) -> list[Token]:
     found = dialect.tokenize(prefix + text)
     while found and found[-1].token_type is TokenType.SEMICOLON:
         found.pop()
@@ -213,15 +197,18 @@ def _tokens(text: str, dialect: Dialect, prefix: str, as_written: bool) -> list[
             raise QueryError(f"{limit}\n{_place(text, token.start)}")
         if kind is TokenType.SEMICOLON:
             raise QueryError(f"Send one statement at a time, each with its own cost.\n{_place(text, token.start)}")
+        if kind is TokenType.STRING and "\\" in dialect.tokenizer_class.STRING_ESCAPES:
+            if "\\" in _PLAIN_ESCAPE.sub("", text[token.start : token.end + 1]):
+                raise QueryError(f"Dialects differ on this escape. Double the backslash.\n{_place(text, token.start)}")
         # sqlglot takes orders from comments, so the only one it sees is ours.
-        token.comments = [exp.SQLGLOT_ANONYMOUS] if as_written and kind is TokenType.R_PAREN else []
+        token.comments = [exp.SQLGLOT_ANONYMOUS] if kind is TokenType.R_PAREN else []
         place = token.line, token.col, token.start, token.end
-        if as_written and kind is TokenType.L_BRACKET and tokens and tokens[-1].token_type is TokenType.IN:
+        if kind is TokenType.L_BRACKET and tokens and tokens[-1].token_type is TokenType.IN:
             tokens.append(Token(TokenType.ARRAY, "ARRAY", *place))  # or the tree would be that of IN (…)
         if kind is TokenType.PLACEHOLDER:
             # A tree forgets the order of the text, so each ? gets its number now.
             marks += 1
-            sign = (TokenType.PARAMETER, "$") if as_written else (TokenType.COLON, ":")
+            sign = (TokenType.PARAMETER, "$") if dialect is _dialect("duckdb") else (TokenType.COLON, ":")
             tokens += [Token(*sign, *place), Token(TokenType.VAR, str(marks), *place)]
         else:
             tokens.append(token)
@@ -237,9 +224,8 @@ def _start(node: exp.Expr | None) -> int:
     return 0
 
 
-def _place(text: str, start: int, translated: bool = False) -> str:
+def _place(text: str, start: int) -> str:
     line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
     before = text[start - min(column - 1, 40) : start]
     snippet = "".join(char if char.isprintable() else " " for char in before + text[start : start + 60].split("\n")[0])
-    of = ", as translated to DuckDB's SQL" if translated else ""
-    return f"At line {line}, column {column}{of}:\n  {snippet}\n  {' ' * len(before)}^"
+    return f"At line {line}, column {column}:\n  {snippet}\n  {' ' * len(before)}^"

@@ -27,7 +27,7 @@ def test_no_argument_of_an_accepted_node_is_ignored(db, monkeypatch):
             return compile_sql("", tables)
 
     for query in QUERIES + ORDERED:
-        tree = parse(query, text._dialect("duckdb"), "", as_written=True)
+        tree = parse(query, text._dialect("duckdb"), "")
         expected = plan(tree.copy())
         assert expected is not None
         for position, node in enumerate(tree.walk()):

@@ -144,7 +144,7 @@ def test_the_answer_is_duckdbs(db, people, duck, noise_off, query):
         ("postgres", "percentile_cont(0.25) WITHIN GROUP (ORDER BY x)"),
         ("snowflake", "percentile_cont(0.75) WITHIN GROUP (ORDER BY x DESC)"),
         ("duckdb", "percentile_cont(0.75) WITHIN GROUP (ORDER BY x DESC)"),
-        ("trino", "approx_percentile(x, 0.25)"),
+        ("spark", "percentile(x, 0.25)"),
     ],
 )
 def test_other_dialects_quantiles(db, dialect, quantile):

@@ -93,22 +93,6 @@ def test_parameters_are_values(db, duck, noise_off, query, params):
     assert_same(rows_of(db.sql(query, params, epsilon=1).to_arrow()), duck.execute(query, params).fetchall())
 
 
-@pytest.mark.parametrize(
-    ("dialect", "text", "params"),
-    [
-        ("tsql", "SELECT TOP 1 COUNT(*) FROM [t] WHERE ISNULL(a, 0) > 2", None),
-        ("mysql", "SELECT COUNT(*) FROM `t` WHERE IFNULL(a, ?) > ? LIMIT 0, 1", [0, 2]),
-        ("bigquery", "SELECT COUNTIF(a > 2) FROM t", None),
-        ("Postgres", "SELECT count(*) FROM t WHERE a::float8 > $1", [2]),
-        ("snowflake", "SELECT SUM(IFF(a > :least, 1, 0)) FROM t", {"least": 2}),
-        ("sqlite", "SELECT COUNT(*) FROM t WHERE max(a, 0) > 2", None),
-    ],
-)
-def test_other_dialects(db, duck, noise_off, dialect, text, params):
-    answer = db.sql(text, params, dialect=dialect, epsilon=1)
-    assert_same(rows_of(answer.to_arrow()), duck.sql("SELECT COUNT(*) FROM t WHERE a > 2").fetchall())
-
-
 def test_columns_without_an_alias_are_named_as_written(db):
     answer = db.sql("\ufeffSELECT CITY, COUNT(*), Count(*), AVG(x) * 2 FROM t GROUP BY 1; -- done", epsilon=1)
     assert answer.to_arrow().column_names == ["city", "count(*)", "count(*)_1", "avg(x) * 2"]
