@@ -60,6 +60,8 @@ SELECT DISTINCT ON (b) b, id FROM p ORDER BY b, x DESC, id
 SELECT b, COUNT(*) AS n, COUNT(DISTINCT j) AS k, SUM(DISTINCT j) AS s, MIN(d) AS lo, MAX(x) AS hi FROM p GROUP BY b
 SELECT AVG(i) AS a, variance(x) AS v, stddev(x) AS s, var_pop(x) AS vp, stddev_pop(i) AS sp, COUNT(i) / 2 AS h FROM p
 SELECT SUM(CAST(x AS NUMERIC)) FILTER (WHERE x BETWEEN 0 AND 1) AS s, bool_and(b) AS a, bool_or(b) AS o FROM p
+SELECT corr(x, y) AS r, covar_pop(x, i) AS p, covar_samp(x, i) AS s, regr_slope(x, y) AS b, regr_r2(x, y) AS q FROM p
+SELECT regr_intercept(x, y) AS a, regr_count(x, i) AS n, regr_avgx(x, i) AS x, regr_sxy(x, y) AS s FROM p
 SELECT percentile_cont(0.3) WITHIN GROUP (ORDER BY x DESC) AS q FROM p
 SELECT percentile(x, 0.3) AS q, median(i) AS m, mean(j) AS a, count_if(b) AS n, SUM(i) / COUNT(*) AS r FROM p
 SELECT id, rank() OVER (ORDER BY j) AS r, SUM(i) OVER (ORDER BY j DESC) AS s, lag(id) OVER (ORDER BY x) AS l FROM p
@@ -71,7 +73,8 @@ def spelt(dialect, name, args):
     if name.startswith("cast_"):
         type = {"double": "DOUBLE PRECISION", "text": "TEXT", "bigint": "INT"} if dialect == "postgres" else {}
         type = type.get(name[5:], name[5:].upper().replace("TEXT", "STRING" if dialect == "spark" else "TEXT"))
-        return f"CAST({args[0]} AS {type}{f'(12, {args[1]})' if args[1:] else ''})"
+        cast = "TRY_CAST" if dialect == "spark" else "CAST"  # which is ANSI mode's, with null for its errors
+        return f"{cast}({args[0]} AS {type}{f'(12, {args[1]})' if args[1:] else ''})"
     if name == "extract":
         return f"extract({args[0][1:-1]} FROM {args[1]})"
     if name == "make_date":  # years before 1 are null here
@@ -86,7 +89,7 @@ def spelt(dialect, name, args):
 
 
 def expressions(dialect, kind_of):
-    """`kind_of` gives the type of an expression that both sides accept, or else None."""
+    """Plain ones, and nested ones with their arguments. `kind_of` gives the type of one that both sides take."""
 
     def samples(kind, known):
         return known.get(kind) or [part if part == "0" else f"'{part}'" for part in kind[1:-1].split("|")]
@@ -106,12 +109,13 @@ def expressions(dialect, kind_of):
     known = SAMPLES | {kind: inner[kind] for kind in ("int", "float", "text", "date", "timestamp")}
     known |= {"number": inner["int"] + inner["float"], "moment": inner["date"] + inner["timestamp"]}
     known["pattern"], chance = [*map(escaped, SAMPLES["pattern"])], random.Random(0)
-    nested = [
-        spelt(dialect, name, [chance.choice(samples(kind, known)) for kind in kinds])
-        for name, kinds in chance.choices(lines, k=NESTED)
-    ]
+    nested = {}
+    for name, kinds in chance.choices(lines, k=NESTED):
+        args = [chance.choice(samples(kind, known)) for kind in kinds]
+        if kind_of(text := spelt(dialect, name, args)):
+            nested[text] = args
     written = [escaped(text.strip()) for text in re.split("[;\n]", WRITTEN.strip())]
-    return [*dict.fromkeys([*plain_ones, *filter(kind_of, written)])], [*filter(kind_of, nested)]
+    return [*dict.fromkeys([*plain_ones, *filter(kind_of, written)])], nested
 
 
 class Postgres:
@@ -192,14 +196,17 @@ def main(dialect, *address):
     def kind_of(text):
         if not (rows := mine(of_rows([text]))):
             return None
-        value = next((value for _, value in rows if value is not None), False)
+        value = next((value for _, value in rows if value not in (None, {})), False)
         moment = isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d( .*)?", value)
         if moment and not re.match("to_char|date_format|.*(TEXT|STRING|2024-)", text):
             return "timestamp" if moment[1] else "date"
         return type(value).__name__.replace("str", "text")
 
     kept, nested = expressions(dialect, kind_of)
-    values = dict(zip(kept + nested, theirs.columns(kept + nested), strict=True))
+    values = dict(zip([*kept, *nested], theirs.columns([*kept, *nested]), strict=True))
+    for text, args in nested.items():
+        for inner in filter(None, map(values.get, args)):
+            values[text] = [{} if part == {} else value for part, value in zip(inner, values[text], strict=True)]
     compared = [(text, [value for _, value in mine(of_rows([text]))], column) for text, column in values.items()]
     queries = {query: theirs.rows(query) for query in QUERIES if mine(query)}
     compared += [(query, mine(query), rows) for query, rows in queries.items()]

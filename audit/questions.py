@@ -19,7 +19,8 @@ KEY = st.sampled_from(["k", "s", "x", "n % 3"])
 AGGREGATE = spelt(
     "COUNT(*)", "COUNT({v})", "COUNT(DISTINCT {v})", "COUNT(DISTINCT u)", "count_if({t})", "SUM({v})", "AVG({v})",
     "var_pop({v})", "stddev({v})", "stddev_pop({v})", "variance({v})", "median({v})", "quantile_cont({v}, 0.9)",
-    "SUM({v}) FILTER (WHERE {t}) / SUM({v})", "COUNT(*) / (SELECT COUNT(*) FROM other)",
+    "corr({v}, n)", "regr_slope(x, {v}) FILTER (WHERE {t})", "SUM({v}) FILTER (WHERE {t}) / SUM({v})",
+    "COUNT(*) / (SELECT COUNT(*) FROM other)",
     v=VALUE, t=TEST,
 )  # fmt: skip
 TABLE = spelt(

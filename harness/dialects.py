@@ -45,18 +45,18 @@ def ours(db, dialect, query):
 
 
 def plain(rows):
-    """Sorted by the first column, with values that JSON has. NaN and infinities are null."""
+    """Sorted by the first column, with values that JSON has. NaN and infinities are {}."""
 
     def value(cell):
         if isinstance(cell, float | Decimal):
-            return float(f"{float(cell):.12g}") if isfinite(cell) else None
+            return float(f"{float(cell):.12g}") if isfinite(cell) else {}
         return cell if isinstance(cell, bool | int | str | None) else str(cell)
 
     return sorted(([*map(value, row)] for row in rows), key=lambda row: str(row[0]))
 
 
 def agree(mine, theirs):
-    """`theirs` is {} where the other system raised an error for the row."""
+    """`theirs` is {} where the other system raised an error for the row, or went through NaN or an infinity."""
     if isinstance(mine, list):
         return len(mine) == len(theirs) and all(map(agree, mine, theirs))
     if type(mine) in (int, float) and type(theirs) in (int, float):

@@ -171,6 +171,7 @@ aggregations = st.one_of(
     st.builds(agg.count, values),
     st.builds(agg.count_distinct, st.sampled_from(["u", "x", "s"])),
     *(st.builds(function, values, bounds) for function in (agg.sum, agg.average, agg.variance, agg.median)),
+    *(st.builds(function, values, values) for function in (agg.corr, agg.slope)),
     st.builds(agg.quantile, st.just("x"), st.sampled_from([0.0, 0.1, 0.75]), st.just((-10, 10))),
 )
 

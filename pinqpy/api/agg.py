@@ -9,7 +9,8 @@ import numpy as np
 from pinqpy.api.expr import to_expr
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Schema
-from pinqpy.plan.aggregates import Agg, filtered
+from pinqpy.plan.aggregates import Agg
+from pinqpy.plan.pairs import Paired
 
 Bounds = tuple[Any, Any] | None
 
@@ -21,6 +22,7 @@ class Aggregation:
     bounds: Bounds = None
     fraction: Any = None
     condition: object = None
+    other: object = None
 
     def where(self, condition: object) -> "Aggregation":
         """Over the rows that pass `condition` alone, as SQL's FILTER."""
@@ -30,11 +32,13 @@ class Aggregation:
 
     def resolve(self, schema: Schema) -> Agg:
         value = None if self.value is None else to_expr(self.value, schema)
-        if self.condition is not None:
-            value = filtered(value, to_expr(self.condition, schema, "sql"))
         number = isinstance(self.fraction, Real) and not isinstance(self.fraction, bool)
         bounds = tuple(self.bounds) if isinstance(self.bounds, list | tuple | np.ndarray) else self.bounds
-        return Agg(self.function, value, bounds, float(self.fraction) if number else self.fraction)
+        if self.function in Paired.functions:
+            agg: Agg = Paired(self.function, to_expr(self.value, schema), other=to_expr(self.other, schema))
+        else:
+            agg = Agg(self.function, value, bounds, float(self.fraction) if number else self.fraction)
+        return agg if self.condition is None else agg.where(to_expr(self.condition, schema, "sql"))
 
 
 def count(value: object = None) -> Aggregation:
@@ -69,6 +73,25 @@ def median(value: object, bounds: Bounds = None) -> Aggregation:
 
 def quantile(value: object, fraction: float, bounds: Bounds = None) -> Aggregation:
     return Aggregation("quantile", value, bounds, fraction)
+
+
+def corr(y: object, x: object) -> Aggregation:
+    """Pearson's. Like the next three, it leaves out rows where either value is null."""
+    return Aggregation("corr", y, other=x)
+
+
+def covar(y: object, x: object) -> Aggregation:
+    """Of a sample, as `variance` is."""
+    return Aggregation("covar_samp", y, other=x)
+
+
+def slope(y: object, x: object) -> Aggregation:
+    """Of the least-squares line that predicts `y` from `x`."""
+    return Aggregation("regr_slope", y, other=x)
+
+
+def intercept(y: object, x: object) -> Aggregation:
+    return Aggregation("regr_intercept", y, other=x)
 
 
 def min(value: object) -> Aggregation:

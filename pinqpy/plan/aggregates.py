@@ -1,7 +1,7 @@
 """Aggregates by name. The same call is exact inside a plan and noisy at its top."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
@@ -25,9 +25,10 @@ class Agg(Node):
     bounds: tuple[Any, Any] | None = None
     fraction: float | None = None
     """Which quantile."""
+    functions: ClassVar[tuple[str, ...]] = FUNCTIONS
 
     def __post_init__(self) -> None:
-        if self.function not in FUNCTIONS:
+        if self.function not in self.functions:
             raise QueryError(f"There is no aggregate {self.function!r}. {did_you_mean(self.function, FUNCTIONS)}")
         if self.value is None and self.function != "count":
             raise QueryError(f"{self.function} needs a column or an expression.")
@@ -42,6 +43,13 @@ class Agg(Node):
     def __str__(self) -> str:
         fraction = "" if self.fraction is None else f", {self.fraction}"
         return f"{self.function}({'*' if self.value is None else self.value}{fraction})"
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return () if self.value is None else (self.value,)
+
+    def where(self, condition: Expr) -> Self:
+        return replace(self, value=filtered(self.value, condition))
 
     def field(self, name: str, schema: Schema) -> Field:
         """The column that this aggregate makes, when exact, of rows with `schema`."""

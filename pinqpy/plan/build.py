@@ -16,6 +16,7 @@ from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Column, Expr, Literal
 from pinqpy.expressions.types import common_type, type_name
 from pinqpy.plan.aggregates import Agg
+from pinqpy.plan.pairs import Paired
 from pinqpy.plan.tables import (
     MIXES_PEOPLE,
     Concat,
@@ -65,6 +66,8 @@ def distinct(source: Plan) -> Plan:
 def group(source: Plan, keys: Named, aggregates: Iterable[tuple[str, Agg]], partial: bool = False) -> Plan:
     """With `partial`, keys need not name the person. Each person then has a row for their own part of a group."""
     keys, aggregates = tuple(keys), tuple(aggregates)
+    if any(isinstance(agg, Paired) for _, agg in aggregates):
+        return _group_pairs(source, keys, aggregates, partial)
     if not partial:
         _keep_people_apart(source, (value for _, value in keys), "Grouping")
     if keys == columns(name for name, _ in keys):
@@ -74,6 +77,20 @@ def group(source: Plan, keys: Named, aggregates: Iterable[tuple[str, Agg]], part
     keyed = with_columns(source, {name: value for name, (_, value) in spare.items()})
     renamed = ((name, Column(temporary)) for temporary, (name, _) in spare.items())
     return select(Group(keyed, tuple(spare), aggregates), (*renamed, *columns(name for name, _ in aggregates)))
+
+
+def _group_pairs(source: Plan, keys: Named, aggregates: Sequence[tuple[str, Agg]], partial: bool) -> Plan:
+    """Those of two values are formulas of plain ones."""
+    names, plain = [name for name, _ in keys], dict[Agg, str]()
+
+    def column_of(agg: Agg) -> Expr:
+        return Column(plain.setdefault(agg, spare_name(f"moment {len(plain)}", names)))
+
+    outputs = list(columns(names))
+    for name, agg in aggregates:
+        agg.field(name, source.schema)
+        outputs.append((name, agg.exactly(column_of) if isinstance(agg, Paired) else column_of(agg)))
+    return select(group(source, keys, ((name, agg) for agg, name in plain.items()), partial), outputs)
 
 
 def take(source: Plan, count: int, order_by: Iterable[Order] = (), per: Sequence[Expr] = ()) -> Plan:

@@ -196,6 +196,8 @@ class Group(Plan):
     @cached_property
     def schema(self) -> Schema:
         rows = self.source.schema
+        if any(len(agg.reads) > 1 for _, agg in self.aggregates):
+            raise QueryError("An exact aggregate reads one value. Make this step with group_by.")
         keys = (comparable(rows[name], "a group's key") for name in self.keys)
         return Schema((*keys, *(agg.field(check_name(name), rows) for name, agg in self.aggregates)))
 

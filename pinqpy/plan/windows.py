@@ -73,6 +73,8 @@ class Framed(WindowCall):
     agg: Agg
 
     def field(self, name: str, schema: Schema) -> Field:
+        if len(self.agg.reads) > 1:
+            raise QueryError("A window's aggregate reads one value. Make this step with sql.")
         if self.frame.ends and self.agg.function not in FRAMED:
             raise QueryError(
                 f"{self.agg} takes a whole partition: leave out ORDER BY and the frame. "

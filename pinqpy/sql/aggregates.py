@@ -1,6 +1,5 @@
 """SQL's many spellings of the aggregates."""
 
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any, Protocol
 
@@ -12,6 +11,7 @@ from pinqpy.expressions.bind import cast_to
 from pinqpy.expressions.tree import Expr, Literal
 from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, TIMESTAMP
 from pinqpy.plan.aggregates import EXTREMES, Agg, filtered
+from pinqpy.plan.pairs import Paired
 from pinqpy.sql.text import only, unsupported
 
 AGGREGATES = {
@@ -19,6 +19,7 @@ AGGREGATES = {
     **{"avg": "average", "mean": "average", "var_samp": "variance", "stddev_samp": "stddev", "count_star": "count"},
     **{name: name for name in ("count_if", "median", "bool_and", "bool_or")},
     **{"countif": "count_if", "any_value": "min", "approx_count_distinct": "count_distinct"},
+    **{name: name for name in Paired.functions},
 }
 _SYNTAX = (exp.Filter, exp.WithinGroup, exp.Min, exp.Max, exp.PercentileCont, exp.ApproxQuantile)
 
@@ -86,7 +87,7 @@ def read_aggregate(node: exp.Expr, reader: Reader) -> Agg:
             only(node, "this", "expression")
             only(node.expression, "this")
             agg = read_aggregate(node.this, reader)
-            return replace(agg, value=filtered(agg.value, reader.read(node.expression.this)))
+            return agg.where(reader.read(node.expression.this))
         case exp.WithinGroup():
             return _within_group(node, reader)
         case exp.PercentileCont() | exp.ApproxQuantile() if fraction := node.expression or node.args.get("quantile"):
@@ -103,6 +104,10 @@ def read_aggregate(node: exp.Expr, reader: Reader) -> Agg:
 
 
 def _plain(function: str, args: list[exp.Expr], reader: Reader) -> Agg:
+    if function in Paired.functions:
+        if len(args) != 2:
+            raise QueryError(f"{function} takes two values, as in {function}(y, x), and no DISTINCT.")
+        return Paired(function, reader.read(args[0]), other=reader.read(args[1]))
     if function == "count" and len(args) == 1 and isinstance(args[0], exp.Star):
         only(args[0])
         args = []

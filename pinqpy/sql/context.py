@@ -13,6 +13,7 @@ from pinqpy.expressions.tree import Column, Expr, columns_of
 from pinqpy.expressions.types import as_bounds
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.plan.build import columns, select
+from pinqpy.plan.pairs import Paired, clamped
 from pinqpy.plan.queries import Aggregate, Key
 from pinqpy.plan.report import all_steps, answer_of
 from pinqpy.plan.tables import Join, Kind, Plan, walk
@@ -57,6 +58,9 @@ class Options:
         """`agg`, with the bounds that its value has when its columns keep to theirs."""
         if not self.bounds or agg.value is None or agg.function in COUNTS:
             return agg
+        if isinstance(agg, Paired):
+            y, x = (clamped(value, self.bound(Agg("average", value), scope, schema).bounds) for value in agg.reads)
+            return replace(agg, value=y, other=x)
         fields = {name: schema[name] for name in columns_of(agg.value)}
         stated = {}
         for name, pair in self.bounds.items():

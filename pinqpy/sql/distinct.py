@@ -6,6 +6,7 @@ from dataclasses import replace
 from pinqpy.expressions.tree import Column, Expr, Literal
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import Agg
+from pinqpy.plan.pairs import Paired
 from pinqpy.plan.tables import Plan
 from pinqpy.sql.scope import unused
 
@@ -20,13 +21,16 @@ def without_repeats(rows: Plan, keys: Keys, aggs: Aggs, of_distinct: Set[str]) -
     names = [name for name, _ in keys]
     copies: dict[Expr | None, dict[Expr, str]] = {}
 
-    def plain(agg: Agg, distinct: bool) -> Agg:
-        value = agg.value or Literal(1)
+    def column(value: Expr, distinct: bool) -> Expr:
         own = copies.setdefault(value if distinct else None, {})
         if value not in own:
             own[value] = unused(f"{'DISTINCT ' * distinct}{value}", names)
             names.append(own[value])
-        return replace(agg, value=Column(own[value]))
+        return Column(own[value])
+
+    def plain(agg: Agg, distinct: bool) -> Agg:
+        agg = replace(agg, other=column(agg.other, distinct)) if isinstance(agg, Paired) else agg
+        return replace(agg, value=column(agg.value or Literal(1), distinct))
 
     aggs, parts = [(name, plain(agg, name in of_distinct)) for name, agg in aggs], []
     for distinct, own in copies.items():

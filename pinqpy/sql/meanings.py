@@ -48,7 +48,8 @@ _BOTH = f"""
 % (int, int) -> a % b
 power pow (number, number)
 log10 sin cos tan asin acos atan tanh degrees radians (number)
-atan2 log (number, number)
+atan2 (number, number)
+log (number, number) -> ln(b) / ln(nullif(a, 0))
 pi ()
 sign (number) -> CAST(sign(a) AS DOUBLE)
 least greatest (any ...)
@@ -157,6 +158,8 @@ date_format (moment, "yyyy-MM-dd") -> strftime(a, '%Y-%m-%d')
 
 AGGREGATES = {
     "": "count sum avg min max var_samp var_pop stddev_samp stddev_pop percentile_cont grouping "
+    "corr covar_pop covar_samp regr_slope regr_intercept regr_r2 regr_count regr_avgx regr_avgy regr_sxx regr_syy "
+    "regr_sxy "
     "row_number rank dense_rank percent_rank cume_dist ntile lag lead first_value last_value nth_value",
     "postgres": "variance stddev bool_and bool_or generate_series",
     "spark": "variance stddev bool_and bool_or mean median count_if any_value approx_count_distinct",

@@ -155,9 +155,8 @@ class Scalars:
         value = substitute(_template(text), given)
         if type(node) in _OPERATORS:  # typed from its operands' types, so that a long chain takes linear time
             constants = {name: value for name, value in given.items() if isinstance(value, Literal)}
-            self._types[value] = bind(
-                substitute(_template(text), constants), Schema(tuple(map(Field, "ab", types)))
-            ).type
+            operands_alone = Schema(tuple(map(Field, "ab", types)))
+            self._types[value] = bind(substitute(_template(text), constants), operands_alone).type
         return _checked_cast(node, values[0], value) if isinstance(node, exp.Cast) else value
 
     def constant(self, node: exp.Expr, what: str) -> Any:

@@ -143,7 +143,7 @@ class _Select:
             return self._grouping(node)
         agg, fields = read_aggregate(node, self._before), self._source.fields
         if (key := (agg, drops_repeats(node, agg))) not in self._columns:
-            name, used = unused(str(agg), fields), columns_of(agg.value) if agg.value else ()
+            name, used = unused(str(agg), fields), set().union(*map(columns_of, agg.reads))
             fields[name] = agg.field(name, Schema(tuple(fields[column] for column in used)))
             self._columns[key], self._aggs[name] = Column(name), (agg, node)
         return self._columns[key]

@@ -31,7 +31,7 @@ _PLAIN_ESCAPE = re.compile(r"\\[\\'\"nt]")
 _TOO_DEEP = "This SQL nests too deeply. Name some of its parts in a WITH clause."
 
 _LIMIT_ROWS = "Write FROM limit_rows(table, k): it keeps k rows of each person and lets people mix."
-_AGGREGATES = "The aggregates are COUNT, count_if, SUM, AVG, variance, stddev, median and quantile_cont."
+_AGGREGATES = "The aggregates are COUNT, count_if, SUM, AVG, variance, stddev, median, quantile_cont and corr."
 _OWN_TOOLS = (
     "For a share of a total, divide by a subquery such as (SELECT COUNT(*) FROM t). For the first row of each key, use "
     "DISTINCT ON. Or ask for the aggregates, and work this out from the answer, which is free."
@@ -53,7 +53,8 @@ _REMEDIES = {
     ("quantile", "quantile_disc", "percentiledisc", "percentile_disc"): "Use quantile_cont.",
     ("db", "catalog"): "The only schema is main. Name a table by itself, and a column as table.column.",
     ("first", "last", "argmin", "argmax", "list", "array_agg", "groupconcat", "mode"): _AGGREGATES,
-    ("product", "corr", "covar_pop", "covar_samp"): _AGGREGATES,
+    ("product",): _AGGREGATES,
+    ("covar", "cov"): "Use covar_samp for a sample, or covar_pop for a population.",
     ("var", "varp"): "Use var_samp for a sample, or var_pop for a population.",
     ("std", "stdev", "stdevp", "sd"): "Use stddev_samp for a sample, or stddev_pop for a population.",
     ("prewhere",): "Write it as WHERE.",
@@ -174,9 +175,8 @@ def _parse(text: str, dialect: Dialect, prefix: str) -> exp.Expr:
         raise QueryError("This is not valid SQL. Check the arguments of its functions.") from None
     if tree is None:
         raise QueryError("This SQL is empty. Write a query, such as SELECT COUNT(*) FROM t.")
-    if not dialect.parser_class.JOINS_HAVE_EQUAL_PRECEDENCE and any(
-        token.token_type is TokenType.JOIN for token in tokens
-    ):
+    commas_are_crossed = dialect.parser_class.JOINS_HAVE_EQUAL_PRECEDENCE
+    if not commas_are_crossed and any(token.token_type is TokenType.JOIN for token in tokens):
         crossed = [join for join in tree.find_all(exp.Join) if join.kind == "CROSS"]
         if len(crossed) > sum(token.token_type is TokenType.CROSS for token in tokens):  # sqlglot has supplied one
             raise Refusal(crossed[-1], NO_CONDITION)
@@ -197,9 +197,9 @@ def _tokens(text: str, dialect: Dialect, prefix: str) -> list[Token]:
             raise QueryError(f"{limit}\n{_place(text, token.start)}")
         if kind is TokenType.SEMICOLON:
             raise QueryError(f"Send one statement at a time, each with its own cost.\n{_place(text, token.start)}")
-        if kind is TokenType.STRING and "\\" in dialect.tokenizer_class.STRING_ESCAPES:
-            if "\\" in _PLAIN_ESCAPE.sub("", text[token.start : token.end + 1]):
-                raise QueryError(f"Dialects differ on this escape. Double the backslash.\n{_place(text, token.start)}")
+        escapes = kind is TokenType.STRING and "\\" in dialect.tokenizer_class.STRING_ESCAPES
+        if escapes and "\\" in _PLAIN_ESCAPE.sub("", text[token.start : token.end + 1]):
+            raise QueryError(f"Dialects differ on this escape. Double the backslash.\n{_place(text, token.start)}")
         # sqlglot takes orders from comments, so the only one it sees is ours.
         token.comments = [exp.SQLGLOT_ANONYMOUS] if kind is TokenType.R_PAREN else []
         place = token.line, token.col, token.start, token.end

@@ -15,6 +15,7 @@ from pinqpy.plan import windows as w
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.build import columns, select, window
 from pinqpy.plan.limits import whole
+from pinqpy.plan.pairs import Paired
 from pinqpy.plan.tables import Kind, Order, Plan
 from pinqpy.sql.aggregates import drops_repeats, is_aggregate, read_aggregate
 from pinqpy.sql.scalar import TRUE, Scalars, call
@@ -129,7 +130,12 @@ class Windows:
         if is_aggregate(node):
             if drops_repeats(node, agg := read_aggregate(node, self._reader)):
                 raise QueryError("A window takes DISTINCT only in COUNT. Use GROUP BY in a subquery, and join it.")
-            return self._add(over, w.Framed(frame, agg))
+            if not isinstance(agg, Paired):
+                return self._add(over, w.Framed(frame, agg))
+            if frame.ends:
+                raise QueryError(f"{agg} takes a whole partition: leave out ORDER BY and the frame.")
+            agg.field(agg.function, self._schema(*agg.reads))
+            return agg.exactly(lambda moment: self._add(over, w.Framed(frame, moment)))
         skips = node.find(exp.IgnoreNulls) is not None
         node, args = _plain(node), [_plain(arg) for arg in _plain(node).expressions]
         if not isinstance(node, exp.Anonymous):

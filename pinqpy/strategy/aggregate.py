@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from pinqpy.estimate.answers import Answer, Columns, Estimate, Exact
 from pinqpy.expressions.tree import columns_of
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.plan.build import spare_name
+from pinqpy.plan.pairs import Paired
 from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.tables import Kind
 from pinqpy.plan.totals import Groups
@@ -21,6 +23,7 @@ from pinqpy.strategy.distinct import DistinctCount
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 from pinqpy.strategy.keys import KeySearch
 from pinqpy.strategy.moments import MomentsPlan, release_moments
+from pinqpy.strategy.pairs import sort_pairs
 from pinqpy.strategy.previews import Previews
 from pinqpy.strategy.quantiles import release_quantiles
 from pinqpy.strategy.ranges import Range
@@ -49,6 +52,8 @@ class AggregateJob(Job):
             if agg.function == "count_distinct" and agg.value is not None
         }
         aggs, schema = [agg for agg in aggs if agg not in self._distinct], query.source.schema
+        self._pairs = sort_pairs((agg for agg in aggs if isinstance(agg, Paired)), schema)
+        aggs = [agg for agg in aggs if not isinstance(agg, Paired)]
         unbounded = [agg for agg in aggs if self._is_unbounded(agg)]
         self._unbounded = sort_unbounded(unbounded, schema, query.max_total)
         blocks = sort_into_blocks([agg for agg in aggs if agg not in unbounded], schema)
@@ -79,7 +84,7 @@ class AggregateJob(Job):
         return Groups(by, listed, self._query.crossed)
 
     def _divide(self, cost: Cost) -> _Costs:
-        answers = sum(map(len, (self._moments, self._unbounded, self._quantiles, self._distinct)))
+        answers = sum(map(len, (self._moments, self._unbounded, self._quantiles, self._distinct, self._pairs)))
         selects = isinstance(self._groups, KeySearch)
         # Finding people's keys is hard, and gets half. Counting rows to find them is one more answer.
         keys_share = Fraction(selects, 2 if answers and self._bounding.weighted else answers + 1)
@@ -89,7 +94,7 @@ class AggregateJob(Job):
     def run(self, access: Access, cost: Cost) -> Answer:
         findings, costs, groups = Findings(), self._divide(cost), self._groups
         estimates: dict[Agg, Estimate] = {}
-        values = (agg.value for _, agg in self._query.aggregates if agg.value is not None)
+        values = (value for _, agg in self._query.aggregates for value in agg.reads)
         access.expect(self._bounding.source, (*groups.by, *values))
         if isinstance(groups, KeySearch):
             groups, counts = groups.run(access, costs.keys, findings)
@@ -115,6 +120,8 @@ class AggregateJob(Job):
         table = access.table(bounding.source).grouped(groups, bounding.max_rows, spread and bool(cost.rho))
         moments = [(MomentsPlan.of(block, bounding.weighted), cost) for block in self._moments]
         unbounded = release_unbounded(table, self._unbounded, cost, self._query.max_total, findings)
+        for pair in self._pairs:
+            unbounded |= pair.run(table, cost, findings)
         return unbounded | (release_moments(table, moments) if moments else {})
 
     def explain(self, cost: Cost) -> list[Step]:
@@ -124,6 +131,7 @@ class AggregateJob(Job):
             steps.append(self._groups.explain(costs.keys, [] if bounding.weighted else previews.names(COUNT)))
         steps += previews.of_moments(self._moments, costs.each)
         steps += [previews.of_unbounded(block, costs.each, self._query.max_total) for block in self._unbounded]
+        steps += [pair.explain(costs.each, chain(*map(previews.names, pair.aggs))) for pair in self._pairs]
         if self._quantiles:
             steps += bounding.explain(costs.each * len(self._quantiles))
             steps += [previews.of_quantiles(block, bounding.left_of(costs.each)) for block in self._quantiles]

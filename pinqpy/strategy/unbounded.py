@@ -4,7 +4,7 @@ An average is a centre, plus the sum of the deviations from it over a count. So 
 and an error in the count hardly matters. A variance is the average square of the distance from a better centre.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import inf
@@ -21,6 +21,7 @@ from pinqpy.privacy.totals import BoundedTable
 from pinqpy.strategy.blocks import Block
 from pinqpy.strategy.jobs import Findings
 from pinqpy.strategy.moments import MomentsPlan, release_moments
+from pinqpy.strategy.ranges import Range
 from pinqpy.strategy.totals import Found, Measuring
 
 _CENTRE = Fraction(1, 8)
@@ -36,6 +37,42 @@ def release_unbounded(
     for block in blocks:
         estimates |= _Rounds(table, block, summands, findings).release(cost, max_total)
     return estimates
+
+
+@dataclass(frozen=True)
+class Averages:
+    """Of several values that are null in the same rows, and so share a count."""
+
+    table: BoundedTable
+    ranges: Mapping[str, Range]
+    findings: Findings
+
+    def count(self, cost: Cost) -> tuple[Estimate, bool]:
+        """And whether it is more than a lower bound."""
+        return next(iter(self._rounds().values())).count(cost)
+
+    def roughly(self, costs: Mapping[str, Cost]) -> dict[str, float]:
+        """Near the middle of people's own averages, or 0 if they are too few."""
+        asked = ((name, own) for name, own in self._rounds().items() if name in costs)
+        ladders = {name: (own.means((0, 1), *own.ends, costs[name]), own.ends) for name, own in asked}
+        return {name: float(np.clip(means.mean() if means else 0, *ends)) for name, (means, ends) in ladders.items()}
+
+    def of(self, count: Estimate, costs: Mapping[str, Cost]) -> dict[str, Mean]:
+        """Of those that have a cost, and an answer."""
+        asked = ((name, own) for name, own in self._rounds().items() if name in costs)
+        return {name: mean for name, own in asked if (mean := own.average((0, 1), *own.ends, count, costs[name]))}
+
+    def _rounds(self) -> dict[str, "_Rounds"]:
+        blocks = {name: Block((Agg("average", own.value),), own.value, True, own) for name, own in self.ranges.items()}
+        summands = tuple(dict.fromkeys(summand for block in blocks.values() for summand in _summands(block).values()))
+        return {name: _Rounds(self.table, block, summands, self.findings) for name, block in blocks.items()}
+
+
+def centre_and_unit(mean: Mean, count: Estimate) -> tuple[float, float]:
+    """Of all groups together. In that unit, squares of distances from the centre fit a ladder."""
+    sizes = np.maximum(count.values, 1)
+    centre = float(mean.values @ sizes / sizes.sum())
+    return centre, max((mean.high - mean.low) / 256, abs(centre) / 2**40, float(LEVELS[1]))
 
 
 def note_clipping(estimates: dict[Agg, Estimate], groups: int, findings: Findings) -> None:
@@ -91,7 +128,7 @@ class _Rounds:
         aggs, functions = self.block.aggs, {agg.function for agg in self.block.aggs}
         estimates: dict[str, Estimate | None]
         if self.block.range is None:
-            count, sure = self._count(cost)
+            count, sure = self.count(cost)
             estimates = dict.fromkeys(functions, Whole.of(count))
         elif functions == {"sum"}:
             total, sure = self._sum(cost) if max_total is None else (self._of(0, 1).clipped(max_total, cost), True)
@@ -103,12 +140,12 @@ class _Rounds:
         return {agg: estimate for agg in aggs if (estimate := estimates.get(agg.function))}
 
     @property
-    def _ends(self) -> tuple[float, float]:
+    def ends(self) -> tuple[float, float]:
         return self.block.range.ends if self.block.range else (0, 1)
 
     def _of(self, *factors: float, per_row: bool = False) -> Measuring:
         """Each person's total of a polynomial in the value, with these factors for its powers."""
-        own, (low, high) = _summands(self.block), self._ends
+        own, (low, high) = _summands(self.block), self.ends
         given = {own[power]: float(factor) for power, factor in enumerate(factors) if factor}
         per = self.summands.index(own[0]) if per_row else None
         contribution = Contribution(self.summands, tuple(given.get(summand, 0.0) for summand in self.summands), per)
@@ -116,7 +153,7 @@ class _Rounds:
             return Measuring(self.table, contribution, (True, False), counts=True)
         return Measuring(self.table, contribution, (high > 0, low < 0) if factors == (0, 1) else (True, True))
 
-    def _count(self, cost: Cost) -> tuple[Estimate, bool]:
+    def count(self, cost: Cost) -> tuple[Estimate, bool]:
         """And whether it is more than a lower bound."""
         if not self.table.weighted:
             plan = MomentsPlan(
@@ -133,7 +170,7 @@ class _Rounds:
         return replace(found.estimate, endless=(found.guessed, False)), not found.guessed
 
     def _sum(self, cost: Cost) -> tuple[Estimate | None, bool]:
-        measuring, largest = self._of(0, 1), max(map(abs, self._ends))
+        measuring, largest = self._of(0, 1), max(map(abs, self.ends))
         if (found := measuring.total(cost, largest if largest < inf else None)) is None:
             return None, False
         self._note_bounds(found, 0)
@@ -141,48 +178,46 @@ class _Rounds:
         return replace(found.estimate, endless=endless), not found.guessed
 
     def _moments(self, cost: Cost, functions: set[str]) -> tuple[dict[str, Estimate | None], bool]:
-        (low, high), spreads = self._ends, functions.intersection(SPREADS)
+        (low, high), spreads = self.ends, functions.intersection(SPREADS)
         # A count of rows has little noise, where one of people's rows has a bound to find.
         searches, shown = self.table.weighted and not self.table.max_rows, not functions.isdisjoint({"count", "sum"})
         counting = Fraction((6 if searches else 2) + 2 * shown, 20) * (Fraction(3, 4) if spreads else 1)
-        count, sure = self._count(cost * counting)
+        count, sure = self.count(cost * counting)
         left, squaring = cost * (1 - counting), Fraction((5 if functions > spreads else 7) * bool(spreads), 10)
         estimates: dict[str, Estimate | None] = {"count": Whole.of(count)}
         if not sure:
             return estimates | {"average": self._rough_average(left)}, False
-        if (mean := self._average((0, 1), low, high, count, left * (1 - squaring))) is None:
+        if (mean := self.average((0, 1), low, high, count, left * (1 - squaring))) is None:
             return estimates, False
         estimates |= {"sum": mean.total, "average": mean}
         if not spreads:
             return estimates, True
-        sizes = np.maximum(count.values, 1)
-        centre = float(mean.values @ sizes / sizes.sum())
-        unit = max((mean.high - mean.low) / 256, abs(centre) / 2**40, float(LEVELS[1]))  # so that squares fit a ladder
+        centre, unit = centre_and_unit(mean, count)
         factors, farthest = ((centre / unit) ** 2, -2 * centre / unit**2, unit**-2), max(centre - low, high - centre)
-        if (squares := self._average(factors, 0, (farthest / unit) ** 2, count, left * squaring)) is None:
+        if (squares := self.average(factors, 0, (farthest / unit) ** 2, count, left * squaring)) is None:
             return estimates, False
         for function in spreads:
             sample, root = not function.endswith("_pop"), function.startswith("stddev")
             estimates[function] = Variance.of((count, mean, squares), centre, unit, high - low, sample, root)
         return estimates, True
 
-    def _means(self, factors: tuple[float, ...], low: float, high: float, cost: Cost) -> Ladder | None:
+    def means(self, factors: tuple[float, ...], low: float, high: float, cost: Cost) -> Ladder | None:
         """Where people's own averages of a polynomial stand, if it lies from `low` to `high`."""
         measuring = replace(self._of(*factors, per_row=True), sides=(high > 0, low < 0))
         return measuring.ladder(cost).located(caution=2)
 
     def _rough_average(self, cost: Cost) -> Estimate | None:
         """Where people are too few to count their rows, the average of all lies among their own averages."""
-        low, high = self._ends
-        if len(self.table.groups) > 1 or (means := self._means((0, 1), low, high, cost)) is None:
+        low, high = self.ends
+        if len(self.table.groups) > 1 or (means := self.means((0, 1), low, high, cost)) is None:
             return None
         above, below = (2 * float(LEVELS[top or 0]) for top in means.tops)
         low, high = min(max(low, -below), high), max(min(high, above), low)
         return Within(np.clip([means.mean()], low, high), low, high)
 
-    def _average(self, factors: tuple[float, ...], low: float, high: float, count: Estimate, cost: Cost) -> Mean | None:
+    def average(self, factors: tuple[float, ...], low: float, high: float, count: Estimate, cost: Cost) -> Mean | None:
         """Of a polynomial that lies from `low` to `high`."""
-        means = self._means(factors, low, high, cost * _CENTRE)
+        means = self.means(factors, low, high, cost * _CENTRE)
         centre = min(max(means.mean() if means else 0 if high - low == inf else (low + high) / 2, low), high)
         deviations = replace(self._of(factors[0] - centre, *factors[1:]), sides=(high > centre, low < centre))
         # With bounds, people too few to see deviate by no more than the rows that they may have, times the range.
@@ -199,5 +234,5 @@ class _Rounds:
     def _note_bounds(self, found: Found, centre: float) -> None:
         """Without a unit, the totals are the values."""
         if self.block.range and not self.table.weighted and not found.guessed:
-            (above, below), (low, high) = (float(LEVELS[top or 0]) for top in found.ladder.tops), self._ends
+            (above, below), (low, high) = (float(LEVELS[top or 0]) for top in found.ladder.tops), self.ends
             self.findings.bounds[str(self.block.range.value)] = max(centre - below, low), min(centre + above, high)

@@ -1,5 +1,4 @@
 """Another dialect has its own meaning, or is refused. `python -m audit.dialects` recorded the real systems' values."""
-# ruff: noqa: E501 (a query to a line)
 
 import pytest
 

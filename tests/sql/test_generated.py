@@ -51,6 +51,7 @@ KEY = spelt("city", "flag", "({t} OR flag)", "({w} + b) % 3", "year(day)", t=TES
 AGGREGATE = spelt(
     "COUNT(*)", "COUNT({n})", "COUNT(DISTINCT {w})", "COUNT(*) FILTER (WHERE {t})", "coalesce(SUM({n}), 0)",
     "AVG(coalesce({n}, 1))", "coalesce(SUM({w}) FILTER (WHERE {t}), 0) * 2 - COUNT(*)",
+    "regr_count({n}, x)", "coalesce(covar_pop(coalesce({n}, 1), coalesce(b, 0)), 0)", "coalesce(SUM(DISTINCT {w}), 0)",
     n=NUMBER, w=WHOLE, t=TEST,
 )  # fmt: skip
 QUERY = spelt(

@@ -41,7 +41,9 @@ SELECT SUM(‸COUNT(*)) FROM t | not inside another
 SELECT SUM(‸a ORDER BY b) FROM t | ORDER
 SELECT 1, ‸SUM(city) FROM t | needs numbers
 SELECT quantile_cont(‸a, 1.5) FROM t | from 0 to 1
-SELECT ‸corr(a, b) FROM t | The aggregates are
+SELECT ‸product(a) FROM t | The aggregates are
+SELECT ‸corr(a) FROM t | two values
+SELECT ‸corr(a, city) FROM t | needs numbers
 SELECT b, ‸a, COUNT(*) FROM t GROUP BY b | must be in GROUP BY
 SELECT b, COUNT(*) FROM t GROUP BY ‸2 | cannot hold an aggregate
 SELECT b, COUNT(*) FROM t GROUP BY b ORDER BY ‸3 | from 1 to 2

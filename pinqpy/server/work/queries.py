@@ -120,7 +120,7 @@ class Model(StepModel):
         query = ready.listed.get(query, query)
         source, aggs = self._source(query), list(dict.fromkeys(agg for _, agg in query.aggregates))
         by, people = [key.value for key in query.keys], source.kind is t.Kind.PEOPLE
-        shape = self.shape(source, [*by, *(agg.value for agg in aggs if agg.value is not None)])
+        shape = self.shape(source, [*by, *(value for agg in aggs for value in agg.reads)])
         (keying, keys), draw = shape.evaluate(by), _draw(query, ready)
         listed = [own for key in query.keys if (own := query.schema[key.name].keys) is not None]
         work = shape.once + shape.hashing([key for key in keys if key.longest]).kept()  # text gets a dictionary
@@ -145,18 +145,19 @@ class Model(StepModel):
         if people:
             work += grouping + _weighing(source, shape) + shape.hashing([Size()] * bool(by), own_totals)
         one_pass = Work()
-        work += shape.evaluate(agg.value for agg in aggs if agg.value is not None)[0]
+        work += shape.evaluate(value for agg in aggs for value in agg.reads)[0]
         for agg in aggs:
             passes, per_row, per_group, searches = _rounds(agg, query, people, groups)
             each = per_row * shape.rows + 2 * call_time(shape.rows) + searches * CALL * (25 + len(aggs) / 4)
             sorted_values = 40 * shape.rows * (agg.function == "quantile")
             work += Work(passes * each + (per_group + 3 * draw) * groups, sorted_values, 200 * groups + 24 * own_totals)
             if searches and people:  # later rounds read each person's totals, if those fit
-                passes = 1 if shape.rows <= HELD_ROWS else passes * int(shape.rows / HELD_ROWS + 1)
+                sets = 4 if len(agg.reads) > 1 else 1
+                passes = sets if shape.rows <= HELD_ROWS else passes * int(shape.rows / HELD_ROWS + 1)
             if passes == 1:  # such aggregates have their pass together
                 one_pass = grouping
             else:
-                work += (grouping + shape.evaluate([] if agg.value is None else [agg.value])[0]) * passes
+                work += (grouping + shape.evaluate(agg.reads)[0]) * passes
         work += one_pass
         text, cells = sum(key.total for key in keys), groups * len(query.schema)
         work += _written(cells, text)
@@ -228,6 +229,9 @@ def _rounds(agg: Agg, query: q.Aggregate, people: bool, groups: float) -> _Round
     if agg.function == "quantile":  # it zooms in on where the values crowd, for a batch of groups at a time
         passes = 4 if groups == 1 else 9 if groups <= 256 else 24 if groups <= 4096 else 56
         return _Rounds(passes, 10 + 10 * people, 30_000 + 30 * CALL / max(groups, 1))
+    if len(agg.reads) > 1:  # a count, two origins, and five averages of longer expressions
+        passes = 8 + 6 * (3 if groups > 1 else 1)
+        return _Rounds(passes, 120, 300 * passes, searches=True)
     counts, spread = agg.function.startswith("count"), agg.function in SPREADS
     ends = agg.bounds or (agg.value is not None and bind(agg.value, query.source.schema).field.bounds) or (None, None)
     bounded = counts or all(end is not None and abs(end) < 1e99 for end in ends)
