@@ -40,7 +40,7 @@ _SYNTAX: dict[type[exp.Expr], tuple[str, ...]] = {
 _FLAGS = ("typed", "safe", "zero_start", "uses_session_timezone", "zero_based_dow", "date_part")
 """What sqlglot notes of a dialect, and `meanings` says in its own way."""
 _CASTS = {"int": "bigint", "smallint": "bigint", "varchar": "text", "timestampntz": "timestamp"}
-_UNLIKE_THE_STANDARD = {
+_UNLIKE_THE_STANDARD: dict[str, Callable[[exp.Expr], object]] = {
     "clickhouse": lambda node: isinstance(node, exp.Join) and node.side,  # it pads with zeros
     "sqlite": lambda node: isinstance(node, exp.Like | exp.Cast) and not node.is_type("double"),
     "oracle": lambda node: isinstance(node, exp.DPipe) or (node.is_string and not node.name),

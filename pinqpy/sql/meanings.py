@@ -49,7 +49,7 @@ _BOTH = f"""
 power pow (number, number)
 log10 sin cos tan asin acos atan tanh degrees radians (number)
 atan2 (number, number)
-log (number, number) -> ln(b) / ln(nullif(a, 0))
+log (number, number) -> ln(nullif(b, 0)) / ln(nullif(a, 0))
 pi ()
 sign (number) -> CAST(sign(a) AS DOUBLE)
 least greatest (any ...)
@@ -117,8 +117,9 @@ SPARK = f"""
 div (int, int) -> a // b
 % mod (number, number) -> a % b
 pmod (int, positive) -> floor_modulo(a, b)
-log (number) -> ln(a)
-log2 (number)
+ln log (number) -> ln(nullif(a, 0))
+log2 (number) -> log2(nullif(a, 0))
+log10 (number) -> log10(nullif(a, 0))
 floor (number) -> CAST(floor(a) AS BIGINT)
 ceil ceiling (number) -> CAST(ceil(a) AS BIGINT)
 round (number)

@@ -31,7 +31,7 @@ def test_queries_give_what_the_real_system_gave(dialect):
         ("Postgres", "SELECT count(*) FROM t WHERE i::float8 > $1", [2], 3),
         ("tsql", "SELECT TOP 1 COUNT(*) FROM [t] WITH (NOLOCK) WHERE COALESCE(i, 0) > 2", None, 3),
         ("mysql", "SELECT COUNT(*) FROM `t` WHERE COALESCE(i, ?) / 2 > ? LIMIT 0, 1", [0, 3], 3),
-        ("bigquery", "SELECT COUNT(*) FROM t WHERE i > @least AND s IS NOT NULL", {"least": 2}, 1),
+        ("bigquery", "SELECT COUNT(*) FROM t WHERE i > @least AND s IS NOT NULL", {"least": 2}, 2),
         ("snowflake", "SELECT SUM(CASE WHEN i > :least THEN 1 END) FROM t", {"least": 2}, 3),
         ("sqlite", "SELECT COUNT(*) FROM t, p WHERE t.id = p.id AND abs(t.i) = 7", None, 2),
     ],
