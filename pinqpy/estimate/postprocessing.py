@@ -74,7 +74,7 @@ def _aggregates(step: t.Plan) -> Sequence[tuple[str, Agg]]:
 def _of_selected_keys(report: Report, listed: Mapping[Aggregate, Aggregate]) -> set[t.Plan]:
     """The steps that lack the groups whose keys were too rare to be selected.
 
-    Counting or averaging those would describe the large groups as if they were all. That is refused, unless the query
+    Counting, averaging or joining those would take the large groups for all. That is refused, unless the query
     itself chose among them by their answers, or shows them too.
     """
     partial, misleading = set[t.Plan](), set[t.Plan]()
@@ -86,19 +86,16 @@ def _of_selected_keys(report: Report, listed: Mapping[Aggregate, Aggregate]) -> 
         elif not partial.isdisjoint(step.inputs):
             partial.add(step)
     shown = set(post_order(report.plan, lambda step: () if _needs_every_group(step) else step.inputs))
-    for step in (step for step in report.noisy if step in partial):
+    for step in filter(partial.__contains__, report.noisy):
         read = frozenset[str]().union(*map(columns_of, _compared(step)))
-        if step in report.answers and step not in shown:
+        chooses = any(not read.isdisjoint(report.noisy.get(source, ())) for source in step.inputs)
+        if step not in shown if step in report.answers else misleading.intersection(step.inputs) and not chooses:
             misleading.add(step)
-        elif misleading.intersection(step.inputs) and all(
-            read.isdisjoint(report.noisy.get(own, ())) for own in step.inputs
-        ):
-            misleading.add(step)
-            if _needs_every_group(step):
+            if _needs_every_group(step) or step in report.parameters:
                 raise QueryError(
-                    "This aggregates groups of many people, whose keys are not public, so only large groups would "
-                    "count. Declare the keys. Or write FROM limit_rows(table, k), which keeps k rows of each person "
-                    "and lets people mix. For the largest group, use ORDER BY and LIMIT."
+                    "This needs all the groups of a subquery over many people, and their keys are not public, so only "
+                    "large ones would count. Declare the keys. Or keep the groups exact: with a unit, write FROM "
+                    "limit_rows(table, k), and for a join without one give max_matches=k."
                 )
     return partial
 

@@ -154,9 +154,16 @@ class Context:
         aggregate = self.answers[answer]
         return all(aggregate.schema[key.name].keys is not None for key in aggregate.keys)
 
-    def release(self, source: Plan, keys: Iterable[tuple[str, Expr]], aggs: Iterable[tuple[str, Agg]] = ()) -> Plan:
-        """The public table of the noisy answers."""
-        aggregate = Aggregate(source, self.options.rows_of(source), tuple(Key(*key) for key in keys), tuple(aggs))
+    def release(
+        self,
+        source: Plan,
+        keys: Iterable[tuple[str, Expr]],
+        aggs: Iterable[tuple[str, Agg]] = (),
+        listed: Mapping[str, Any] | None = None,
+    ) -> Plan:
+        """The public table of the noisy answers. `listed` has values for some of the keys."""
+        by = tuple(Key(name, value, (listed or {}).get(name)) for name, value in keys)
+        aggregate = Aggregate(source, self.options.rows_of(source), by, tuple(aggs))
         aggregate = self.options.limited(aggregate)
         parts: dict[Plan, Aggregate] = {answer_of(part): part for part in from_the_rows(aggregate)}
         if any(is_partial(step) for part in parts.values() for step in walk(part.source)):

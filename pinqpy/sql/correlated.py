@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind
-from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import COUNTS, Agg
@@ -61,6 +61,8 @@ class _Subquery:
         if len(pairs) == len(self.correlation) and all(Condition.of(part).fits(self.rows) for part in parts):
             keys = {f"{self.key_name} {i}": theirs for i, (_, theirs) in enumerate(pairs)}
             tests = [call("eq", ours, Column(name)) for (ours, _), name in zip(pairs, keys, strict=True)]
+            if self.context.lenient and self.aggs and self._is_of_many_people(keys):
+                return self._answered_first(keys, [bind(ours, outer.schema).field for ours, _ in pairs]), tests
             return self._one_for_each(self.rows, keys), tests
         # Pair the rows with each distinct combination of the outer values that the subquery reads.
         read = set().union(*map(columns_of, [*self.correlation, *parts]))
@@ -68,6 +70,17 @@ class _Subquery:
         domain = build.distinct(build.select(outer, build.columns(name for name in outer.schema.names if name in read)))
         rows = join(domain, self.rows, "inner", map(Condition.of, self.correlation), self.context.options)
         return self._one_for_each(rows, keys), [self._same(ours, Column(name)) for name, ours in keys.items()]
+
+    def _is_of_many_people(self, keys: dict[str, Expr]) -> bool:
+        if self.rows.kind is Kind.PEOPLE:
+            return not any(bind(key, self.rows.schema).field.identifies for key in keys.values())
+        return self.rows.kind is Kind.ROWS and not self.context.options.max_matches
+
+    def _answered_first(self, keys: dict[str, Expr], outer: list[Field]) -> Plan:
+        """For the public keys of the rows that will look it up, if they have some."""
+        alike = (ours.type == bind(key, self.rows.schema).type for key, ours in zip(keys.values(), outer, strict=True))
+        listed = {name: ours.keys for name, ours, fits in zip(keys, outer, alike, strict=True) if fits}
+        return self.context.release(self.rows, keys.items(), self.aggs.items(), listed)
 
     def _same(self, ours: Expr, theirs: Expr) -> Expr:
         """An equality is a key of the join, and will do where a null finds no rows anyway."""
@@ -79,7 +92,7 @@ class _Subquery:
         if rows.kind is Kind.PEOPLE and not any(bind(key, rows.schema).field.identifies for key in keys.values()):
             raise QueryError(
                 "This subquery would compare a row with other people's. Correlate it on the unit too. "
-                "Or ask for the aggregate by group first, and add the answer to the database as a public table."
+                "Or make it an aggregate that is correlated by equalities alone, which is answered first."
             )
         if self.aggs:
             return build.group(*without_repeats(rows, list(keys.items()), list(self.aggs.items()), self.distinct))

@@ -13,12 +13,20 @@ from pinqpy.expressions.tree import Column
 from pinqpy.plan.totals import KeyCounts
 from tests.api import test_answers, test_people
 from tests.curator import test_replay
-from tests.sql import shop, test_meaning
+from tests.sql import shop, test_meaning, test_placement
 
 pytestmark = MARKS
 
-QUERIES = test_meaning.QUERIES + test_meaning.OF_PEOPLE + test_meaning.ORDERED
-SHAPES = ("FULL OUTER", "OFFSET 3", "AS top", "INTERSECT SELECT b", "lines, customers", "extract(year")
+QUERIES = test_meaning.QUERIES + test_meaning.OF_PEOPLE + test_meaning.ORDERED + test_placement.QUERIES
+SHAPES = (
+    "FULL OUTER",
+    "OFFSET 3",
+    "AS top",
+    "INTERSECT SELECT b",
+    "lines, customers",
+    "extract(year",
+    "total > (SELECT",
+)
 SOME = [query for query in QUERIES if any(map(query.__contains__, SHAPES))]
 
 RECORDS = [

@@ -31,7 +31,7 @@ def test_a_subquery_on_the_person_equals_duckdb(subquery):
 @pytest.mark.parametrize(
     "subquery, message",
     [
-        ("SELECT avg(x) FROM t AS o WHERE o.s = t.s", "other people's"),
+        ("SELECT avg(x) FROM t AS o WHERE o.s = t.s", "keys are not public"),
         ("SELECT x FROM t AS o WHERE o.u = t.u", "LIMIT 1"),
         ("SELECT x FROM t AS o WHERE o.u = t.u LIMIT 1 PERCENT", "PERCENT"),
         ("SELECT max(x) + n FROM t AS o WHERE o.u = t.u", "one column"),

@@ -33,7 +33,9 @@ QUERIES = [
     " UNION ALL SELECT size, 7 FROM cities) GROUP BY k",
     "SELECT COUNT(*) FROM t WHERE a > (SELECT AVG(a) FROM t)",
     "SELECT b, AVG(id - (SELECT AVG(id) FROM t WHERE id > (SELECT AVG(c) FROM u))) FROM t GROUP BY b",
-    "SELECT COUNT(*) FROM t JOIN (SELECT b, AVG(id) AS m FROM t GROUP BY b) USING (b) WHERE id > m",
+    "SELECT COUNT(*) FROM t JOIN (SELECT city, AVG(id) AS m FROM t GROUP BY city) USING (city) WHERE id > m",
+    "SELECT COUNT(*) FROM t WHERE id > (SELECT AVG(id) FROM t AS other WHERE other.city = t.city)",
+    "SELECT COUNT(*) FROM orders, zones WHERE ord > (SELECT COUNT(*) FROM lines WHERE qty / 4 = tax)",
     "SELECT zone, COUNT(*) FROM t JOIN cities USING (city) WHERE size > (SELECT AVG(a) FROM t) GROUP BY 1 HAVING COUNT(*) > 0",
     "SELECT COUNT(*) FROM t WHERE a < (SELECT size FROM cities WHERE city = 'Oslo')",
     BY_TOTAL + "SELECT j, SUM(n), SUM(2 * s) FROM g WHERE k <> 1 GROUP BY j HAVING SUM(n) > 0",
@@ -168,6 +170,20 @@ def test_a_parameters_value_changes_nothing_but_its_own_rows(db, monkeypatch):
     values = [[step.columns[0][1].null_count for step in walk(p) if isinstance(step, Values)] for p in (priced, made)]
     assert values == [[1], [0]]
     assert after.stability[made] == before.stability[priced] == 4 and after.account == before.account
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT COUNT(*) FROM t JOIN (SELECT id, COUNT(*) AS n FROM u GROUP BY id) USING (id)",
+        "SELECT COUNT(*) FROM orders WHERE ord > (SELECT AVG(ord) FROM orders AS other WHERE other.total = orders.total)",
+        "SELECT AVG(n) FROM (SELECT COUNT(*) AS n FROM orders GROUP BY total)",
+        "SELECT COUNT(*) FROM orders WHERE total IN (SELECT DISTINCT qty FROM lines)",
+    ],
+)
+def test_the_large_groups_are_not_taken_for_all(db, people, query):
+    with pytest.raises(QueryError, match="limit_rows"):
+        (people if "orders" in query else db).explain_sql(query, epsilon=1)
 
 
 def test_trying_places_for_the_noise_takes_linear_time(db):
