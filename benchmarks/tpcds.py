@@ -35,10 +35,12 @@ UNITS = {
     "store_sales": "ss_customer_sk",
     "store_returns": "sr_customer_sk",
     "catalog_sales": "cs_bill_customer_sk",
-    "catalog_returns": "cr_returning_customer_sk",
+    "catalog_returns": "cr_refunded_customer_sk",
     "web_sales": "ws_bill_customer_sk",
     "web_returns": "wr_returning_customer_sk",
 }
+ONE_PERSON = {"catalog_sales": ["cs_order_number"], "catalog_returns": ["cr_order_number"]}
+"""A catalog return is refunded to its buyer. In the other two channels, the data often gives it to somebody else."""
 GENERATE = """
 import duckdb, duckdb_extension_{suite} as extension, json, pathlib
 db = duckdb.connect()
@@ -69,7 +71,7 @@ def open_both(folder: Path, units: dict) -> tuple[Database, duckdb.DuckDBPyConne
             table = table.filter(pc.field(unit).is_valid())
         exact.register(name, table)
         if unit:
-            private.add_private(name, table, unit=unit)
+            private.add_private(name, table, unit=unit, one_person=ONE_PERSON.get(name, []))
         else:
             private.add_public(name, table)
     return private, exact

@@ -17,16 +17,8 @@ from tests.sql import shop, test_meaning, test_placement
 
 pytestmark = MARKS
 
-QUERIES = test_meaning.QUERIES + test_meaning.OF_PEOPLE + test_meaning.ORDERED + test_placement.QUERIES
-SHAPES = (
-    "FULL OUTER",
-    "OFFSET 3",
-    "AS top",
-    "INTERSECT SELECT b",
-    "lines, customers",
-    "extract(year",
-    "total > (SELECT",
-)
+QUERIES = test_meaning.QUERIES + test_meaning.OF_PEOPLE + test_meaning.ORDERED
+SHAPES = ("FULL OUTER", "OFFSET 3", "AS top", "INTERSECT SELECT b", "lines, customers", "extract(year")
 SOME = [query for query in QUERIES if any(map(query.__contains__, SHAPES))]
 
 RECORDS = [
@@ -79,6 +71,11 @@ def test_sql_on_the_cluster(shops, duck, noise_off, query):
 @pytest.mark.parametrize("query", QUERIES)
 def test_sql_stage_by_stage(rehearsed_shops, duck, noise_off, query):
     test_meaning.test_the_answer_is_duckdbs(*rehearsed_shops, duck, noise_off, query)
+
+
+@pytest.mark.parametrize("query", test_placement.QUERIES)
+def test_reports_stage_by_stage(rehearsed_shops, duck, noise_off, query):
+    test_placement.test_without_noise_the_answer_is_duckdbs(*rehearsed_shops, duck, noise_off, query)
 
 
 @pytest.mark.parametrize("unit, people", [(False, False), (True, False), (True, True)], ids=["rows", "cut", "people"])
