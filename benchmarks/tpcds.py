@@ -84,7 +84,8 @@ def leave_out_empty_groups(patch: pytest.MonkeyPatch) -> None:
     def start_with_counts(job, query, context):
         job.valued = {name: agg.value for name, agg in query.aggregates if agg.function not in COUNTS}
         counts = [(f"values in {name}", Agg("count", value)) for name, value in {**job.valued, "": None}.items()]
-        start(job, replace(query, aggregates=(*query.aggregates, *counts)), context)
+        # DISTINCT counts each person as one row, which is bounding too.
+        start(job, replace(query, aggregates=(*query.aggregates, *counts), max_rows=None), context)
 
     def run_and_drop(job, access, cost):
         answer = run(job, access, cost)

@@ -75,7 +75,7 @@ class Joins:
     def _find_unique(self, plan: t.Plan, keys: tuple[Expr, ...]) -> bool:
         """Whether the plan shows that no two rows of a person share `keys`."""
         if plan.kind is t.Kind.PUBLIC:
-            return bool(keys) and self._repeats(plan, keys) <= 1
+            return bool(keys) and not has_parameter(plan) and self._repeats(plan, keys) <= 1
         names = {key.name for key in keys if isinstance(key, Column)}
         while plan.row_wise and not isinstance(plan, t.Explode):
             if isinstance(plan, t.Project):

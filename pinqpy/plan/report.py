@@ -84,7 +84,7 @@ class Report(Query):
         found = {}
         for step in all_steps(self.plan, self.answers):
             for source in () if step.kind is t.Kind.PUBLIC else filter(self.noisy.__contains__, step.inputs):
-                if isinstance(step, t.Join):
+                if isinstance(step, t.Join) and step.kind is t.Kind.ROWS:
                     _check_matches(step, source, self.answers)
                 nulls = tuple((field.name, pa.nulls(1, field.type)) for field in source.schema)
                 found[source] = Values(nulls, source.digest.hex())
@@ -139,7 +139,7 @@ def is_unique(plan: t.Plan, keys: Iterable[Expr], answers: Mapping[t.Plan, Aggre
 
 
 def _check_matches(join: t.Join, noisy: t.Plan, answers: Mapping[t.Plan, Aggregate]) -> None:
-    """The join is priced before `noisy` is known, for one match a row."""
+    """A join of rows is priced before `noisy` is known, for one match a row."""
     if noisy == join.right and join.how in ("semi", "anti"):
         return
     if not is_unique(noisy, join.right_keys if noisy == join.right else join.left_keys, answers):

@@ -1,5 +1,6 @@
 """What stands around a SELECT: WITH, brackets and set operations."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from sqlglot import exp
@@ -98,13 +99,23 @@ def _combine(last: exp.SetOperation, context: Context) -> Plan:
                 united = len(parts) if node.args.get("distinct") else united
             elif node.args.get("distinct"):
                 operation = build.intersect if isinstance(node, exp.Intersect) else build.except_
-                parts, united = [operation(_unite(parts, united), right)], 0
+                parts, united = [_compare(operation, [_unite(parts, united), right], context)], 0
             else:
                 raise QueryError(f"{node.key.upper()} ALL is not supported. Leave out ALL, or use EXISTS.")
     rows = _unite(parts, united if united < len(parts) else 0)
     if last.args.get("distinct") and context.releases(rows):  # distinct rows are keys, which can be selected privately
         return context.release(rows, build.columns(rows.schema.names))
     return build.distinct(rows) if united == len(parts) else rows
+
+
+def _compare(operation: Callable[[Plan, Plan], Plan], sides: list[Plan], context: Context) -> Plan:
+    """Exactly, or where that would mix people, on the keys that each side releases."""
+    try:
+        return operation(*sides)
+    except QueryError:
+        if not context.releasing:
+            raise
+    return operation(*(context.release(s, build.columns(s.schema.names)) if context.releases(s) else s for s in sides))
 
 
 def _unite(parts: list[Plan], united: int) -> Plan:

@@ -221,7 +221,10 @@ class _Rounds:
         centre = min(max(means.mean() if means else 0 if high - low == inf else (low + high) / 2, low), high)
         deviations = replace(self._of(factors[0] - centre, *factors[1:]), sides=(high > centre, low < centre))
         # With bounds, people too few to see deviate by no more than the rows that they may have, times the range.
-        guess = (self.table.max_rows or self.findings.max_rows or 1) * max(high - centre, centre - low)
+        # Without, nobody may stand out because all are at the centre. Their own averages then show the range.
+        if (farthest := max(high - centre, centre - low)) == inf and means:
+            farthest = 2 * float(LEVELS[max(top or 0 for top in means.tops)])
+        guess = (self.table.max_rows or self.findings.max_rows or 1) * farthest
         if (found := deviations.total(cost * (1 - _CENTRE), guess if guess < inf else None, count.values)) is None:
             return None
         if len(factors) == 2:
@@ -229,6 +232,8 @@ class _Rounds:
         if not found.guessed:  # a group too small to measure is taken to lie among the values seen
             above, below = (2 * float(LEVELS[top]) if top else found.bound for top in found.ladder.tops)
             low, high = max(low, centre - below), min(high, centre + above)
+        else:
+            low, high = max(low, centre - farthest), min(high, centre + farthest)
         return Mean.of(Recentred.of(count, found.estimate, centre), low, high)
 
     def _note_bounds(self, found: Found, centre: float) -> None:

@@ -43,6 +43,8 @@ QUERIES = [
     BY_TOTAL + "SELECT COUNT(*), SUM(n) FROM g",
     BY_TOTAL + "SELECT COUNT(*), MIN(n), AVG(n), median(n) FROM g WHERE n > 5",
     "SELECT COUNT(*) FROM (SELECT DISTINCT total FROM orders)",
+    "SELECT total FROM orders INTERSECT SELECT qty FROM lines EXCEPT SELECT size FROM cities",
+    "SELECT SUM(n) FROM orders JOIN (SELECT qty > 3 AS big, qty > 6, COUNT(*) AS n FROM lines GROUP BY ALL HAVING n > 0) ON big = (total > 9)",
     "SELECT SUM(n) FROM (SELECT COUNT(*) AS n FROM orders UNION ALL SELECT SUM(qty) FROM lines GROUP BY qty)",
     "SELECT COUNT(*), SUM(total) FROM orders WHERE total > (SELECT AVG(total) FROM orders)",
     "SELECT COUNT(*) FROM orders WHERE total IN (SELECT total FROM orders GROUP BY 1 HAVING COUNT(*) > 1)",
@@ -217,3 +219,10 @@ def test_a_pivots_columns_cost_as_much_as_one(db, measured):
     assert measured == [1] and np.subtract(table["1_high"], table["1"]).tolist() == [3] * 5
     with pytest.raises(QueryError, match="List them"):
         db.sql("PIVOT t ON id USING COUNT(*) GROUP BY flag", epsilon=1)
+
+
+def test_an_average_is_answered_when_everybody_is_at_its_centre(seeded):
+    rows = np.arange(10_000)
+    table = PrivateTable({"p": rows // 2, "k": rows // 200, "x": rows % 2}, epsilon=1, unit="p", keys={"k": range(50)})
+    averages = table.sql("SELECT AVG(x) AS x FROM t GROUP BY k", epsilon=1)["x"].to_pylist()
+    assert np.median(averages) == pytest.approx(0.5, abs=0.1)

@@ -66,7 +66,7 @@ SELECT COUNT(*) FROM t WHERE a > (SELECT MAX(‸a) FROM t) | one person
 SELECT b, grouping(‸a) FROM t GROUP BY ROLLUP (b) | only the keys
 SELECT COUNT(*) FROM t GROUP BY CUBE (‸a, b, a, b, a, b, a, b, a) | at most 256
 SELECT MAX(‸n) FROM (SELECT COUNT(*) AS n FROM orders GROUP BY cust) | one person
-SELECT COUNT(*) FROM orders JOIN (SELECT total, total % 2 AS odd, COUNT(*) FROM orders GROUP BY ALL) g ON odd = ord | many rows of a noisy
+SELECT COUNT(*) FROM t JOIN (SELECT city, a > 1, COUNT(*) FROM t GROUP BY ALL) g USING (city) | many rows of a noisy
 FROM (VALUES (1, 2), (‸3)) | differ in length
 FROM ‸generate_series(1, 10000000) | at most 1,000,000
 FROM ‸generate_series(1, 5, 0) | cannot be 0
