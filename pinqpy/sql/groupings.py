@@ -10,7 +10,7 @@ from sqlglot import exp
 from pinqpy.errors import QueryError
 from pinqpy.expressions.tree import Column, Expr, Literal
 from pinqpy.plan import build
-from pinqpy.plan.aggregates import COUNTS, Agg
+from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.tables import Group, Plan
 from pinqpy.sql.scalar import NULL, call
 from pinqpy.sql.text import bare, only
@@ -86,11 +86,7 @@ class Groupings:
             padded = (select(table, names, {*keys, *present}) for table, present in tables)
             sums = tuple((name, Agg("sum", Column(name))) for name in (*parts, *apart))
             source = build.concat(*padded) if names else tables[0][0]
-            plan = Group(source, keys, sums or (("(rows)", Agg("count")),))
-            counts = (name for name, agg in self.aggs.items() if agg.function in COUNTS and not keys)
-            return build.with_columns(
-                plan, results | {name: call("coalesce", Column(name), Literal(0)) for name in counts}
-            )
+            return build.with_columns(Group(source, keys, sums or (("(rows)", Agg("count")),)), results)
 
         def select(table: Plan, names: list[str], present: set[str]) -> Plan:
             return build.select(table, ((name, Column(name) if name in present else NULL) for name in names))

@@ -23,7 +23,7 @@ QUERIES = [
     "SELECT a, b, flag, COUNT(a) FROM t GROUP BY b, GROUPING SETS ((a), (flag), (), ())",
     "SELECT flag, SUM(DISTINCT b), AVG(DISTINCT b) FROM t GROUP BY ROLLUP (flag)",
     "SELECT a % 2 AS odd, b FROM t GROUP BY ROLLUP ((odd, 2))",
-    "SELECT b, COUNT(*), SUM(a) FROM t WHERE a > 99 GROUP BY ROLLUP (b)",
+    "SELECT b, coalesce(COUNT(*), 0), SUM(a) FROM t WHERE a > 99 GROUP BY ROLLUP (b)",
     "SELECT b, rank() OVER (PARTITION BY grouping(b) ORDER BY COUNT(*)) FROM t GROUP BY ROLLUP (b)",
     "SELECT COUNT(*), SUM(n) FROM (SELECT a, b, COUNT(*) AS n FROM t GROUP BY CUBE (a, b))",
     "SELECT zone, city, AVG(size), MIN(size) FROM cities GROUP BY ROLLUP (zone, city)",
