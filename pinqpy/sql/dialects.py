@@ -159,7 +159,7 @@ def _admit(node: exp.Expr, dialect: str) -> None:
             node.pop()  # about speed or locks
         case exp.Parameter():
             node.replace(exp.Placeholder(this=node.name))
-        case exp.Quantile() if dialect == "spark":
+        case exp.Quantile() if dialect == "spark" and node.args.get("quantile"):
             node.replace(exp.PercentileCont(this=node.this, expression=node.args["quantile"]))
             only(node, "this", "quantile")
         case _ if type(node).__name__ not in _SHARED:

@@ -121,6 +121,7 @@ def test_a_query_with_every_search_takes_its_whole_cost_and_no_more():
 
 
 UNBOUNDED = {"sum": agg.sum("x"), "count": agg.count(), "average": agg.average("x"), "variance": agg.variance("x")}
+UNBOUNDED["corr"] = agg.corr("x", col("x") * col("x"))
 
 
 @pytest.mark.parametrize("name", UNBOUNDED)

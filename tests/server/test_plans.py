@@ -139,7 +139,9 @@ def test_analyses_work_through_a_connection(serve):
     assert holdout.average(col("x") > 4) == pytest.approx(0.5, abs=0.1)
     share = database.sql("SELECT y, COUNT(*) / 10 AS tens FROM t GROUP BY y ORDER BY y LIMIT 1", epsilon=100)
     assert share.intervals()["tens_high"][0].as_py() == pytest.approx(50, abs=1)
-    assert database.budget.spent.epsilon == 401
+    falling = remote.noisy_aggregate(b=pinqpy.agg.slope(col("x") * -2, "x"), epsilon=100)
+    assert falling["b"][0].as_py() == pytest.approx(-2, abs=0.2)
+    assert database.budget.spent.epsilon == 501
 
 
 @pytest.mark.parametrize("url, why", [("http://data.invalid", "read the token"), ("127.0.0.1:1", "not a server's")])

@@ -58,6 +58,7 @@ postgres | COUNT(regexp_replace(s, 'a', 'b')) | DuckDB's SQL |
 postgres | COUNT(now()) | clock |
 spark | COUNT(s RLIKE '\d') | Double the backslash | COUNT(s RLIKE '\\d')
 spark | COUNT(d - d) | DuckDB's SQL |
+spark | percentile() | quantile_cont |
 spark | COUNT(date_format(d, 'YYYY')) | DuckDB's SQL |
 spark | COUNT(CAST(x AS STRING)) | DuckDB's SQL |
 spark | COUNT(CAST('2024-02-30' AS DATE)) | TRY_CAST | COUNT(TRY_CAST('2024-02-30' AS DATE))
