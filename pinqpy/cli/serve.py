@@ -22,6 +22,7 @@ from pinqpy.server.overruns import Overruns
 
 LIMIT = "A query whose reply would take longer is refused for free."
 PACE = "Multiplies the time of every reply. By default, it is measured at the start."
+EXAMPLE = "ceilings = { rows = 100_000, cell_bytes = 64 }"
 READERS = "Queries that read rows at once. Each keeps one core busy."
 
 
@@ -77,7 +78,8 @@ def serve(
             address = f"[{host}]" if ":" in host else host
             say(f"Serving {dataset} at http{'s' * bool(tls_cert)}://{address}:{listener.getsockname()[1]}")
             if unstated := [table.name for table in tables if not (table.public or table.ceilings.rows)]:
-                say(f"Replies are timed for {ROWS:,} rows in {', '.join(unstated)}. Lower ceilings make them quicker.")
+                say(f"Replies are timed for {ROWS:,} rows in {', '.join(unstated)}, so many are slow or refused.")
+                say(f"State round limits under [tables.{unstated[0]}], such as: {EXAMPLE}")
             if service.overruns.stop_reading():
                 say(f"No rows are read, because of overruns. See: pinqpy overruns {dataset}")
             uvicorn.Server(config).run([listener])

@@ -59,7 +59,8 @@ class Schedule:
         raise QueryError(
             f"On the largest data that the tables' ceilings allow, this query could take {excess}, whatever it "
             "filters. Nothing was charged. Ask for less at once, use simpler patterns, or group or limit rows before a "
-            "join. Or ask the curator to state lower ceilings in the dataset file, on rows, person_rows and cell_bytes."
+            "join. Or ask the curator to state lower ceilings in the dataset file: on rows, person_rows and "
+            "cell_bytes, and on the values of a column that you group by."
         )
 
     def end(self, seconds: float) -> float:

@@ -17,7 +17,7 @@ from pinqpy.privacy import stability
 from pinqpy.server import ceilings, schedule, work
 from pinqpy.server.ceilings import table_sizes
 from pinqpy.server.schedule import Schedule
-from pinqpy.server.work import expressions, steps
+from pinqpy.server.work import expressions, queries, steps
 
 ROWS = 40_000
 metered = cache(hostile.metered)
@@ -41,8 +41,8 @@ def test_no_hostile_query_needs_more_cpu_time_than_its_slot(query, monkeypatch):
 
 
 def test_the_model_sees_no_private_row():
-    queries = [query for query in (*HOSTILE, *map(hostile.generated, range(5))) if isinstance(query, str)]
-    assert list(map(metered(ROWS).work, queries)) == list(map(metered(ROWS, 0.01).work, queries))
+    texts = [query for query in (*HOSTILE, *map(hostile.generated, range(5))) if isinstance(query, str)]
+    assert list(map(metered(ROWS).work, texts)) == list(map(metered(ROWS, 0.01).work, texts))
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,26 @@ def test_a_pattern_costs_by_its_states_however_it_is_written():
         return metered(ROWS).work(f"SELECT COUNT(*) FROM texts WHERE regexp_matches(ab, {pattern})").nanoseconds
 
     assert min(cost("'a[ab]{200}c'"), cost("'a' || repeat('[ab]', 200)")) > 50 * cost("'a.*c'")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT COUNT(*) FROM (SELECT DISTINCT {} FROM texts)",
+        "SELECT COUNT(DISTINCT {}) FROM texts",
+        "SELECT COUNT(*) FROM (SELECT {0} FROM texts EXCEPT SELECT {0} FROM texts)",
+    ],
+)
+def test_comparing_lists_costs_by_their_items(query):
+    """The two columns have the same bytes."""
+    lists, text = (metered(ROWS).work(query.format(name)).nanoseconds for name in ("items", "ab"))
+    assert lists - text > 100 * (ROWS // 200) * (hostile.CELL_BYTES // 4)
+
+
+def test_time_is_allowed_for_the_groups_that_are_selected_by_chance():
+    query = "SELECT u, COUNT(*) FROM t GROUP BY 1"
+    often, never = (metered(ROWS).work(query, epsilon=1e-9, delta=delta).nanoseconds for delta in (1e-3, 1e-12))
+    assert often - never > 1e-3 * ROWS * queries.ANSWER_CELL
 
 
 def test_every_step_that_can_be_analysed_can_be_timed():

@@ -45,6 +45,7 @@ class Model(StepModel):
             if plan.kind is not t.Kind.PUBLIC:
                 own, cuts = self._whole(plan), 3 * (plan.kind is t.Kind.PEOPLE)
                 cutting = own.hashing([*own.columns.values(), Size()]) + own.holding(own.columns.values(), 40)
+                cutting += own.hashing_lists()
                 work += own.once + (own.each + Work(30 * own.rows)) * (1 + cuts) + (cutting * cuts if cuts else Work())
         return work
 
@@ -127,7 +128,8 @@ class Model(StepModel):
         if len(listed) < len(by):
             candidates = min(shape.rows, combinations(keys))
             least = _least_selected(ready.asked)
-            groups = min(candidates, 100 + shape.rows / least, MAX_GROUPS)
+            by_chance = 100 + 2 * float(ready.asked.delta) * shape.rows  # of the groups below the threshold
+            groups = min(candidates, by_chance + shape.rows / least, MAX_GROUPS)
             counting = (
                 shape.each
                 + keying
@@ -135,7 +137,7 @@ class Model(StepModel):
                 + Work(draw * candidates, 150 * candidates * (draw > 500), 32 * candidates)
             )
             work += (counting + shape.hashing([*keys, Size()]) + shape.holding(keys, 100)) * 2 if people else counting
-            keys = [key.within(groups, min(1, 1 / least + 100 / max(shape.rows, 1))) for key in keys]
+            keys = [key.within(groups, min(1, 1 / least + by_chance / max(shape.rows, 1))) for key in keys]
         else:
             groups = prod(map(len, listed)) if query.crossed else len(listed[0])
             longest = [int(arrays.sizes(own).max(initial=0)) for own in listed]

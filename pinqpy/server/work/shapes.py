@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import inf
 
+import pyarrow as pa
+
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Expr
 from pinqpy.server.ceilings import Size
@@ -64,3 +66,8 @@ class Shape:
         time = sum(self.rows * probe * (4 if key.longest else 1) + key.total / 2 for key in keys)
         memory = 64 * distinct + sum(8 * self.rows + 2 * key.within(distinct).total for key in keys)
         return Work(time + call_time(self.rows) * len(keys), memory)
+
+    def hashing_lists(self) -> Work:
+        """On top of `hashing`, where whole rows are compared. Each item is hashed, copied and compared by itself."""
+        items = sum(size.total / 4 for name, size in self.columns.items() if pa.types.is_nested(self.schema[name].type))
+        return Work(150 * items, 64 * items)

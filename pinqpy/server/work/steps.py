@@ -219,6 +219,7 @@ def _blocking(step: t.Plan, source: Shape) -> Shape:
     work, tests = source.evaluate(_tests(step))
     person, whole = [Size()] * (step.inputs[0].kind is t.Kind.PEOPLE), list(columns.values())
     once = source.once + (source.each + work) * 2 + source.holding([*whole, *person])
+    once += source.hashing_lists() * (1 + isinstance(step, t.SetOperation))
     if isinstance(step, t.Group):
         keys, results = tests[: len(step.keys)], iter(tests[len(step.keys) :])
         columns = dict(zip(step.keys, keys, strict=True))
