@@ -91,6 +91,28 @@ def sql(draw, texts, people, budget):
     return lambda database: database.sql(text, **options)
 
 
+PUBLISHED = spelt(
+    "SELECT COUNT(*) AS a FROM t",
+    "SELECT {key}, {a} AS a, {b} AS b FROM t GROUP BY 1",
+    "SELECT {key}, {t} AS key, {a} AS a FROM t GROUP BY 1, 2",
+    "SELECT {key}, {a} AS a FROM t WHERE {t} GROUP BY ROLLUP (1)",
+    "SELECT {a} AS a, {c} AS c FROM other WHERE {t}",
+    key=st.sampled_from(["k", "x > 0", "CASE WHEN s = 'a' THEN 'a' ELSE 'b' END"]), t=TEST, c=AGGREGATE,
+    **dict.fromkeys("ab", st.sampled_from(["COUNT(*)", "COUNT(x)", "SUM(least(greatest(x, -2), 5))", "AVG(n % 3)"])),
+)  # fmt: skip
+
+
+@st.composite
+def batches(draw, people, budget):
+    texts = {str(number): text for number, text in enumerate(draw(st.lists(PUBLISHED, min_size=2, max_size=5)))}
+    options = draw(spending(people, budget)) | {"whole": draw(st.booleans())}
+
+    def ask(database):
+        yield repr([table.intervals().to_pylist() for table in database.batch(texts, **options).values()])
+
+    return ask
+
+
 @st.composite
 def trees(draw, people, budget):
     options = draw(spending(people, budget)) | {"max_depth": draw(st.sampled_from([None, 1, 2, 3]))}
@@ -223,7 +245,7 @@ FRONTS = {
 }
 WEIGHTS = {
     "Python": 24, "SQL": 7, "reports": 5, "parts": 2, "caps": 1, "trees": 3, "histograms": 5, "thresholds": 3,
-    "holdouts": 3, "streams": 3, "joins": 1,
+    "holdouts": 3, "streams": 3, "joins": 1, "batches": 3,
 }  # fmt: skip
 """How often each kind of analysis comes."""
 
@@ -239,6 +261,8 @@ def analyses(draw, front, unit):
         return budget, draw(streams(unit, budget))
     if front in ("SQL", "reports"):
         plan, question = (lambda database: database), draw(sql(SQL if front == "SQL" else REPORT, has_unit, budget))
+    elif front == "batches":
+        plan, question = (lambda database: database), draw(batches(has_unit, budget))
     elif front == "joins":
         plan, question = draw(public_joins()), draw(generated.questions(False, budget))
     else:

@@ -4,6 +4,7 @@ from typing import Any, NoReturn
 
 from pinqpy.api.display import a_person_is, html_table
 from pinqpy.api.release import Release
+from pinqpy.api.tables import Tables
 from pinqpy.curator.gate import Gate, Record
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Guarantee
@@ -49,6 +50,10 @@ class Budget:
     def history(self) -> list[PastQuery]:
         """Oldest first, with `time`, `query`, `cost`, `answer`, `release` and `analyst`. An analyst sees their own."""
         return [PastQuery(**vars(record)) for record in self._gate.history(self._plan)]
+
+    def tables(self, past: Record) -> Tables:
+        """Those of a batch in the `history()`, for free."""
+        return Tables.of(past, self._gate.balance(self._plan))
 
     def _amounts(self) -> list[str]:
         balance = self._gate.balance(self._plan)

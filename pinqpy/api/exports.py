@@ -8,6 +8,7 @@ from pinqpy.api.public import public
 from pinqpy.api.release import Release
 from pinqpy.api.remote import connect
 from pinqpy.api.table import PrivateTable
+from pinqpy.api.tables import Tables
 from pinqpy.errors import BudgetExceeded, DataError, DataWarning, PinqError, QueryError, ServerError
 from pinqpy.plan.declaration import Via
 
@@ -23,6 +24,7 @@ __all__ = [
     "QueryError",
     "Release",
     "ServerError",
+    "Tables",
     "Via",
     "agg",
     "coalesce",

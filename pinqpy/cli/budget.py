@@ -1,38 +1,63 @@
 """`pinqpy budget` and `pinqpy history`. They read the ledger, and never the data."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import pyarrow as pa
-from typer import Argument
+from typer import Argument, BadParameter, Option
 
-from pinqpy.api.budget import Budget
+from pinqpy.api.budget import Budget, PastQuery
 from pinqpy.api.display import a_person_is
+from pinqpy.api.extension import answer_behind
 from pinqpy.api.release import Release
+from pinqpy.api.tables import Tables
 from pinqpy.cli.options import DatasetFile, Format, Intervals, Output
 from pinqpy.cli.output import print_arrow, print_json, print_release
 from pinqpy.cli.terminal import open_ledger
+from pinqpy.curator.gate import Balance
 from pinqpy.errors import QueryError
 from pinqpy.io.dataset import load
 from pinqpy.plan.text import describe_units
 
 Number = Annotated[int | None, Argument(help="Print the answer to the query with this number again, for free.")]
+Folder = Annotated[Path | None, Option("--output", metavar="FOLDER", help="Save a batch's tables again, for free.")]
 
 
 def budget(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
     """Show the whole budget, what is spent, what remains, and what a person is."""
+    print_budget(open_ledger(dataset).budget, privacy_unit(dataset), format)
+
+
+def privacy_unit(dataset: Path) -> str:
     units = {
         table.name: (table.unit if isinstance(table.unit, str) else None) if table.unit else table.rows_per_unit or 1
         for table in load(dataset).tables
         if not table.public
     }
-    print_budget(open_ledger(dataset).budget, describe_units(units), format)
+    return describe_units(units)
 
 
 def history(
-    dataset: DatasetFile, number: Number = None, format: Output = Format.TABLE, intervals: Intervals = False
+    dataset: DatasetFile,
+    number: Number = None,
+    format: Output = Format.TABLE,
+    intervals: Intervals = False,
+    output: Folder = None,
 ) -> None:
     """List the queries that were charged, analysts' too, with their costs and answers."""
-    print_history(open_ledger(dataset).budget, number, format, intervals)
+    budget = open_ledger(dataset).budget
+    if output is None:
+        return print_history(budget, number, format, intervals)
+    if number is None:
+        raise BadParameter("Give the number of the batch whose tables to save.", param_hint="--output")
+    balance = Balance(budget.total, budget.spent, budget.remaining, privacy_unit(dataset))
+    Tables.of(_numbered(budget.history(), number), balance).save(output)
+
+
+def _numbered(records: list[PastQuery], number: int) -> PastQuery:
+    if not 1 <= number <= len(records):
+        raise QueryError(f"There is no query number {number}. The history has {len(records)}.")
+    return records[number - 1]
 
 
 def _currencies(budget: Budget) -> list[str]:
@@ -55,9 +80,7 @@ def print_budget(budget: Budget, privacy_unit: str, format: Format) -> None:
 def print_history(budget: Budget, number: int | None, format: Format, intervals: bool = False) -> None:
     records = budget.history()
     if number is not None:
-        if not 1 <= number <= len(records):
-            raise QueryError(f"There is no query number {number}. The history has {len(records)}.")
-        if (release := records[number - 1].release) is None:
+        if (release := _numbered(records, number).release) is None:
             raise QueryError(f"Query {number} was charged and never finished, so it has no answer.")
         return print_release(release, budget.remaining, format, intervals)
 
@@ -77,6 +100,8 @@ def print_history(budget: Budget, number: int | None, format: Format, intervals:
     def summary(release: Release | None) -> str:
         if release is None:
             return "(unfinished)"
+        if tables := answer_behind(release).tables:
+            return f"({len(tables):,} table{'s' * (len(tables) != 1)})"
         if (table := release.to_arrow()).shape != (1, 1):
             return f"({len(table):,} row{'s' * (len(table) != 1)})"
         return release.cells()[1][0][0] if format is Format.TABLE else str(table[0][0])

@@ -10,21 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 from typer import BadParameter
 
 from pinqpy import Release
 from pinqpy.api.display import plain, text_table
+from pinqpy.api.spreadsheets import as_csv
 from pinqpy.cli.options import Format
 from pinqpy.cli.terminal import say
 from pinqpy.estimate.answers import Amount
 from pinqpy.waiting import printable
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
-FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r\n])"
-"""The start of a cell that a spreadsheet would run."""
-NUMBER = r"^-(\d+\.?\d*|\.\d+)$"
 
 
 def print_release(release: Release, remaining: Amount, format: Format, intervals: bool) -> None:
@@ -60,19 +56,7 @@ def print_arrow(table: pa.Table, format: Format) -> None:
 
 
 def print_csv(table: pa.Table) -> None:
-    """In UTF-8. A text that a spreadsheet would take for a formula gets the apostrophe that marks it as text."""
-
-    def inert(column: Any) -> Any:
-        if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-            column = pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
-        if column.type not in (pa.string(), pa.large_string()):
-            return column
-        marked = pc.replace_substring_regex(column, FORMULA, r"'\1", max_replacements=1)
-        return pc.if_else(pc.match_substring_regex(column, NUMBER), column, marked)
-
-    names = inert(pa.array(table.column_names)).to_pylist()
-    pyarrow.csv.write_csv(pa.table(list(map(inert, table.columns)), names), sink := pa.BufferOutputStream())
-    content = sink.getvalue().to_pybytes()
+    content = as_csv(table)
     if sys.stdout.isatty():
         print(printable(content.decode()), end="")
     else:

@@ -92,11 +92,17 @@ def _has_noisy_numbers(query: Query) -> bool:
     return isinstance(query, Aggregate) and bool(query.aggregates)
 
 
-def _request(arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """From a command's arguments, those of `Database.sql`."""
+def spending(arguments: dict[str, Any]) -> dict[str, Any]:
+    """From a command's arguments, the cost and the limits."""
     request = o.given(**{name: arguments[name] for name in REQUEST})
     if len(request.keys() & COSTS) != 1:
         raise BadParameter("Say what to spend with one of --epsilon (such as --epsilon 0.1), --rho and --within.")
+    return request
+
+
+def _request(arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """From a command's arguments, those of `Database.sql`."""
+    request = spending(arguments)
     if arguments["params"]:
         request["params"] = dict(map(o.assignment, arguments["params"]))
     return sys.stdin.read().removeprefix("\ufeff") if arguments["sql"] == "-" else arguments["sql"], request

@@ -28,7 +28,7 @@ from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 from pinqpy.privacy.purse import Purse
 from pinqpy.privacy.stability import stabilities
 from pinqpy.storage.ledger import NOT_RECORDED
-from pinqpy.strategy import choices, report, scores  # noqa: F401 (for their jobs)
+from pinqpy.strategy import batch, choices, report, scores  # noqa: F401 (for their jobs)
 from pinqpy.strategy.jobs import Context, Job, prepare
 from pinqpy.strategy.public_keys import PublicKeys
 from pinqpy.waiting import elapsed

@@ -108,6 +108,8 @@ class Answer:
     bounds: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     """The bounds that the query found, by expression."""
     cost: Amount = Amount()
+    tables: dict[str, "Answer"] = field(default_factory=dict)
+    """Those of a batch, whose own columns describe its mechanisms."""
 
     def to_arrow(self) -> pa.Table:
         return pa.table({

@@ -65,6 +65,7 @@ def encode(answer: Answer, measurements: Sequence[Measurement]) -> bytes:
         "clipped": {name: column.clipped for name, column in estimates.items()},
         "findings": {name: getattr(answer, name) for name in ("notes", "reason", "max_rows", "bounds")},
         "measurements": list(map(described, measurements)),
+        "tables": {name: place(np.frombuffer(encode(own, ()), np.uint8)) for name, own in answer.tables.items()},
     }
     return b"".join([to_bytes(by_value(answer.to_arrow())), json.dumps(header).encode(), b"\n", arrays])
 
@@ -89,4 +90,5 @@ def decode(stored: bytes, cost: Amount) -> tuple[Answer, tuple[Measurement, ...]
         columns[name] = Recalled(table[name].to_numpy(), array(*lows), array(*highs), header["clipped"][name])
     found = header["findings"]
     found |= {"notes": tuple(found["notes"]), "bounds": {name: tuple(ends) for name, ends in found["bounds"].items()}}
+    found["tables"] = {name: decode(array(*own).tobytes(), cost)[0] for name, own in header.get("tables", {}).items()}
     return Answer(columns, **found, cost=cost), tuple(measurement(**one) for one in header["measurements"])

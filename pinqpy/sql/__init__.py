@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from pinqpy.errors import QueryError
-from pinqpy.plan.queries import Query
+from pinqpy.plan.queries import Aggregate, Query
 from pinqpy.plan.report import Report, all_steps
 from pinqpy.plan.tables import Plan
 from pinqpy.sql.constants import Params, bind_parameters
@@ -27,9 +27,37 @@ def compile_sql(
     bounds: Mapping[str, Any] | None = None,
 ) -> Query:
     """An `Aggregate` if that is all that the text asks for, or else a `Report` on the aggregates in it."""
+    options = _options(max_rows, max_total, max_matches, bounds)
+    query = _compile(text, tables, params, dialect, options)
+    options.check_used()
+    return query
+
+
+def compile_batch(
+    texts: Mapping[str, str], tables: Mapping[str, Plan], *, dialect: str, **limits: Any
+) -> dict[str, Aggregate | Report]:
+    """With the limits of `compile_sql`, each of which some query must use."""
+    options, queries = _options(**limits), {}
+    for name, text in texts.items():
+        try:
+            queries[name] = _compile(text, tables, None, dialect, options)
+        except QueryError as error:
+            raise QueryError(f"In the table {name!r}: {error}") from None
+    options.check_used()
+    return queries
+
+
+def _options(
+    max_rows: int | None, max_total: float | None, max_matches: tuple[int, int] | None, bounds: Mapping[str, Any] | None
+) -> Options:
     if not isinstance(bounds, Mapping | None):
         raise QueryError("bounds= goes by column, as in bounds={'age': (0, 100)}.")
-    options = Options(max_rows, max_total, max_matches, bounds or {})
+    return Options(max_rows, max_total, max_matches, bounds or {})
+
+
+def _compile(
+    text: str, tables: Mapping[str, Plan], params: Params, dialect: str, options: Options
+) -> Aggregate | Report:
     opened = {name.lower(): _always(plan) for name, plan in tables.items()}
     context = Context(compile_query, opened, options, opened)
     with parsed(text, dialect := str(dialect).lower()) as tree:
@@ -41,11 +69,10 @@ def compile_sql(
             # Now that all the answers are known, a total may turn out to be the sum of some of them.
             context = replace(context, cells=frozenset(query.answers), compiled={})
             query = _query(context.query(tree), context)
-    options.check_used()
     return query
 
 
-def _query(plan: Plan, context: Context) -> Query:
+def _query(plan: Plan, context: Context) -> Aggregate | Report:
     steps = all_steps(plan, context.answers)
     aggregates = tuple(context.answers[step] for step in steps if step in context.answers)
     singles = tuple(step for step in steps if step in context.singles)

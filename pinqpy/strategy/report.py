@@ -45,7 +45,7 @@ class ReportJob(Job):
         steps = [step for job in self._jobs.values() for step in job.explain(self._share(job, cost))]
         if self._rest.keeps_margins:
             return steps
-        return [replace(step, margins=tuple(map(_before_the_rest, step.margins))) for step in steps]
+        return [replace(step, margins=tuple(map(before_the_rest, step.margins))) for step in steps]
 
     def run(self, access: Access, cost: Cost) -> Answer:
         answers: dict[Aggregate, Answer] = {}
@@ -64,7 +64,7 @@ class ReportJob(Job):
 
         public = {plan: access.public_rows(settled) for plan, settled in self._public.items()}
         columns, more = self._rest.run(release, public)
-        return _with_findings(columns, [*answers.values(), Answer({}, (*notes, *more))])
+        return with_findings(columns, [*answers.values(), Answer({}, (*notes, *more))])
 
     def _with_values(self, aggregate: Aggregate, given: Mapping[Values, Sheet]) -> Job:
         """The job that was priced, on the very plans that were settled, but for the rows of their parameters.
@@ -110,7 +110,7 @@ def _part_of(answer: Answer, merged: Aggregate, aggregate: Aggregate) -> Columns
     return keys | {name: answer.columns[names[agg]] for name, agg in aggregate.aggregates}
 
 
-def _with_findings(columns: Columns, answers: list[Answer]) -> Answer:
+def with_findings(columns: Columns, answers: list[Answer]) -> Answer:
     notes = tuple(dict.fromkeys(note for answer in answers for note in answer.notes))
     reason = " ".join(dict.fromkeys(answer.reason for answer in answers if answer.reason)) or None
     chosen = {answer.max_rows for answer in answers} - {None}
@@ -118,7 +118,7 @@ def _with_findings(columns: Columns, answers: list[Answer]) -> Answer:
     return Answer(columns, notes, reason, chosen.pop() if len(chosen) == 1 else None, bounds)
 
 
-def _before_the_rest(margin: Margin) -> Margin:
+def before_the_rest(margin: Margin) -> Margin:
     return replace(margin, given=", ".join(filter(None, [margin.given, "before arithmetic and the choice of rows"])))
 
 

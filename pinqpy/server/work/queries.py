@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from math import log, prod, sqrt
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from pinqpy.curator.curator import PreparedQuery
 from pinqpy.estimate.linear import MAX_ENTRIES
+from pinqpy.estimate.rounding import FITS
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Column, Expr
 from pinqpy.expressions.types import arrays
@@ -14,6 +15,7 @@ from pinqpy.learn.job import DEEPEST, FitTree
 from pinqpy.plan import queries as q
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import SPREADS, Agg
+from pinqpy.plan.batch import Batch
 from pinqpy.plan.limits import MAX_GROUPS
 from pinqpy.plan.report import Report
 from pinqpy.plan.windows import Window
@@ -24,6 +26,7 @@ from pinqpy.server.ceilings import Size
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.steps import StepModel, no_rule
 from pinqpy.server.work.units import CALL, Work, call_time, combinations
+from pinqpy.strategy.batch import BatchJob
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.jobs import Context
 from pinqpy.validity.job import OpenHoldout
@@ -77,6 +80,8 @@ class Model(StepModel):
                 return self._query(query.aggregate, ready)
             case Report():
                 return self._report(query, ready)
+            case Batch():
+                return self._batch(query, ready)
             case q.Select():
                 return self.scores(self._source(query), query.scores)
             case q.AboveThreshold():
@@ -166,6 +171,15 @@ class Model(StepModel):
         sizes = dict(zip(query.schema.names, [*keys, *[Size()] * len(query.aggregates)], strict=True))
         unique = {frozenset[Expr](Column(key.name) for key in query.keys): 1.0}
         return work, Shape(query.schema, groups, sizes, unique)
+
+    def _batch(self, batch: Batch, ready: PreparedQuery) -> Work:
+        """What its cubes measure and fit. Each table also counts as if asked alone, which covers writing it out."""
+        work = sum((self._query(query, ready) for _, query, _ in batch.tables), Work())
+        for cube in cast(BatchJob, ready.job).cubes:
+            measured, cells = cube.passes(ready.asked)
+            work = sum((self._aggregate(query, ready)[0] for query in measured), work)
+            work += Work((200 * cells + CALL * cube.residuals) * (4 + FITS * batch.whole), 100 * cells)
+        return work
 
     def _report(self, report: Report, ready: PreparedQuery) -> Work:
         work, given = Work(), {}
