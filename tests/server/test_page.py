@@ -378,3 +378,16 @@ def test_the_api_reference_has_an_example_that_runs_and_no_backticks(visitor):
     assert "`" not in visitor["#reference"].inner_text()
     url, body = re.fullmatch(r"curl (\S+) .*'(.*)'", visitor["pre"].first.inner_text(), re.DOTALL).groups()
     assert visitor.http.post(url, content=body).json()["rows"] == [{"n": 1480}]
+
+
+def test_max_total_gives_a_sum_its_margin_in_the_preview(browser, serve):
+    database = Database(epsilon=10)
+    database.add_private("orders", {"customer": [1, 1, 2], "price": [1.0, 2.0, 3.0]}, unit="customer")
+    server = serve(database._gate)
+    with browser.new_page() as page:
+        page.goto(server.url)
+        (ann := Analyst(page, server)).sign_in()
+        ann["#settings summary"].click()
+        ann["#max_total"].fill("10")
+        ann.write("SELECT SUM(price) FROM orders")
+        expect(ann["#preview"]).to_contain_text("± 300")

@@ -56,6 +56,12 @@ def test_a_join_makes_no_more_pairs_than_the_model_says(rest, monkeypatch):
     assert shapes[0].rows * 0.8 < sum(made) <= shapes[0].rows
 
 
+def for_each_item(query):
+    """The nanoseconds that lists take beyond text of the same bytes."""
+    lists, text = (metered(ROWS).work(query.format(name)).nanoseconds for name in ("items", "ab"))
+    return (lists - text) / (ROWS // 200) / (hostile.CELL_BYTES // 4)
+
+
 def test_no_filter_makes_a_plan_cheaper():
     slow = "SELECT COUNT(*) FROM (SELECT * FROM texts WHERE {}) JOIN p ON length(aa) = k WHERE reverse(ab || v) > 'a'"
     few, all_ = (metered(ROWS).work(slow.format(f"length(ab) {test}")) for test in ("= -1", ">= 0"))
@@ -78,9 +84,11 @@ def test_a_pattern_costs_by_its_states_however_it_is_written():
     ],
 )
 def test_comparing_lists_costs_by_their_items(query):
-    """The two columns have the same bytes."""
-    lists, text = (metered(ROWS).work(query.format(name)).nanoseconds for name in ("items", "ab"))
-    assert lists - text > 100 * (ROWS // 200) * (hostile.CELL_BYTES // 4)
+    assert for_each_item(query) > 250
+
+
+def test_a_join_pays_for_each_item_of_the_lists_that_it_copies():
+    assert for_each_item("SELECT COUNT(*) FROM texts, generate_series(1, 100) g(i) WHERE len({}) > i") > 100 * 20
 
 
 def test_time_is_allowed_for_the_groups_that_are_selected_by_chance():

@@ -27,6 +27,12 @@ class Shape:
     each: Work = field(default_factory=Work)
     """For every pass over the rows."""
 
+    @property
+    def items(self) -> float:
+        """Of all its lists. They are moved and hashed one at a time, so they cost far more than their bytes."""
+        lists = (name for name in self.columns if name in self.schema and pa.types.is_nested(self.schema[name].type))
+        return sum(self.columns[name].total / 4 for name in lists)
+
     def matches(self, keys: Iterable[Expr]) -> float:
         shared = set(keys)
         return min([self.rows, *(rows for values, rows in self.repeats.items() if values <= shared)])
@@ -38,18 +44,16 @@ class Shape:
         return sum((work for work, _ in results), at_once), sizes
 
     def copying(self, sizes: Iterable[Size], per_cell: float) -> Work:
-        """Moving these columns' cells, a slice at a time."""
+        """Moving these columns' cells, and the items of its lists, a slice at a time."""
         sizes = list(sizes)
         cells, text = self.rows * len(sizes), sum(size.total for size in sizes)
-        return Work(
-            per_cell * cells + min(per_cell, 16) * text / 12 + call_time(self.rows) * (1 + len(sizes) / 4),
-            min(text, 2**29),
-        )
+        time = per_cell * cells + min(per_cell, 16) * text / 12 + 30 * self.items
+        return Work(time + call_time(self.rows) * (1 + len(sizes) / 4), min(text + 12 * self.items, 2**29))
 
     def holding(self, sizes: Iterable[Size], per_cell: float = 10) -> Work:
         """Keeping all of these columns in memory, with room to rearrange them."""
         sizes = list(sizes)
-        memory = sum(8 * self.rows + size.total for size in sizes)
+        memory = sum(8 * self.rows + size.total for size in sizes) + 4 * self.items
         return Work(self.copying(sizes, per_cell).nanoseconds, memory, memory)
 
     def sorting(self, keys: list[Size]) -> Work:
@@ -68,6 +72,5 @@ class Shape:
         return Work(time + call_time(self.rows) * len(keys), memory)
 
     def hashing_lists(self) -> Work:
-        """On top of `hashing`, where whole rows are compared. Each item is hashed, copied and compared by itself."""
-        items = sum(size.total / 4 for name, size in self.columns.items() if pa.types.is_nested(self.schema[name].type))
-        return Work(150 * items, 64 * items)
+        """On top of `hashing`, where whole rows are compared."""
+        return Work(150 * self.items, 64 * self.items)
