@@ -15,7 +15,7 @@ from pinqpy.integers import Ints
 from pinqpy.plan.totals import FIXED_POINT, OCTAVES, RUNGS
 from pinqpy.privacy.noise import Gaussian, Noise
 
-LEVELS = np.append(0, 2.0 ** np.arange(-OCTAVES, OCTAVES + 1))
+LEVELS = np.append([0], 2.0 ** np.arange(-OCTAVES, OCTAVES + 1))
 """The total that each rung stands for."""
 ONE = OCTAVES + 1
 """The rung of a total of 1."""
@@ -172,7 +172,7 @@ class Ladder:
         ratios = self.people[side] / self.stds
         # Neighbours add to the evidence, as where a cap puts people on two rungs, but not for a rung that seems empty.
         own, surprises, sums = ratios[1:], self._surprise(ratios[1:]), ratios[1:]
-        for run, lower in (2, ratios[:-1]), (3, np.append(0, ratios[:-2])):
+        for run, lower in (2, ratios[:-1]), (3, np.append([0], ratios[:-2])):
             sums = sums + np.minimum(lower, own + 1)
             surprises = np.maximum(surprises, (run * self._surprise(sums / run) - run / 4) * (own > 2))
         while len(higher := np.flatnonzero(surprises[top:] >= _NEXT[: RUNGS - 1 - top])):

@@ -84,7 +84,7 @@ class _Partitions:
         self._swayed = table.reads_noise([*keys, *(order.value for order in orders)])
 
     def sums(self, agg: Agg, values: Any, column: Estimate, starts: Rows, ends: Rows) -> Estimate:
-        present = np.append(0, (column.values == column.values).cumsum())
+        present = np.append([0], (column.values == column.values).cumsum())
         counts = present[ends] - present[starts] if agg.function == "average" else np.ones(len(starts))
         return range_sums(values, column, starts, ends, 1 / np.maximum(counts, 1), self._swayed)
 
@@ -95,7 +95,7 @@ class _Partitions:
             eligible = np.flatnonzero(truth(values.is_valid()) | (not call.skips_nulls))
             starts, ends = (eligible.searchsorted(end) for end in self._ranges(call.frame))
             at = starts + call.position - 1 if call.position > 0 else ends + call.position
-            rows = np.append(eligible, -1)[np.where((starts <= at) & (at < ends), at, -1)]
+            rows = np.append(eligible, [-1])[np.where((starts <= at) & (at < ends), at, -1)]
             return take(column, rows, self._swayed)
         if not isinstance(call, Framed):
             return self._run(Frame("groups"), [call])[0]

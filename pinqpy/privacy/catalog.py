@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from secrets import token_hex
+from uuid import uuid4
 
 from pinqpy.engine.contract import Engine
 from pinqpy.errors import QueryError, did_you_mean
@@ -13,7 +13,7 @@ from pinqpy.plan.tables import Plan, Scan, walk
 class Catalog:
     engine: Engine
     scans: dict[str, Scan] = field(default_factory=dict)
-    opening: str = field(default_factory=lambda: token_hex(16))
+    opening: str = field(default_factory=lambda: uuid4().hex)
     """Names this opening of the data. Parts are disjoint only within one."""
 
     def scan(self, name: str) -> Scan:

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from scipy.stats import entropy
 
 from pinqpy.integers import narrow
-from pinqpy.mechanisms.trees import features as trees
 from pinqpy.mechanisms.trees.criteria import CRITERIA
 from pinqpy.plan.limits import MAX_ROWS
 from pinqpy.plan.totals import FIXED_POINT
@@ -26,7 +25,7 @@ def impurity(name, masses, steps=1):
 
 
 def test_every_criterion_of_a_query_has_its_sensitivity():
-    stated = {name: CRITERIA[name].slope / CRITERIA[name].parts for name in trees.CRITERIA}
+    stated = {name: CRITERIA[name].slope / CRITERIA[name].parts for name in CRITERIA}
     assert stated == pytest.approx({"max": 1, "gini": 2, "entropy": np.log2(MAX_ROWS + 1) + 1 / np.log(2)})
 
 
