@@ -62,7 +62,7 @@ def check(plan, has_unit, memory, files, tally):
         yield "the optimiser changes the rows", f"{rows.total()} rows, and {written.total()} as written"
 
     def on(database):
-        return PrivateTable._of(database._gate, table._plan, "t")
+        return PrivateTable._of(database._curator, table._plan, "t")
 
     def ask(database, _):
         on(database).noisy_count(epsilon=1, **({"max_rows": 2} if has_unit else {}))

@@ -9,7 +9,7 @@ from unittest import mock
 from harness import generated
 from harness.replay import SLACK, loss_between, recording
 from pinqpy import Database, QueryError
-from pinqpy.curator.curator import Curator
+from pinqpy.curator.local import LocalCurator
 from pinqpy.estimate.answers import Amount
 from pinqpy.plan.tables import Allocation, walk
 from pinqpy.storage.arrow import to_bytes
@@ -31,8 +31,8 @@ class Run:
 
     def __init__(self, analysis, opened, records, script=None):
         budget, ask = analysis
-        gate = replace(Database(**generated.BUDGETS[budget][0])._gate, holdings=opened._gate.holdings)
-        database, answer, charge = Database._of(gate), Curator.answer, Curator.charge
+        curator = replace(Database(**generated.BUDGETS[budget][0])._curator, catalog=opened._curator.catalog)
+        database, answer, charge = Database._of(curator), LocalCurator.answer, LocalCurator.charge
         self.queries, self.charges, self.shown, self.unanswered, caps = [], [], [], False, []
         purses = []
 
@@ -54,7 +54,7 @@ class Run:
             self.shown.append((to_bytes(table), result.notes, result.reason, result.cost))
             return result
 
-        with recording(script) as self.calls, mock.patch.multiple(Curator, answer=answered, charge=charged):
+        with recording(script) as self.calls, mock.patch.multiple(LocalCurator, answer=answered, charge=charged):
             try:
                 self.shown.extend(ask(database, records))
             except QueryError as refusal:

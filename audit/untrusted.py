@@ -211,10 +211,10 @@ def false_facts(random):
     def tables(self):
         return {
             name: replace(scan, columns=Schema(tuple(map(false, scan.schema))), unique=tuple(scan.schema.names))
-            for name, scan in self.holdings.scans.items()
+            for name, scan in self.catalog.scans.items()
         }
 
-    return mock.patch.object(curator.Curator, "tables", tables)
+    return mock.patch.object(curator.LocalCurator, "tables", tables)
 
 
 def misstated(plan, repeats, random):

@@ -231,7 +231,7 @@ class Bench(ExitStack):
 
     def _connect(self, unit: str | None) -> Database:
         create_ledger(ledger := self._folder / f"server-{unit}.ledger", epsilon=1e4, delta=0.01)
-        curator = self._open(unit, ledger)._gate
+        curator = self._open(unit, ledger)._curator
         return self.enter_context(Server(self._host, curator)).connect()
 
     def _file(self, name: str) -> str:

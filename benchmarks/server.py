@@ -80,7 +80,7 @@ def _serve(fill: Fill, schedules: tuple[Schedule, ...], line: Connection) -> Non
     with tempfile.TemporaryDirectory(dir=QUICK_FOLDER) as folder:
         create_ledger(f"{folder}/ledger", epsilon=1e6, delta=1e-3)
         ceilings, host = fill(database := Database(ledger=f"{folder}/ledger"), folder), Host()
-        servers = [Server(host, database._gate, schedule, ceilings) for schedule in schedules]
+        servers = [Server(host, database._curator, schedule, ceilings) for schedule in schedules]
         line.send(([server.url for server in servers], [servers[0].token(name, epsilon=1e5) for name in "ab"]))
         line.recv()
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pinqpy import Database, col
 from pinqpy.api.codec import Codec, RequestCodec
-from pinqpy.curator.curator import Curator
+from pinqpy.curator.local import LocalCurator
 from pinqpy.io.dataset import Ceilings
 from pinqpy.learn import DecisionTree
 from pinqpy.plan.declaration import Declaration
@@ -50,13 +50,13 @@ def long_rows(rows, seed=0):
 
 
 @dataclass(frozen=True)
-class Metered(Curator):
+class Metered(LocalCurator):
     tables_at_most: dict = field(default_factory=dict)
     allowed: list = field(default_factory=list)
 
     def prepare(self, query, ask, text=None):
         ready = super().prepare(query, ask, text)
-        model = Model(self.tables_at_most, lambda plan: self._settle(plan)[0], self.holdings.repeats)
+        model = Model(self.tables_at_most, lambda plan: self._settle(plan)[0], self.catalog.repeats)
         self.allowed.append(model.query(query, ready))
         return ready
 
@@ -81,11 +81,11 @@ def metered(rows, present=1.0):
 
     They have the share `present` of the rows that their ceilings allow.
     """
-    curator, ceilings = Database(epsilon=1e4, delta=1e-3)._gate, {}
+    curator, ceilings = Database(epsilon=1e4, delta=1e-3)._curator, {}
 
     def add(name, data, most, **declared):
         """On a ledger of its own, since one budget has one kind of unit."""
-        curator.holdings.add_private(name, data, Declaration(**declared), Ledger(curator.ledger.total))
+        curator.catalog.add_private(name, data, Declaration(**declared), Ledger(curator.ledger.total))
         ceilings[name] = most
 
     known = {"bounds": {"f": (0, 100), "crowded": (0, 100)}, "keys": {"w": range(5_000)}}
@@ -95,7 +95,7 @@ def metered(rows, present=1.0):
     add("giants", data, Ceilings(rows, PERSON_ROWS, cell_bytes=19), unit="giant", **known)
     add("texts", texts, Ceilings(rows // 200, cell_bytes=CELL_BYTES), rows_per_unit=1)
     curator.add_public("p", {"k": [7] * 20 + list(range(8, 1_000)), "v": range(1_012)})
-    return Metered(curator.ledger, curator.holdings, tables_at_most=table_sizes(curator.holdings, ceilings))
+    return Metered(curator.ledger, curator.catalog, tables_at_most=table_sizes(curator.catalog, ceilings))
 
 
 def _count(rest):

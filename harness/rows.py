@@ -8,9 +8,9 @@ from pinqpy.optimize import optimize
 
 
 def rows_of(table, optimised=True):
-    holdings = table._gate.holdings
-    with holdings.engine.execution() as execution:
-        rows = execution.table(optimize(table._plan, holdings.repeats) if optimised else table._plan).to_pylist()
+    catalog = table._curator.catalog
+    with catalog.engine.execution() as execution:
+        rows = execution.table(optimize(table._plan, catalog.repeats) if optimised else table._plan).to_pylist()
     return Counter(tuple(map(_hashable, row.values())) for row in rows)
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from harness.rows import totals_by_key
-from pinqpy.curator.opening import Holdings
+from pinqpy.curator.opening import OpenCatalog
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.operators.keys import HeldKeys
 from pinqpy.io.inputs import to_arrow
@@ -30,18 +30,18 @@ MARKS = [
 @contextmanager
 def mirrored(frame_of, widths=(2,)):
     """Private tables that are opened meanwhile go to Spark, and to a local engine that must give the same totals."""
-    add_private = Holdings.add_private
+    add_private = OpenCatalog.add_private
 
-    def add_to_both(holdings, name, data, *rest):
+    def add_to_both(catalog, name, data, *rest):
         from pinqpy.engine.spark.catalog import SparkEngine
 
-        frame = frame_of(data, widths[len(holdings.scans) % len(widths)])
-        if not isinstance(holdings.engine, Both):
-            holdings.engine = Both(SparkEngine(holdings.engine, frame))
-        holdings.engine.originals[name] = data
-        return add_private(holdings, name, frame, *rest)
+        frame = frame_of(data, widths[len(catalog.scans) % len(widths)])
+        if not isinstance(catalog.engine, Both):
+            catalog.engine = Both(SparkEngine(catalog.engine, frame))
+        catalog.engine.originals[name] = data
+        return add_private(catalog, name, frame, *rest)
 
-    with mock.patch.object(Holdings, "add_private", add_to_both):
+    with mock.patch.object(OpenCatalog, "add_private", add_to_both):
         yield
 
 
@@ -109,9 +109,9 @@ def rehearse(database):
         pieces = [[Piece(*row[1:]) for row in parts if row[0] == part] for part in range(frame.width)]
         return Listed(pieces)
 
-    database, holdings = copy(database), replace(database._gate.holdings)
-    database._gate = replace(database._gate, holdings=holdings)
-    both = holdings.engine = copy(holdings.engine)
+    database, catalog = copy(database), replace(database._curator.catalog)
+    database._curator = replace(database._curator, catalog=catalog)
+    both = catalog.engine = copy(catalog.engine)
     catalog = both.spark = copy(both.spark)
     catalog.tables = {
         name: replace(table, snapshot=replace(table.snapshot, frame=copied(table.snapshot.frame)))

@@ -17,9 +17,9 @@ def magnitude(values: Ints | int) -> int:
     return max(int(values.max(initial=0)), -int(values.min(initial=0)))
 
 
-def widen(values: Ints, reach: int) -> Ints:
-    """`values` in a dtype that is exact for operands and results of magnitude up to `reach`."""
-    return values if reach < _LIMIT else values.astype(object)
+def widen(values: Ints, largest: int) -> Ints:
+    """`values` in a dtype that is exact for operands and results of magnitude up to `largest`."""
+    return values if largest < _LIMIT else values.astype(object)
 
 
 def narrow(values: Ints) -> Ints:

@@ -12,7 +12,7 @@ import uvicorn
 
 from pinqpy import connect
 from pinqpy.cli.serve import listen
-from pinqpy.curator.gate import RequestedBudget
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.server.app import create_app
 from pinqpy.server.connections import configure
 from pinqpy.server.schedule import Schedule

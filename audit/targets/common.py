@@ -37,11 +37,11 @@ def opened(people):
 @contextmanager
 def paying(database):
     """Its curator, with a new ledger, which a refusal must leave untouched."""
-    gate = replace(Database(**BUDGET)._gate, holdings=database._gate.holdings)
+    curator = replace(Database(**BUDGET)._curator, catalog=database._curator.catalog)
     try:
-        yield gate
+        yield curator
     except PinqError as error:
-        if gate.history(None):
+        if curator.history(None):
             raise RuntimeError("a charge without an answer") from error
         raise
 

@@ -83,8 +83,8 @@ class DatasetFile:
             database = Database.open(loaded.path)
         for declared in (table for table in loaded.tables if not table.public):
             table = database[declared.name]
-            with paying(table) as gate:
-                table._gate = gate
+            with paying(table) as curator:
+                table._curator = curator
                 counts = {f"count of {name}": agg.count(name) for name in table.schema.names}
                 keys = list(declared.keys)[:1]
                 (table.group_by(*keys) if keys else table).noisy_aggregate(counts, rho=1)

@@ -8,8 +8,8 @@ from audit.targets.common import NUMBERS, opened, paying
 from audit.targets.sql import options_for, queries
 from pinqpy import Database, PinqError, agg, col
 from pinqpy.api.codec import METHODS, Codec, RequestCodec
-from pinqpy.curator.curator import Curator
-from pinqpy.curator.gate import Gate
+from pinqpy.curator.local import LocalCurator
+from pinqpy.curator.protocol import Curator
 from pinqpy.learn import DecisionTree
 from pinqpy.plan.queries import check_cells
 from pinqpy.publish import release_histogram
@@ -29,12 +29,12 @@ class Plan:
 
     def __init__(self, folder):
         self._databases = opened(False), opened(True)
-        self._codecs = [(RequestCodec(database._gate.tables()), Codec()) for database in self._databases]
+        self._codecs = [(RequestCodec(database._curator.tables()), Codec()) for database in self._databases]
 
     def seeds(self):
         found = []
         for people in False, True:
-            use(Database._of(_Tap(self._databases[people]._gate, people, found)), people)
+            use(Database._of(_Tap(self._databases[people]._curator, people, found)), people)
             found += [f"{people:d} {operation}\n{{}}".encode() for operation in ("schema", "budget", "history")]
             for text, operation in zip(queries()[:6], ["sql", "sql as Arrow", "explain"] * 2, strict=True):
                 found.append(
@@ -69,12 +69,12 @@ class Plan:
         head, _, body = data.partition(b"\n")
         people, (operation, _, arrow) = head[:1] == b"1", head[2:].decode("latin-1").partition(" ")
         request = Request(operation if operation in OPERATIONS else "gate/answer", body, ARROW if arrow else JSON)
-        with paying(self._databases[people]) as gate:
-            reply = Operations(_Limited(**vars(gate)), *self._codecs[people], None).run(request)
+        with paying(self._databases[people]) as curator:
+            reply = Operations(_Limited(**vars(curator)), *self._codecs[people], None).run(request)
             return self._codecs[people][1].loads(reply.body) if "/" in request.operation else reply
 
 
-class _Limited(Curator):
+class _Limited(LocalCurator):
     """Refuses large answers, as a server does."""
 
     def prepare(self, *arguments):
@@ -117,17 +117,17 @@ def _places(value):
 
 
 class _Tap:
-    """A gate that notes each call as `connect` would send it."""
+    """A curator that notes each call as `connect` would send it."""
 
-    def __init__(self, gate, people, found):
-        self._gate, self._people, self._found = gate, people, found
+    def __init__(self, curator, people, found):
+        self._curator, self._people, self._found = curator, people, found
 
     def __getattr__(self, method):
         def call(*args):
-            _, *arguments = signature(getattr(Gate, method)).bind(self, *args).arguments.items()
-            body = RequestCodec(self._gate.tables()).dumps(dict(arguments))
+            _, *arguments = signature(getattr(Curator, method)).bind(self, *args).arguments.items()
+            body = RequestCodec(self._curator.tables()).dumps(dict(arguments))
             self._found.append(f"{self._people:d} gate/{method}\n".encode() + body)
-            return getattr(self._gate, method)(*args)
+            return getattr(self._curator, method)(*args)
 
         return call
 

@@ -67,10 +67,10 @@ class Sql:
         options = options_for(text, people := "unit" in words)
         for word in words:
             options |= OPTIONS.get(word, {})
-        with paying(self._databases[people]) as gate:
+        with paying(self._databases[people]) as curator:
             if "explain" in words:
-                return repr(Database._of(gate).explain_sql(text, **options))
-            release = Database._of(gate).sql(text, **options)
+                return repr(Database._of(curator).explain_sql(text, **options))
+            release = Database._of(curator).sql(text, **options)
             return repr(release), release.intervals()
 
 

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from pinqpy.api.display import a_person_is, html_table
 from pinqpy.api.release import Release
 from pinqpy.api.tables import Tables
-from pinqpy.curator.gate import Gate, Record
+from pinqpy.curator.protocol import Curator, Record
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Plan
@@ -22,41 +22,41 @@ class PastQuery(Record):
 class Budget:
     """That of the innermost cap above a table, or else the database's."""
 
-    def __init__(self, gate: Gate, plan: Plan | None) -> None:
-        self._gate, self._plan = gate, plan
+    def __init__(self, curator: Curator, plan: Plan | None) -> None:
+        self._curator, self._plan = curator, plan
 
     @property
     def total(self) -> Amount:
-        return self._gate.balance(self._plan).total
+        return self._curator.balance(self._plan).total
 
     @property
     def spent(self) -> Amount:
-        return self._gate.balance(self._plan).spent
+        return self._curator.balance(self._plan).spent
 
     @property
     def remaining(self) -> Amount:
         """What one more query here can spend. For a part, that includes its gap to the part that has spent most."""
-        return self._gate.balance(self._plan).remaining
+        return self._curator.balance(self._plan).remaining
 
     @property
     def privacy_unit(self) -> str:
         """What a person is, in words: one row, up to so many rows, or all rows with one value of a column."""
-        return self._gate.balance(self._plan).privacy_unit
+        return self._curator.balance(self._plan).privacy_unit
 
     def guarantee(self, delta: Any = None) -> Guarantee:
         """The (ε, δ) of the whole budget. A budget in ρ has one for each `delta`, by default twice its own δ."""
-        return self._gate.guarantee(self._plan, delta)
+        return self._curator.guarantee(self._plan, delta)
 
     def history(self) -> list[PastQuery]:
         """Oldest first, with `time`, `query`, `cost`, `answer`, `release` and `analyst`. An analyst sees their own."""
-        return [PastQuery(**vars(record)) for record in self._gate.history(self._plan)]
+        return [PastQuery(**vars(record)) for record in self._curator.history(self._plan)]
 
     def tables(self, past: Record) -> Tables:
         """Those of a batch in the `history()`, for free."""
-        return Tables.of(past, self._gate.balance(self._plan))
+        return Tables.of(past, self._curator.balance(self._plan))
 
     def _amounts(self) -> list[str]:
-        balance = self._gate.balance(self._plan)
+        balance = self._curator.balance(self._plan)
         amounts = balance.total, balance.spent, balance.remaining
         return [amount.describe(in_rho=bool(balance.total.rho)) for amount in amounts]
 

@@ -1,4 +1,4 @@
-"""Requests and replies as documents. The annotations of `Gate`, and of the dataclasses in them, say what may cross.
+"""Requests and replies as documents. The annotations of `Curator`, and of the dataclasses in them, say what may cross.
 
 A document lists its objects, each after those that it refers to. So a shared branch is sent once, and nothing recurses.
 """
@@ -14,7 +14,7 @@ from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from pinqpy.api.wire import CONSTANTS, PLAIN, Writer, is_object, unpack
-from pinqpy.curator.gate import Gate
+from pinqpy.curator.protocol import Curator
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr, post_order
@@ -26,8 +26,8 @@ from pinqpy.plan.windows import WindowCall
 MAX_OBJECTS = 200_000
 """Steps, expressions and other parts in one request."""
 
-METHODS = [name for name in vars(Gate) if not name.startswith(("_", "add_"))]
-"""What an analyst may ask of a gate. Opening data is the curator's act."""
+METHODS = [name for name in vars(Curator) if not name.startswith(("_", "add_"))]
+"""What an analyst may ask of a curator. Opening data is the curator's act."""
 
 _ABSTRACT = (Node, Expr, Plan, Limit, SetOperation, Query, TableQuery, WindowCall)
 
@@ -40,7 +40,7 @@ class Codec:
     _attaches = True
 
     def _roots(self) -> Iterable[Any]:
-        return (hints(getattr(Gate, method))["return"] for method in METHODS)
+        return (hints(getattr(Curator, method))["return"] for method in METHODS)
 
     def _admits(self, kind: type) -> bool:
         return kind.__module__.startswith("pinqpy.")
@@ -128,7 +128,9 @@ class RequestCodec(Codec):
         self._answers: dict[Plan, Aggregate] = {}
 
     def _roots(self) -> Iterable[Any]:
-        return (kind for method in METHODS for name, kind in hints(getattr(Gate, method)).items() if name != "return")
+        return (
+            kind for method in METHODS for name, kind in hints(getattr(Curator, method)).items() if name != "return"
+        )
 
     def _admits(self, kind: type) -> bool:
         return super()._admits(kind) and kind is not Scan

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.table import PrivateTable
-from pinqpy.curator.curator import Curator
-from pinqpy.curator.gate import Gate, RequestedBudget
+from pinqpy.curator.local import LocalCurator
 from pinqpy.curator.pricing import start_ledger
+from pinqpy.curator.protocol import Curator, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.io.dataset import load, source_of
 from pinqpy.plan.declaration import Declaration, Via
@@ -45,12 +45,12 @@ class Database(Queryable):
         zcdp: bool = False,
         ledger: str | PathLike[str] | None = None,
     ) -> None:
-        self._gate = Curator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
+        self._curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
 
     @classmethod
-    def _of(cls, gate: Gate) -> Self:
+    def _of(cls, curator: Curator) -> Self:
         database = cls.__new__(cls)
-        database._gate = gate
+        database._curator = curator
         return database
 
     @classmethod
@@ -86,19 +86,19 @@ class Database(Queryable):
         of whose values has one owner: groups, joins and windows on them keep the person. `read` has a dataset file's
         settings for reading a path.
         """
-        self._gate.add_private(
+        self._curator.add_private(
             name, source_of(data, read), Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person)
         )
         return self[name]
 
     def add_public(self, name: str, data: Any, *, read: dict[str, Any] | None = None) -> PrivateTable:
         """Open data that needs no protection, to join private tables with."""
-        self._gate.add_public(name, source_of(data, read))
+        self._curator.add_public(name, source_of(data, read))
         return self[name]
 
     @property
     def tables(self) -> dict[str, PrivateTable]:
-        return {name: PrivateTable._of(self._gate, scan, name) for name, scan in self._gate.tables().items()}
+        return {name: PrivateTable._of(self._curator, scan, name) for name, scan in self._curator.tables().items()}
 
     def __getitem__(self, name: str) -> PrivateTable:
         if name not in (tables := self.tables):
@@ -106,13 +106,13 @@ class Database(Queryable):
         return tables[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._gate.tables())
+        return iter(self._curator.tables())
 
     def __contains__(self, name: object) -> bool:
-        return name in self._gate.tables()
+        return name in self._curator.tables()
 
     def __repr__(self) -> str:
-        return f"Database({list(self._gate.tables())}, {self.budget.total})"
+        return f"Database({list(self._curator.tables())}, {self.budget.total})"
 
     def _visible(self) -> Mapping[str, Plan]:
-        return self._gate.tables()
+        return self._curator.tables()

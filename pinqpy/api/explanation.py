@@ -5,7 +5,7 @@ from math import isnan
 from typing import TYPE_CHECKING, NoReturn
 
 from pinqpy.api.display import a_person_is, html_table, plain, rounded, text_table
-from pinqpy.curator.gate import Forecast, RequestedBudget
+from pinqpy.curator.protocol import Forecast, RequestedBudget
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.spelling import legible

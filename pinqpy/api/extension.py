@@ -1,6 +1,6 @@
 """What the rooms above `api/` may know of its objects. It is no part of the public API.
 
-A room builds a query on `plan_of(table)`, and asks `gate_of(table)` for the answer. The gate checks and charges
+A room builds a query on `plan_of(table)`, and asks `curator_of(table)` for the answer. The curator checks and charges
 whatever it is asked, so privacy rests on nothing here.
 """
 
@@ -9,15 +9,15 @@ from typing import Any
 from pinqpy.api.numbers import Answered
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.table import PrivateTable
-from pinqpy.curator.gate import Gate
+from pinqpy.curator.protocol import Curator
 from pinqpy.estimate.answers import Answer
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Plan
 
 
-def gate_of(owner: Queryable) -> Gate:
+def curator_of(owner: Queryable) -> Curator:
     """The curator of a table or a database, in this process or behind a server."""
-    return owner._gate
+    return owner._curator
 
 
 def plan_of(table: PrivateTable) -> Plan:

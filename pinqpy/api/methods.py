@@ -7,7 +7,7 @@ from textwrap import indent
 
 from pinqpy.api.display import a_person_is, plain, text_table
 from pinqpy.api.release import Release
-from pinqpy.curator.gate import Balance, Record
+from pinqpy.curator.protocol import Balance, Record
 from pinqpy.estimate.answers import Amount, Answer
 from pinqpy.privacy.conversion import epsilon_of
 from pinqpy.privacy.measurement import Measurement

@@ -9,7 +9,7 @@ from pinqpy.api.agg import Aggregation, Bounds
 from pinqpy.api.arguments import aggregates
 from pinqpy.api.explanation import Explanation
 from pinqpy.api.release import Release
-from pinqpy.curator.gate import Gate, RequestedBudget
+from pinqpy.curator.protocol import Curator, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Answer
 from pinqpy.plan.queries import Aggregate, Key
@@ -47,7 +47,7 @@ def split(options: Mapping[str, Any], known: Set[str] = Spending.__optional_keys
 
 
 class Aggregable(ABC, Generic[Whole, Real, Several]):
-    _gate: Gate
+    _curator: Curator
     _plan: Plan
     _keys: tuple[Key, ...] = ()
     _crossed = True
@@ -88,19 +88,19 @@ class Aggregable(ABC, Generic[Whole, Real, Several]):
 
     def noisy_aggregate(self, named: Mapping[str, Aggregation] | None = None, /, **more: Any) -> Release:
         """Several aggregates at one price, as in `noisy_aggregate(n=agg.count(), total=agg.sum("x"), epsilon=1)`."""
-        return Release(self._gate.answer(*self._query(named, more)))
+        return Release(self._curator.answer(*self._query(named, more)))
 
     def explain(self, named: Mapping[str, Aggregation] | None = None, /, **more: Any) -> Explanation:
         """What `noisy_aggregate` would do with the same arguments. It costs nothing."""
         query, ask = self._query(named, more)
-        return Explanation(lambda ask: self._gate.explain(query, ask), ask)
+        return Explanation(lambda ask: self._curator.explain(query, ask), ask)
 
     def _real(self, name: str, aggregation: Aggregation, spending: Spending) -> Real:
         return self._noisy({name: aggregation}, spending)  # type: ignore[no-any-return]
 
     def _noisy(self, named: Mapping[str, Aggregation], spending: Spending, several: bool = False) -> Any:
         split(spending, Summing.__optional_keys__)
-        return self._present(self._gate.answer(*self._query(named, spending)), several)
+        return self._present(self._curator.answer(*self._query(named, spending)), several)
 
     def _query(self, named: object, more: Mapping[str, Any]) -> tuple[Aggregate, RequestedBudget]:
         options = {name: value for name, value in more.items() if name in Summing.__optional_keys__}

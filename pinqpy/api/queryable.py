@@ -10,7 +10,7 @@ from pinqpy.api.joins import caps
 from pinqpy.api.noisy import Summing, split
 from pinqpy.api.release import Release
 from pinqpy.api.tables import Tables
-from pinqpy.curator.gate import Gate, RequestedBudget
+from pinqpy.curator.protocol import Curator, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.plan.batch import MAX_TABLES, Batch
 from pinqpy.plan.limits import whole
@@ -36,7 +36,7 @@ class BatchOptions(SqlOptions, total=False):
 
 
 class Queryable(ABC):
-    _gate: Gate
+    _curator: Curator
     _plan: Any = None
 
     @abstractmethod
@@ -45,26 +45,26 @@ class Queryable(ABC):
 
     @property
     def budget(self) -> Budget:
-        return Budget(self._gate, self._plan)
+        return Budget(self._curator, self._plan)
 
     def sql(self, text: str, params: Params = None, **options: Unpack[SqlOptions]) -> Release:
-        return Release(self._gate.answer(*self._compile(text, params, **options), text))
+        return Release(self._curator.answer(*self._compile(text, params, **options), text))
 
     def explain_sql(self, text: str, params: Params = None, **options: Unpack[SqlOptions]) -> Explanation:
         """What `sql` would do with the same arguments. It costs nothing."""
         query, ask = self._compile(text, params, **options)
-        return Explanation(lambda ask: self._gate.explain(query, ask, " ".join(text.split())), ask)
+        return Explanation(lambda ask: self._curator.explain(query, ask, " ".join(text.split())), ask)
 
     def batch(self, queries: Mapping[str, str], **options: Unpack[BatchOptions]) -> Tables:
         """Named SQL queries, for one charge. Totals agree wherever they appear, and the cost is divided for you."""
         query, ask, text = self._compile_batch(queries, **options)
-        balance = self._gate.balance(self._plan)
-        return Tables(self._gate.answer(query, ask, text), text, balance)
+        balance = self._curator.balance(self._plan)
+        return Tables(self._curator.answer(query, ask, text), text, balance)
 
     def explain_batch(self, queries: Mapping[str, str], **options: Unpack[BatchOptions]) -> Explanation:
         """What `batch` would do with the same arguments. It costs nothing."""
         query, ask, _ = self._compile_batch(queries, **options)
-        return Explanation(lambda ask: self._gate.explain(query, ask, f"A batch: {', '.join(queries)}"), ask)
+        return Explanation(lambda ask: self._curator.explain(query, ask, f"A batch: {', '.join(queries)}"), ask)
 
     def _compile_batch(self, texts: Mapping[str, str], **options: Any) -> tuple[Batch, RequestedBudget, str]:
         from pinqpy.sql import compile_batch

@@ -13,7 +13,7 @@ from weakref import finalize
 
 from pinqpy.api.codec import METHODS, Codec, RequestCodec
 from pinqpy.api.database import Database
-from pinqpy.curator.gate import Gate
+from pinqpy.curator.protocol import Curator
 from pinqpy.errors import BudgetExceeded, PinqError, QueryError, ServerError
 from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Scan
@@ -28,7 +28,7 @@ _REPLIES = Codec()
 
 def connect(url: str, *, token: str) -> Database:
     """The database that `pinqpy serve` offers at `url`, with the budget of the analyst who was given `token`."""
-    return Database._of(cast(Gate, RemoteGate(url, token)))
+    return Database._of(cast(Curator, RemoteCurator(url, token)))
 
 
 def is_loopback(host: str) -> bool:
@@ -38,8 +38,8 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-class RemoteGate:
-    """Has each method of `Gate`, and forwards it."""
+class RemoteCurator:
+    """Has each method of `Curator`, and forwards it."""
 
     def __init__(self, url: str, token: str) -> None:
         try:
@@ -80,7 +80,7 @@ class RemoteGate:
     add_private = add_public
 
     def _call(self, method: str, /, *args: Any, **named: Any) -> Any:
-        _, *arguments = signature(getattr(Gate, method)).bind(self, *args, **named).arguments.items()
+        _, *arguments = signature(getattr(Curator, method)).bind(self, *args, **named).arguments.items()
         response = self._post(method, self._requests.dumps(dict(arguments)))
         return _result(response) if response.is_success else _raise(response)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pinqpy.api.agg import Bounds
 from pinqpy.api.expr import lit, to_expr
 from pinqpy.api.noisy import Spending, split
-from pinqpy.curator.gate import Gate
+from pinqpy.curator.protocol import Curator
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.schema import Schema
@@ -43,7 +43,7 @@ def position_in(answer: Answer) -> Any:
 
 
 def first_above(
-    gate: Gate,
+    curator: Curator,
     plan: Plan,
     candidates: Iterable[Candidate],
     score: Callable[[Candidate], object],
@@ -54,5 +54,5 @@ def first_above(
     ask, max_rows = split(spending)
     options = candidates_of(candidates, score)
     query = AboveThreshold(plan, max_rows, scores_of(plan.schema, map(score, options), bounds), threshold)
-    position: int | None = position_in(gate.answer(query, ask))
+    position: int | None = position_in(curator.answer(query, ask))
     return None if position is None else options[position]

@@ -5,7 +5,7 @@ from math import isclose
 
 from pinqpy.api.budget import Budget
 from pinqpy.api.queryable import Queryable
-from pinqpy.curator.gate import RequestedBudget
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.errors import QueryError
 from pinqpy.plan.tables import Kind
 
@@ -19,19 +19,19 @@ def pay(payer: Payer, epsilon: Fraction, rho: Fraction, purpose: str, bounds_peo
         return epsilon, rho
     budget = _budget_of(payer)
     if not bounds_people and any(
-        t.protects is Kind.PEOPLE or t.rows_per_unit > 1 for t in budget._gate.tables().values()
+        t.protects is Kind.PEOPLE or t.rows_per_unit > 1 for t in budget._curator.tables().values()
     ):
         raise QueryError(
             "This budget protects people with several rows, and the stream would protect single events. "
             "Say how many events a person has: rows_per_unit=, or in a running total unit= and max_rows=."
         )
-    granted = budget._gate.pay(budget._plan, RequestedBudget(epsilon or None, rho=rho or None), purpose)
+    granted = budget._curator.pay(budget._plan, RequestedBudget(epsilon or None, rho=rho or None), purpose)
     return granted.epsilon, granted.rho
 
 
 def has_paid(payer: Payer, epsilon: Fraction, rho: Fraction, purpose: str) -> bool:
     """Whether the payer's history has this charge, under any of its caps."""
-    costs = (record.cost for record in _budget_of(payer)._gate.history(None) if record.query == purpose)
+    costs = (record.cost for record in _budget_of(payer)._curator.history(None) if record.query == purpose)
     return any(isclose(cost.rho if rho else cost.epsilon, rho or epsilon, rel_tol=1e-8) for cost in costs)
 
 

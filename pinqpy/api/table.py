@@ -14,8 +14,8 @@ from pinqpy.api.numbers import FoundBounds, NoisyFloat, NoisyInt, Quantiles, num
 from pinqpy.api.public import Public
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.release import Release
-from pinqpy.curator.curator import Curator
-from pinqpy.curator.gate import Gate, RequestedBudget
+from pinqpy.curator.local import LocalCurator
+from pinqpy.curator.protocol import Curator, RequestedBudget
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.schema import UNIT, Schema
@@ -53,17 +53,17 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         name: str = "t",
     ) -> None:
         declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person)
-        curator = Curator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
-        self._gate, self._plan, self.name = curator, curator.add_private(name, source_of(data, read), declared), name
+        curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
+        self._curator, self._plan, self.name = curator, curator.add_private(name, source_of(data, read), declared), name
 
     @classmethod
-    def _of(cls, gate: Gate, plan: Plan, name: str) -> "PrivateTable":
+    def _of(cls, curator: Curator, plan: Plan, name: str) -> "PrivateTable":
         table = cls.__new__(cls)
-        table._gate, table._plan, table.name = gate, plan, name
+        table._curator, table._plan, table.name = curator, plan, name
         return table
 
     def _then(self, plan: Plan) -> "PrivateTable":
-        return self._of(self._gate, plan, self.name)
+        return self._of(self._curator, plan, self.name)
 
     @property
     def schema(self) -> Schema:
@@ -72,7 +72,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
     @property
     def stability(self) -> int:
         """The most rows that one person can change, which multiplies the noise. With a unit it counts people: 1."""
-        return self._gate.stability(self._plan)
+        return self._curator.stability(self._plan)
 
     def __repr__(self) -> str:
         protects = {Kind.PUBLIC: "public", Kind.PEOPLE: "with a unit"}.get(self._plan.kind)
@@ -117,7 +117,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         Private tables without a unit need `max_matches`: the rows of each key that each side keeps.
         """
         joined = joins.join(self._plan, self._other(other), on, how, max_matches)
-        self._gate.stability(joined)  # an unbounded join is refused on this line
+        self._curator.stability(joined)  # an unbounded join is refused on this line
         return self._then(joined)
 
     def take(self, n: int, order_by: object, descending: bool | Iterable[bool] = False) -> "PrivateTable":
@@ -156,7 +156,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         self, *, epsilon: float | None = None, delta: float | None = None, rho: float | None = None
     ) -> "PrivateTable":
         """The same table under a smaller cap of its own. Nothing is set aside: it spends from this budget too."""
-        limit = self._gate.limit(self._plan, RequestedBudget(epsilon, delta, rho))
+        limit = self._curator.limit(self._plan, RequestedBudget(epsilon, delta, rho))
         return self._then(tables.Allocation(self._plan, *limit, token_hex(16)))
 
     def noisy_select(
@@ -170,7 +170,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         ask, max_rows = split(spending)
         options = scoring.candidates_of(candidates, score)
         scores = tuple(scoring.score_of(self.schema, score(candidate)) for candidate in options)
-        answer = self._gate.answer(Select(self._plan, max_rows, scores, bounds), ask)
+        answer = self._curator.answer(Select(self._plan, max_rows, scores, bounds), ask)
         return options[scoring.position_in(answer)]  # type: ignore[no-any-return]
 
     def noisy_above_threshold(
@@ -182,19 +182,19 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         **spending: Unpack[Spending],
     ) -> Candidate | None:
         """The first candidate whose scores' sum seems to reach `threshold`, or None. Any number cost as much as one."""
-        return scoring.first_above(self._gate, self._plan, candidates, score, threshold, bounds, spending)
+        return scoring.first_above(self._curator, self._plan, candidates, score, threshold, bounds, spending)
 
     def noisy_bounds(self, value: object, **spending: Unpack[Spending]) -> FoundBounds:
         """Zero or powers of two that hold nearly all values, to serve as `bounds=`."""
         ask, max_rows = split(spending)
-        return FoundBounds.of(self._gate.answer(FindBounds(self._plan, max_rows, to_expr(value, self.schema)), ask))
+        return FoundBounds.of(self._curator.answer(FindBounds(self._plan, max_rows, to_expr(value, self.schema)), ask))
 
     def _present(self, answer: Answer, several: bool) -> Any:
         return Quantiles.of(answer) if several else number(answer, next(iter(answer.columns)))
 
     def _visible(self) -> dict[str, Plan]:
         """Itself and public tables alone, so that SQL cannot get round its filters or its cap."""
-        public = {name: scan for name, scan in self._gate.tables().items() if scan.kind is Kind.PUBLIC}
+        public = {name: scan for name, scan in self._curator.tables().items() if scan.kind is Kind.PUBLIC}
         return {**public, self.name: self._plan}
 
     def _outputs(self, method: str, columns: Iterable[object], named: Mapping[str, object]) -> list[tuple[str, Expr]]:
@@ -204,13 +204,15 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
 
     def _other(self, other: Any) -> Plan:
         if isinstance(other, Public | Release):  # a noisy answer is public already
-            return self._gate.add_public(f"public_{token_hex(4)}", other.data if isinstance(other, Public) else other)
+            return self._curator.add_public(
+                f"public_{token_hex(4)}", other.data if isinstance(other, Public) else other
+            )
         if not isinstance(other, PrivateTable):
             raise QueryError(
                 f"This {type(other).__name__} would have no protection: answers could list its rows. If it is public, "
                 "pass pinqpy.public(data). If it is private, add it and the other table to one Database."
             )
-        if other._gate is not self._gate:
+        if other._curator is not self._curator:
             raise QueryError("These tables have separate budgets. Add both to one Database to combine them.")
         return other._plan
 
@@ -229,7 +231,7 @@ def _listed(keys: Any) -> Any:
 
 class Grouped(Aggregable[Release, Release, Release]):
     def __init__(self, table: PrivateTable, by: list[tuple[str, Expr]], keys: Any) -> None:
-        self._table, self._gate, self._plan = table, table._gate, table._plan
+        self._table, self._curator, self._plan = table, table._curator, table._plan
         self._keys, self._crossed = arguments.group_keys(table.schema, by, _listed(keys))
 
     def aggregate(self, named: Mapping[str, Aggregation] | None = None, /, **more: Aggregation) -> PrivateTable:
@@ -261,7 +263,7 @@ class Grouped(Aggregable[Release, Release, Release]):
         split(spending, Summing.__optional_keys__)
         by = agg.count() if by is None else by
         query, ask = self._query({getattr(by, "function", "by"): by}, spending)
-        return Release(self._gate.answer(Top(query, k), ask))
+        return Release(self._curator.answer(Top(query, k), ask))
 
     def noisy_keys(self, **spending: Unpack[Spending]) -> Release:
         """The keys that enough people have to be shown. The result serves as `keys=`."""

@@ -10,7 +10,7 @@ from pinqpy.api import methods
 from pinqpy.api.display import html_table, text_table
 from pinqpy.api.release import Release
 from pinqpy.api.spreadsheets import as_csv
-from pinqpy.curator.gate import Balance, Record
+from pinqpy.curator.protocol import Balance, Record
 from pinqpy.errors import DataError, QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer
 from pinqpy.spelling import legible

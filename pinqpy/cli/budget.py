@@ -14,7 +14,7 @@ from pinqpy.api.tables import Tables
 from pinqpy.cli.options import DatasetFile, Format, Intervals, Output
 from pinqpy.cli.output import print_arrow, print_json, print_release
 from pinqpy.cli.terminal import open_ledger
-from pinqpy.curator.gate import Balance
+from pinqpy.curator.protocol import Balance
 from pinqpy.errors import QueryError
 from pinqpy.io.dataset import load
 from pinqpy.plan.text import describe_units

@@ -14,7 +14,7 @@ from pinqpy.cli import options as o
 from pinqpy.cli.budget import privacy_unit
 from pinqpy.cli.query import spending
 from pinqpy.cli.terminal import open_database, open_ledger
-from pinqpy.curator.gate import Balance
+from pinqpy.curator.protocol import Balance
 from pinqpy.errors import DataError, after_charge
 from pinqpy.io.dataset import load
 from pinqpy.storage.files import read_bytes

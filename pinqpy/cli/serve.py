@@ -10,12 +10,12 @@ from typing import Annotated, cast
 import pyarrow as pa
 from typer import BadParameter, Option
 
-from pinqpy.api.extension import gate_of
+from pinqpy.api.extension import curator_of
 from pinqpy.api.remote import is_loopback
 from pinqpy.cli.options import DatasetFile, Format, Output
 from pinqpy.cli.output import print_arrow
 from pinqpy.cli.terminal import open_database, open_ledger, say
-from pinqpy.curator.curator import Curator
+from pinqpy.curator.local import LocalCurator
 from pinqpy.errors import ServerError
 from pinqpy.io.dataset import load
 from pinqpy.server.overruns import Overruns
@@ -64,7 +64,7 @@ def serve(
     schedule = Schedule(limit, measure_pace() if pace is None else pace, readers)
     tables = load(dataset).tables
     ceilings = {table.name: table.ceilings for table in tables}
-    with closing(Service(cast(Curator, gate_of(open_database(dataset))), schedule, ceilings)) as service:
+    with closing(Service(cast(LocalCurator, curator_of(open_database(dataset))), schedule, ceilings)) as service:
         config = configure(create_app(service), log_level="warning", ssl_certfile=tls_cert, ssl_keyfile=tls_key)
         try:
             config.load()
@@ -91,7 +91,7 @@ def overruns(
     format: Output = Format.TABLE,
 ) -> None:
     """List the served queries that did not finish in their time. After three, the server reads no rows."""
-    counted = Overruns(cast(Curator, gate_of(open_ledger(dataset))).ledger)
+    counted = Overruns(cast(LocalCurator, curator_of(open_ledger(dataset))).ledger)
     if clear:
         counted.clear()
     times, analysts, seconds, cleared = ([row[place] for row in counted.all()] for place in range(4))

@@ -6,12 +6,12 @@ from typing import Annotated, cast
 import pyarrow as pa
 from typer import Argument, Option, Typer
 
-from pinqpy.api.extension import gate_of
+from pinqpy.api.extension import curator_of
 from pinqpy.cli.options import DatasetFile, Format, Output
 from pinqpy.cli.output import print_arrow
 from pinqpy.cli.terminal import open_ledger, say
-from pinqpy.curator.curator import Curator
-from pinqpy.curator.gate import RequestedBudget
+from pinqpy.curator.local import LocalCurator
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.server.tokens import Tokens, loss
 
 token = Typer(name="token", no_args_is_help=True, help="Let analysts use `pinqpy serve`, each with a cap of their own.")
@@ -59,4 +59,4 @@ def revoke(dataset: DatasetFile, name: Name) -> None:
 
 
 def _tokens(dataset: Path) -> Tokens:
-    return Tokens(cast(Curator, gate_of(open_ledger(dataset))).ledger)
+    return Tokens(cast(LocalCurator, curator_of(open_ledger(dataset))).ledger)

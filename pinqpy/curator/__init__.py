@@ -1,1 +1,1 @@
-"""The gate: check, calibrate, charge, and only then read."""
+"""Opens tables, and takes each query through the gate."""

@@ -30,7 +30,7 @@ from pinqpy.strategy.sessions import Sessions
 
 
 @dataclass
-class Holdings(Catalog):
+class OpenCatalog(Catalog):
     """The tables of one database."""
 
     engine: Engine = field(default_factory=LocalEngine)
@@ -41,7 +41,7 @@ class Holdings(Catalog):
         """A copy is another opening, in which a person may fall in another part."""
         if not isinstance(self.engine, LocalEngine):
             raise QueryError("A table on Spark cannot be pickled or copied. Open it again, with the same ledger=.")
-        return Holdings, (self.engine, self.scans)
+        return OpenCatalog, (self.engine, self.scans)
 
     def add_public(self, name: str, data: Any) -> Scan:
         data = data.read_public() if isinstance(data, Source) else data

@@ -6,7 +6,7 @@ from math import inf
 from numbers import Real
 from typing import Any
 
-from pinqpy.curator.gate import RequestedBudget
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Guarantee
 from pinqpy.privacy.conversion import epsilon_of, rho_for

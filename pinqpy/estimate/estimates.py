@@ -81,38 +81,40 @@ class Survivors(Estimate):
 
 @dataclass(frozen=True)
 class Cells:
-    """Noisy masses, in rows, of the terms of ((1 − t) + t)**degree: one line of `masses` for each term."""
+    """Noisy weights, in rows, of the terms of ((1 − t) + t)**degree: one line of `weights` for each term."""
 
-    masses: Floats
+    weights: Floats
     error: NoiseModel
-    """Of each mass."""
+    """Of each weight."""
 
     @property
     def levels(self) -> Floats:
-        return np.linspace(0, 1, len(self.masses))[:, None]
+        return np.linspace(0, 1, len(self.weights))[:, None]
 
-    def ratio(self, weights: Floats) -> Floats:
-        """The weighted mean of the cells. One with a negative mass is taken for empty.
+    def ratio(self, levels: Floats) -> Floats:
+        """The weighted mean of the cells. One with a negative weight is taken for empty.
 
-        Noise alone would put a tiny group at a bound, so it is topped up with mass shared out as that of all groups.
+        Noise alone would put a tiny group at a bound, so it is topped up with weight shared out as that of all groups.
         """
-        masses, std = np.maximum(self.masses, 0), self.error.std
-        pooled = np.maximum(self.masses.sum(axis=1, keepdims=True), 0) + std * masses.shape[1] ** 0.5 + 1 / FIXED_POINT
-        masses = masses + np.maximum(_LEGIBLE * std - self.masses.sum(axis=0), 0) * pooled / pooled.sum()
-        masses = np.where(masses.any(axis=0), masses, 1)
-        return np.asarray((weights * masses).sum(axis=0) / masses.sum(axis=0))
+        weights, std = np.maximum(self.weights, 0), self.error.std
+        pooled = (
+            np.maximum(self.weights.sum(axis=1, keepdims=True), 0) + std * weights.shape[1] ** 0.5 + 1 / FIXED_POINT
+        )
+        weights = weights + np.maximum(_LEGIBLE * std - self.weights.sum(axis=0), 0) * pooled / pooled.sum()
+        weights = np.where(weights.any(axis=0), weights, 1)
+        return np.asarray((levels * weights).sum(axis=0) / weights.sum(axis=0))
 
-    def ratio_interval(self, weights: Floats, confidence: float) -> Interval:
-        """Fieller's interval: each r at which Σ (weight − r)·mass, pure noise at the true r, is within its margin."""
-        margin, terms = self.error.margin(confidence), len(self.masses)
-        size = np.maximum(self.masses.sum(axis=0), 0)
+    def ratio_interval(self, levels: Floats, confidence: float) -> Interval:
+        """Fieller's interval: each r at which Σ (level − r)·weight, pure noise at the true r, is within its margin."""
+        margin, terms = self.error.margin(confidence), len(self.weights)
+        size = np.maximum(self.weights.sum(axis=0), 0)
         known = size > margin * terms**0.5
         size = np.where(known, size, np.inf)
-        mean, slack = (weights * self.masses).sum(axis=0) / size, (margin / size) ** 2
-        middle = weights.mean(axis=0)
+        mean, slack = (levels * self.weights).sum(axis=0) / size, (margin / size) ** 2
+        middle = levels.mean(axis=0)
         lead = 1 - terms * slack
         centre = (mean - terms * slack * middle) / lead
-        spread = terms * (mean - middle) ** 2 + lead * ((weights - middle) ** 2).sum(axis=0)
+        spread = terms * (mean - middle) ** 2 + lead * ((levels - middle) ** 2).sum(axis=0)
         half = np.sqrt(slack * spread) / lead + 1 / FIXED_POINT  # rows were rounded to the grid
         return np.where(known, centre - half, -np.inf), np.where(known, centre + half, np.inf)
 
@@ -149,7 +151,7 @@ class Spread(Estimate):
     def of(cls, cells: Cells, span: float, sample: bool, root: bool) -> Self:
         variance = cells.ratio(_squares_about(cells.ratio(cells.levels)))
         if sample:
-            variance = variance * _bessel(cells.masses.sum(axis=0))
+            variance = variance * _bessel(cells.weights.sum(axis=0))
         spread = cls(variance, cells, span, sample, root)
         return replace(spread, values=spread._in_units(variance.clip(0, 1 / 4)))
 
@@ -162,7 +164,7 @@ class Spread(Estimate):
         between = ((means[1] - means[0]) / 2) ** 2  # by how much the mean square can dip between two of the means
         lows, highs = (ends[:, 0].min(axis=0) - between).clip(0, 1 / 4), ends[:, 1].max(axis=0).clip(0, 1 / 4)
         if self.sample:
-            size, margin = self.cells.masses.sum(axis=0), self.cells.error.margin(1 - miss / 20) * 3**0.5
+            size, margin = self.cells.weights.sum(axis=0), self.cells.error.margin(1 - miss / 20) * 3**0.5
             lows, highs = lows * _bessel(size + margin), highs * _bessel(size - margin)
         return _around(self.values, self._in_units(lows), self._in_units(highs))
 
@@ -176,7 +178,7 @@ def whole_numbers(values: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _squares_about(mean: Floats) -> Floats:
-    """The weights of the three cells that add up to (t − mean)²."""
+    """The levels of the three cells that add up to (t − mean)²."""
     return np.stack([mean**2, mean**2 - mean, (1 - mean) ** 2])
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pinqpy.api.extension import gate_of, plan_of
+from pinqpy.api.extension import curator_of, plan_of
 from pinqpy.api.noisy import split
 from pinqpy.api.public import public_columns
 from pinqpy.api.table import PrivateTable
@@ -70,7 +70,7 @@ class DecisionTree:
             self.criterion,
             self.splitter,
         )
-        answer = gate_of(table).answer(query, split({"epsilon": self.epsilon, "rho": self.rho})[0])
+        answer = curator_of(table).answer(query, split({"epsilon": self.epsilon, "rho": self.rho})[0])
         splits, counts, noise = (
             answer.to_arrow()[name].drop_null().to_pylist() for name in ("split", "counts", "noise")
         )

@@ -1,8 +1,8 @@
 """What the curator asks an engine for. Each answer is made of exact integers that add up across slices and machines.
 
-A row's *mass* is `steps`. In a table of people, one with n rows in all of a request's groups, n > max_rows, has
-mass ⌊steps · max_rows / n⌋ a row, so nobody's rows weigh more than steps · max_rows together.
-In a `euclidean` request n is ⌈√Σ (their rows in a group)²⌉, so that bounds the length of their masses by group instead.
+A row's *weight* is `steps`. In a table of people, one with n rows in all of a request's groups, n > max_rows, has
+weight ⌊steps · max_rows / n⌋ a row, so nobody's rows weigh more than steps · max_rows together.
+In a `euclidean` request n is ⌈√Σ (their rows in a group)²⌉, so that bounds the length of their weights by group.
 """
 
 from math import inf, prod
@@ -72,7 +72,7 @@ class Measure(Node):
 
 
 class WeightedCount(Measure):
-    """For each group, the mass of the rows where `value` is not null, or of all its rows."""
+    """For each group, the weight of the rows where `value` is not null, or of all its rows."""
 
     value: Expr | None
     steps: int
@@ -82,10 +82,10 @@ class WeightedCount(Measure):
 
 
 class PowerSum(Measure):
-    """For each group, the sum over rows where `value` is not null of mass · t**power, rounded to an integer.
+    """For each group, the sum over rows where `value` is not null of weight · t**power, rounded to an integer.
 
-    With W a row's mass, an engine must hold its term for power 1 to −W ≤ T ≤ W, and to T ≥ 0 unless the grid is signed,
-    and its term for power 2, never signed, to max(0, 2T − W) ≤ Q ≤ T. Privacy rests on these clamps.
+    With W a row's weight, an engine must hold its term for power 1 to −W ≤ T ≤ W, and to T ≥ 0 unless the grid is
+    signed, and its term for power 2, never signed, to max(0, 2T − W) ≤ Q ≤ T. Privacy rests on these clamps.
     """
 
     value: Expr
@@ -106,7 +106,7 @@ class PowerSum(Measure):
 
 
 class Octaves(Measure):
-    """For all groups together, the mass of rows by the sign and magnitude of `value`, in 4 · OCTAVES + 1 cells.
+    """For all groups together, the weight of rows by the sign and magnitude of `value`, in 4 · OCTAVES + 1 cells.
 
     The middle cell is zero's. The k-th after it holds 2**(k − OCTAVES − 1) < x ≤ 2**(k − OCTAVES), and the k-th before
     it holds −x. Magnitudes beyond either end go to the nearest cell of their sign. Null goes nowhere.

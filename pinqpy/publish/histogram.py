@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.api.display import plain
-from pinqpy.api.extension import gate_of, plan_of
+from pinqpy.api.extension import curator_of, plan_of
 from pinqpy.api.noisy import Spending, split
 from pinqpy.api.numbers import Answered, NoisyInt, number
 from pinqpy.api.release import Release
@@ -51,7 +51,7 @@ def release_histogram(
     if ask.within is not None:
         raise QueryError("A histogram has no one margin for within= to reach. Give epsilon= or rho=.")
     query = PublishHistogram(plan_of(table), max_rows, axes_of(bins, table.schema), method, spurious)
-    return Histogram(query.axes, cast(HistogramAnswer, gate_of(table).answer(query, ask)))
+    return Histogram(query.axes, cast(HistogramAnswer, curator_of(table).answer(query, ask)))
 
 
 class Histogram(Answered):

@@ -15,10 +15,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from pinqpy.api.codec import METHODS
-from pinqpy.curator.gate import Balance, Forecast
+from pinqpy.curator.protocol import Balance, Forecast
 from pinqpy.errors import DataError
 from pinqpy.server import messages as m
-from pinqpy.server.door import Door
+from pinqpy.server.admission import Admission
 from pinqpy.server.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -60,12 +60,12 @@ PREFER = {
 
 
 def create_app(service: Service) -> FastAPI:
-    door, bearer = Door(service), Security(HTTPBearer(auto_error=False))
+    admission, bearer = Admission(service), Security(HTTPBearer(auto_error=False))
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await door.close()
+        await admission.close()
 
     app = FastAPI(
         title="pinqpy",
@@ -81,7 +81,7 @@ def create_app(service: Service) -> FastAPI:
     def route(verb: str, name: str, model: Any, summary: str, extra: dict[str, Any] | None = None) -> None:
         app.add_api_route(
             f"/{name}",
-            _endpoint(door, name),
+            _endpoint(admission, name),
             methods=[verb],
             operation_id=re.sub(r"\W+", "_", name).strip("_"),
             summary=summary,
@@ -100,7 +100,7 @@ def create_app(service: Service) -> FastAPI:
     route("GET", "history", list[m.Past], latest, _parameters(m.HistoryPage, "query"))
     route("GET", "history/{number}", m.Past, "One query with its whole answer", _parameters(m.HistoryEntry, "path"))
     for method in METHODS:
-        app.router.add_route(f"/gate/{method}", _endpoint(door, f"gate/{method}"), ["POST"])
+        app.router.add_route(f"/gate/{method}", _endpoint(admission, f"gate/{method}"), ["POST"])
     for file in PAGE.iterdir():
         if media_type := MEDIA_TYPES.get(file.name.rpartition(".")[2]):
             path = file.name.removesuffix("index.html").removesuffix(".html")
@@ -115,10 +115,10 @@ def _parameters(model: type[BaseModel], place: str) -> dict[str, Any]:
     return {"parameters": [common | {"name": k, "description": v["description"], "schema": v} for k, v in fields]}
 
 
-def _endpoint(door: Door, operation: str) -> Endpoint:
+def _endpoint(admission: Admission, operation: str) -> Endpoint:
     async def endpoint(request: Request) -> Response:
         try:
-            return _response(await door.answer(operation, request))
+            return _response(await admission.answer(operation, request))
         except m.Refused as refusal:
             return _response(refusal.reply)
         except ClientDisconnect:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.curator.opening import Holdings
+from pinqpy.curator.opening import OpenCatalog
 from pinqpy.errors import DataError
 from pinqpy.expressions.schema import Field
 from pinqpy.expressions.types import BINARY, BOOL, STRING
@@ -55,20 +55,20 @@ def has_length(type: pa.DataType) -> bool:
     return type in (STRING, BINARY) or pa.types.is_nested(type)
 
 
-def table_sizes(holdings: Holdings, stated: Mapping[str, Ceilings]) -> dict[str, TableSize]:
+def table_sizes(catalog: OpenCatalog, stated: Mapping[str, Ceilings]) -> dict[str, TableSize]:
     """Refuses data that is above its ceilings. Like all of opening, that is for the curator's eyes."""
     tables = {}
-    for name, scan in holdings.scans.items():
+    for name, scan in catalog.scans.items():
         if scan.kind is Kind.PUBLIC:
-            rows = holdings.engine.rows(name)
-            columns = {column.name: _measure(holdings, scan, column, values=False) for column in scan.schema}
-            tables[name] = TableSize(rows, 0, columns, holdings.engine.in_files(name))
+            rows = catalog.engine.rows(name)
+            columns = {column.name: _measure(catalog, scan, column, values=False) for column in scan.schema}
+            tables[name] = TableSize(rows, 0, columns, catalog.engine.in_files(name))
         else:
-            tables[name] = _checked(holdings, scan, stated.get(name, Ceilings()))
+            tables[name] = _checked(catalog, scan, stated.get(name, Ceilings()))
     return tables
 
 
-def _checked(holdings: Holdings, scan: Scan, stated: Ceilings) -> TableSize:
+def _checked(catalog: OpenCatalog, scan: Scan, stated: Ceilings) -> TableSize:
     def refuse(fault: str, setting: str, column: str = "") -> DataError:
         where = f"column {column!r} of " * bool(column) + f"[tables.{scan.name}]"
         return DataError(
@@ -77,16 +77,16 @@ def _checked(holdings: Holdings, scan: Scan, stated: Ceilings) -> TableSize:
         )
 
     rows, columns = stated.rows or ROWS, {}
-    if holdings.engine.rows(scan.name) > rows:
+    if catalog.engine.rows(scan.name) > rows:
         raise refuse(f"it has over {rows:,} rows", "rows")
     if stated.person_rows:
-        with holdings.engine.execution() as execution:
+        with catalog.engine.execution() as execution:
             if execution.activity(Activity(scan, Groups(), (stated.person_rows,)))[0]:
                 raise refuse(f"a person has over {stated.person_rows:,} rows", "person_rows")
     for column in scan.schema:
         own = stated.columns.get(column.name, Ceilings())
         most = _ceiling(column, rows, own.cell_bytes or stated.cell_bytes, own.values)
-        found = _measure(holdings, scan, column, values=most.values < rows and column.type != BOOL)
+        found = _measure(catalog, scan, column, values=most.values < rows and column.type != BOOL)
         if found.longest > most.longest:
             raise refuse(f"a cell of {column.name!r} has over {most.longest:,} bytes", "cell_bytes", column.name)
         if found.total > most.total:
@@ -95,7 +95,7 @@ def _checked(holdings: Holdings, scan: Scan, stated: Ceilings) -> TableSize:
             raise refuse(f"{column.name!r} has over {most.values - 1:,} distinct values", "values", column.name)
         columns[column.name] = most
     person_rows = min(stated.person_rows or rows, rows) if scan.kind is Kind.PEOPLE else 0
-    return TableSize(rows, person_rows, columns, holdings.engine.in_files(scan.name))
+    return TableSize(rows, person_rows, columns, catalog.engine.in_files(scan.name))
 
 
 def _ceiling(column: Field, rows: int, cell_bytes: int | None, values: int | None) -> Size:
@@ -108,7 +108,7 @@ def _ceiling(column: Field, rows: int, cell_bytes: int | None, values: int | Non
     return Size(longest, mean * rows, 3 if column.type == BOOL else values + 1 if values else inf)
 
 
-def _measure(holdings: Holdings, scan: Scan, column: Field, values: bool) -> Size:
+def _measure(catalog: OpenCatalog, scan: Scan, column: Field, values: bool) -> Size:
     def lengths(cells: pa.Array) -> tuple[int, int]:
         own = sizes(cells)
         return int(own.max(initial=0)), int(own.sum())
@@ -117,8 +117,8 @@ def _measure(holdings: Holdings, scan: Scan, column: Field, values: bool) -> Siz
     if values and pa.types.is_nested(column.type):
         raise DataError(f"{scan.name}.{column.name} holds lists, so it takes no ceiling on values. Remove that.")
     if values:
-        parts = holdings.engine.survey(scan.name, column.name, lambda cells: decoded(cells.unique()))
+        parts = catalog.engine.survey(scan.name, column.name, lambda cells: decoded(cells.unique()))
         distinct = 1 + pc.count_distinct(pa.chunked_array(parts, column.type)).as_py()
-    found = holdings.engine.survey(scan.name, column.name, lengths) if has_length(column.type) else []
+    found = catalog.engine.survey(scan.name, column.name, lengths) if has_length(column.type) else []
     longest, totals = np.array([(0, 0), *found]).T
     return Size(int(longest.max()), int(totals.sum()), distinct)

@@ -13,8 +13,8 @@ from pinqpy import learn, publish, validity  # noqa: F401 (for their queries and
 from pinqpy.api.codec import Codec, RequestCodec, check, hints
 from pinqpy.api.database import Database
 from pinqpy.api.release import Release
-from pinqpy.curator.curator import Curator
-from pinqpy.curator.gate import Gate, Record, RequestedBudget
+from pinqpy.curator.local import LocalCurator
+from pinqpy.curator.protocol import Curator, Record, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer, Estimate, as_arrow
 from pinqpy.expressions.types import type_name
@@ -47,7 +47,7 @@ def _check_caps(arguments: Iterable[object]) -> None:
 
 @dataclass(frozen=True)
 class Operations:
-    gate: Curator
+    curator: LocalCurator
     requests: RequestCodec
     replies: Codec
     remaining: Amount
@@ -58,11 +58,11 @@ class Operations:
             case "sql":
                 return self._sql(request)
             case "explain":
-                return _json(self.gate.explain(*self._compile(request.body)))
+                return _json(self.curator.explain(*self._compile(request.body)))
             case "schema":
                 return _json(self._schema())
             case "budget":
-                return _json(self.gate.balance(None))
+                return _json(self.curator.balance(None))
             case "history":
                 return _json(self._history(_parse(m.HistoryPage, request.body)))
             case "history/{number}":
@@ -70,20 +70,20 @@ class Operations:
         method = request.operation.removeprefix("gate/")
         arguments = self.requests.loads(request.body)
         try:
-            signature(getattr(Gate, method)).bind(self.gate, **arguments)
+            signature(getattr(Curator, method)).bind(self.curator, **arguments)
         except TypeError:
             raise QueryError(f"Send the arguments of {method} by name, as pinqpy.connect does.") from None
-        check(arguments, hints(getattr(Gate, method)), method)
+        check(arguments, hints(getattr(Curator, method)), method)
         _check_caps(arguments.values())
-        return m.Reply(self.replies.dumps(getattr(self.gate, method)(**arguments)), m.BYTES)
+        return m.Reply(self.replies.dumps(getattr(self.curator, method)(**arguments)), m.BYTES)
 
     def _compile(self, body: bytes) -> tuple[Query, RequestedBudget, str]:
         options = _parse(m.SqlRequest, body, 'Send {"sql": "...", "epsilon": 0.1}.').model_dump(exclude_none=True)
         text = options.pop("sql")
-        return *Database._of(self.gate)._compile(text, **options), text
+        return *Database._of(self.curator)._compile(text, **options), text
 
     def _sql(self, request: m.Request) -> m.Reply:
-        answer = self.gate.answer(*self._compile(request.body))
+        answer = self.curator.answer(*self._compile(request.body))
         if request.accepts != m.ARROW:
             return _json(m.SqlAnswer(**_shown(answer), cost=answer.cost, remaining=self.remaining))
         facts = {"cost": answer.cost, "remaining": self.remaining, "notes": Release(answer).notes}
@@ -95,14 +95,14 @@ class Operations:
             keys = None if field.keys is None else field.keys[:100].to_pylist()
             return m.Column(field.name, type_name(field.type), field.bounds and list(field.bounds), keys)
 
-        return [m.Table(name, t.kind.value, list(map(column, t.schema))) for name, t in self.gate.tables().items()]
+        return [m.Table(name, t.kind.value, list(map(column, t.schema))) for name, t in self.curator.tables().items()]
 
     def _history(self, page: m.HistoryPage) -> list[m.Past]:
-        earlier = list(enumerate(self.gate.history(None), 1))[: page.before and page.before - 1]
+        earlier = list(enumerate(self.curator.history(None), 1))[: page.before and page.before - 1]
         return [_past(number, record, page.rows) for number, record in earlier[-m.HISTORY_SHOWN :]]
 
     def _recall(self, number: int) -> m.Past:
-        records = self.gate.history(None)
+        records = self.curator.history(None)
         if not 1 <= number <= len(records):
             raise m.Refused(404, "NoSuchQuery", f"There is no query with that number. You have asked {len(records):,}.")
         return _past(number, records[number - 1])

@@ -13,7 +13,7 @@ from typing import cast
 
 from pydantic_core import from_json, to_json
 
-from pinqpy.curator.curator import Curator
+from pinqpy.curator.local import LocalCurator
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.io.dataset import Ceilings
@@ -50,8 +50,8 @@ _LOG = logging.getLogger("pinqpy.server")
 class Service:
     """Make it before this process starts threads that are ever busy, or listens on a port: it forks."""
 
-    def __init__(self, curator: Curator, schedule: Schedule, ceilings: Mapping[str, Ceilings]) -> None:
-        setup = Setup(curator, table_sizes(curator.holdings, ceilings), schedule)
+    def __init__(self, curator: LocalCurator, schedule: Schedule, ceilings: Mapping[str, Ceilings]) -> None:
+        setup = Setup(curator, table_sizes(curator.catalog, ceilings), schedule)
         self.ledger, self.schedule, self.slots = curator.ledger, schedule, Semaphore(schedule.readers)
         self.tokens, self.overruns = Tokens(self.ledger), Overruns(self.ledger)
         self.ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)

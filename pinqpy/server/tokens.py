@@ -8,8 +8,8 @@ from secrets import token_urlsafe
 from sqlite3 import Connection
 from typing import Any
 
-from pinqpy.curator.gate import RequestedBudget
 from pinqpy.curator.pricing import with_share_of_delta
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Path

@@ -27,9 +27,9 @@ import sqlglot.dialects.duckdb  # noqa: F401
 
 import pinqpy.sql  # noqa: F401 (both are imported once, and not by each worker)
 from pinqpy.api.codec import Codec, RequestCodec
-from pinqpy.curator.curator import Curator, PreparedQuery
-from pinqpy.curator.gate import Forecast, Record, RequestedBudget
+from pinqpy.curator.local import LocalCurator, PreparedQuery
 from pinqpy.curator.opening import use_one_thread
+from pinqpy.curator.protocol import Forecast, Record, RequestedBudget
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.expressions.bind import bind
@@ -55,7 +55,7 @@ NOTHING = Amount(0, 0, 0)
 class Setup:
     """What all workers start with."""
 
-    curator: Curator
+    curator: LocalCurator
     tables: Mapping[str, TableSize]
     schedule: Schedule
 
@@ -170,9 +170,9 @@ class _Worker:
         _alarm(messages.CHECK_SECONDS)
         curator, outcome = self._setup.curator, object()
         # Nothing is remembered of public tables, since the time of planning must be what it will be for the reader.
-        holdings = replace(curator.holdings, _repeats={})
+        catalog = replace(curator.catalog, _repeats={})
         checker = _Checker(
-            curator.ledger, holdings, analyst.name, analyst.root, setup=self._setup, memory=self._memory,
+            curator.ledger, catalog, analyst.name, analyst.root, setup=self._setup, memory=self._memory,
             sources_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else (),
         )  # fmt: skip
         try:
@@ -201,21 +201,21 @@ class _Worker:
 
     def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Done:
         curator = self._setup.curator
-        holdings, earlier = curator.holdings, curator.holdings.sessions.held_by(analyst.name)
-        reader = _Reader(curator.ledger, holdings, analyst.name, analyst.root, slot.purse)
+        catalog, earlier = curator.catalog, curator.catalog.sessions.held_by(analyst.name)
+        reader = _Reader(curator.ledger, catalog, analyst.name, analyst.root, slot.purse)
         try:
             reply = self._run(reader, request, slot.remaining)
         except (QueryError, BudgetExceeded) as error:
             # A session's own errors depend on the request and on noisy answers alone. Any other is an overrun.
             if slot.purse:
                 raise
-            holdings.check(holdings.scans.values())  # a file that could not be read, if only for lack of memory
+            catalog.check(catalog.scans.values())  # a file that could not be read, if only for lack of memory
             reply = explained(error)
-        held = holdings.sessions.held_by(analyst.name)
+        held = catalog.sessions.held_by(analyst.name)
         opened = {name: self._codecs[0].dumps(held[name].sources) for name in held.keys() - earlier.keys()}
         return Done(reply, next(iter(reader.answers), None), opened)
 
-    def _run(self, curator: Curator, request: Request, remaining: Amount) -> Reply:
+    def _run(self, curator: LocalCurator, request: Request, remaining: Amount) -> Reply:
         try:
             reply = Operations(curator, *self._codecs, remaining).run(request)
             _check_size(reply.body, charged=isinstance(curator, _Reader) and bool(curator.purse))
@@ -230,7 +230,7 @@ class _NeedsSlot(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Checker(Curator):
+class _Checker(LocalCurator):
     """For one request. It stops where a private row would be read, with the time that reading may take."""
 
     setup: Setup
@@ -254,7 +254,7 @@ class _Checker(Curator):
 
     def resume(self, request: CheckHoldout) -> NoReturn:
         if not (sources := self.sources_of(request.session)):
-            self.holdings.sessions.find(self.holder, request.session)  # a checker has none, so this says why
+            self.catalog.sessions.find(self.holder, request.session)  # a checker has none, so this says why
         work = Work()
         for source in sources:
             try:
@@ -285,14 +285,14 @@ class _Checker(Curator):
 
     @property
     def _model(self) -> Model:
-        return Model(self.setup.tables, lambda plan: self._settle(plan)[0], self.holdings.repeats)
+        return Model(self.setup.tables, lambda plan: self._settle(plan)[0], self.catalog.repeats)
 
     def _time(self, work: Work) -> float:
         return self.setup.schedule.seconds(work, process_time() - self._started, self.memory)
 
 
 @dataclass(frozen=True)
-class _Reader(Curator):
+class _Reader(LocalCurator):
     """For one request, whose charge has been made, or else for a step of a session that was paid for earlier."""
 
     purse: Purse | None = None

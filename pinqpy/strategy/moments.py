@@ -102,11 +102,11 @@ class MomentsPlan:
         if agg.function == "sum":
             levels = [1] if terms == 1 else np.linspace(0, 1, terms).tolist()
             return _total(noisy, [(grid.origin + grid.span * level) / steps for level in levels], draws)
-        masses = Cells(noisy.astype(float) / steps, NoiseModel(noise, noise.std / steps, 1 / steps))
+        weights = Cells(noisy.astype(float) / steps, NoiseModel(noise, noise.std / steps, 1 / steps))
         if agg.function == "average":
-            return Average.of(masses, float(grid.low), float(grid.high))
+            return Average.of(weights, float(grid.low), float(grid.high))
         sample, root = not agg.function.endswith("_pop"), agg.function.startswith("stddev")
-        return Spread.of(masses, float(grid.high - grid.low), sample, root)
+        return Spread.of(weights, float(grid.high - grid.low), sample, root)
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ class QuantilePlan:
         ]
 
     def describe(self) -> tuple[str, float]:
-        """The mechanism in words, and the 95% margin of the worst quantile in the dearest tier, in ranks."""
+        """The mechanism in words, and the 95% margin of the worst quantile in the costliest tier, in ranks."""
         tiers, levels = self._tiers(), len(self.asked).bit_length()
         words = "exponential mechanism or permute-and-flip on ranks"
         words += f", splitting the rows in {levels} levels" * (levels > 1)

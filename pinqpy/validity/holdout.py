@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Unpack
 import numpy as np
 
 from pinqpy.api.agg import Bounds
-from pinqpy.api.extension import gate_of, plan_beside, plan_of
+from pinqpy.api.extension import curator_of, plan_beside, plan_of
 from pinqpy.api.noisy import Spending, split
 from pinqpy.api.scores import scores_of
 from pinqpy.api.table import PrivateTable
@@ -48,7 +48,7 @@ class ReusableHoldout:
             raise QueryError("The training table has no rows. Pass the data that the model was fitted to.")
         if not set(public.schema.names) & set(holdout.schema.names):
             raise QueryError("The training table has none of the holdout's columns. Give both the same names.")
-        self._opened = gate_of(holdout).answer(query, ask)
+        self._opened = curator_of(holdout).answer(query, ask)
         [terms] = self._opened.to_arrow().to_pylist()
         self._session, self._asked, self._sample = terms["session"], count(1), Sample.of(holdout, max_rows)
         self._unbounded = terms["unbounded"]  # if the search for max_rows failed
@@ -73,7 +73,9 @@ class ReusableHoldout:
 
     def averages(self, scores: Iterable[object], bounds: Bounds = None) -> list[HoldoutAverage]:
         """As `average` for each in turn, in one pass over the rows. Any after the last overfit are NaN."""
-        answer = gate_of(self._table).resume(CheckHoldout(self._session, scores_of(self._table.schema, scores, bounds)))
+        answer = curator_of(self._table).resume(
+            CheckHoldout(self._session, scores_of(self._table.schema, scores, bounds))
+        )
         opened, estimate, averages = self._opened, answer.columns["average"], []
         explained = replace(answer, notes=opened.notes, reason=opened.reason, max_rows=opened.max_rows)
         for position, row in enumerate(answer.to_arrow().to_pylist()):

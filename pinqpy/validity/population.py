@@ -27,7 +27,7 @@ from pinqpy.api.agg import Bounds
 from pinqpy.api.budget import Budget
 from pinqpy.api.database import Database
 from pinqpy.api.expr import Expression
-from pinqpy.api.extension import answer_behind, gate_of, plan_of
+from pinqpy.api.extension import answer_behind, curator_of, plan_of
 from pinqpy.api.numbers import NoisyFloat, check_confidence, number
 from pinqpy.api.scores import scores_of
 from pinqpy.api.table import PrivateTable
@@ -81,7 +81,7 @@ class Sample:
 
     @classmethod
     def of(cls, table: PrivateTable, max_rows: int | None) -> Self:
-        budget = Budget(gate_of(table), None).total
+        budget = Budget(curator_of(table), None).total
         total = {"rho": budget.rho} if budget.rho else {"epsilon": budget.epsilon}
         pure = not (budget.rho or budget.delta)
         obstacles = (_obstacle(step, max_rows, pure) for step in walk(plan_of(table)))

@@ -5,7 +5,7 @@ from threading import Lock
 import pytest
 
 from pinqpy import connect
-from pinqpy.curator.curator import Curator
+from pinqpy.curator.local import LocalCurator
 
 IN_PROCESS_ONLY = {
     "test_the_charge_comes_before_the_first_row_and_is_not_refunded",  # Ctrl-C in the engine
@@ -15,7 +15,7 @@ IN_PROCESS_ONLY = {
 
 
 class Served:
-    """A gate that opens data here, as a curator would, and asks all the rest through `connect`."""
+    """A curator that opens data here, as a curator would, and asks all the rest through `connect`."""
 
     def __init__(self, curator, serve):
         self._curator, self._serve, self._remote, self._starting = curator, serve, None, Lock()
@@ -31,7 +31,7 @@ class Served:
                 server = self._serve(self._curator)
                 for analyst in server.service.tokens.all():
                     server.service.tokens.revoke(analyst.name)
-                self._remote = connect(server.url, token=server.token())._gate
+                self._remote = connect(server.url, token=server.token())._curator
         return getattr(self._remote, method)
 
 
@@ -43,5 +43,5 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(autouse=True)
 def curator_is(request, monkeypatch):
     if getattr(request, "param", None) == "served":
-        serve, local = request.getfixturevalue("serve"), Curator.open
-        monkeypatch.setattr(Curator, "open", lambda *args, **named: Served(local(*args, **named), serve))
+        serve, local = request.getfixturevalue("serve"), LocalCurator.open
+        monkeypatch.setattr(LocalCurator, "open", lambda *args, **named: Served(local(*args, **named), serve))

@@ -19,7 +19,7 @@ def test_a_bare_frame_is_refused_and_a_public_one_is_taken(use):
     for bare in DATA, pa.table(DATA), "names.csv":
         with pytest.raises(QueryError, match=r"pass pinqpy\.public\(data\)"):
             use(table, bare)
-    assert list(table._gate.tables()) == ["t"] and table.budget.history() == []
+    assert list(table._curator.tables()) == ["t"] and table.budget.history() == []
     use(table, public(DATA))
 
 

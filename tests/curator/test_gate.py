@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pinqpy import PrivateTable, QueryError, agg
-from pinqpy.curator.curator import Curator
+from pinqpy.curator.local import LocalCurator
 from pinqpy.expressions.tree import Column
 from pinqpy.mechanisms.additive import noisy_totals
 from pinqpy.mechanisms.moments import Moments, noisy_moments
@@ -51,7 +51,7 @@ ROWS = WeightedCount(None, 1)
 @contextmanager
 def paid(table, cost):
     """What a job on `table` gets."""
-    curator = table._gate
+    curator = table._curator
     prepared = curator.gate.prepare([table._plan])
     with curator.gate.execute(prepared, curator.charge(prepared, cost, "test")) as access:
         yield access
@@ -75,7 +75,7 @@ def test_a_job_reads_only_what_its_charge_covers():
         for other in table, parts[2], parts[1].allocate(epsilon=0.1):
             with pytest.raises(PermissionError, match="not paid for"):
                 noisy_totals(access.table(other._plan), [(ROWS, Cost(0.1))])
-    gate = table._gate.gate
+    gate = table._curator.gate
     purse = Purse(gate.prepare([parts[1]._plan]).account, Cost(1))
     with pytest.raises(PermissionError, match="another query"), gate.execute(gate.prepare([table._plan]), purse):
         pass
@@ -123,16 +123,18 @@ def test_a_job_cannot_make_up_cells_or_powers_or_people():
 def test_the_optimiser_counts_no_private_rows_and_misstates_no_type():
     table, keys = PrivateTable({"x": [1]}, epsilon=9), (Column("x"),)
     with pytest.raises(PermissionError, match="exactly"):
-        table._gate.holdings.repeats(table._plan, keys)
+        table._curator.catalog.repeats(table._plan, keys)
     with pytest.raises(QueryError, match="another table"):
-        table._gate.holdings.repeats(replace(table._plan, protects=Kind.PUBLIC), keys)
+        table._curator.catalog.repeats(replace(table._plan, protects=Kind.PUBLIC), keys)
     with pytest.raises(PermissionError, match="columns"):
         table._plan.described(PrivateTable({"x": ["a"]}, epsilon=9).schema)
 
 
 def test_no_row_is_read_before_the_charge(monkeypatch):
-    table, execute, spent = PrivateTable({"x": [1]}, epsilon=1), Curator.execute, []
-    monkeypatch.setattr(Curator, "execute", lambda *args: spent.append(table.budget.spent.epsilon) or execute(*args))
+    table, execute, spent = PrivateTable({"x": [1]}, epsilon=1), LocalCurator.execute, []
+    monkeypatch.setattr(
+        LocalCurator, "execute", lambda *args: spent.append(table.budget.spent.epsilon) or execute(*args)
+    )
     table.noisy_count(epsilon=0.25)
     assert spent == [0.25]
 

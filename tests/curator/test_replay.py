@@ -193,7 +193,7 @@ def test_the_threshold_for_rows_is_the_lowest_that_delta_allows(currency, rows):
 )
 def test_the_parts_of_a_partition_lose_what_they_are_charged_together(options, max_parts, expected):
     tables = pair(CROWD, [(-1, 0, 5), (-1, 1, 5)], epsilon=10, **options)
-    vars(tables[1]._gate.holdings.engine)["salt"] = tables[0]._gate.holdings.engine.salt
+    vars(tables[1]._curator.catalog.engine)["salt"] = tables[0]._curator.catalog.engine.salt
     limit = {"max_rows": 1} if "unit" in options else {}
 
     def ask(table):

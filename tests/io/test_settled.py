@@ -26,7 +26,7 @@ def _folder(tmp_path, monkeypatch):
 def rows():
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         database = Database.open("t.toml")
-    source = database._gate.holdings.engine.sources["t"]
+    source = database._curator.catalog.engine.sources["t"]
     table = collect(source.stream(set(source.schema.names), set()))
     return repr(database["t"].schema), sorted(map(repr, table.select(source.schema.names).to_pylist()))
 

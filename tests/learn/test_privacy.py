@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from harness.replay import replay
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, agg, col
-from pinqpy.curator.gate import RequestedBudget
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.expressions.tree import Column
 from pinqpy.learn import DecisionTree
 from pinqpy.learn.job import FitTree
@@ -161,7 +161,7 @@ def test_a_query_that_repeats_features_and_classes_is_as_private():
     def ask(table):
         query = by_hand(table, classes=pa.array([1, 1, None, 0]), splitter="counts")
         twice = Feature(Column("y"), pa.array([1, 1]), False)
-        return table._gate.answer(replace(query, features=(twice, *query.features * 2)), RequestedBudget(1)).cost
+        return table._curator.answer(replace(query, features=(twice, *query.features * 2)), RequestedBudget(1)).cost
 
     cost, [loss] = replay(ask, *crowd(9, 1, epsilon=1))
     assert loss.spent(cost) == pytest.approx(1)
@@ -170,7 +170,7 @@ def test_a_query_that_repeats_features_and_classes_is_as_private():
 def test_the_steps_of_an_explanation_add_up_to_the_cost():
     table = opened([], epsilon=1)
     for depth in None, 3:
-        steps = table._gate.explain(by_hand(table, depth=depth), RequestedBudget(0.5)).steps
+        steps = table._curator.explain(by_hand(table, depth=depth), RequestedBudget(0.5)).steps
         assert sum(step.cost.epsilon for step in steps) == pytest.approx(0.5)
 
 

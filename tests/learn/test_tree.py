@@ -92,7 +92,7 @@ def test_predicting_sends_rows_where_the_fit_counted_them(rows, seeded, monkeypa
 def test_rows_that_were_kept_give_the_totals_of_a_fresh_pass():
     table = private(mixed())
     features, groups = features_of(table.schema, "y", None, 10), Groups((Column("y"),), (pa.array(KEYS["y"]),))
-    with table._gate.holdings.engine.execution() as execution:
+    with table._curator.catalog.engine.execution() as execution:
         for splits, leaves in ([3], [2]), ([3, 21, 12], [6, 3]), ([22], [1, 2]):
             level = LeafCells(features, pa.array(splits), pa.array(leaves), 1)
             [kept] = execution.totals(Tally(table._plan, groups, (level,)))
@@ -274,7 +274,7 @@ def test_bad_rows_are_named(fitted):
 
 
 def test_a_fit_behind_a_server_is_the_same(fitted, serve):
-    remote = serve(private(mixed())._gate).connect()["t"]
+    remote = serve(private(mixed())._curator).connect()["t"]
     assert str(DecisionTree(**fitted.get_params()).fit(remote, "y")) == str(fitted)
     assert remote.budget.spent.epsilon == fitted.epsilon
 

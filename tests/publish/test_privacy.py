@@ -8,7 +8,7 @@ import pytest
 
 from harness.replay import replay
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, col
-from pinqpy.curator.gate import RequestedBudget
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.expressions.types import FLOAT, INT
 from pinqpy.mechanisms.histograms.axes import Categories, Edges, Even
 from pinqpy.mechanisms.histograms.privtree import PrivTree
@@ -119,5 +119,5 @@ def test_a_query_written_by_hand_is_checked_too():
         (lambda: (Even("x", INT, 0, 10**12, 10**12),), {"method": "sample", "spurious": 10**11}),
     ]:
         with pytest.raises(QueryError):
-            table._gate.answer(PublishHistogram(table._plan, None, axes(), **more), RequestedBudget(1))
+            table._curator.answer(PublishHistogram(table._plan, None, axes(), **more), RequestedBudget(1))
     assert table.budget.spent.epsilon == 0

@@ -7,7 +7,7 @@ from unittest import mock
 import pyarrow as pa
 
 from pinqpy import Database
-from pinqpy.curator.opening import Holdings
+from pinqpy.curator.opening import OpenCatalog
 from pinqpy.learn import DecisionTree
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
@@ -114,7 +114,7 @@ def ledger(folder, name):
 
 
 def dataset(folder, name):
-    with mock.patch.object(Holdings, "_open", autospec=True, side_effect=Holdings._open) as opening:
+    with mock.patch.object(OpenCatalog, "_open", autospec=True, side_effect=OpenCatalog._open) as opening:
         opened = Database.open(folder / f"{name}.toml")
     rows = dict(call.args[1:3] for call in opening.call_args_list)
     found = {

@@ -69,7 +69,7 @@ def test_a_cap_keeps_its_spending(folder):
 @pytest.mark.parametrize("name", contents.SERVED)
 def test_tokens_and_stored_replies_still_work(folder, serve, name):
     database, served = Database.open(folder / f"{name}.toml"), RECORDED["served"][name]
-    server, spent = serve(database._gate), database.budget.spent
+    server, spent = serve(database._curator), database.budget.spent
     ann = server.client(served["ann"])
     assert ann.post("/sql", content=contents.REQUEST, headers={"Idempotency-Key": "first"}).text == served["reply"]
     assert database.budget.spent == spent

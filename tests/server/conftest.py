@@ -12,4 +12,4 @@ def curator(tmp_path):
         "t", {name: list(v) for name, v in rows.items()}, keys={"k": ["a", "b"]}, bounds={"x": (0, 99)}
     )
     database.add_public("p", {"n": list(range(3000))})
-    return database._gate
+    return database._curator

@@ -33,7 +33,7 @@ def test_a_query_in_json_and_in_arrow(curator, serve, noise_off):
 
 
 def test_unknown_margins_endless_intervals_and_max_total_cross_as_json(serve, seeded):
-    server = serve(PrivateTable({"u": [1, 2], "x": [5, 70]}, epsilon=10**6, unit="u")._gate)
+    server = serve(PrivateTable({"u": [1, 2], "x": [5, 70]}, epsilon=10**6, unit="u")._curator)
     ann, ask = server.client(server.token()), {"sql": "SELECT COUNT(*) AS n, SUM(x) AS s FROM t", "epsilon": 0.1}
     assert ann.post("explain", json=ask).json()["steps"][0]["margins"][0]["size"] == "NaN"
     answer = ann.post("sql", json=ask).json()
@@ -96,7 +96,7 @@ def test_32_clients_never_overspend_the_last_of_a_budget(curator, serve):
 def test_limits_refuse_before_the_charge(curator, serve, monkeypatch):
     for name, value in {"MAX_BODY": 1000, "MAX_CELLS": 3, "CHECK_SECONDS": 0.5}.items():
         monkeypatch.setattr(messages, name, value)
-    monkeypatch.setattr("pinqpy.curator.opening.Holdings.repeats", lambda *_: time.sleep(30))
+    monkeypatch.setattr("pinqpy.curator.opening.OpenCatalog.repeats", lambda *_: time.sleep(30))
     server = serve(curator)
     ann = server.client(server.token())
     for body in b" " * 1001, iter([b" " * 600] * 2):
@@ -134,7 +134,7 @@ def test_neighbours_get_the_same_replies_but_for_the_noisy_numbers(serve):
     requests += [("POST", "sql", COUNT | {"epsilon": 9}), ("GET", "budget", None)]
 
     def transcript(rows):
-        server = serve(PrivateTable({"x": [0, 1, 7][:rows], "s": ["1", "2", "no"][:rows]}, epsilon=1)._gate)
+        server = serve(PrivateTable({"x": [0, 1, 7][:rows], "s": ["1", "2", "no"][:rows]}, epsilon=1)._curator)
         ann = server.client(server.token())
         for verb, path, body in requests:
             reply = ann.request(verb, path, json=body)

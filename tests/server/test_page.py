@@ -39,7 +39,7 @@ def server(host):
     with pytest.MonkeyPatch.context() as patch:
         switch_noise_off(patch)
         patch.setattr(messages, "CHECK_SECONDS", 120)  # for a crowded machine
-        server = Server(host, database._gate)  # whose workers keep the patches
+        server = Server(host, database._curator)  # whose workers keep the patches
     with server:
         yield server
 
@@ -307,7 +307,7 @@ def test_a_warning_stands_out_and_its_remedy_leads_to_the_field(ann):
 def test_a_budget_in_rho_with_a_unit_pays_for_a_margin(browser, serve):
     database = Database(rho=1)
     database.add_private("orders", {"customer": [1, 1, 2]}, unit="customer")
-    server = serve(database._gate)
+    server = serve(database._curator)
     with browser.new_page() as page:
         page.goto(server.url)
         (ann := Analyst(page, server)).sign_in()
@@ -383,7 +383,7 @@ def test_the_api_reference_has_an_example_that_runs_and_no_backticks(visitor):
 def test_max_total_gives_a_sum_its_margin_in_the_preview(browser, serve):
     database = Database(epsilon=10)
     database.add_private("orders", {"customer": [1, 1, 2], "price": [1.0, 2.0, 3.0]}, unit="customer")
-    server = serve(database._gate)
+    server = serve(database._curator)
     with browser.new_page() as page:
         page.goto(server.url)
         (ann := Analyst(page, server)).sign_in()

@@ -29,7 +29,7 @@ TABLE, SOURCE = ["table", {"name": "t"}], {"object": 0}
         [["table", {"name": "/etc/passwd"}]],
         [["table", {"name": ["t"]}]],
         [["Scan", {"name": "t"}]],
-        [["Curator", {}]],
+        [["LocalCurator", {}]],
         [["os.system", {"command": "true"}]],
         [TABLE, ["Limit", {"source": SOURCE, "count": 1}]],
         [TABLE, ["Take", {"source": SOURCE, "count": True}]],
@@ -128,8 +128,8 @@ def test_a_plan_cannot_claim_facts_budget_or_rows_that_are_not_its_own(curator, 
 def test_analyses_work_through_a_connection(serve):
     rows = {"x": [1, 8] * 500, "y": ["low", "high"] * 500}
     table = PrivateTable(rows, epsilon=1000, bounds={"x": (0, 9)}, keys={"y": ["low", "high"]})
-    table._gate.add_public("training", rows)
-    database = serve(table._gate).connect()
+    table._curator.add_public("training", rows)
+    database = serve(table._curator).connect()
     remote = database["t"]
     predicted = DecisionTree(epsilon=100).fit(remote, target="y").predict({"x": [1, 8]})
     assert pa.array(predicted).to_pylist() == ["low", "high"]

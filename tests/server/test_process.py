@@ -109,7 +109,7 @@ def test_data_above_a_ceiling_starts_no_server(token, capsys, monkeypatch):
 
 
 def test_the_curator_sees_overruns_and_clears_them(token, capsys):
-    overruns = Overruns(Database.open("people.toml")._gate.ledger)
+    overruns = Overruns(Database.open("people.toml")._curator.ledger)
     for _ in range(ALLOWED):
         overruns.add("ann", 0.25)
     assert run(["overruns", "people.toml", "--format", "csv"]) == 0
@@ -122,7 +122,7 @@ def test_the_curator_sees_overruns_and_clears_them(token, capsys):
 def test_the_curators_history_has_the_analysts_queries(token, serve, capsys):
     database = Database.open("people.toml")
     database["people"].noisy_count(epsilon=0.5)
-    ann = serve(database._gate).client(token)
+    ann = serve(database._curator).client(token)
     [row] = ann.post("sql", json=COUNT).json()["rows"]
     assert run(["history", "people.toml", "--format", "csv"]) == 0
     own, theirs = csv.DictReader(capsys.readouterr().out.splitlines())

@@ -42,7 +42,7 @@ def booked(monkeypatch):
 def test_neighbours_have_the_same_slots_and_explain_shows_them(serve, booked):
     def shown(rows):
         data = {"x": range(rows), "s": ["a"] * (rows - 1) + ["ab" * 20 * (rows - 2)]}
-        table = serve(PrivateTable(data, epsilon=9)._gate, Patient(), {"t": Ceilings(10**6)}).connect()["t"]
+        table = serve(PrivateTable(data, epsilon=9)._curator, Patient(), {"t": Ceilings(10**6)}).connect()["t"]
         for condition in "x = 2", "regexp_matches(s, 'a.*c')":
             query = f"SELECT COUNT(*) FROM t WHERE {condition}"
             table.sql(query, epsilon=1)

@@ -127,8 +127,8 @@ def test_ordinary_queries_are_answered_under_the_default_ceilings(query):
     database.add_private("customers", {"id": [1], "city": ["a"]}, unit="id", keys={"city": ["a", "b"]})
     orders = {"customer": [1], "kind": ["a"], "price": [1.0]}
     database.add_private("orders", orders, unit=Via("customer", "customers", "id"), keys={"kind": ["a", "b"]})
-    holdings = database._gate.holdings
-    curator = hostile.Metered(database._gate.ledger, holdings, tables_at_most=table_sizes(holdings, {}))
+    catalog = database._curator.catalog
+    curator = hostile.Metered(database._curator.ledger, catalog, tables_at_most=table_sizes(catalog, {}))
     assert Schedule().seconds(curator.work(query), 0, 2**34 // 3) <= 64
 
 
@@ -146,11 +146,11 @@ def test_ordinary_queries_are_answered_under_the_default_ceilings(query):
 def test_data_above_a_ceiling_is_refused_with_the_setting_to_raise(stated, words, monkeypatch):
     monkeypatch.setattr(ceilings, "MEAN_BYTES", 3)
     data = pa.table({"id": [1, 1, 2], "s": ["a", "éé", None], "items": [[1, 2, 3], [], None]})
-    holdings = PrivateTable(data, epsilon=1, unit="id")._gate.holdings
+    catalog = PrivateTable(data, epsilon=1, unit="id")._curator.catalog
     exact = Ceilings(3, 2, 12, columns={"s": Ceilings(cell_bytes=4, values=2)})
-    assert table_sizes(holdings, {"t": exact})["t"].rows == 3
+    assert table_sizes(catalog, {"t": exact})["t"].rows == 3
     with pytest.raises(DataError, match=words):
-        table_sizes(holdings, {"t": stated})
+        table_sizes(catalog, {"t": stated})
 
 
 @pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
@@ -158,7 +158,7 @@ def test_data_above_a_ceiling_is_refused_with_the_setting_to_raise(stated, words
 def test_declared_keys_lower_a_columns_default_ceilings(strays, words, monkeypatch):
     monkeypatch.setattr(ceilings, "STRAYS", 2)
     with pytest.raises(DataError, match=words):
-        table_sizes(PrivateTable({"s": ["a", *strays]}, epsilon=1, keys={"s": ["a"]})._gate.holdings, {})
+        table_sizes(PrivateTable({"s": ["a", *strays]}, epsilon=1, keys={"s": ["a"]})._curator.catalog, {})
 
 
 @pytest.mark.parametrize(

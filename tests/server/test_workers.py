@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from pinqpy import QueryError, ServerError, col
-from pinqpy.curator.opening import Holdings
+from pinqpy.curator.opening import OpenCatalog
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.execution import Execution
 from pinqpy.plan.tables import Allocation, Concat
@@ -117,7 +117,7 @@ def test_a_request_cannot_take_all_the_memory(curator, serve, monkeypatch):
 
     monkeypatch.setattr(workers, "MACHINE_MEMORY", 3 * 2**31)
     run = AggregateJob.run
-    monkeypatch.setattr(Holdings, "repeats", greedy)
+    monkeypatch.setattr(OpenCatalog, "repeats", greedy)
     monkeypatch.setattr(
         AggregateJob, "run", lambda job, rows, cost: (cost.epsilon < 1 or greedy()) and run(job, rows, cost)
     )

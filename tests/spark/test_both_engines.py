@@ -87,9 +87,9 @@ def test_generated_plans_have_the_same_rows_and_totals(hostile, seeded, data, un
         patch.setattr("pinqpy.engine.spark.execution.FAN_IN", 2)
         patch.setattr("pinqpy.plan.limits.MAX_MATCHES", 3)
         database = Database(epsilon=1e9, delta=0.5)  # the same tables, with nothing spent
-        database._gate = replace(database._gate, holdings=hostile[unit]._gate.holdings)
+        database._curator = replace(database._curator, catalog=hostile[unit]._curator.catalog)
         table = data.draw(generated.plans(people))(database)
-        with table._gate.holdings.engine.execution() as execution:
+        with table._curator.catalog.engine.execution() as execution:
             rows = table.limit_rows(10**6) if people else table
             execution.key_counts(KeyCounts(rows._plan, tuple(map(Column, generated.COLUMNS))))
         data.draw(generated.questions(people, "delta"))(table)
@@ -114,7 +114,7 @@ def test_the_worst_neighbour_takes_the_whole_cost(both, seeded):
 
 def test_a_group_whose_rows_lie_apart_is_one_row(both, noise_off):
     table = PrivateTable({"k": [0, 1, 2] * 20, "x": range(60)}, epsilon=1)
-    assert table._gate.holdings.engine.spark.width(["t"]) == 2
+    assert table._curator.catalog.engine.spark.width(["t"]) == 2
     assert table.group_by("k").aggregate(most=agg.max("x")).noisy_sum("most", (0, 99), epsilon=1) == 57 + 58 + 59
 
 

@@ -75,7 +75,7 @@ def test_quantiles_trees_and_histograms_have_the_local_totals(people, noise_off)
 
 
 def test_totals_pass_64_bits_when_they_are_merged(plain):
-    with plain._gate.holdings.engine.execution() as execution:
+    with plain._curator.catalog.engine.execution() as execution:
         (total,) = execution.totals(Tally(plain._plan, Groups(), (WeightedCount(None, 2**52),)))
     assert total.tolist() == [3000 * 2**52]
 
@@ -139,7 +139,7 @@ def test_rows_that_do_not_stand_still_are_frozen(spark, tmp_path, noise_off):
 
 def test_a_lost_or_different_copy_fails_closed(spark, monkeypatch):
     table = PrivateTable(spark.range(0, 10, 1, 1), epsilon=10)
-    catalog = table._gate.holdings.engine
+    catalog = table._curator.catalog.engine
     frozen = catalog.tables["t"]
     catalog.tables["t"] = replace(frozen, snapshot=replace(frozen.snapshot, seals=frozenset([0])))
     with pytest.raises(QueryError, match="two copies"):

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from pinqpy import QueryError, agg, col, expr, when
-from pinqpy.curator.curator import Curator
+from pinqpy.curator.local import LocalCurator
 from pinqpy.sql.scalar import parse_expression
 from tests.sql.shop import assert_same, rows_of
 
@@ -14,9 +14,9 @@ from tests.sql.shop import assert_same, rows_of
 @pytest.fixture
 def asked(monkeypatch):
     """The queries that reach the curator."""
-    queries, answer = [], Curator.answer
+    queries, answer = [], LocalCurator.answer
     monkeypatch.setattr(
-        Curator, "answer", lambda gate, query, *more: queries.append(query) or answer(gate, query, *more)
+        LocalCurator, "answer", lambda gate, query, *more: queries.append(query) or answer(gate, query, *more)
     )
     return queries
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pinqpy import PrivateTable, QueryError
-from pinqpy.curator.gate import RequestedBudget
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.plan.report import Report
 from pinqpy.plan.tables import Join, Kind
 from pinqpy.sql import compile_sql
@@ -69,11 +69,11 @@ def test_noisy_values_keep_none_of_the_exact_ones_bounds(even, seeded):
 
 
 def test_a_private_table_cannot_pose_as_public(db):
-    tables = db._gate.tables()
+    tables = db._curator.tables()
     report = compile_sql("SELECT COUNT(*) + 1 AS n FROM t", tables)
     forged = Report(Join(report.plan, replace(tables["u"], protects=Kind.PUBLIC), (), ()), report.aggregates)
     with pytest.raises(QueryError, match="another table"):
-        db._gate.answer(forged, RequestedBudget(epsilon=1))
+        db._curator.answer(forged, RequestedBudget(epsilon=1))
 
 
 @pytest.mark.parametrize(

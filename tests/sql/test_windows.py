@@ -101,7 +101,7 @@ def test_a_persons_results_depend_on_no_order_of_rows_and_on_nobody_else():
     )
     shuffled = pa.concat_tables([giant, rows.take(np.random.default_rng(1).permutation(len(rows)))])
     one, other = (PrivateTable(data, epsilon=1, unit="u") for data in (rows, shuffled))
-    vars(other._gate.holdings.engine)["salt"] = one._gate.holdings.engine.salt
+    vars(other._curator.catalog.engine)["salt"] = one._curator.catalog.engine.salt
     ours, theirs = exact_rows(one, select), exact_rows(other, select)
     assert not ours - theirs and sum((theirs - ours).values()) == 3
 

@@ -74,7 +74,7 @@ def fill_the_disk(db):
 def test_an_answer_that_cannot_be_recorded_is_delivered_with_a_note(path, monkeypatch, obstacle, cause):
     create_ledger(path, epsilon=2)
     table = PrivateTable(ROWS, ledger=path, keys=ROWS)
-    obstacle(table._gate.ledger.store.db, monkeypatch)
+    obstacle(table._curator.ledger.store.db, monkeypatch)
     release = table.group_by("k").noisy_count(epsilon=1)
     [note] = release.notes
     assert len(release) == 5000 and "not recorded" in note and cause in note and "damaged" not in note

@@ -164,7 +164,7 @@ def test_caps_count_and_a_refusal_leaves_no_session():
     table = PrivateTable(HOLDOUT, epsilon=2)
     with pytest.raises(BudgetExceeded):
         ReusableHoldout(table.allocate(epsilon=0.5), public(TRAINING), epsilon=1)
-    assert not table._gate.holdings.sessions._kept
+    assert not table._curator.catalog.sessions._kept
 
 
 def test_training_may_be_a_public_table_of_the_database(noise_off):
@@ -176,10 +176,10 @@ def test_training_may_be_a_public_table_of_the_database(noise_off):
 
 def test_a_session_serves_its_holder_alone():
     table, holdout = opened()
-    gate, request = table._gate, CheckHoldout(holdout._session, Scores((Column("near"),), None))
+    gate, request = table._curator, CheckHoldout(holdout._session, Scores((Column("near"),), None))
     assert gate.resume(request).cost.epsilon == 0
-    copied = replace(gate.holdings, sessions=pickle.loads(pickle.dumps(gate.holdings.sessions)))
-    for other in replace(gate, holder="other"), replace(gate, holdings=copied), opened()[0]._gate:
+    copied = replace(gate.catalog, sessions=pickle.loads(pickle.dumps(gate.catalog.sessions)))
+    for other in replace(gate, holder="other"), replace(gate, catalog=copied), opened()[0]._curator:
         with pytest.raises(QueryError, match="not open here"):
             other.resume(request)
 

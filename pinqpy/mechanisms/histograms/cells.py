@@ -9,9 +9,9 @@ from pinqpy.plan.totals import Measure
 
 
 class CellCounts(Measure):
-    """The mass of each cell. The tally's groups cross the keys of the `Categories`, and hold only rows in bins.
+    """The weight of each cell. The tally's groups cross the keys of the `Categories`, and hold only rows in bins.
 
-    If `sparse`, a row of the cells that occur, in order, and a row of their masses. Such answers add up cell by cell.
+    If `sparse`, a row of the cells that occur, in order, and a row of their weights. Such answers add up cell by cell.
     """
 
     axes: tuple[Axis, ...]

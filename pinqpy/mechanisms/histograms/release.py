@@ -79,4 +79,4 @@ def boxes(
     leaves = tree.grow(np.unravel_index(cells, shape), weights, shape, halvings)
     ends = np.array([np.ravel_multi_index(tuple(corner), shape) for corner in (leaves.starts, leaves.stops - 1)])
     door.publish(table, Measurement(f"boxes for {_name(axes)}", shape_cost, ends))
-    return ends, door.add_noise(door.arranged([totals], lambda _: leaves.mass), cost, "rows by box")
+    return ends, door.add_noise(door.arranged([totals], lambda _: leaves.weight), cost, "rows by box")

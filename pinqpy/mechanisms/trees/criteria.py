@@ -1,9 +1,9 @@
 """How mixed the classes of a node are, as exact integers that a row can move only a little, and only up.
 
-Each criterion proves one claim: *one more unit of mass, in any class, raises the impurity by 0 to `slope`.*
+Each criterion proves one claim: *one more unit of weight, in any class, raises the impurity by 0 to `slope`.*
 
 A split's impurity is the sum over its two sides, and the unit lands on one, so the claim holds for every split of a
-node at once. Let neighbours differ in a node by a units added and r removed, of any rows' masses, and go from one to
+node at once. Let neighbours differ in a node by a units added and r removed, of any rows' weights, and go from one to
 the other a unit at a time. Every split then changes by between −r·slope and a·slope. That is one interval of length
 (a + r)·slope, which is all that `mechanisms.choose` asks: no factor of 2, even though the scores move both ways.
 """
@@ -26,34 +26,34 @@ _STEEPEST = ceil(_BIT_PARTS * (log2(MAX_ROWS + 1) + log2(e)))
 @dataclass(frozen=True)
 class Criterion:
     impurity: Callable[[Ints, int], Ints]
-    """From masses, none negative, with the classes along the first axis; and the mass of a whole row."""
+    """From weights, none negative, with the classes along the first axis; and the weight of a whole row."""
     slope: int
     parts: int
     """The impurity is counted in this many parts of a row, or of a bit."""
 
     def scores(self, sides: Ints, steps: int) -> Ints:
-        """From masses by class, side and split. Higher is better."""
+        """From weights by class, side and split. Higher is better."""
         return np.asarray(-self.impurity(sides, steps).sum(axis=0))
 
 
-def _errors(masses: Ints, steps: int) -> Ints:
-    """The max operator: the mass outside the largest class. The sum gains 1, and the largest gains 0 or 1."""
-    return np.asarray(masses.sum(axis=0) - masses.max(axis=0))
+def _errors(weights: Ints, steps: int) -> Ints:
+    """The max operator: the weight outside the largest class. The sum gains 1, and the largest gains 0 or 1."""
+    return np.asarray(weights.sum(axis=0) - weights.max(axis=0))
 
 
-def _gini(masses: Ints, steps: int) -> Ints:
-    """n·(1 − Σp²), for a mass n with shares p, rounded up to a part.
+def _gini(weights: Ints, steps: int) -> Ints:
+    """n·(1 − Σp²), for a weight n with shares p, rounded up to a part.
 
-    Its derivative in the mass of class c is 1 − 2p_c + Σp², the squared distance from p to the corner c of the simplex,
-    which lies in [0, 2]. Rounding costs nothing: it keeps order, and commutes with adding a whole number of parts.
+    Its derivative in the weight of class c is 1 − 2p_c + Σp², the squared distance from p to the corner c of the
+    simplex, which lies in [0, 2]. Rounding costs nothing: it keeps order, and commutes with adding whole parts.
     """
-    total = masses.sum(axis=0)
-    reach = (magnitude(total) + 1) ** 2 * _GINI_PARTS
-    masses, total = widen(masses, reach), widen(total, reach)
-    return np.asarray(total * _GINI_PARTS - (masses * masses).sum(axis=0) * _GINI_PARTS // np.maximum(total, 1))
+    total = weights.sum(axis=0)
+    largest = (magnitude(total) + 1) ** 2 * _GINI_PARTS
+    weights, total = widen(weights, largest), widen(total, largest)
+    return np.asarray(total * _GINI_PARTS - (weights * weights).sum(axis=0) * _GINI_PARTS // np.maximum(total, 1))
 
 
-def _entropy(masses: Ints, steps: int) -> Ints:
+def _entropy(weights: Ints, steps: int) -> Ints:
     """n times the entropy, which is f(n) − Σf(n_c) for f(x) = x·log₂x. The least has the most information gain.
 
     In place of f stands a broken line close to it, whose slopes are integers that rise from 0 to _STEEPEST. A unit
@@ -61,15 +61,15 @@ def _entropy(masses: Ints, steps: int) -> Ints:
     MAX_ROWS too, where the line goes straight on.
     """
     knots, heights, slopes = _broken_line()
-    total = masses.sum(axis=0)
-    reach = 2 * (magnitude(total) + steps) * _STEEPEST
+    total = weights.sum(axis=0)
+    largest = 2 * (magnitude(total) + steps) * _STEEPEST
 
-    def f(mass: Ints) -> Ints:
-        piece = knots.searchsorted(narrow(np.minimum(mass // steps, MAX_ROWS)), side="right") - 1
-        beyond = widen(mass, reach) - widen(knots[piece], reach) * steps
-        return np.asarray(widen(heights[piece], reach) * steps + slopes[piece] * beyond)
+    def f(weight: Ints) -> Ints:
+        piece = knots.searchsorted(narrow(np.minimum(weight // steps, MAX_ROWS)), side="right") - 1
+        beyond = widen(weight, largest) - widen(knots[piece], largest) * steps
+        return np.asarray(widen(heights[piece], largest) * steps + slopes[piece] * beyond)
 
-    return np.asarray(f(total) - f(masses).sum(axis=0))
+    return np.asarray(f(total) - f(weights).sum(axis=0))
 
 
 @cache

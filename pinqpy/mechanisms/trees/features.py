@@ -150,7 +150,7 @@ class Router:
 
 
 class LeafCells(Measure):
-    """The mass of rows in some `leaves` of the tree `splits`: by leaf, group and cell, features end to end."""
+    """The weight of rows in some `leaves` of the tree `splits`: by leaf, group and cell, features end to end."""
 
     features: tuple[Feature, ...]
     splits: pa.Array

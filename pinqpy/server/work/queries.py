@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import log, prod, sqrt
 from typing import NamedTuple, cast
 
-from pinqpy.curator.curator import PreparedQuery
+from pinqpy.curator.local import PreparedQuery
 from pinqpy.estimate.linear import MAX_ENTRIES
 from pinqpy.estimate.rounding import FITS
 from pinqpy.expressions.bind import bind

@@ -87,7 +87,7 @@ def test_generated_queries_have_the_same_totals(save, data, records, budget, uni
     expected = second_query(generated.open_database(records, total, unit))
     with tiny_slices(data.draw(st.sampled_from([2, 1000]))):
         streamed = generated.open_database(records, total, unit, save)
-        assert isinstance(streamed._gate.holdings.engine.sources["t"], FileSource)
+        assert isinstance(streamed._curator.catalog.engine.sources["t"], FileSource)
         assert second_query(streamed) == expected
 
 

@@ -23,7 +23,7 @@ from tests.engine.opened import tiny_slices
 
 def key_counts(table, column):
     """Without the curator, whose own work on keys would hide the engine's."""
-    with table._gate.holdings.engine.execution() as execution:
+    with table._curator.catalog.engine.execution() as execution:
         return execution.key_counts(KeyCounts(table._plan, (Column(column),), 1))
 
 

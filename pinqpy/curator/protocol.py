@@ -80,7 +80,7 @@ class Record:
         return self.table[0][0].as_py() if self.table is not None and single else self.table
 
 
-class Gate(Protocol):
+class Curator(Protocol):
     """Where a method takes `plan`, None stands for the whole database."""
 
     def add_private(self, name: str, data: Any, declared: Declaration) -> Scan: ...

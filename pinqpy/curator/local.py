@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from pinqpy.curator.gate import Balance, Forecast, Record, RequestedBudget
-from pinqpy.curator.opening import Holdings
+from pinqpy.curator.opening import OpenCatalog
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
+from pinqpy.curator.protocol import Balance, Forecast, Record, RequestedBudget
 from pinqpy.errors import BudgetExceeded, QueryError, after_charge
 from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
@@ -22,8 +22,7 @@ from pinqpy.plan.tables import Kind, Plan, Scan
 from pinqpy.plan.text import describe, describe_step, dropped_rows, privacy_unit
 from pinqpy.plan.totals import WeightedCount
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.gate import Gate as TrustedGate
-from pinqpy.privacy.gate import Prepared, charge
+from pinqpy.privacy.gate import Gate, Prepared, charge
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 from pinqpy.privacy.purse import Purse
 from pinqpy.privacy.stability import stabilities
@@ -48,34 +47,34 @@ class PreparedQuery:
 
 
 @dataclass(frozen=True)
-class Curator:
-    """A `Gate` for one holder of the budget, whose charges all go to `root` or below it."""
+class LocalCurator:
+    """The `Curator` in this process, for one holder of the budget, whose charges all go to `root` or below it."""
 
     ledger: Ledger
-    holdings: Holdings
+    catalog: OpenCatalog
     holder: str = ""
     root: Path = ()
 
     @classmethod
     def open(cls, total: RequestedBudget, zcdp: bool, ledger: str | PathLike[str] | None) -> Self:
-        return cls(open_ledger(total, zcdp, ledger), Holdings())
+        return cls(open_ledger(total, zcdp, ledger), OpenCatalog())
 
     def add_private(self, name: str, data: Any, declared: Declaration) -> Scan:
         with elapsed("Opening"):
-            return self.holdings.add_private(name, data, declared, self.ledger)
+            return self.catalog.add_private(name, data, declared, self.ledger)
 
     def add_public(self, name: str, data: Any) -> Scan:
-        return self.holdings.add_public(name, data)
+        return self.catalog.add_public(name, data)
 
     def tables(self) -> Mapping[str, Scan]:
-        return self.holdings.scans
+        return self.catalog.scans
 
     @property
-    def gate(self) -> TrustedGate:
-        return TrustedGate(self.holdings, self.root)
+    def gate(self) -> Gate:
+        return Gate(self.catalog, self.root)
 
     def stability(self, plan: Plan) -> int:
-        self.holdings.verify([plan])  # it holds whether or not their files have changed
+        self.catalog.verify([plan])  # it holds whether or not their files have changed
         return self._settle(plan)[1]
 
     def answer(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Answer:
@@ -91,7 +90,7 @@ class Curator:
 
     def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
         """Check and price a query. It reads no private row."""
-        self.holdings.check(query.sources)
+        self.catalog.check(query.sources)
         settled: list[Plan] = []
         with_keys: dict[Aggregate, Aggregate] = {}
         cells = query.cells
@@ -103,11 +102,11 @@ class Curator:
 
         def list_keys(aggregate: Aggregate) -> Aggregate:
             nonlocal cells
-            listed = with_keys[aggregate] = PublicKeys(self._public_rows, self.holdings.repeats).listed(aggregate)
+            listed = with_keys[aggregate] = PublicKeys(self._public_rows, self.catalog.repeats).listed(aggregate)
             check_cells(cells := cells + listed.cells - aggregate.cells)
             return listed
 
-        keep = partial(self.holdings.sessions.keep, self.holder)
+        keep = partial(self.catalog.sessions.keep, self.holder)
         job = prepare(query, Context(settle, keep, list_keys, self._count_rows))
         prepared = self.gate.prepare(settled)
         if job.is_free:
@@ -146,8 +145,8 @@ class Curator:
         return purse.granted
 
     def resume(self, request: CheckHoldout) -> Answer:
-        session = self.holdings.sessions.find(self.holder, request.session)
-        self.holdings.check(session.sources)
+        session = self.catalog.sessions.find(self.holder, request.session)
+        self.catalog.check(session.sources)
         with elapsed("Answering"), self.gate.execute(self.gate.prepare(session.sources)) as access:
             return session.advance(access, request.scores)
 
@@ -165,7 +164,7 @@ class Curator:
 
     def _settle(self, plan: Plan) -> tuple[Plan, int]:
         """The plan that runs in place of `plan`, and its stability."""
-        plan = optimize(plan, self.holdings.repeats)
+        plan = optimize(plan, self.catalog.repeats)
         return plan, stabilities(plan)[plan]
 
     def _count_rows(self, public: Plan) -> int:

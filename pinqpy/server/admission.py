@@ -29,7 +29,7 @@ class _Job:
     waiting: int = 0
 
 
-class Door:
+class Admission:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._uploads: defaultdict[str, list[asyncio.Timeout]] = defaultdict(list)
