@@ -221,7 +221,8 @@ class _Select:
             groupings = Groupings(
                 dict(named_keys), dict(aggs), [frozenset(map(names.__getitem__, own)) for own in sets], flags
             )
-            plan = groupings.noisy(group, distinct) if noisy else groupings.exact(group)
+            summed = noisy and not (aggs and self._context.options.reconciled)
+            plan = groupings.noisy(group, distinct) if summed else groupings.exact(group)
         return plan, {value: Column(name) for value, name in names.items()}
 
     def _noisy(self, agg: Agg, rows: Plan) -> Agg:

@@ -24,6 +24,7 @@ from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_GROUPS
 from pinqpy.plan.queries import Aggregate
+from pinqpy.plan.report import Report
 from pinqpy.plan.tables import Filter, Plan, field_of
 from pinqpy.strategy.ranges import Range
 
@@ -83,6 +84,10 @@ def misfit(query: Aggregate) -> str | None:
         if len(own) == own.null_count or not (spare or _covers(own, field_of(key.name, key.value, base))):
             return f"the keys of {key.name} leave no cell for other values"
     return None
+
+
+def reconciles(report: Report) -> bool:
+    return not report.parameters and not any(map(misfit, report.aggregates))
 
 
 class Cube:
@@ -204,11 +209,17 @@ def _covers(keys: pa.Array, field: Field) -> bool:
 def _with_others(value: Expr, keys: pa.Array) -> tuple[Expr, pa.Array]:
     """`value`, but one spare value for all that are outside `keys`; and the keys with that one last."""
     known = keys.drop_null().to_pylist()
-    inside, other = Call("in", (value, Literal(tuple(known)))), None
+    inside = Call("in", (value, Literal(tuple(known))))
+    other: Any = None
+    if keys.type == STRING and keys.null_count:
+        other = min(set(map(str, range(len(keys)))).difference(known))
+    elif keys.type == INT:  # the engine is quickest with a range of keys and no null
+        low, high = min(known), max(known)
+        other = high + 1 if high < 2**62 else min(set(range(len(known) + 1)).difference(known))
+        if high - low < len(known):
+            inside = Call("and", (Call("ge", (value, Literal(low))), Call("le", (value, Literal(high)))))
     if keys.null_count:
         inside = Call("or", (inside, Call("is_null", (value,))))
-        spares: set[Any] = set(map(str, range(len(keys))) if keys.type == STRING else range(len(keys)))
-        other = min(spares.difference(known))
     case = Call("case", (inside, value, cast_to(Literal(other), keys.type)))
     return case, pa.concat_arrays([keys, pa.array([other], keys.type)])
 

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
 from math import hypot, nan
+from statistics import harmonic_mean
 from typing import cast
 
 import numpy as np
+import pyarrow as pa
 
 from pinqpy.estimate.answers import Amount, Columns, Estimate, Exact, Floats
 from pinqpy.estimate.estimates import Average, Cells, Total
 from pinqpy.estimate.marginals import Axes, Fit, Reconciled, cells_of, exposure
 from pinqpy.estimate.noise import NoiseModel, margin_factor
 from pinqpy.estimate.rounding import Rounding
+from pinqpy.expressions.tree import Literal
 from pinqpy.mechanisms.moments import Moments, noisy_moments
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate, Key, check_cells, check_groups
@@ -133,7 +136,9 @@ class Marginals:
 
     def run(self, access: Access, cost: Cost, findings: Findings) -> dict[Aggregate, Columns]:
         marginals = self.design(not cost.rho)[0]
-        typical = sorted((marginal.groups for marginal in marginals), key=len)[len(marginals) // 2]
+        # What is weighted away falls hardest on the tables with few cells, so max_rows is chosen for a harmonic mean.
+        cells = (cells_of(axes[: len(axes) - self._ranges(axes)], self._sizes) for axes, _ in self._wanted)
+        typical = Groups((Literal(0),), (pa.array(range(round(harmonic_mean(cells, self._wanted.values())))),))
         table = self._bounding.table(access, typical, cost, findings, ways=len(marginals))
         if findings.reasons:
             return {query: _columns(query, {}) for query in self._cube.views}

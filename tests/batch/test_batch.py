@@ -88,8 +88,7 @@ def test_totals_agree_wherever_they_appear(cost, whole):
     of_p = {(b,): n for (b, a), n in margin(tables["ba"], "ba").items() if a == "p"}
     assert margin(tables["b_of_p"], "b") == pytest.approx(of_p)
     assert margin(tables["some_c"], "c") == {(c,): n * (2 <= c <= 4) for (c,), n in margin(tables["c"], "c").items()}
-    rounded = 0 if whole else 3  # SQL reads each of its six counts as an integer
-    assert margin(tables["rollup"], "ad")[None, None] == pytest.approx(tables["all"]["n"][0].as_py(), abs=rounded)
+    assert margin(tables["rollup"], "ad")[None, None] == pytest.approx(tables["all"]["n"][0].as_py())
 
 
 @pytest.mark.parametrize("cost", [{"epsilon": 1}, {"rho": 0.1}])
@@ -132,6 +131,21 @@ def test_a_weight_narrows_its_table_and_within_finds_the_cost():
     assert weighted[0].size < 0.8 * even[0].size and weighted[1].size > even[1].size
     assert max(m.size for m in people.explain_batch(queries, within=10).margins) == pytest.approx(10, rel=0.01)
     assert people.budget.spent.epsilon == 0
+
+
+def test_subtotals_are_planned_as_tables_unless_their_query_stands_alone():
+    people, rollup = table(epsilon=1e3, delta=1e-6), "SELECT a, {0}, COUNT(*) AS n FROM t GROUP BY ROLLUP (a, {0})"
+    apart = people.explain_batch(counts("ad", "a", ""), epsilon=1).margins
+    together = people.batch({"r": rollup.format("d")}, epsilon=1)["r"].intervals().to_pylist()
+    assert (together[-1]["n_high"] - together[-1]["n_low"]) / 2 == pytest.approx(apart[-1].size, rel=0.05)
+    assert len(people.explain_batch({"r": rollup.format("x")}, epsilon=1).steps) == 1
+
+
+@pytest.mark.parametrize("keys", [[3, 2, None], [1, 5], [2, 2**63 - 1, None]])
+def test_any_list_of_keys_leaves_a_cell_for_the_other_rows(keys):
+    tables = table(KEYS | {"x": keys}).batch(counts("", "x"), epsilon=1e6, whole=True)
+    assert margin(tables["x"], "x") == {(key,): ROWS["x"].to_pylist().count(key) for key in keys}
+    assert margin(tables["all"], "") == {(): 3000}
 
 
 def test_disjoint_filters_cost_as_one_table():
