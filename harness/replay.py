@@ -72,7 +72,11 @@ class Loss:
             squares = sum(self.pure) ** 2 + sum(one**2 for one in self.rounds) + sum(one**2 for one in self.ranges) / 4
             return float(squares / 2 + self.rho) / cost.rho
         converted = epsilon_of(self.rho, Fraction(cost.delta) - Fraction(self.delta)) if self.rho else 0
-        return float(sum(self.pure + self.rounds + self.ranges) + converted) / cost.epsilon
+        converted += sum(self.ranges)
+        if self.rho and self.ranges:  # these may compose with the Gaussian noise, in ρ
+            together = self.rho + sum(one**2 for one in self.ranges) / 8
+            converted = min(converted, epsilon_of(together, Fraction(cost.delta) - Fraction(self.delta)))
+        return float(sum(self.pure + self.rounds) + converted) / cost.epsilon
 
     def check(self, cost):
         assert self.delta <= cost.delta * SLACK, (self, cost)

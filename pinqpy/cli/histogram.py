@@ -50,14 +50,12 @@ def histogram(
     write_new(output, b"")  # find out before the charge whether it can be written
     output.unlink()
     database = open_database(dataset)
-    rows = database[table or _only_table(database)]
+    rows = database[table or only_table(database)]
     rows = rows if where is None else rows.where(where)
-    parsed = [_bins(text, rows.schema) for text in bins]
-    if len(dict(parsed)) < len(parsed):
-        raise BadParameter("A column is named twice. Name each once.")
+    parsed = read_bins(bins, rows.schema)
     spending = o.given(epsilon=epsilon, rho=rho, max_rows=max_rows)
     with elapsed("Releasing"):
-        released = release_histogram(rows, dict(parsed), method=method, spurious=spurious, **spending)
+        released = release_histogram(rows, parsed, method=method, spurious=spurious, **spending)
     with after_charge(released.cost):
         try:
             _save(released, output)
@@ -81,11 +79,18 @@ def _save(released: Histogram, output: Path) -> None:
         raise DataError(f"{error} The release was paid for, and is safe in {spare}. Move it from there.") from None
 
 
-def _only_table(database: Database) -> str:
+def only_table(database: Database) -> str:
     private = [name for name, table in database.tables.items() if plan_of(table).kind is not Kind.PUBLIC]
     if len(private) != 1:
         raise BadParameter(printable(f"Choose one of {', '.join(private)}."), param_hint="--table")
     return private[0]
+
+
+def read_bins(texts: list[str], schema: Schema) -> dict[str, Any]:
+    parsed = dict(_bins(text, schema) for text in texts)
+    if len(parsed) < len(texts):
+        raise BadParameter("A column is named twice. Name each once.")
+    return parsed
 
 
 def _bins(text: str, schema: Schema) -> tuple[str, Any]:

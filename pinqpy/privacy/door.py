@@ -9,14 +9,35 @@ from dataclasses import replace
 from fractions import Fraction
 
 from pinqpy.integers import Ints
+from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.noise import calibrate
-from pinqpy.privacy.totals import BoundedTable, Exact, Totals
+from pinqpy.privacy.purse import Purse
+from pinqpy.privacy.totals import Access, BoundedTable, Exact, Totals
 
 
 def pay(table: BoundedTable, cost: Cost) -> None:
     table.access._purse.take(cost)
+
+
+def exchange(table: BoundedTable, paid: Cost, bought: Cost) -> Access:
+    """Access whose purse holds `bought`. The caller proves that to lose all of that is to lose at most `paid`.
+
+    A share of one currency is not the same share of another, so it is only for tables of stability 1.
+    """
+    access = table.access
+
+    def stability(plan: Plan) -> int:
+        if (found := access._stability(plan)) > 1:
+            raise PermissionError("Only a table of stability 1 can pay in another currency.")
+        return found
+
+    if paid != access._purse.granted:  # so no other mechanism runs between those of the new purse
+        raise PermissionError("Only a whole charge can be exchanged.")
+    pay(table, paid)
+    purse = Purse(access._purse.account, bought, measurements=access._purse.measurements)
+    return replace(access, _purse=purse, _stability=stability)
 
 
 def exact(totals: Totals[Exact]) -> Exact:

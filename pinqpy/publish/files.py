@@ -1,80 +1,56 @@
-"""A histogram's file: a ZIP archive of a JSON header and Arrow streams, with a checksum on each."""
+"""A histogram's file: its bins, its noisy counts and their noise."""
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from fractions import Fraction
-from io import BytesIO
 from itertools import pairwise
 from math import prod
 from typing import Any, TypeVar
-from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.errors import DataError, QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.types import FLOAT, type_name, type_named
 from pinqpy.mechanisms.histograms.axes import Axis, Categories, Edges, Even
 from pinqpy.privacy.noise import Gaussian, Laplace
+from pinqpy.publish.archives import opened, pack, table_in
 from pinqpy.publish.job import DENSE, Design, HistogramAnswer, check_axes
-from pinqpy.storage.arrow import from_bytes, to_bytes
-from pinqpy.storage.files import File, check_version, read_bytes
+from pinqpy.storage.files import File
 
-FORMAT, VERSION = "pinqpy histogram", 1
-_DAMAGE = (BadZipFile, EOFError, OSError, RuntimeError, pa.ArrowException, QueryError)
-_NONSENSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+KIND, VERSION = "histogram", 1
 
 T = TypeVar("T")
 
 
 def encode(axes: Iterable[Axis], answer: HistogramAnswer) -> bytes:
-    members, described = {"counts.arrows": to_bytes(answer.to_arrow())}, []
+    tables, described = {"counts": answer.to_arrow()}, []
     for position, axis in enumerate(axes):
         fields: dict[str, Any] = {name: getattr(axis, name) for name in axis.__match_args__}
         if isinstance(axis, Even):
             fields["type"] = type_name(axis.type)
         else:
             listed = "edges" if isinstance(axis, Edges) else "keys"
-            members[f"axis-{position}.arrows"] = to_bytes(pa.table({listed: fields.pop(listed)}))
+            tables[f"axis-{position}"] = pa.table({listed: fields.pop(listed)})
         described.append(fields)
-    header = {"format": FORMAT, "version": VERSION, "axes": described, "design": _described(answer.design)}
+    header: dict[str, Any] = {"axes": described, "design": _described(answer.design)}
     header |= {"cost": asdict(answer.cost), "notes": answer.notes, "reason": answer.reason, "max_rows": answer.max_rows}
-    with ZipFile(content := BytesIO(), "w") as archive:
-        for name, member in {"header.json": json.dumps(header, indent=1).encode(), **members}.items():
-            archive.writestr(ZipInfo(name), member)  # with no time, since how long a release took is not public
-    return content.getvalue()
+    return pack(KIND, VERSION, header, tables)
 
 
 def read(path: File, build: Callable[[tuple[Axis, ...], HistogramAnswer], T]) -> T:
-    content = read_bytes(path)
-    try:
-        with ZipFile(BytesIO(content)) as archive:
-            if any(member.compress_type != ZIP_STORED for member in archive.infolist()):
-                raise ValueError("it is compressed")  # and could be of any size
-            header = json.loads(archive.read("header.json"))
-            if header["format"] != FORMAT:
-                raise ValueError("it has another format")
-            check_version(path, header["version"], VERSION)
-            axes = tuple(_axis(archive, *item) for item in enumerate(header["axes"]))
-            check_axes(axes)
-            return build(axes, _answer(header, _table(archive, "counts.arrows"), axes))
-    except _DAMAGE + _NONSENSE as error:
-        raise DataError(f"{path} is damaged, or is not a saved histogram ({error}). Get a fresh copy.") from None
-
-
-def _table(archive: ZipFile, name: str) -> pa.Table:
-    table = from_bytes(archive.read(name))
-    table.validate(full=True)
-    return table
+    with opened(path, KIND, VERSION) as (header, archive):
+        axes = tuple(_axis(archive, *item) for item in enumerate(header["axes"]))
+        check_axes(axes)
+        return build(axes, _answer(header, table_in(archive, "counts"), axes))
 
 
 def _axis(archive: ZipFile, position: int, described: dict[str, Any]) -> Axis:
     if "type" in described:
         return Even(**described | {"type": type_named(described["type"])})
-    table = _table(archive, f"axis-{position}.arrows")
+    table = table_in(archive, f"axis-{position}")
     [listed] = table.column_names
     return (Edges if listed == "edges" else Categories)(**described | {listed: table[0].combine_chunks()})
 

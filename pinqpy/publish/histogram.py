@@ -131,9 +131,12 @@ class Histogram(Answered):
         return number(derived({"quantile": found}, self._answer), "quantile")
 
     def synthetic(self, rows: int | None = None) -> pa.Table:
-        """Made-up rows that follow the histogram, evenly spread within each cell. By default, as many as it counts."""
+        """Made-up rows that follow the histogram, evenly spread within each cell. By default, as many as it counts.
+
+        It refuses where they would mislead. For more than a few columns, use `synthesize`."""
         rows = max(int(self.count()), 0) if rows is None else rows
         rows = whole(rows, "The number of synthetic rows, rows=,", 0, synthetic.MAX_ROWS)
+        synthetic.check(self._model, list(self._axes.values()), self._answer.design)
         return synthetic.draw(self._model, list(self._axes.values()), rows)
 
     def to_arrow(self) -> pa.Table:

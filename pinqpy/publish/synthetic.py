@@ -11,9 +11,30 @@ from pinqpy.expressions.types.arrays import wrap
 from pinqpy.mechanisms.histograms.axes import Axis, Ordered
 from pinqpy.publish.boxes import Boxes
 from pinqpy.publish.grids import Grid
+from pinqpy.publish.job import Design
 from pinqpy.publish.slices import value_at
 
 MAX_ROWS = 20_000_000
+_MOST_MISPLACED = 0.1
+
+
+def check(model: Grid | Boxes, axes: Sequence[Axis], design: Design) -> None:
+    """Refuse where noise, hidden cells, or boxes that span several keys would decide many of the rows."""
+    weights = without_negatives(model.counts)
+    if not (total := weights.sum()):
+        return
+    noise = max(design.noise.noise.std * design.noise.grain, design.threshold * (design.method == "sample"))
+    doubtful = np.minimum(weights, noise)
+    if design.method == "partition":
+        for axis, starts, stops in zip(axes, *model.boxes(), strict=True):
+            if not isinstance(axis, Ordered):
+                doubtful = np.where(stops - starts > 1, weights, doubtful)
+    hidden = max(design.total - total, 0)
+    if (share := (doubtful.sum() + hidden) / (total + hidden)) > _MOST_MISPLACED:
+        raise QueryError(
+            f"Noise, or cells that this histogram hides or pools, would decide about {share:.0%} of the rows. "
+            "Use pinqpy.publish.synthesize, which is made for many columns, or release fewer and wider bins."
+        )
 
 
 def draw(model: Grid | Boxes, axes: Sequence[Axis], rows: int) -> pa.Table:

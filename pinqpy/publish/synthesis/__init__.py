@@ -1,0 +1,1 @@
+"""Synthetic tables. All of it works on noisy marginals, so none of it is trusted."""

@@ -1,0 +1,100 @@
+"""The cells of one column, the bins into which a model merges them, and values drawn from those.
+
+A column of keys has a cell for each, one for other values and one for null. An ordered column has one between each two
+edges, and one for null; values beyond the edges are in the outer cells.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pinqpy.estimate.answers import Floats
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.tree import Column
+from pinqpy.expressions.types import FLOAT
+from pinqpy.expressions.types.arrays import numbers, wrap
+from pinqpy.mechanisms.trees.features import Feature
+
+Mask = NDArray[np.bool_]
+
+
+class ColumnCells(Node):
+    name: str
+    values: pa.Array
+    """Keys, without null; or edges."""
+    ordered: bool
+    single: bool = False
+    """Whether the column holds 32-bit floats."""
+
+    @property
+    def feature(self) -> Feature:
+        return Feature(Column(self.name), self.values[1:-1] if self.ordered else self.values, self.ordered, self.single)
+
+    @property
+    def valued(self) -> int:
+        """How many cells have values. The rest come last, and are drawn as null."""
+        return len(self.values) - self.ordered
+
+    @property
+    def width(self) -> int:
+        return self.valued + (1 if self.ordered else 2)
+
+    def draw(self, cells: NDArray[Any], random: np.random.Generator) -> pa.Array:
+        """Values that are spread evenly over these cells."""
+        known, kind = cells < self.valued, self.values.type
+        if not self.ordered:
+            values = self.values.take(pa.array(cells, mask=~known))
+            return values.cast(pa.float32()) if self.single else values
+        edges = numbers(self.values)
+        starts, stops = edges[:-1].take(cells, mode="clip"), edges[1:].take(cells, mode="clip")
+        if kind != FLOAT:
+            return wrap(random.integers(starts, stops), kind, known)
+        floats = np.float32 if self.single else np.float64
+        drawn = (starts + random.random(len(cells)) * (stops - starts)).astype(floats)
+        return pa.array(np.minimum(drawn, np.nextafter(stops.astype(floats), floats(-np.inf))), mask=~known)
+
+
+class Among(Node):
+    """Some values of a column: keys, with or without null; or if `ranged` two ends, where null is no end."""
+
+    name: str
+    values: pa.Array
+    ranged: bool
+
+    def holds(self, cells: ColumnCells) -> Mask:
+        """For each cell. An ordered column has an edge at each end, so a cell goes by its first value."""
+        firsts, holds = cells.values[: cells.valued], np.ones(cells.width, bool)
+        holds[cells.valued :] = not self.ranged and bool(self.values.null_count)
+        if not self.ranged:
+            holds[: cells.valued] = pc.is_in(firsts, self.values).to_numpy(zero_copy_only=False)
+        for test, end in zip((pc.greater_equal, pc.less), self.values if self.ranged else (), strict=False):
+            holds[: cells.valued] &= test(firsts, end).fill_null(True).to_numpy(zero_copy_only=False)
+        return holds
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """The model knows bins alone. Within its bin, a row's cell is independent of the other columns."""
+
+    cells: ColumnCells
+    bins: NDArray[np.int64]
+    """Of each cell."""
+    shares: Floats
+    """Of each cell, in its bin."""
+
+    @property
+    def size(self) -> int:
+        return int(self.bins.max()) + 1
+
+    def draw(self, bins: NDArray[Any], random: np.random.Generator) -> pa.Array:
+        cells = np.zeros(len(bins), np.int64)
+        rows, ends = bins.argsort(kind="stable"), np.bincount(bins, minlength=self.size).cumsum()
+        for position, own in enumerate(np.split(rows, ends[:-1])):
+            [members] = np.nonzero((self.bins == position) & (self.shares > 0))
+            evenly = (random.permutation(len(own)) + random.random()) / max(len(own), 1)
+            cells[own] = members[self.shares[members].cumsum()[:-1].searchsorted(evenly, "right")]
+        return self.cells.draw(cells, random)

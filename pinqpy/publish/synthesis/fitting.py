@@ -1,0 +1,65 @@
+"""Fits a network to noisy marginals, by least squares, with mirror descent and momentum."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pinqpy.estimate.answers import Floats
+from pinqpy.mechanisms.marginals import Subset
+from pinqpy.publish.synthesis.network import Inference, Structure
+
+_NEVER = -1e9
+"""The potential of what cannot occur."""
+_MOMENTUM = 0.9
+
+
+class Fit:
+    """`forbidden` marks the cells of some marginals that get no rows."""
+
+    def __init__(self, sizes: Sequence[int], rows: float, forbidden: Mapping[Subset, NDArray[np.bool_]]) -> None:
+        self.rows, self.structure = rows, Structure.of(sizes, forbidden)
+        self.observed: dict[Subset, tuple[Floats, Floats]] = {}
+        """Noisy shares of the rows, and the inverse of each one's variance."""
+        self._potentials: dict[Subset, Any] = {subset: _NEVER * cells for subset, cells in forbidden.items()}
+        self._rate = 1.0
+
+    def observe(self, subset: Subset, counts: Floats, variance: Floats | float) -> None:
+        shape = self.structure.shape(subset)
+        shares, precision = counts.reshape(shape) / self.rows, np.ones(shape) * self.rows**2 / variance
+        if subset in self.observed:
+            earlier, weight = self.observed[subset]
+            shares, precision = (shares * precision + earlier * weight) / (precision + weight), precision + weight
+        elif len(subset) == 1:  # a good start, since small cells move slowly
+            start = np.log(np.maximum(shares, 0.25 / np.sqrt(precision)))
+            self._potentials[subset] = self._potentials.get(subset, 0.0) + start
+        self.observed[subset] = shares, precision
+        self._potentials.setdefault(subset, np.zeros(shape))
+        if len(subset) > 1:
+            orders = None, self.structure.order
+            found = (Structure.of(self.structure.sizes, self._potentials, order) for order in orders)
+            self.structure = min(found, key=lambda structure: structure.cells)
+
+    def improve(self, steps: int) -> None:
+        """Go on from the last fit. It sets `network` and `marginals`."""
+        inference, subsets = Inference(self.structure, self._potentials), list(self.observed)
+        shares, precision = (np.concatenate([own[i].ravel() for own in self.observed.values()]) for i in (0, 1))
+        precision, ends = precision / precision.max(), np.cumsum([own.size for own, _ in self.observed.values()])[:-1]
+        shapes = [self.structure.shape(subset) for subset in subsets]
+        point = best = np.concatenate([self._potentials[subset].ravel() for subset in subsets])
+        velocity, least, downhill = np.zeros_like(point), np.inf, np.zeros_like(point)
+        for _ in range(steps + 1):
+            parts = map(np.reshape, np.split(point, ends), shapes)
+            potentials = self._potentials | dict(zip(subsets, parts, strict=True))
+            network, marginals = inference.run(potentials)
+            gaps = shares - np.concatenate([marginals[subset].ravel() for subset in subsets])
+            if (loss := (precision * gaps * gaps).sum()) <= least:
+                best, least, downhill = point, loss, precision * gaps
+                self._potentials, self.network, self.marginals = potentials, network, marginals
+                velocity = _MOMENTUM * velocity + downhill
+                self._rate = min(self._rate * 1.05, 1e4)
+                point = best + self._rate * (downhill + _MOMENTUM * velocity)
+            else:  # too far: go back, and start from rest
+                velocity, self._rate = np.zeros_like(point), max(self._rate / 2, 1e-6)
+                point = best + self._rate * downhill

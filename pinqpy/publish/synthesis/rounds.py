@@ -1,0 +1,89 @@
+"""The second stage: choose a marginal that the model gets wrong, measure it, and fit again.
+
+This is the loop of AIM (McKenna, Mullins, Sheldon and Miklau 2022), with the number of rounds fixed in advance.
+"""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import combinations
+from math import comb, log2, pi, prod, sqrt
+
+import numpy as np
+
+from pinqpy.mechanisms.histograms.release import PERSON_STEPS
+from pinqpy.mechanisms.marginals import Candidate, Marginals, Subset
+from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.noise import calibrate
+from pinqpy.privacy.totals import BoundedTable
+from pinqpy.publish.synthesis.fitting import Fit
+from pinqpy.publish.synthesis.network import cells_of
+from pinqpy.publish.synthesis.survey import Counts
+
+CHOICE_SHARE = Fraction(1, 8)
+_STEPS, _LAST_STEPS = 12, 100
+_CELLS = 8_000
+"""Of the model, for each column."""
+_CANDIDATES = 500
+_TRUST = 0.7
+"""The share of a measurement's noise that is expected to stay in the model. The fit removes the rest."""
+_DRAWN = 8_000, 50_000
+"""The least and most rows that stand for the model when candidates are scored."""
+
+
+def count_rounds(columns: int, rows: float, cost: Cost, bound: int) -> int:
+    """More where the rows stand higher above the noise, and never more than there is to learn."""
+    signal = rows / calibrate(cost, bound).std
+    each = min(max((0.6 if cost.rho else 0.3) * log2(max(signal, 1) / 300), 0.5), 3)
+    return min(max(round(columns * each), 1), comb(columns, 2) + comb(columns, 3))
+
+
+class Rounds:
+    def __init__(self, table: BoundedTable, marginals: Marginals, fit: Fit, target: int | None) -> None:
+        self._table, self._marginals, self._fit, self._target = table, marginals, fit, target
+        self._steps = PERSON_STEPS if table.weighted else 1
+        # No secret hangs on these draws, and with a fixed seed the model is a function of the measurements.
+        self._random = np.random.default_rng(0)
+
+    def run(self, named: Sequence[Subset], rounds: int, each: Cost) -> None:
+        """Each named marginal costs twice `each`."""
+        fit = self._fit
+        self._measure(named, each * 2)
+        room = fit.structure.cells + _CELLS * len(fit.structure.sizes)
+        for _ in range(rounds):
+            noise = calibrate(each * (1 - CHOICE_SHARE), self._table.bound * self._steps).std / self._steps
+            fit.improve(_STEPS)
+            candidates = list(self._candidates(room - fit.structure.cells, noise))
+            [chosen] = self._marginals.worst(candidates, each * CHOICE_SHARE).values
+            self._measure([candidates[chosen].subset], each * (1 - CHOICE_SHARE))
+        fit.improve(_LAST_STEPS)
+
+    def _measure(self, subsets: Sequence[Subset], cost: Cost) -> None:
+        for subset, noisy in zip(subsets, self._marginals.measure([(own, cost) for own in subsets]), strict=True):
+            counts = Counts.of(noisy)
+            self._fit.observe(subset, counts.values, counts.std**2)
+
+    def _subsets(self, room: int) -> list[Subset]:
+        """Single columns, pairs, and the triples in which one column is already linked to both others."""
+        structure, columns = self._fit.structure, range(len(self._fit.structure.sizes))
+        varied = [column for column in columns if structure.sizes[column] > 1]
+        found: set[Subset] = {*combinations(varied, 2)}
+        for column in varied:
+            linked = {other for subset in self._fit.observed if column in subset for other in subset} - {column}
+            found.update(tuple(sorted((column, *others))) for others in combinations(linked, 2))
+        fitting = sorted(subset for subset in found if structure.growth(subset) <= room)
+        if len(fitting) > _CANDIDATES:
+            fitting = [fitting[i] for i in self._random.choice(len(fitting), _CANDIDATES, replace=False)]
+        return [*combinations(columns, 1), *fitting]
+
+    def _candidates(self, room: int, noise: float) -> Iterator[Candidate]:
+        """Each is allowed the error that a measurement would have, and that of drawing fewer rows than there are."""
+        fit, sizes = self._fit, self._fit.structure.sizes
+        drawn = int(np.clip(fit.rows, *_DRAWN))
+        bins, scale = fit.network.draw(drawn, self._random), fit.rows / drawn
+        for subset in self._subsets(max(room, 0)):
+            cells = prod(sizes[column] for column in subset)
+            expected = np.bincount(cells_of(bins, sizes, subset), minlength=cells) * scale
+            allowance = _TRUST * sqrt(2 / pi) * np.sqrt(noise**2 + expected * max(scale - 1, 0)).sum()
+            weight = 2 if self._target is None else 2 + (self._target in subset)
+            counts = np.minimum(expected * self._steps, 2.0**62).round().astype(np.int64)
+            yield Candidate(subset, counts, round(allowance * self._steps), weight)

@@ -1,0 +1,207 @@
+from datetime import date, datetime, time, timedelta
+from itertools import combinations
+from zipfile import ZipFile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks import synthetic as benchmark
+from pinqpy import DataError, PrivateTable, QueryError
+from pinqpy.cli.main import run
+from pinqpy.publish import Synthesizer, release_histogram, synthesize
+from pinqpy.publish.synthesis.network import Inference, Structure
+
+pytestmark = pytest.mark.usefixtures("seeded")
+
+
+def share(mask):
+    return pc.mean(pc.fill_null(mask, False).cast("int8")).as_py()
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    random, size = np.random.default_rng(0), 8_000
+    rich = random.random(size) < 0.3
+    return pa.table({
+        "rich": rich,
+        "town": pa.array(np.where(rich, "Hill", random.choice(["Dale", "Port"], size)), mask=random.random(size) < 0.2),
+        "gain": np.where(rich, random.uniform(1_000, 9_000, size), 0.0),
+        "year": random.integers(1990, 2020, size),
+        "day": pa.array(np.datetime64("2024-01-01") + random.integers(0, 90, size) + 200 * rich),
+    })  # fmt: skip
+
+
+def test_inference_gives_the_marginals_of_the_joint_law_and_rows_follow_it():
+    random, sizes, subsets = np.random.default_rng(0), (2, 3, 4, 2, 3), [(0, 1), (1, 2), (2, 3), (0, 3), (1,), (4,)]
+    potentials = {subset: random.normal(size=[sizes[i] for i in subset]) for subset in subsets}
+    joint = np.einsum(*(part for own in subsets for part in (np.exp(potentials[own]), own)), range(5))
+    joint /= joint.sum()
+    network, marginals = Inference(Structure.of(sizes, subsets), subsets).run(potentials)
+    for subset in subsets:
+        assert marginals[subset] == pytest.approx(np.einsum(joint, range(5), subset))
+    drawn = np.bincount(np.ravel_multi_index(network.draw(20_000, random), sizes), minlength=joint.size)
+    assert np.abs(drawn - 20_000 * joint.ravel()).max() < 12  # independent rows would stray by 50
+
+
+@pytest.mark.parametrize("spending", [{"rho": 0.2}, {"epsilon": 3, "delta": 1e-6}])
+def test_a_table_with_nothing_declared_comes_back_in_its_own_types_and_shape(mixed, spending):
+    table = PrivateTable(mixed, **{"delta": 1e-6} | spending)
+    model = synthesize(table, **spending)
+    rows = model.sample(seed=1)
+    assert rows.schema == mixed.schema and abs(len(rows) - len(mixed)) < 100 and model.reason is None
+    assert [name for name in model.columns if rows[name].null_count] == ["town"]
+    assert share(rows["town"].is_null()) == pytest.approx(0.2, abs=0.02)
+    assert share(pc.equal(rows["gain"], 0)) == pytest.approx(0.7, abs=0.02)
+    assert pc.mean(rows["gain"]).as_py() == pytest.approx(1_500, rel=0.1)
+    assert share(pc.is_in(rows["year"], pa.array(range(1990, 2020)))) > 0.97
+    assert share(pc.equal(rows["rich"], pc.greater(rows["gain"], 0))) > 0.95
+    assert share(pc.equal(rows["rich"], pc.greater(rows["day"], date(2024, 6, 1)))) > 0.95
+    assert rows == model.sample(seed=1) != model.sample() and model.sample(0).schema == mixed.schema
+
+
+def test_a_pure_epsilon_serves_where_keys_are_public_and_is_refused_for_free_where_not(mixed):
+    table = PrivateTable(mixed, epsilon=3)
+    with pytest.raises(QueryError, match="no public keys for 'town'"):
+        synthesize(table, epsilon=3)
+    model = synthesize(table, {"rich": None, "town": ["Hill", "Dale"]}, epsilon=3)
+    assert "'town' has a value that is not among its keys" in model.quality().warning
+    assert share(pc.equal(model.sample()["town"], "Hill")) == pytest.approx(0.24, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "values, bounds",
+    [
+        ([datetime(2024, 5, 1) + timedelta(minutes=i) for i in range(999)], None),
+        ([time(9, i) for i in range(60)], None),
+        ([timedelta(seconds=i) for i in range(60)], None),
+        (pa.array([0.1, 0.5, 0.5, 0.7], pa.float32()), (0.1, 0.7)),
+        ([-3.5, -3.25, None], (-9, 0)),
+        ([7], (7, 7)),
+        ([-(2**63), 2**63 - 1], None),
+        ([b"a", b"b"], None),
+    ],
+)
+def test_each_type_keeps_its_range(values, bounds):
+    column = pa.array(values).take(np.arange(4_000) % len(values))
+    table = PrivateTable({"x": column}, rho=1, delta=1e-6, bounds={"x": bounds} if bounds else {})
+    made = synthesize(table, rho=1).sample()["x"]
+    assert made.type == column.type and made.null_count == pytest.approx(column.null_count, rel=0.05)
+    real, made = column.drop_null().sort().to_pylist(), made.drop_null().sort().to_pylist()
+    if isinstance(real[0], int) and real[0] < 0:
+        assert made[len(made) // 4] < -(10**18) and made[-len(made) // 4] > 10**18
+    else:
+        assert real[0] <= made[len(made) // 4] <= real[len(real) // 2] <= made[-len(made) // 4]
+        assert made[len(made) // 4] <= real[-1]
+
+
+def test_the_census_keeps_its_marginals_and_the_bounds_hold(adult):
+    keys = {name: adult[name].unique().to_pylist() for name in benchmark.TEXT}
+    model = synthesize(PrivateTable(adult, rho=0.015), benchmark.EDGES | keys, rho=0.015)
+    real, made = (benchmark.codes(rows, keys) for rows in (adult, model.sample(seed=0)))
+    assert benchmark.error(real, made, 3) < 0.13 and model.quality().warning is None
+    for single in model.quality().to_arrow().to_pylist()[: len(real)]:
+        at = [model.columns.index(*single["columns"])]
+        assert benchmark.error(real[at], made[at], 1) / 2 < single["bound"] < 0.1
+
+
+def test_named_marginals_are_measured_and_impossible_rows_never_drawn(mixed):
+    impossible = [{"rich": False, "gain": (1, None)}, {"town": ["Dale", None], "year": (None, 2003)}, {"year": 2010}]
+    table = PrivateTable(mixed, rho=1, keys={"town": ["Hill", "Dale", "Port"]}, bounds={"year": (1900, 2100)})
+    model = synthesize(table, marginals=[["day", "year"]], impossible=impossible, rho=0.02)
+    assert ["year", "day"] in model.quality().to_arrow()["columns"].to_pylist()
+    for row in (rows := model.sample(5_000).to_pylist()):
+        assert (row["rich"] or row["gain"] < 1) and row["year"] != 2010
+        assert row["town"] not in ("Dale", None) or row["year"] >= 2003
+    assert any(row["town"] == "Port" and row["year"] < 2003 for row in rows)
+    assert "no row that can occur" in synthesize(table, "rich", impossible=[{"rich": [True, False]}], rho=0.1).reason
+
+
+def test_a_target_gets_more_of_the_marginals():
+    random = np.random.default_rng(0)
+    hidden = random.random(5_000) < 0.5
+    table = PrivateTable({name: hidden ^ (random.random(5_000) < 0.2) for name in "abcdefgh"}, rho=1)
+    measured = synthesize(table, target="h", rho=0.01).quality().to_arrow()["columns"].to_pylist()
+    assert sum("h" in columns and len(columns) > 1 for columns in measured) >= 6
+
+
+def test_a_person_counts_for_max_rows_at_most_and_is_not_drawn():
+    data = {"u": [0] * 5_000 + [*range(1, 1_001)] * 2, "x": [True] * 5_000 + [False] * 2_000, "y": [True] * 7_000}
+    table = PrivateTable(data, rho=2, unit="u")
+    for model in synthesize(table, rho=1, max_rows=2), synthesize(table, rho=1):
+        assert model.columns == ["x", "y"] and "Rows stand for rows" in repr(model)
+        assert abs(model.rows - 2_000) < 100 and share(model.sample()["x"]) < 0.02
+
+
+@pytest.mark.parametrize("size", [0, 30])
+def test_too_few_rows_come_with_a_warning(mixed, size):
+    model = synthesize(PrivateTable(mixed[:size], epsilon=1, delta=1e-6), epsilon=0.1)
+    assert "too few rows" in model.quality().warning and "No value of 'town'" in repr(model)
+    assert model.sample(10).schema == mixed.schema
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"bins": ["yaer"]}, "year"),
+        ({"bins": []}, "number of columns"),
+        ({"bins": 3}, "list of columns"),
+        ({"bins": {"year": range(10**6)}}, "number of bins"),
+        ({"marginals": ["year", "day"]}, "list of lists"),
+        ({"marginals": list(combinations(["rich", "town", "gain", "year", "day"], 2))}, "may need a model"),
+        ({"target": "ritch"}, "rich"),
+        ({"impossible": {"rich": True}}, "list of dicts"),
+        ({"impossible": [{"year": (5, 3)}]}, "must rise"),
+        ({"max_rows": 2}, "with a unit"),
+    ],
+)
+def test_a_bad_request_costs_nothing(mixed, options, message):
+    table = PrivateTable(mixed, rho=1, delta=1e-6)
+    with pytest.raises(QueryError, match=message):
+        synthesize(table, rho=1, **options)
+    assert not table.budget.history()
+
+
+def test_a_saved_model_gives_the_same_rows_and_a_damaged_one_is_refused(mixed, tmp_path):
+    model = synthesize(PrivateTable(mixed, rho=1, delta=1e-6), rho=0.01)
+    model.save(path := tmp_path / "model")
+    loaded = Synthesizer.load(path)
+    assert loaded.sample(seed=3) == model.sample(seed=3) and repr(loaded.quality()) == repr(model.quality())
+    with pytest.raises(DataError, match="exists"):
+        model.save(path)
+    changes = [(b'"version": 1', b'"version": 2', "Upgrade"), (b'"ordered": true', b'"ordered": false', "damaged")]
+    for old, new, message in changes:
+        with ZipFile(path) as whole, ZipFile(tmp_path / message, "w") as changed:
+            for name in whole.namelist():
+                changed.writestr(name, whole.read(name).replace(old, new))
+        with pytest.raises(DataError, match=message):
+            Synthesizer.load(tmp_path / message)
+
+
+def test_names_stay_text_in_the_page_and_the_chart():
+    name = "<script>$\\x$"
+    quality = synthesize(PrivateTable({name: [True] * 5, "b": [False] * 5}, epsilon=1), epsilon=1).quality()
+    assert "<script" not in quality.to_html() and "&lt;script&gt;" in quality.to_html()
+    assert quality.plot()._repr_png_().startswith(b"\x89PNG")
+
+
+def test_one_command_writes_rows_a_model_and_a_page(mixed, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    pq.write_table(mixed, "people.parquet")
+    assert run(["init", "people.parquet", "--epsilon", "4", "--delta", "1e-6"]) == 0
+    command = ["synthesize", "people.toml", "-e", "2", "-o", "rows.parquet", "--impossible", "rich=true,year=..2000"]
+    assert run([*command, "--marginal", "town,year", "--rows", "500"]) == 0
+    rows = pq.read_table("rows.parquet")
+    assert len(rows) == 500 and rows.schema == mixed.schema == Synthesizer.load("rows.synthesizer").sample(1).schema
+    assert pc.min(rows.filter(rows["rich"])["year"]).as_py() == 2000
+    assert "town × year" in (tmp_path / "rows.html").read_text("utf-8")
+    assert run(command) == 1 and "exists" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("method", ["auto", "partition", "filter", "sample"])
+def test_a_histogram_of_many_columns_refuses_to_give_rows(adult, method):
+    bins = {name: set(adult[name].unique().to_pylist()) for name in benchmark.TEXT[:6]} | {"age": range(17, 93, 3)}
+    with pytest.raises(QueryError, match="synthesize"):
+        release_histogram(PrivateTable(adult, epsilon=1), bins, method=method, epsilon=1).synthetic()
