@@ -20,7 +20,10 @@ METHODS = "methods.txt"
 
 
 class NoSuchTable(QueryError, KeyError):
-    __str__ = QueryError.__str__
+    """A mapping must raise KeyError, which would print its message in quotes."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class Tables(Mapping[str, Release]):

@@ -79,7 +79,8 @@ class Marginals:
 
     def _design(self, pure: bool) -> tuple[list[Marginal], float]:
         """What to measure under ε or else ρ, and the error that it gives. Hidden cells are expected to be empty."""
-        sizes = [size - axis.hidden for size, axis in zip(self._sizes, self._cube.axes, strict=True)]
+        # But a lone key must still be told from the other rows.
+        sizes = [size - (axis.hidden and size > 2) for size, axis in zip(self._sizes, self._cube.axes, strict=True)]
         wanted = [(exposure(axes, sizes, levels), weight) for (axes, levels), weight in self._wanted.items()]
         wider = unions(self._tables, self._sizes) if pure else []
         wider = [axes for axes in wider if self._ranges(axes) <= 1 and len(axes) <= MAX_AXES]

@@ -104,7 +104,7 @@ class _Search:
             return best
         # Under ε there are local minima. The seed is fixed so that `explain_batch` tells what `batch` will do.
         random = np.random.default_rng(0)
-        for attempt in range(min(12, 2_000_000 // (self.informs.size + self.exposed.size))):
+        for attempt in range(min(12, 500_000 // (self.informs.size + self.exposed.size))):
             fresh = random.random((_STARTS, size)) ** random.choice([1, 10, 100], (_STARTS, 1)) + 1e-9
             starts = fresh / fresh.sum(axis=1, keepdims=True) + best * (random.random(fresh.shape) > 0.2) * (
                 attempt > 1

@@ -148,6 +148,11 @@ def test_any_list_of_keys_leaves_a_cell_for_the_other_rows(keys):
     assert margin(tables["all"], "") == {(): 3000}
 
 
+def test_a_table_with_one_key_gets_its_share():
+    margins = table(KEYS | {"b": ["x"]}).explain_batch(counts("a", "ab", "ac"), epsilon=1).margins
+    assert max(margin.size for margin in margins) < 25
+
+
 def test_disjoint_filters_cost_as_one_table():
     tests = ["x < 0", "x >= 0 AND x < 10", "x BETWEEN 10 AND 19", "x >= 20"]
     queries = {str(i): f"SELECT COUNT(*) FROM t WHERE {test}" for i, test in enumerate(tests)}
