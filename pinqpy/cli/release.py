@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -75,7 +76,7 @@ def _declared(dataset: Path) -> Iterator[str]:
 def _read(path: Path) -> tuple[dict[str, str], dict[str, float]]:
     """The queries and the weights, by name."""
     try:
-        before, *parts = _SETTING.split(read_bytes(path).decode("utf-8-sig"))
+        before, *parts = _SETTING.split(TextIOWrapper(BytesIO(read_bytes(path)), "utf-8-sig").read())
     except UnicodeError:
         raise DataError(f"{path} is not in UTF-8. Save it in that encoding.") from None
     if not parts or parts[0].lower() != "name" or not _COMMENTS.fullmatch(before):

@@ -52,6 +52,13 @@ def test_a_release_is_a_folder_of_tables_and_methods_that_the_ledger_keeps(pinqp
     assert contents("again") == saved
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r"])
+def test_line_endings_do_not_change_the_queries(pinqpy, newline):
+    before = pinqpy(*RELEASE, "--explain").out
+    Path("q.sql").write_text(QUERIES, "utf-8", newline=newline)
+    assert pinqpy(*RELEASE, "--explain").out == before
+
+
 def test_the_report_covers_every_charge_and_reads_no_data(pinqpy):
     pinqpy(*RELEASE, "--output", "out")
     pinqpy("query", "d.toml", "SELECT COUNT(*) FROM people", "--rho", "0.125")
