@@ -4,32 +4,34 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from math import hypot, nan
+from math import hypot, inf, nan
 from statistics import harmonic_mean
 from typing import cast
 
 import numpy as np
-import pyarrow as pa
 
 from pinqpy.estimate.answers import Amount, Columns, Estimate, Exact, Floats
 from pinqpy.estimate.estimates import Average, Cells, Total
+from pinqpy.estimate.ladders import LEVELS, ONE, Tail
 from pinqpy.estimate.marginals import Axes, Fit, Reconciled, cells_of, exposure
 from pinqpy.estimate.noise import NoiseModel, margin_factor
+from pinqpy.estimate.regained import Regained
 from pinqpy.estimate.rounding import Rounding
-from pinqpy.expressions.tree import Literal
 from pinqpy.mechanisms.moments import Moments, noisy_moments
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate, Key, check_cells, check_groups
-from pinqpy.plan.totals import FIXED_POINT, Groups
+from pinqpy.plan.totals import FIXED_POINT, Contribution, Groups, Summand
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import Noise, calibrate
-from pinqpy.privacy.totals import Access
+from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.blocks import COUNT
-from pinqpy.strategy.bounding import Bounding
+from pinqpy.strategy.bounding import MAX_ROWS_SHARE, NO_MAX_ROWS, Bounding, tolerated_people
 from pinqpy.strategy.cube import MAX_AXES, Cube, View
 from pinqpy.strategy.jobs import Context, Findings, Margin, Step
 from pinqpy.strategy.moments import MomentsPlan
 from pinqpy.strategy.shares import best_shares, check_size, unions
+from pinqpy.strategy.totals import Measuring
+from pinqpy.strategy.unbounded import percent
 
 _FALSE_ALARM = 1e-3
 """The chance that a cube seems to have rows outside its keys when it has none."""
@@ -113,7 +115,9 @@ class Marginals:
 
     def steps(self, cost: Cost, max_rows: int | None = None) -> list[Step]:
         """`max_rows` is the one that was found, once there is one."""
-        steps, unknown = self._bounding.explain(cost), self._bounding.searches and not max_rows
+        search = "noise on counts of people by their number of rows; margins grow with max_rows"
+        steps = [Step("find max_rows", Amount.of(cost * MAX_ROWS_SHARE), search)] * self._bounding.searches
+        unknown = self._bounding.searches and not max_rows
         for marginal, own, noise in self._noise(cost, max_rows):
             by = ", ".join(self._cube.axes[axis].name for axis in marginal.axes)
             std, cells = noise.std / marginal.cells.steps, cells_of(marginal.axes, self._sizes)
@@ -135,19 +139,41 @@ class Marginals:
 
         return {q: [margin(name, views[agg]) for name, agg in q.aggregates] for q, views in self._cube.views.items()}
 
-    def run(self, access: Access, cost: Cost, findings: Findings) -> dict[Aggregate, Columns]:
-        marginals = self.design(not cost.rho)[0]
+    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> tuple[Tail | None, float]:
+        """Find max_rows. Gives the rows that it takes away, and roughly how many it keeps."""
+        rows = Measuring(table, Contribution((Summand(None),), (1.0,), None), (True, False))
+        if not (ladder := rows.ladder(cost * MAX_ROWS_SHARE).located(counts=True)):
+            findings.reasons.append(NO_MAX_ROWS)
+            return None, 0
         # What is weighted away falls hardest on the tables with few cells, so max_rows is chosen for a harmonic mean.
         cells = (cells_of(axes[: len(axes) - self._ranges(axes)], self._sizes) for axes, _ in self._wanted)
-        typical = Groups((Literal(0),), (pa.array(range(round(harmonic_mean(cells, self._wanted.values())))),))
-        table = self._bounding.table(access, typical, cost, findings, ways=len(marginals))
+        noise = calibrate(self._bounding.left_of(cost) * Fraction(1, len(self.design(not cost.rho)[0])), 1)
+        tolerated = tolerated_people(noise, round(harmonic_mean(cells, self._wanted.values())))
+        rung = min(max(ladder.rung_exceeded_by(tolerated), ONE), ONE + 20)
+        findings.max_rows = bound = int(LEVELS[rung])
+        return ladder.tail(0, rung, bound), float(ladder.seen()[0] @ np.minimum(LEVELS, bound))
+
+    def run(self, access: Access, cost: Cost, findings: Findings) -> dict[Aggregate, Columns]:
+        table = access.table(self._bounding.source)
+        tail, kept = self._search(table, cost, findings) if self._bounding.searches else (None, 0)
+        max_rows = findings.max_rows or self._bounding.max_rows
         if findings.reasons:
             return {query: _columns(query, {}) for query in self._cube.views}
         measured = []
         for marginal, own, noise in self._noise(cost, findings.max_rows):
-            [noisy] = noisy_moments(table.grouped(marginal.groups, table.max_rows), [(marginal.cells, own)])
+            [noisy] = noisy_moments(table.grouped(marginal.groups, max_rows), [(marginal.cells, own)])
             rows = noisy.values.astype(float).T.reshape([self._sizes[axis] for axis in marginal.axes])
             measured.append((marginal.axes, _precision(noise, marginal), rows / noisy.steps))
+        if tail:  # one factor for all tables, so that they still agree
+            # The total of many small shares may be mostly noise.
+            kept, lost = max(float(_fitted(self._sizes, measured).table(())), kept / 2, 1), max(tail.at(0.5), 0)
+            scale, everyone = 1 + lost / kept, kept + lost
+            measured = [(axes, precision / scale**2, rows * scale) for axes, precision, rows in measured]
+            findings.notes.append(
+                f"Chose max_rows = {max_rows:,}, which took {percent(lost / everyone)} of the rows. Answers and "
+                "intervals allow for it, assuming that people too few to see follow the trend of the rest, and that "
+                "the rows taken are like the others."
+            )
         unbiased = _fitted(self._sizes, measured)
         shown = (
             _fitted(sizes, measured) if (sizes := self._in_use(unbiased, noise, findings)) != self._sizes else unbiased
@@ -160,8 +186,11 @@ class Marginals:
         def column(view: View) -> Estimate:
             lines = self._sizes[view.axes[-1]] if view.range else 1
             passes = view.passes[..., None] if view.range else view.passes
-            parts = (np.reshape(np.where(passes, own[view.at], 0), (-1, lines)).T for own in tables[view.axes])
+            parts = [np.reshape(np.where(passes, own[view.at], 0), (-1, lines)).T for own in tables[view.axes]]
             sure, adjusted = (self._estimate(view, masses, unbiased, noise) for masses in parts)
+            if tail:
+                shares = ((np.maximum(parts[0], 0) + 0.4 * unbiased.std(view.axes)) / everyone).clip(max=1)
+                sure = Regained(sure.values, sure, noise, tail, shares, *self._slopes(view, parts[0], sure.values))
             return Reconciled(adjusted.values, sure)
 
         return {
@@ -178,6 +207,14 @@ class Marginals:
             return Total(np.array(levels) @ masses, NoiseModel(noise, std, view.range.integral))
         # Counts inform only the sum of the cells. So no mix of them has more noise than their difference has.
         return Average.of(Cells(masses[:2], NoiseModel(noise, std, 0)), float(view.range.low), float(view.range.high))
+
+    def _slopes(self, view: View, masses: Floats, values: Floats) -> tuple[Floats, tuple[float, float]]:
+        """What a row in each line of `masses` adds to the answers, and the ends of those."""
+        if view.range is None or view.function == "sum":
+            return np.array(self._levels(view) or [1.0])[:, None], (-inf, inf)
+        ends, slopes = (float(view.range.low), float(view.range.high)), np.zeros(masses.shape)
+        slopes[:2] = (np.array(ends)[:, None] - values) / np.maximum(masses[:2].sum(axis=0), 1)
+        return slopes, ends
 
     def _in_use(self, fit: Fit, noise: Noise, findings: Findings) -> list[int]:
         """The sizes of the axes, without the hidden cells that seem empty. Then the rows shown add up to the totals."""

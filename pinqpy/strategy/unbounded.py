@@ -76,7 +76,7 @@ def centre_and_unit(mean: Mean, count: Estimate) -> tuple[float, float]:
 
 
 def note_clipping(estimates: dict[Agg, Estimate], groups: int, findings: Findings) -> None:
-    shares = [f"{_percent(own.clipped)} of {agg}" for agg, own in estimates.items() if own.clipped is not None]
+    shares = [f"{percent(own.clipped)} of {agg}" for agg, own in estimates.items() if own.clipped is not None]
     if shares:
         findings.notes.append(
             f"Clipping people's totals took {', '.join(shares)}. Answers and intervals allow for it, assuming that "
@@ -102,7 +102,7 @@ def too_few(aggs: Iterable[Agg], table: BoundedTable, bounded: bool) -> str:
     )
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return "under 0.1%" if share < 0.001 else f"about {share:.{int(share < 0.0095)}%}"
 
 

@@ -177,6 +177,23 @@ def test_whole_counts_add_nothing_to_the_total():
     assert np.mean(totals) == pytest.approx(3000, abs=25)  # clipping would add over 1,500
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_without_max_rows_intervals_hold_the_exact_values(whole):
+    random = np.random.default_rng(1)
+    who = np.repeat(np.arange(5000), random.lognormal(0.5, 1.3, 5000).astype(int) + 1)
+    rows = pa.table({"u": who, "c": random.integers(0, 200, len(who)), "x": random.integers(0, 9, len(who))})
+    people = PrivateTable(rows, unit="u", keys={"c": range(200)}, bounds={"x": (0, 8)}, epsilon=20)
+    queries = counts("c") | {"all": "SELECT COUNT(*) AS n, SUM(x) AS total, AVG(x) AS mean FROM t"}
+    exact = {"n": len(who), "total": np.sum(rows["x"].to_numpy()), "mean": np.mean(rows["x"].to_numpy())}
+    batches = [people.batch(queries, epsilon=1, whole=whole) for _ in range(20)]
+    found = [tables["all"].intervals().to_pylist()[0] for tables in batches]
+    for name, value in exact.items():
+        assert sum(row[f"{name}_low"] <= value <= row[f"{name}_high"] for row in found) >= 17
+        assert np.median([row[name] for row in found]) == pytest.approx(value, rel=0.05)
+    assert margin(batches[0]["c"], "") == pytest.approx(margin(batches[0]["all"], ""))
+    assert people.budget.tables(people.budget.history()[0])["all"].intervals().to_pylist() == found[:1]
+
+
 def test_a_person_is_bounded_once_for_all_tables():
     people = table(epsilon=10, unit="u")
     tables = people.batch(counts("", "a", "bd"), epsilon=5)

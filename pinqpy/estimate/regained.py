@@ -1,0 +1,34 @@
+"""Tables of people who were weighted down, scaled up by what that took. All of it is post-processing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pinqpy.estimate.answers import Estimate, Floats, Interval
+from pinqpy.estimate.ladders import Tail
+from pinqpy.estimate.noise import NoiseModel
+from pinqpy.estimate.unbounded import SharedTail
+from pinqpy.privacy.noise import Noise
+
+
+@dataclass(frozen=True, eq=False)
+class Regained(Estimate):
+    """Its intervals also allow for doubt about how many rows were taken, and from which cells."""
+
+    scaled: Estimate
+    noise: Noise
+    tail: Tail
+    shares: Floats
+    """Of all rows, by line of cells and then by answer."""
+    slopes: Floats
+    """What one more row in each of those cells adds to its answer."""
+    ends: tuple[float, float] = (-np.inf, np.inf)
+
+    def interval(self, confidence: float) -> Interval:
+        stds, shares = NoiseModel(self.noise, 1, 0).margin(confidence), self.shares.ravel()
+        swings = np.hypot(SharedTail(self.tail, shares).swings(confidence, stds), stds * shares * self.tail.std)
+        swings = swings.reshape(2, *self.shares.shape)
+        moves = (abs(self.slopes) * np.where(self.slopes > 0, swings, swings[::-1])).sum(axis=1)
+        margins = abs(np.array(self.scaled.interval(confidence)) - self.values)
+        down, up = (margins**1.4 + moves**1.4) ** (1 / 1.4)  # as in `Restored`
+        return np.maximum(self.values - down, self.ends[0]), np.minimum(self.values + up, self.ends[1])
