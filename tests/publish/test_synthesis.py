@@ -154,6 +154,7 @@ def test_too_few_rows_come_with_a_warning(mixed, size):
         ({"target": "ritch"}, "rich"),
         ({"impossible": {"rich": True}}, "list of dicts"),
         ({"impossible": [{"year": (5, 3)}]}, "must rise"),
+        ({"bins": {"town": ["Dale", "Hill"]}, "impossible": [{"town": "Dael"}]}, "no key of 'town'.*Dale"),
         ({"max_rows": 2}, "with a unit"),
     ],
 )

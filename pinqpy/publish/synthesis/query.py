@@ -50,6 +50,16 @@ class Wanted(Node):
         most = MOST_RUNS + 8 if self.cells.ordered else MOST_KEYS + 1
         return min(self.cells.width, most) if self.search in ("", "ends") else most
 
+    def check_keys(self, part: Among) -> None:
+        """A misspelt key would forbid nothing, and the rows that it was meant for would be published."""
+        if self.cells.ordered or self.search or part.ranged:
+            return
+        keys = dict.fromkeys(self.cells.values.to_pylist())
+        for value in part.values.drop_null().to_pylist():
+            if value not in keys:
+                hint = did_you_mean(str(value), list(map(str, keys)))
+                raise QueryError(f"An impossible combination has {value!r}, which is no key of {part.name!r}. {hint}")
+
 
 class Synthesize(TableQuery):
     columns: tuple[Wanted, ...]
@@ -62,6 +72,8 @@ class Synthesize(TableQuery):
         whole(
             len(self.marginals + self.impossible), "The number of marginals and impossible combinations", 0, MAX_NAMED
         )
+        for part in (part for rule in self.impossible for part in rule):
+            self.columns[self.names.index(part.name)].check_keys(part)
         subsets = [*self.marginals, *map(self.subset, self.impossible)]
         if (cells := Structure.of([column.most_bins for column in self.columns], subsets).cells) > MAX_MODEL:
             raise QueryError(
