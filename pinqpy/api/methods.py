@@ -71,8 +71,6 @@ def _query(text: str, answer: Answer | None, measurements: Sequence[Measurement]
         ]
     if rows:
         yield [text_table(["measured", "share", "cost", "mechanism"], rows, [False, True, False, False])]
-    if answer.tables:
-        yield ["Tables of the same rows were then made to agree by least squares, which costs nothing."]
     yield list(map(plain, Release(answer).notes))
     yield [f"{name}: {plain(note)}" for name, table in answer.tables.items() for note in Release(table).notes]
 

@@ -118,7 +118,8 @@ class BatchJob(Job):
 
     def _stated(self) -> tuple[str, ...]:
         """The public facts that the tables rest on."""
-        notes: dict[str, None] = {}
+        agreed = "Tables of the same rows were then made to agree by least squares, which costs nothing."
+        notes: dict[str, None] = dict.fromkeys([agreed] * bool(self.cubes))
         for query in (query for listed in self._listed.values() for query in listed.values()):
             if query.max_rows:
                 notes[f"max_rows = {query.max_rows:,}, as stated: no person's rows weigh more in a table."] = None

@@ -194,6 +194,11 @@ def test_without_max_rows_intervals_hold_the_exact_values(whole):
     assert people.budget.tables(people.budget.history()[0])["all"].intervals().to_pylist() == found[:1]
 
 
+def test_the_methods_claim_least_squares_only_where_it_was_used():
+    assert "least squares" in table().batch(counts("a"), epsilon=1).methods
+    assert "least squares" not in table().batch({"m": "SELECT MEDIAN(x) FROM t"}, epsilon=1).methods
+
+
 def test_a_person_is_bounded_once_for_all_tables():
     people = table(epsilon=10, unit="u")
     tables = people.batch(counts("", "a", "bd"), epsilon=5)
