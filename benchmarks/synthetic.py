@@ -6,6 +6,7 @@ were fitted to the synthetic ones.
 """
 
 import argparse
+import resource
 import time
 from itertools import combinations
 from pathlib import Path
@@ -53,12 +54,30 @@ def accuracy(made: np.ndarray, test: np.ndarray) -> float:
     return float(trees.fit(made[:-1].T, made[-1]).score(test[:-1].T, test[-1]))
 
 
+def scale(rows: int) -> None:
+    """30 columns of 10 values, each a copy of an earlier one in half of the rows."""
+    random = np.random.default_rng(0)
+    columns = [random.integers(10, size=rows, dtype=np.int8)]
+    for _ in range(29):
+        fresh = random.integers(20, size=rows, dtype=np.int8)
+        columns.append(np.where(fresh < 10, fresh, columns[random.integers(len(columns))]))
+    data = {f"c{i}": column for i, column in enumerate(columns)}
+    table, start = PrivateTable(data, rho=0.015), time.process_time()
+    made = synthesize(table, {name: set(range(10)) for name in data}, rho=0.015).sample(10**6)
+    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    two_way = error(np.array(columns)[:, : 10**6], np.array([column.to_numpy() for column in made.columns]), 2)
+    print(f"{rows:,} rows: {seconds:.0f} CPU seconds, {peak:.2f} GiB at the peak, two-way {two_way:.3f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--epsilon", type=float, nargs="+", default=[1, 0.3])
     parser.add_argument("--accuracy", action="store_true")
+    parser.add_argument("--scale", type=int, metavar="ROWS", help="time a made-up table of 30 columns instead")
     options = parser.parse_args()
+    if options.scale:
+        return scale(options.scale)
     train, test = (pq.read_table(DATA / f"adult-{part}.parquet") for part in ("train", "test"))
     keys = {name: train[name].unique().sort().to_pylist() for name in TEXT}  # as the data set's description lists them
     real = codes(train, keys)

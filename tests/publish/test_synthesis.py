@@ -97,6 +97,16 @@ def test_each_type_keeps_its_range(values, bounds):
         assert made[len(made) // 4] <= real[-1]
 
 
+def test_whole_floats_and_midnights_stay_so_and_others_do_not():
+    steps = np.arange(4_000) % 400
+    days = (np.datetime64("2024-01-01") + steps).astype("M8[us]")
+    data = {"count": steps - 9.0, "gain": np.where(steps < 40, steps / 7, 0), "day": days, "at": days + steps * 999}
+    rows = synthesize(PrivateTable(data, rho=1), rho=1).sample(seed=0).to_pydict()
+    assert len(set(rows["count"])) > 350 and all(count.is_integer() for count in rows["count"])
+    assert len(set(rows["day"])) > 350 and {day.time() for day in rows["day"]} == {time(0)}
+    assert len(set(rows["gain"])) > 40 and len({at.time() for at in rows["at"]}) > 999
+
+
 def test_the_census_keeps_its_marginals_and_the_bounds_hold(adult):
     keys = {name: adult[name].unique().to_pylist() for name in benchmark.TEXT}
     model = synthesize(PrivateTable(adult, rho=0.015), benchmark.EDGES | keys, rho=0.015)

@@ -25,8 +25,8 @@ BUDGETS = [{"rho": 1}, {"epsilon": 1}, {"epsilon": 1, "delta": 1e-3}]
 
 def people(newcomer_rows):
     random = np.random.default_rng(0)
-    rows = [{"u": i, "a": i % 2 == 0, "b": i % 4 == 0, "x": int(random.integers(500))} for i in range(1, 400)]
-    return pa.Table.from_pylist(rows + [{"u": 0, "a": False, "b": True, "x": 7}] * newcomer_rows)
+    rows = [{"u": i, "a": i % 2 == 0, "b": i % 4 == 0, "x": float(random.integers(500))} for i in range(1, 400)]
+    return pa.Table.from_pylist(rows + [{"u": 0, "a": False, "b": True, "x": 7.0}] * newcomer_rows)
 
 
 @pytest.mark.parametrize("budget", BUDGETS, ids=["rho", "pure", "approximate"])

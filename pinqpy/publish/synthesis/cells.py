@@ -17,6 +17,7 @@ from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import FLOAT
 from pinqpy.expressions.types.arrays import numbers, wrap
+from pinqpy.expressions.types.kinds import DAY
 from pinqpy.mechanisms.trees.features import Feature
 
 Mask = NDArray[np.bool_]
@@ -29,6 +30,8 @@ class ColumnCells(Node):
     ordered: bool
     single: bool = False
     """Whether the column holds 32-bit floats."""
+    whole: bool = False
+    """Whether its floats are all whole numbers, or its timestamps all at midnight."""
 
     @property
     def feature(self) -> Feature:
@@ -43,19 +46,28 @@ class ColumnCells(Node):
     def width(self) -> int:
         return self.valued + (1 if self.ordered else 2)
 
+    @property
+    def units(self) -> NDArray[Any]:
+        """The edges as they are stored; or if `whole`, rounded up to whole numbers or days."""
+        edges = np.asarray(numbers(self.values))
+        return edges if not self.whole else np.ceil(edges) if self.values.type == FLOAT else -(-edges // DAY)
+
     def draw(self, cells: NDArray[Any], random: np.random.Generator) -> pa.Array:
         """Values that are spread evenly over these cells."""
         known, kind = cells < self.valued, self.values.type
         if not self.ordered:
             values = self.values.take(pa.array(cells, mask=~known))
             return values.cast(pa.float32()) if self.single else values
-        edges = numbers(self.values)
+        edges = self.units
         starts, stops = edges[:-1].take(cells, mode="clip"), edges[1:].take(cells, mode="clip")
         if kind != FLOAT:
-            return wrap(random.integers(starts, stops), kind, known)
+            return wrap(
+                random.integers(starts, np.maximum(stops, starts + 1)) * (DAY if self.whole else 1), kind, known
+            )
         floats = np.float32 if self.single else np.float64
         drawn = (starts + random.random(len(cells)) * (stops - starts)).astype(floats)
-        return pa.array(np.minimum(drawn, np.nextafter(stops.astype(floats), floats(-np.inf))), mask=~known)
+        drawn = np.minimum(drawn, np.nextafter(stops.astype(floats), floats(-np.inf)))
+        return pa.array(np.floor(drawn) + 0 if self.whole else drawn, mask=~known)  # adding 0 turns −0 into 0
 
 
 class Among(Node):

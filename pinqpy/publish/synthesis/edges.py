@@ -87,6 +87,8 @@ def refined(cells: ColumnCells, counts: Floats, noise: float, clear: float, toll
     start, stop = occupied(counts, clear, toll)
     kept = counts[start:stop]
     pieces = np.where(kept > clear, kept / max(kept.sum() / _PIECES, 2 * noise), 0)
+    for end in 0, -1:  # the rows of an outer cell may all lie near its inner edge
+        pieces[end] = max(pieces[end], min(kept[end] / clear, 6))
     return divided(replace(cells, values=cells.values[start : stop + 1]), np.minimum(pieces, _PIECES))
 
 

@@ -26,7 +26,7 @@ def encode(answer: SynthesisAnswer) -> bytes:
     tables, columns, network = {"marginals": answer.to_arrow()}, [], answer.network
     for position, (binning, chances) in enumerate(zip(answer.binnings, network.conditionals, strict=True)):
         cells = binning.cells
-        columns.append({"name": cells.name, "ordered": cells.ordered, "single": cells.single})
+        columns.append({"name": cells.name, "ordered": cells.ordered, "single": cells.single, "whole": cells.whole})
         tables[f"values-{position}"] = pa.table({"values": cells.values})
         tables[f"cells-{position}"] = pa.table({"bin": binning.bins, "share": binning.shares})
         tables[f"family-{position}"] = pa.table({"chance": chances.ravel()})
@@ -64,7 +64,9 @@ def read(path: File) -> SynthesisAnswer:
 
 def _binning(archive: ZipFile, position: int, described: dict[str, Any]) -> Binning:
     values = table_in(archive, f"values-{position}")["values"].combine_chunks()
-    cells = ColumnCells(str(described["name"]), values, bool(described["ordered"]), bool(described["single"]))
+    cells = ColumnCells(
+        str(described["name"]), values, *(bool(described[name]) for name in ("ordered", "single", "whole"))
+    )
     if cells.ordered and not (values.type in ORDERED and len(values) > 1 and rising(numbers(values))):
         raise ValueError("a column's edges do not rise")
     table = table_in(archive, f"cells-{position}")

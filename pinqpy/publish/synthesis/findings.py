@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.estimate.answers import Floats
+from pinqpy.expressions.types import FLOAT
 from pinqpy.publish.synthesis.cells import Binning
 from pinqpy.publish.synthesis.fitting import Fit
 from pinqpy.publish.synthesis.query import Wanted
@@ -30,7 +31,8 @@ def of_rows(rows: float, std: float, max_rows: int | None, findings: Findings) -
 def of_columns(
     asked: Sequence[Wanted], columns: Sequence[Surveyed], binnings: Sequence[Binning], fit: Fit, findings: Findings
 ) -> None:
-    noisy, alone, linked = [], [], {position for subset in fit.observed if len(subset) > 1 for position in subset}
+    noisy, alone, ranges = [], [], []
+    linked = {position for subset in fit.observed if len(subset) > 1 for position in subset}
     for position, (wanted, column, binning) in enumerate(zip(asked, columns, binnings, strict=True)):
         cells, counts, name = binning.cells, column.counts, repr(binning.cells.name)
         if not cells.valued:
@@ -40,10 +42,19 @@ def of_columns(
             continue
         if not cells.ordered and column.live[-2]:
             share = min(counts.values[-2] / fit.rows, 1)
-            told = f"In about {share:.0%} of rows, {name} has a value that is not among its keys, and is drawn as null."
+            some = f"about {share:.0%}" if share >= 0.01 else "under 1%"
+            told = f"In {some} of rows, {name} has a value that is not among its keys, and is drawn as null."
             (findings.reasons if share > POOR else findings.notes).append(told)
-        if _distances(*_by_cell(column, binning, fit, position))[0] > POOR:
+        if sqrt(2 / pi) * counts.std * column.live.sum() / 2 > POOR * fit.rows:
             noisy.append(name)
+        if wanted.search and cells.ordered and column.live[:-1].any():
+            [live] = np.nonzero(column.live[:-1])
+            ends = cells.values.take([live[0], live[-1] + 1])
+            if ends.type == FLOAT:
+                low, high = (f"{end:.7g}" for end in ends.to_pylist())
+            else:
+                low, high = (end.removesuffix(" 00:00:00.000000") for end in ends.cast(pa.string()).to_pylist())
+            ranges.append(f"{name} in [{low}, {high})")
         if position not in linked and len(columns) > 1:
             alone.append(name)
     if noisy:
@@ -51,6 +62,8 @@ def of_columns(
             f"The cost is too small for {', '.join(noisy)}: noise misplaces over {POOR:.0%} of the rows. "
             "Spend more, or use fewer columns or bins."
         )
+    if ranges:
+        findings.notes.append(f"Found ranges, which leave out thin tails: {', '.join(ranges)}.")
     if alone:
         findings.notes.append(f"Drawn with no tie to any other column: {', '.join(alone)}.")
 

@@ -24,11 +24,11 @@ from pinqpy.publish.synthesis.fitting import Fit
 from pinqpy.publish.synthesis.network import Network
 from pinqpy.publish.synthesis.query import Synthesize
 from pinqpy.publish.synthesis.rounds import Rounds, count_rounds
-from pinqpy.publish.synthesis.survey import EFFORT, count_rows, survey
+from pinqpy.publish.synthesis.survey import count_rows, effort, survey
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 
-_ROUNDS_EFFORT = 6
+_ROUNDS_EFFORT = 9
 """For each column but the first, where the counts of one column cost 1."""
 
 
@@ -49,8 +49,8 @@ class SynthesisJob(Job):
                 f"There are no public keys for {', '.join(unlisted)}, and finding them needs a δ. List the keys in "
                 "bins=, declare them, leave those columns out, or open the data with delta=1e-6."
             )
-        effort = sum(1 + EFFORT[column.search] for column in query.columns)
-        self._for_survey = Fraction(effort, effort + _ROUNDS_EFFORT * (len(query.columns) - 1) + len(query.marginals))
+        first = sum(map(effort, query.columns), Fraction(0))
+        self._for_survey = first / (first + _ROUNDS_EFFORT * (len(query.columns) - 1) + len(query.marginals))
 
     def run(self, access: Access, cost: Cost) -> Answer:
         query, findings = self._query, Findings()
@@ -60,7 +60,8 @@ class SynthesisJob(Job):
             access, cost = in_rho(access.table(self._bounding.source), cost, kept)
         delta, cost = cost.delta, replace(cost, delta=Fraction(0))
         # A marginal has the noise of many cells, which calls for a lower max_rows than one count would.
-        table = self._bounding.table(access, Groups(), cost, findings, len(query.columns) * (400 if cost.rho else 40))
+        ways = len(query.columns) * (3_600 if cost.rho else 120)
+        table = self._bounding.table(access, Groups(), cost, findings, ways)
         cost, parts = self._bounding.left_of(cost), [part for rule in query.impossible for part in rule]
         columns = survey(table, query.columns, parts, replace(cost * self._for_survey, delta=delta))
         (rows, std), left = count_rows(columns), cost * (1 - self._for_survey)

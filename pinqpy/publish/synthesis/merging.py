@@ -13,7 +13,7 @@ from pinqpy.publish.synthetic import without_negatives
 
 MOST_KEYS = 100
 """With a bin of their own."""
-MOST_RUNS = 32
+MOST_RUNS = 48
 """About how many bins an ordered column has at most."""
 
 
@@ -29,7 +29,7 @@ def merged(
     labels = np.arange(cells.width)
     if cells.ordered:
         counts[:valued] = _without_false_peaks(cells, counts[:valued], live, clear)
-        labels[:valued] = _runs(counts[:valued], max(least, counts.sum() / MOST_RUNS / 1.5))
+        labels[:valued] = _runs(counts[:valued], max(least, counts.sum() / MOST_RUNS))
     else:
         labels[(counts < least) | ((-counts).argsort(kind="stable").argsort() >= MOST_KEYS)] = -1
     bins, shares = np.zeros(cells.width, np.int64), np.zeros(cells.width)

@@ -32,6 +32,7 @@ MAX_NAMED = 200
 """Marginals, and impossible combinations."""
 MAX_MODEL = 3_000_000
 """The cells that those may need."""
+_FIRST_CELLS = 32
 _FEW = 128
 """So many whole numbers get a cell each."""
 
@@ -47,7 +48,7 @@ class Wanted(Node):
 
     @property
     def most_bins(self) -> int:
-        most = MOST_RUNS + 8 if self.cells.ordered else MOST_KEYS + 1
+        most = MOST_RUNS if self.cells.ordered else MOST_KEYS + 1
         return min(self.cells.width, most) if self.search in ("", "ends") else most
 
     def check_keys(self, part: Among) -> None:
@@ -172,7 +173,7 @@ def _first_edges(field: Field) -> tuple[ColumnCells, str]:
         return edges.with_cuts(whole_range, rungs), "range"
     if kind != FLOAT and high - low < _FEW:
         return edges.divided(whole_range, [_FEW]), "ends"
-    return edges.with_points(edges.divided(whole_range, [MOST_RUNS]), [low, last, type(low)(0)]), "edges"
+    return edges.with_points(edges.divided(whole_range, [_FIRST_CELLS]), [low, last, type(low)(0)]), "edges"
 
 
 def _among(field: Field, given: Any) -> Among:

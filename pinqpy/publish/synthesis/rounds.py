@@ -19,12 +19,11 @@ from pinqpy.publish.synthesis.fitting import Fit
 from pinqpy.publish.synthesis.network import cells_of
 from pinqpy.publish.synthesis.survey import Counts
 
-CHOICE_SHARE = Fraction(1, 8)
-_STEPS, _LAST_STEPS = 12, 100
-_CELLS = 8_000
+CHOICE_SHARE = Fraction(1, 10)
+_CELLS = 25_000
 """Of the model, for each column."""
 _CANDIDATES = 500
-_TRUST = 0.7
+_TRUST = 0.5
 """The share of a measurement's noise that is expected to stay in the model. The fit removes the rest."""
 _DRAWN = 8_000, 50_000
 """The least and most rows that stand for the model when candidates are scored."""
@@ -49,13 +48,17 @@ class Rounds:
         fit = self._fit
         self._measure(named, each * 2)
         room = fit.structure.cells + _CELLS * len(fit.structure.sizes)
+        if not rounds:
+            return fit.improve(100)
+        noise = calibrate(each * (1 - CHOICE_SHARE), self._table.bound * self._steps).std / self._steps
+        # Each step fits smaller cells. To stop before those that are mostly noise makes a better model.
+        steps = round(min(max(fit.rows / max(noise, 1) / 30, 25), 400))
         for _ in range(rounds):
-            noise = calibrate(each * (1 - CHOICE_SHARE), self._table.bound * self._steps).std / self._steps
-            fit.improve(_STEPS)
+            fit.improve(round(sqrt(2.5 * steps)))
             candidates = list(self._candidates(room - fit.structure.cells, noise))
             [chosen] = self._marginals.worst(candidates, each * CHOICE_SHARE).values
             self._measure([candidates[chosen].subset], each * (1 - CHOICE_SHARE))
-        fit.improve(_LAST_STEPS)
+        fit.improve(steps + 200 // rounds)
 
     def _measure(self, subsets: Sequence[Subset], cost: Cost) -> None:
         for subset, noisy in zip(subsets, self._marginals.measure([(own, cost) for own in subsets]), strict=True):

@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.estimate.answers import Floats
-from pinqpy.expressions.tree import Column
+from pinqpy.expressions.tree import Call, Column, Literal
+from pinqpy.expressions.types import FLOAT, TIMESTAMP
 from pinqpy.expressions.types.arrays import numbers
+from pinqpy.mechanisms.additive import noisy_totals
 from pinqpy.mechanisms.marginals import Marginals
 from pinqpy.mechanisms.partition_selection import MAX_KEYS, select_keys
-from pinqpy.plan.totals import Groups
+from pinqpy.plan.totals import FIXED_POINT, Groups, WeightedCount
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import BoundedTable
@@ -22,8 +24,8 @@ from pinqpy.publish.synthesis.cells import Among, Binning, ColumnCells, Mask
 from pinqpy.publish.synthesis.merging import merged
 from pinqpy.publish.synthesis.query import MAX_BINS, Wanted, cut_for
 
-EFFORT = {"keys": 3, "range": 2, "edges": 1, "ends": 0, "": 0}
-"""What each search costs, where the counts of a column cost 1."""
+_SEARCHES = {"keys": 3, "range": 2, "edges": 1, "ends": 0, "": 0}
+_WHOLENESS = Fraction(1, 2)
 _FALSE_ALARM = Fraction(1, 2_000)
 """The chance that noise makes some empty cell of a column stand out."""
 _LEAST = 6
@@ -60,17 +62,23 @@ class Surveyed:
         return merged(cells, counts.values, self.live, _LEAST * noise, counts.clear, apart)
 
 
+def effort(column: Wanted) -> Fraction:
+    """The cost of its survey, where that of counting a column is 1."""
+    return 1 + _SEARCHES[column.search] + _WHOLENESS * _may_be_whole(column.cells)
+
+
 def survey(table: BoundedTable, columns: Sequence[Wanted], parts: Sequence[Among], cost: Cost) -> list[Surveyed]:
     """All of the δ in `cost` goes to the keys."""
-    each = replace(cost, delta=Fraction(0)) * Fraction(1, sum(1 + EFFORT[column.search] for column in columns))
+    each = replace(cost, delta=Fraction(0)) * (1 / sum(map(effort, columns), Fraction(0)))
     delta = cost.delta / max(sum(column.search == "keys" for column in columns), 1)
-    for_keys = replace(each * EFFORT["keys"], delta=delta)
+    for_keys = replace(each * _SEARCHES["keys"], delta=delta)
     columns = [_with_keys(table, column, for_keys) if column.search == "keys" else column for column in columns]
     for search in ("range", "edges"):
         sought = [i for i, column in enumerate(columns) if column.search == search]
         for i, counts in zip(sought, _count(table, [columns[i] for i in sought], [each] * len(sought)), strict=True):
             columns[i] = _narrowed(columns[i], counts)
     columns = [replace(c, cells=cut_for(c.cells, (p for p in parts if p.name == c.cells.name))) for c in columns]
+    columns = [_with_wholeness(table, c, each * _WHOLENESS) if _may_be_whole(c.cells) else c for c in columns]
     # These shares give the least sum of absolute errors, except that no column takes very much.
     weights = [round(min(column.cells.width, 64) ** (2 / 3 if cost.rho else 1 / 2)) for column in columns]
     counted = _count(table, columns, [each * Fraction(len(columns) * weight, sum(weights)) for weight in weights])
@@ -97,6 +105,23 @@ def _with_keys(table: BoundedTable, column: Wanted, cost: Cost) -> Wanted:
     return replace(column, cells=replace(column.cells, values=keys))
 
 
+def _may_be_whole(cells: ColumnCells) -> bool:
+    return cells.ordered and cells.values.type in (FLOAT, TIMESTAMP)
+
+
+def _with_wholeness(table: BoundedTable, column: Wanted, cost: Cost) -> Wanted:
+    """Frames often hold integers as floats, and dates as timestamps. A column is whole if no other values stand out."""
+    value, floats = Column(column.cells.name), column.cells.values.type == FLOAT
+    rounded = Call("floor", (value,)) if floats else Call("date_trunc", (Literal("day"), value))
+    sides = Groups((Call("eq", (value, rounded)),), (pa.array([False, True]),))
+    if floats:  # zero says nothing of the other values, and is often the commonest
+        sides = Groups((*sides.by, Call("ne", (value, Literal(0.0)))), (*sides.keys, pa.array([True])))
+    measure = WeightedCount(None, FIXED_POINT if table.weighted else 1)
+    counts = Counts.of(*noisy_totals(table.grouped(sides, table.max_rows), [(measure, cost)]))
+    others, whole = counts.values.tolist()
+    return replace(column, cells=replace(column.cells, whole=others < counts.clear < whole / 3))
+
+
 def _narrowed(column: Wanted, counts: Counts) -> Wanted:
     cells, known = column.cells, counts.values[:-1]
     if column.search == "edges":
@@ -120,5 +145,7 @@ def _live(column: Wanted, counts: Counts) -> Mask:
     if column.search == "ends":
         start, stop = edges.occupied(counts.values[:valued], counts.clear, counts.std / 3)
         live[:start] = live[stop:valued] = False
+    if cells.whole:
+        live[:valued] &= np.diff(cells.units) > 0
     live[-1] |= not live.any()
     return live
