@@ -46,7 +46,7 @@ def test_inference_gives_the_marginals_of_the_joint_law_and_rows_follow_it():
     assert np.abs(drawn - 20_000 * joint.ravel()).max() < 12  # independent rows would stray by 50
 
 
-@pytest.mark.parametrize("spending", [{"rho": 0.2}, {"epsilon": 3, "delta": 1e-6}])
+@pytest.mark.parametrize("spending", [{"rho": 0.2}, {"epsilon": 3, "delta": 1e-6}, {"epsilon": 10**6}])
 def test_a_table_with_nothing_declared_comes_back_in_its_own_types_and_shape(mixed, spending):
     table = PrivateTable(mixed, **{"delta": 1e-6} | spending)
     model = synthesize(table, **spending)
