@@ -14,7 +14,7 @@ from unittest import mock
 import pyarrow as pa
 
 from pinqpy import QueryError, optimize
-from pinqpy.curator import curator
+from pinqpy.curator import local
 from pinqpy.engine.operators import joins
 from pinqpy.expressions.bind import cast_to
 from pinqpy.expressions.schema import UNIT, Schema
@@ -54,7 +54,7 @@ def in_jobs(run=lambda job, access, cost, *_: job(access, cost), settled=lambda 
     """`run(job, access, cost, plans, random)` stands in for each job's own, and `settled` changes what it is told."""
 
     def planted(random):
-        prepare = curator.prepare
+        prepare = local.prepare
 
         def faulty(query, context):
             plans = []
@@ -69,14 +69,14 @@ def in_jobs(run=lambda job, access, cost, *_: job(access, cost), settled=lambda 
             vars(job)["run"] = lambda access, cost: run(own, access, cost, plans, random)
             return job
 
-        return mock.patch.object(curator, "prepare", faulty)
+        return mock.patch.object(local, "prepare", faulty)
 
     return planted
 
 
 def in_optimiser(rewrite):
     """`rewrite(plan, repeats, random)` stands in for it."""
-    return lambda random: mock.patch.object(curator, "optimize", partial(rewrite, random=random))
+    return lambda random: mock.patch.object(local, "optimize", partial(rewrite, random=random))
 
 
 def showing(value):
@@ -214,7 +214,7 @@ def false_facts(random):
             for name, scan in self.catalog.scans.items()
         }
 
-    return mock.patch.object(curator.LocalCurator, "tables", tables)
+    return mock.patch.object(local.LocalCurator, "tables", tables)
 
 
 def misstated(plan, repeats, random):
