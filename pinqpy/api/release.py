@@ -56,14 +56,19 @@ class Release(Answered):
         return self.to_arrow()[name]
 
     def intervals(self, confidence: float = 0.95) -> pa.Table:
-        """The table with NAME_low and NAME_high after each noisy column. Each interval holds by itself."""
+        """The table with NAME_low and NAME_high after each noisy column. Each interval holds by itself.
+
+        A name that is taken gets an underscore at its end.
+        """
         confidence = check_confidence(confidence)
         table = self.to_arrow()
         for position, (name, column) in reversed(list(enumerate(self._answer.columns.items(), 1))):
             if isinstance(column, Estimate):
                 lows, highs = column.interval(confidence)
-                table = table.add_column(position, f"{name}_high", as_arrow(highs))
-                table = table.add_column(position, f"{name}_low", as_arrow(lows))
+                for label, ends in (f"{name}_high", highs), (f"{name}_low", lows):
+                    while table.schema.get_field_index(label) >= 0:
+                        label += "_"
+                    table = table.add_column(position, label, as_arrow(ends))
         return table
 
     def cells(self, limit: int | None = None) -> tuple[list[str], list[list[str]]]:

@@ -324,3 +324,8 @@ def test_long_plans_run_and_endless_ones_are_refused(noise_off):
             t = t.concat(t)
     with pytest.raises(QueryError, match="groups"):
         t.group_by(a="x", b="x", c="x", d="x", keys=dict.fromkeys("abcd", range(100_000))).noisy_count(**ONE)
+
+
+def test_the_ends_of_an_interval_take_no_name_of_another_column():
+    release = PrivateTable({"x": [1]}, epsilon=1).noisy_aggregate(n=agg.count(), n_low=agg.count("x"), epsilon=1)
+    assert release.intervals().column_names == ["n", "n_low_", "n_high", "n_low", "n_low_low", "n_low_high"]
