@@ -13,17 +13,22 @@ from pinqpy.publish.synthesis.network import Inference, Structure
 _NEVER = -1e9
 """The potential of what cannot occur."""
 _MOMENTUM = 0.9
+_LIKENESS = 0.6
+"""How much of a step in one bin of an ordered column its neighbours share."""
 
 
 class Fit:
     """`forbidden` marks the cells of some marginals that get no rows."""
 
-    def __init__(self, sizes: Sequence[int], rows: float, forbidden: Mapping[Subset, NDArray[np.bool_]]) -> None:
+    def __init__(
+        self, sizes: Sequence[int], ordered: Sequence[bool], rows: float, forbidden: Mapping[Subset, NDArray[np.bool_]]
+    ) -> None:
         self.rows, self.structure = rows, Structure.of(sizes, forbidden)
         self.observed: dict[Subset, tuple[Floats, Floats]] = {}
         """Noisy shares of the rows, and the inverse of each one's variance."""
         self._potentials: dict[Subset, Any] = {subset: _NEVER * cells for subset, cells in forbidden.items()}
         self._rate = 1.0
+        self._blurs = {column: _blur(size) for column, size in enumerate(sizes) if ordered[column] and size > 2}
 
     def observe(self, subset: Subset, counts: Floats, variance: Floats | float) -> None:
         shape = self.structure.shape(subset)
@@ -48,18 +53,32 @@ class Fit:
         precision, ends = precision / precision.max(), np.cumsum([own.size for own, _ in self.observed.values()])[:-1]
         shapes = [self.structure.shape(subset) for subset in subsets]
         point = best = np.concatenate([self._potentials[subset].ravel() for subset in subsets])
-        velocity, least, downhill = np.zeros_like(point), np.inf, np.zeros_like(point)
+        velocity, least, steepest = np.zeros_like(point), np.inf, np.zeros_like(point)
         for _ in range(steps + 1):
             parts = map(np.reshape, np.split(point, ends), shapes)
             potentials = self._potentials | dict(zip(subsets, parts, strict=True))
             network, marginals = inference.run(potentials)
             gaps = shares - np.concatenate([marginals[subset].ravel() for subset in subsets])
             if (loss := (precision * gaps * gaps).sum()) <= least:
-                best, least, downhill = point, loss, precision * gaps
+                best, least, steepest = point, loss, precision * gaps
+                downhill = np.concatenate(list(map(self._smoothed, subsets, np.split(steepest, ends))))
                 self._potentials, self.network, self.marginals = potentials, network, marginals
                 velocity = _MOMENTUM * velocity + downhill
                 self._rate = min(self._rate * 1.05, 1e4)
                 point = best + self._rate * (downhill + _MOMENTUM * velocity)
-            else:  # too far: go back, and start from rest
+            else:  # go back, and start from rest, in a direction that is sure to lead down
                 velocity, self._rate = np.zeros_like(point), max(self._rate / 2, 1e-6)
-                point = best + self._rate * downhill
+                point = best + self._rate * steepest
+
+    def _smoothed(self, subset: Subset, step: Floats) -> Floats:
+        """Neighbouring bins tend to relate alike to other columns. So smooth relations are fitted before the noise."""
+        step = step.reshape(self.structure.shape(subset))
+        for axis, column in enumerate(subset if len(subset) > 1 else ()):
+            if column in self._blurs:
+                step = (step.swapaxes(axis, -1) @ self._blurs[column]).swapaxes(axis, -1)
+        return step.ravel()
+
+
+def _blur(size: int) -> Floats:
+    blur = _LIKENESS ** np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
+    return np.asarray(blur / np.sqrt(blur.sum(axis=1).max()))

@@ -28,7 +28,7 @@ from pinqpy.publish.synthesis.survey import count_rows, effort, survey
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 
-_ROUNDS_EFFORT = 9
+_ROUNDS_EFFORT = 4
 """For each column but the first, where the counts of one column cost 1."""
 
 
@@ -70,7 +70,8 @@ class SynthesisJob(Job):
         noise = calibrate(each, table.bound).std if rounds else 0
         binnings = [column.binning(noise, parts) for column in columns]
         forbidden = self._forbidden(binnings)
-        fit = Fit([binning.size for binning in binnings], max(rows, std, 1), forbidden)
+        sizes, ordered = [own.size for own in binnings], [own.cells.ordered for own in binnings]
+        fit = Fit(sizes, ordered, max(rows, std, 1), forbidden)
         for position, (column, binning) in enumerate(zip(columns, binnings, strict=True)):
             by_cell = column.counts.values, column.counts.std**2
             fit.observe((position,), *(np.bincount(binning.bins, column.live * own).astype(float) for own in by_cell))

@@ -32,7 +32,7 @@ _DRAWN = 8_000, 50_000
 def count_rounds(columns: int, rows: float, cost: Cost, bound: int) -> int:
     """More where the rows stand higher above the noise, and never more than there is to learn."""
     signal = rows / max(calibrate(cost, bound).std, 1e-3)
-    each = min(max((0.6 if cost.rho else 0.3) * log2(max(signal, 1) / 300), 0.5), 3)
+    each = min(max((0.5 if cost.rho else 0.25) * log2(max(signal, 1) / 160), 0.5), 3)
     return min(max(round(columns * each), 1), comb(columns, 2) + comb(columns, 3))
 
 
