@@ -46,6 +46,16 @@ def test_inference_gives_the_marginals_of_the_joint_law_and_rows_follow_it():
     assert np.abs(drawn - 20_000 * joint.ravel()).max() < 12  # independent rows would stray by 50
 
 
+@pytest.mark.parametrize("sizes", [(10,) * 30, (40,) * 6, (2,) * 70], ids=len)
+def test_drawing_invents_no_relation_between_independent_columns(sizes):
+    subsets, size = [(column,) for column in range(len(sizes))], sizes[0]
+    network, _ = Inference(Structure.of(sizes, []), subsets).run({own: np.zeros(size) for own in subsets})
+    expected = 20_000 / size**2
+    for first, second in combinations(network.draw(20_000, np.random.default_rng(0)), 2):
+        counts = np.bincount(first * size + second, minlength=size**2)
+        assert ((counts - expected) ** 2 / expected).sum() < size**2 + 10 * size  # as independent rows would
+
+
 @pytest.mark.parametrize("spending", [{"rho": 0.2}, {"epsilon": 3, "delta": 1e-6}, {"epsilon": 10**6}])
 def test_a_table_with_nothing_declared_comes_back_in_its_own_types_and_shape(mixed, spending):
     table = PrivateTable(mixed, **{"delta": 1e-6} | spending)

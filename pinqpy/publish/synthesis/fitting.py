@@ -53,6 +53,7 @@ class Fit:
         precision, ends = precision / precision.max(), np.cumsum([own.size for own, _ in self.observed.values()])[:-1]
         shapes = [self.structure.shape(subset) for subset in subsets]
         point = best = np.concatenate([self._potentials[subset].ravel() for subset in subsets])
+        self._rate = max(self._rate, 1.0)  # it dwindles once a fit is done
         velocity, least, steepest = np.zeros_like(point), np.inf, np.zeros_like(point)
         for _ in range(steps + 1):
             parts = map(np.reshape, np.split(point, ends), shapes)

@@ -74,18 +74,19 @@ class Network:
         """Bins by column and row.
 
         Rows that are alike so far take successive multiples of the golden ratio, from a random start, as their uniform
-        numbers. Each row has the model's law, and counts stray far less than those of independent rows.
+        numbers. Each row has the model's law, and counts stray far less than those of independent rows. Each column
+        puts the rows in a new random order, since two columns that shared one would rise and fall together.
         """
         sizes, spread = self.structure.sizes, np.arange(rows) * _GOLDEN % 1
         bins, drawn = np.zeros((len(sizes), rows), np.uint16), list[int]()
         for (column, *parents), chances in zip(self.structure.families[::-1], self.conditionals[::-1], strict=True):
             state = cells_of(bins, sizes, parents)
-            likeness, room = state.copy(), 2**62 // chances.size
-            for other in drawn:
+            likeness, room = state.copy(), 2**46 // chances.size
+            for other in random.permutation(drawn).tolist():
                 if other not in parents and (room := room // sizes[other]):
                     likeness *= sizes[other]
-                    likeness += bins[other]
-            order = likeness.argsort()
+                    likeness += random.permutation(sizes[other]).take(bins[other])
+            order = (likeness << 16 | random.integers(2**16, size=rows)).argsort()
             state, uniform = state[order], spread + random.random()
             uniform -= uniform >= 1
             ends = chances.reshape(sizes[column], -1).T.cumsum(axis=1)

@@ -86,7 +86,7 @@ class Rounds:
         for subset in self._subsets(max(room, 0)):
             cells = prod(sizes[column] for column in subset)
             expected = np.bincount(cells_of(bins, sizes, subset), minlength=cells) * scale
-            allowance = _TRUST * sqrt(2 / pi) * np.sqrt(noise**2 + expected * max(scale - 1, 0)).sum()
+            allowance = sqrt(2 / pi) * np.sqrt((_TRUST * noise) ** 2 + expected * max(scale - 1, 0)).sum()
             weight = 2 if self._target is None else 2 + (self._target in subset)
             counts = np.minimum(expected * self._steps, 2.0**62).round().astype(np.int64)
             yield Candidate(subset, counts, round(allowance * self._steps), weight)
