@@ -241,7 +241,7 @@ def with_any_account():
 
 def with_any_matches():
     matches = joins.Matches
-    return mock.patch.object(joins, "Matches", lambda keys, _: matches(keys, None))
+    return mock.patch.object(joins, "Matches", lambda keys, _, usable: matches(keys, None, usable))
 
 
 NO_PURSE = partial(mock.patch.object, Purse, "take", lambda purse, share: None)

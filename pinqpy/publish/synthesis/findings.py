@@ -63,7 +63,10 @@ def of_columns(
             "Spend more, or use fewer columns or bins."
         )
     if ranges:
-        findings.notes.append(f"Found ranges, which leave out thin tails: {', '.join(ranges)}.")
+        findings.notes.append(
+            f"Found ranges, which leave out thin tails: {', '.join(ranges)}. Values are spread evenly between edges, "
+            "so a column of codes or of fixed prices needs its keys, or to be text."
+        )
     if alone:
         findings.notes.append(f"Drawn with no tie to any other column: {', '.join(alone)}.")
 
