@@ -121,11 +121,12 @@ def test_the_driver_gets_no_key_that_was_not_selected(people, plain, monkeypatch
     seen, answers = [], Frame.answers
     monkeypatch.setattr(Frame, "answers", lambda frame: seen.append(answers(frame)) or seen[-1])
     assert plain.group_by("u").noisy_keys(epsilon=0.2, delta=1e-9)["u"].to_pylist() == [7000]
-    spreads, picked = seen
+    spreads, picked, all_rows = seen  # the last tells how much of the data the keys cover
     assert sum(len(totals) for totals, _ in spreads.values()) < 50 < sum(n.sum() for _, n in spreads.values())
     assert [key.to_pylist() for keys in picked.values() for key in keys] == [[7000]]
     people.noisy_count(max_rows=3, **ONE)
-    assert len(seen[2]) == 1 and len(pickle.dumps(seen[2:])) < 400
+    for total in all_rows, *seen[3:]:
+        assert len(total) == 1 and len(pickle.dumps(total)) < 400
 
 
 def test_rows_that_do_not_stand_still_are_frozen(spark, tmp_path, noise_off):

@@ -97,6 +97,6 @@ def occupied(counts: Floats, clear: float, toll: float) -> tuple[int, int]:
     [sure] = np.nonzero(counts >= min(clear, counts.max()))
     first, last = int(sure[0]), int(sure[-1])
     before, beyond = (
-        np.append(0, side - toll).cumsum().argmax() for side in (counts[:first][::-1], counts[last + 1 :])
+        np.append([0], side - toll).cumsum().argmax() for side in (counts[:first][::-1], counts[last + 1 :])
     )
     return first - int(before), last + 1 + int(beyond)
