@@ -72,6 +72,7 @@ def _times(start: Any, stop: Any, step: Any, closed: bool) -> Any:
     first, last = (int(end.astype("M8[M]").astype(int)) for end in (start, stop))
     months, day = _steps(first, last, step.months, True).view("M8[M]"), start.astype("M8[D]")
     # Each is a step from the one before, so the 31st becomes the 28th for good.
-    days = np.minimum.accumulate(np.minimum((months + 1).astype("M8[D]") - 1 - months, day - day.astype("M8[M]")))
+    last_days = (months + np.timedelta64(1, "M")).astype("M8[D]") - np.timedelta64(1, "D")
+    days = np.minimum.accumulate(np.minimum(last_days - months, day - day.astype("M8[M]")))
     times = months + days + (start - day)
     return times[(times < stop if step.months > 0 else times > stop) | (closed & (times == stop))]

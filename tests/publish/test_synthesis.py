@@ -30,7 +30,7 @@ def mixed():
         "town": pa.array(np.where(rich, "Hill", random.choice(["Dale", "Port"], size)), mask=random.random(size) < 0.2),
         "gain": np.where(rich, random.uniform(1_000, 9_000, size), 0.0),
         "year": random.integers(1990, 2020, size),
-        "day": pa.array(np.datetime64("2024-01-01") + random.integers(0, 90, size) + 200 * rich),
+        "day": pa.array(np.datetime64("2024-01-01") + (random.integers(0, 90, size) + 200 * rich).astype("m8[D]")),
     })  # fmt: skip
 
 
@@ -109,8 +109,9 @@ def test_each_type_keeps_its_range(values, bounds):
 
 def test_whole_floats_and_midnights_stay_so_and_others_do_not():
     steps = np.arange(4_000) % 400
-    days = (np.datetime64("2024-01-01") + steps).astype("M8[us]")
-    data = {"count": steps - 9.0, "gain": np.where(steps < 40, steps / 7, 0), "day": days, "at": days + steps * 999}
+    days = (np.datetime64("2024-01-01") + steps.astype("m8[D]")).astype("M8[us]")
+    later = days + (steps * 999).astype("m8[us]")
+    data = {"count": steps - 9.0, "gain": np.where(steps < 40, steps / 7, 0), "day": days, "at": later}
     rows = synthesize(PrivateTable(data, rho=1), rho=1).sample(seed=0).to_pydict()
     assert len(set(rows["count"])) > 350 and all(count.is_integer() for count in rows["count"])
     assert len(set(rows["day"])) > 350 and {day.time() for day in rows["day"]} == {time(0)}

@@ -24,7 +24,7 @@ def purchases(rows=400, seed=0):
     return pa.table({
         "u": random.integers(0, 25, rows),
         "id": random.permutation(rows),
-        "day": gaps(np.datetime64("2020-01-01") + random.integers(0, 40, rows)),
+        "day": gaps(np.datetime64("2020-01-01") + random.integers(0, 40, rows).astype("m8[D]")),
         "n": gaps(random.integers(-5, 6, rows)),
         "x": gaps(random.integers(-40, 40, rows) / 4),
         "s": gaps(random.choice(["a", "bb", "c", "ä"], rows)),
