@@ -77,6 +77,7 @@ class Database(Queryable):
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,
         read: dict[str, Any] | None = None,
+        table: str | None = None,
     ) -> PrivateTable:
         """Open `data`: Arrow, pandas, Polars, a dict of columns, a path, a pyarrow dataset or a Spark DataFrame.
 
@@ -84,16 +85,18 @@ class Database(Queryable):
         error unless `missing_unit="drop"`. `bounds` and `keys` are public knowledge, by column: (low, high), and the
         list of values. They must not be read off the data. `one_person` names columns, such as an order, each
         of whose values has one owner: groups, joins and windows on them keep the person. `read` has a dataset file's
-        settings for reading a path.
+        settings for reading a path, and `table` names a database's table or a workbook's sheet.
         """
         self._curator.add_private(
-            name, source_of(data, read), Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person)
+            name, source_of(data, read, table), Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person)
         )
         return self[name]
 
-    def add_public(self, name: str, data: Any, *, read: dict[str, Any] | None = None) -> PrivateTable:
+    def add_public(
+        self, name: str, data: Any, *, read: dict[str, Any] | None = None, table: str | None = None
+    ) -> PrivateTable:
         """Open data that needs no protection, to join private tables with."""
-        self._curator.add_public(name, source_of(data, read))
+        self._curator.add_public(name, source_of(data, read, table))
         return self[name]
 
     @property

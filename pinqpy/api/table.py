@@ -50,11 +50,13 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,
         read: dict[str, Any] | None = None,
+        table: str | None = None,
         name: str = "t",
     ) -> None:
         declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person)
         curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
-        self._curator, self._plan, self.name = curator, curator.add_private(name, source_of(data, read), declared), name
+        source = source_of(data, read, table)
+        self._curator, self._plan, self.name = curator, curator.add_private(name, source, declared), name
 
     @classmethod
     def _of(cls, curator: Curator, plan: Plan, name: str) -> "PrivateTable":

@@ -36,6 +36,7 @@ TOP = {"version": WHOLE, "ledger": TEXT, "budget": SECTION, "tables": SECTION}
 BUDGET = {"epsilon": NUMBER, "delta": NUMBER, "rho": NUMBER, "zcdp": FLAG}
 PERSON = {"unit": UNIT, "rows_per_unit": WHOLE, "missing_unit": TEXT, "one_person": TEXTS}
 READING = {
+    "table": TEXT,
     "delimiter": TEXT,
     "decimal": TEXT,
     "thousands": FLAG,
@@ -139,13 +140,15 @@ def parse(settings: dict[str, Any], path: Path) -> Dataset:
         raise DataError(f"In {path}: {error}") from None
 
 
-def source_of(data: Any, read: Settings | None) -> Any:
-    """A path with the settings of `read=`, or other data as it is."""
+def source_of(data: Any, read: Settings | None, table: str | None = None) -> Any:
+    """A path with the settings of `read=` and `table=`, or other data as it is."""
     if not isinstance(data, str | os.PathLike):
-        if read is not None:
-            raise DataError("read= says how to read a file, and this data is not a path. Leave it out.")
+        if read is not None or table is not None:
+            raise DataError("read= and table= say how to read a file, and this data is not a path. Leave them out.")
         return data
     settings = _check({} if read is None else read, "read=", {**READING, "columns": SECTION})
+    if table is not None:
+        settings = settings | _check({"table": table}, "the arguments", READING)
     for column, own in settings.get("columns", {}).items():
         _check(own, f"column {column!r} of read=", COLUMN_READING)
     return Source(data, settings)

@@ -46,6 +46,8 @@ class ReadOptions:
 
     types: Mapping[str, str] = field(default_factory=dict)
     """Column names to keys of `TYPES`."""
+    table: str | None = None
+    """Which table of a database, or sheet of a workbook."""
     delimiter: str | None = None
     decimal: str | None = None
     thousands: bool | None = None

@@ -13,7 +13,7 @@ from typing import Any
 
 from pinqpy.errors import DataError
 from pinqpy.expressions.schema import Field
-from pinqpy.io import files
+from pinqpy.io import kinds
 from pinqpy.io.options import ReadOptions, Settings, overlaid, remedy
 
 
@@ -59,7 +59,7 @@ class Source:
         return Kept(settings, {name: ["any", None] if name in texts else own for name, own in kept.schema.items()})
 
     def read_public(self) -> Any:
-        return files.read(self.path, ReadOptions.of(self.settings, self._listed, not self._listed))
+        return kinds.judge(self.path, ReadOptions.of(self.settings, self._listed, not self._listed))[0]
 
     def read(self, kept: Kept, named: Iterable[object], was_opened: bool = False) -> tuple[Any, Settings]:
         """The data, and all that has been judged of it.
@@ -70,7 +70,7 @@ class Source:
         settings = overlaid(kept.settings, self.settings)
         try:
             options = ReadOptions.of(settings, self._listed or list(kept.schema), not self._listed)
-            data, judged = files.judge(self.path, options)
+            data, judged = kinds.judge(self.path, options)
         except DataError as error:
             raise DataError(
                 f"{error} {self._remedy}" if any(kept.settings.get("columns", {}).values()) else str(error)
