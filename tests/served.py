@@ -3,6 +3,7 @@
 import socket
 import threading
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
@@ -17,6 +18,7 @@ from pinqpy.server.app import create_app
 from pinqpy.server.connections import configure
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.service import Service
+from pinqpy.server.workers import Setup
 from pinqpy.storage.ledger import LedgerStore
 
 QUICK_FOLDER = "/dev/shm" if Path("/dev/shm").is_dir() else None
@@ -101,7 +103,9 @@ class Server(ExitStack):
         if not curator.ledger.store.path:
             _move_to_file(curator.ledger, Path(self.enter_context(TemporaryDirectory(dir=QUICK_FOLDER))) / "ledger")
         stall = host.free_stall()
-        self.service = stall.service = Service(curator, schedule or Unscheduled(), ceilings or {})
+        schedule = schedule or Unscheduled()
+        open_data = partial(Setup.of, curator, ceilings or {}, schedule)
+        self.service = stall.service = Service(curator.ledger, schedule, open_data)
         self.callback(self.service.close)
         self.url = stall.url
         self.callback(setattr, stall, "service", None)

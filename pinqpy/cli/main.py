@@ -11,7 +11,7 @@ from pinqpy.cli.histogram import histogram
 from pinqpy.cli.init import init
 from pinqpy.cli.query import explain, query
 from pinqpy.cli.release import release, report
-from pinqpy.cli.serve import overruns, serve
+from pinqpy.cli.serve import overruns, reopen, serve
 from pinqpy.cli.shell import shell
 from pinqpy.cli.synthesize import synthesize
 from pinqpy.cli.terminal import complain, notes_of, say
@@ -19,7 +19,9 @@ from pinqpy.cli.token import token
 from pinqpy.errors import PinqError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (init, query, explain, histogram, synthesize, release, budget, history, report, shell, serve, overruns):
+for command in (
+    init, query, explain, histogram, synthesize, release, budget, history, report, shell, serve, reopen, overruns,
+):  # fmt: skip
     app.command()(command)
 app.add_typer(token)
 

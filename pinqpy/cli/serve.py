@@ -1,29 +1,35 @@
-"""`pinqpy serve`."""
+"""`pinqpy serve`, and the commands that act on a running server."""
 
 import os
 import socket
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Annotated, cast
 
 import pyarrow as pa
 from typer import BadParameter, Option
 
+from pinqpy import Database
 from pinqpy.api.extension import curator_of
 from pinqpy.api.remote import is_loopback
 from pinqpy.cli.options import DatasetFile, Format, Output
 from pinqpy.cli.output import print_arrow
 from pinqpy.cli.terminal import open_database, open_ledger, say
 from pinqpy.curator.local import LocalCurator
-from pinqpy.errors import ServerError
-from pinqpy.io.dataset import load
+from pinqpy.errors import DataError, ServerError
+from pinqpy.io.dataset import Ceilings, load
 from pinqpy.server.overruns import Overruns
+from pinqpy.server.reopening import Reopenings, State
+from pinqpy.waiting import elapsed
 
 LIMIT = "A query whose reply would take longer is refused for free."
 PACE = "Multiplies the time of every reply. By default, it is measured at the start."
 EXAMPLE = "ceilings = { rows = 100_000, cell_bytes = 64 }"
 READERS = "Queries that read rows at once. Each keeps one core busy."
+PATIENCE = 10.0
+"""Seconds for a server to notice a request for a new opening."""
 
 
 def serve(
@@ -60,11 +66,19 @@ def serve(
     from pinqpy.server.connections import configure
     from pinqpy.server.schedule import Schedule, measure_pace
     from pinqpy.server.service import Service
+    from pinqpy.server.workers import Setup
 
     schedule = Schedule(limit, measure_pace() if pace is None else pace, readers)
     tables = load(dataset).tables
-    ceilings = {table.name: table.ceilings for table in tables}
-    with closing(Service(cast(LocalCurator, curator_of(open_database(dataset))), schedule, ceilings)) as service:
+    ledger = _curator(open_ledger(dataset)).ledger
+
+    def open_data() -> Setup:
+        curator = _curator(open_database(dataset))
+        if curator.ledger.store.path != ledger.store.path:
+            raise DataError(f"{dataset} now names another ledger. Stop the server, and start it again.")
+        return Setup.of(curator, _ceilings(dataset), schedule)
+
+    with closing(Service(ledger, schedule, open_data)) as service:
         config = configure(create_app(service), log_level="warning", ssl_certfile=tls_cert, ssl_keyfile=tls_key)
         try:
             config.load()
@@ -85,13 +99,33 @@ def serve(
             uvicorn.Server(config).run([listener])
 
 
+def reopen(dataset: DatasetFile) -> None:
+    """Have a running server open the data anew, with its new files. Until it has, it answers from the old ones."""
+    from pinqpy.server.ceilings import table_sizes
+
+    # Opened here first, so that complaints about the data come to whoever asked, and through no file.
+    curator = _curator(open_database(dataset))
+    table_sizes(curator.catalog, _ceilings(dataset))
+    requests = Reopenings(curator.ledger)
+    del curator  # the server needs the memory
+    number, deadline = requests.ask(), monotonic() + PATIENCE
+    with elapsed("Waiting for the server"):
+        while (state := requests.state(number)) is State.OPENING or (state is State.ASKED and monotonic() < deadline):
+            sleep(0.05)
+    if state is State.ASKED:
+        raise ServerError(f"No server has taken this up. If none is running, start one with: pinqpy serve {dataset}")
+    if state is State.FAILED:
+        raise ServerError("The server could not open the data, and keeps its old opening. Its log says why.")
+    say(f"The server now answers from a new opening of {dataset}.")
+
+
 def overruns(
     dataset: DatasetFile,
     clear: Annotated[bool, Option("--clear", help="Let the server read rows again, also one that is running.")] = False,
     format: Output = Format.TABLE,
 ) -> None:
     """List the served queries that did not finish in their time. After three, the server reads no rows."""
-    counted = Overruns(cast(LocalCurator, curator_of(open_ledger(dataset))).ledger)
+    counted = Overruns(_curator(open_ledger(dataset)).ledger)
     if clear:
         counted.clear()
     times, analysts, seconds, cleared = ([row[place] for row in counted.all()] for place in range(4))
@@ -100,6 +134,14 @@ def overruns(
     if counted.stop_reading():
         say("The server reads no rows. Each overrun may have told of a person. If the machine was too busy, serve with")
         say(f"a higher --pace. Then allow three more with: pinqpy overruns {dataset} --clear")
+
+
+def _curator(database: Database) -> LocalCurator:
+    return cast(LocalCurator, curator_of(database))
+
+
+def _ceilings(dataset: Path) -> dict[str, Ceilings]:
+    return {table.name: table.ceilings for table in load(dataset).tables}
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from pinqpy.engine import slices, spark, survey
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import Engine
+from pinqpy.engine.streamed import snapshot
 from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
@@ -186,6 +187,11 @@ def use_one_thread() -> None:
     """For all that this process reads from now on."""
     slices.THREADS = 1
     pa.set_cpu_count(1)
+
+
+def ignore_new_files() -> None:
+    """In this process, a table goes on with the files that it was opened with when others join them."""
+    snapshot.NOTICE_NEW_FILES = False
 
 
 def _item_type(column: Field) -> pa.DataType:

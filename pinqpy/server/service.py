@@ -1,7 +1,7 @@
 """One request from its token to its reply: the analyst's turn, the charge, the wait, and the stored answer."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,21 +13,20 @@ from typing import cast
 
 from pydantic_core import from_json, to_json
 
-from pinqpy.curator.local import LocalCurator
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
-from pinqpy.io.dataset import Ceilings
 from pinqpy.privacy.gate import charge
 from pinqpy.privacy.ledger import Account, Ledger
 from pinqpy.privacy.purse import Purse
 from pinqpy.server import messages
-from pinqpy.server.ceilings import table_sizes
 from pinqpy.server.messages import Problem, Refused, Reply, Request
+from pinqpy.server.openings import Openings
 from pinqpy.server.overruns import ALLOWED, Overruns
 from pinqpy.server.pairs import WorkerPair, WorkerPairs
+from pinqpy.server.reopening import Reopenings, State
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst, Tokens
-from pinqpy.server.workers import NOTHING, Booking, Done, ForkServer, Setup, Slot, explained
+from pinqpy.server.workers import NOTHING, Booking, Done, Setup, Slot, explained
 from pinqpy.storage.ledger import NOT_RECORDED
 
 TABLE = """CREATE TABLE IF NOT EXISTS replies (
@@ -42,7 +41,7 @@ UNANSWERED = Reply.of(
 """The one reply to an overrun, an error or a crash after the charge."""
 
 SWEEP_SECONDS = 1.0
-"""Between looks for revoked tokens. Another process revokes them, and their analysts may never ask again."""
+"""Between looks at what the curator has done from another process: revoked a token, or asked for a new opening."""
 
 _LOG = logging.getLogger("pinqpy.server")
 
@@ -50,24 +49,48 @@ _LOG = logging.getLogger("pinqpy.server")
 class Service:
     """Make it before this process starts threads that are ever busy, or listens on a port: it forks."""
 
-    def __init__(self, curator: LocalCurator, schedule: Schedule, ceilings: Mapping[str, Ceilings]) -> None:
-        setup = Setup(curator, table_sizes(curator.catalog, ceilings), schedule)
-        self.ledger, self.schedule, self.slots = curator.ledger, schedule, Semaphore(schedule.readers)
-        self.tokens, self.overruns = Tokens(self.ledger), Overruns(self.ledger)
-        self.ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
-        self._fork_server = ForkServer(setup)
-        self._pairs, self._closed = WorkerPairs(self._fork_server.spawn), Event()
-        Thread(target=self._sweep, daemon=True).start()
+    def __init__(self, ledger: Ledger, schedule: Schedule, open_data: Callable[[], Setup]) -> None:
+        """`open_data` is called for each opening, in a process of that opening's own."""
+        self.ledger, self.schedule, self.slots = ledger, schedule, Semaphore(schedule.readers)
+        self.tokens, self.overruns, self._reopenings = Tokens(ledger), Overruns(ledger), Reopenings(ledger)
+        ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
+        self._reopened, self._openings, self._closed = self._reopenings.latest(), Openings(open_data), Event()
+        try:
+            self._pairs = WorkerPairs(self._openings.open(beside_readers=False))
+        except BaseException:
+            self._openings.close()
+            raise
+        for chore in self._sweep, self._reopen:
+            Thread(target=self._repeat, args=[chore], daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
         self._pairs.free()
-        self._fork_server.close()
+        self._pairs.opening.close()
+        self._openings.close()
 
-    def _sweep(self) -> None:
+    def _repeat(self, chore: Callable[[], None]) -> None:
         while not self._closed.wait(SWEEP_SECONDS):
             with suppress(DataError):  # the next request meets it too, and logs it
-                self._pairs.free({analyst.name for analyst in self.tokens.all() if analyst.revoked})
+                chore()
+
+    def _sweep(self) -> None:
+        self._pairs.free({analyst.name for analyst in self.tokens.all() if analyst.revoked})
+
+    def _reopen(self) -> None:
+        """If the curator has asked. Until the new opening is ready, and if it fails, the old one answers."""
+        if (latest := self._reopenings.latest()) == self._reopened:
+            return
+        report = partial(self._reopenings.report, self._reopened, latest)
+        report(State.OPENING)
+        self._reopened = latest
+        try:
+            self._pairs.opening = self._openings.open(beside_readers=True)
+        except Exception as error:
+            _LOG.error("The data was not reopened: %s", error)
+            report(State.FAILED)
+        else:
+            report(State.OPEN)
 
     def analyst(self, token: str) -> Analyst:
         if not (analyst := self.tokens.find(token)):

@@ -8,20 +8,16 @@ Each has a curator that takes its part of a query's steps. The checker prepares 
 reader prepares it again and executes it with the purse, and the server's process records the answer when it leaves.
 """
 
-import gc
 import os
 import resource
 import signal
-import socket
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import monotonic, process_time
-from typing import NoReturn
+from typing import NoReturn, Self
 
 import sqlglot.dialects.duckdb  # noqa: F401
 
@@ -33,6 +29,7 @@ from pinqpy.curator.protocol import Forecast, Record, RequestedBudget
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.expressions.bind import bind
+from pinqpy.io.dataset import Ceilings
 from pinqpy.plan.queries import CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
@@ -40,7 +37,7 @@ from pinqpy.privacy.gate import Prepared
 from pinqpy.privacy.ledger import Account
 from pinqpy.privacy.purse import Purse
 from pinqpy.server import messages
-from pinqpy.server.ceilings import TableSize
+from pinqpy.server.ceilings import TableSize, table_sizes
 from pinqpy.server.messages import Problem, Refused, Reply, Request
 from pinqpy.server.operations import Operations
 from pinqpy.server.schedule import Schedule
@@ -58,6 +55,10 @@ class Setup:
     curator: LocalCurator
     tables: Mapping[str, TableSize]
     schedule: Schedule
+
+    @classmethod
+    def of(cls, curator: LocalCurator, ceilings: Mapping[str, Ceilings], schedule: Schedule) -> Self:
+        return cls(curator, table_sizes(curator.catalog, ceilings), schedule)
 
 
 @dataclass(frozen=True)
@@ -86,49 +87,11 @@ class Done:
     """Those that it opened."""
 
 
-class ForkServer:
-    """Forks workers from a copy of this process as it is now: with the data, and with no busy thread and no client."""
-
-    def __init__(self, setup: Setup) -> None:
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            self._pid = _fork(partial(self._serve, theirs, setup))
-
-    def spawn(self, reader: bool) -> Connection:
-        """A new worker's line. The worker ends when that is closed, or at its time limit."""
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            socket.send_fds(self._socket, [bytes([reader])], [theirs.fileno()])
-            return Connection(ours.detach())
-
-    def close(self) -> None:
-        with self._socket, suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        os.waitpid(self._pid, 0)
-
-    def _serve(self, orders: socket.socket, setup: Setup) -> None:
-        self._socket.close()
-        # No warning, trace or core dump can tell of a row.
-        nowhere = os.open(os.devnull, os.O_RDWR)
-        for stream in range(3):
-            os.dup2(nowhere, stream)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        for ignored in signal.SIGCHLD, signal.SIGINT, signal.SIGTERM:  # the server finishes what was paid for
-            signal.signal(ignored, signal.SIG_IGN)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends a process, whatever it is doing
-        gc.freeze()  # or a worker's first full collection would copy all that it inherited, in the middle of a slot
-
-        def work(reader: int, line: int) -> None:
-            orders.close()
-            use_one_thread()  # with more, the number of busy cores would depend on the rows
-            worker = _Worker(Connection(line), setup, _limit_memory(MACHINE_MEMORY // (setup.schedule.readers + 2)))
-            worker.serve(worker.read if reader else worker.check)
-
-        while (order := socket.recv_fds(orders, 1, 1))[1]:
-            [reader], [line], *_ = order
-            with suppress(OSError):  # out of processes or memory: the server finds the line closed
-                _fork(partial(work, reader, line))
-            os.close(line)
+def work(setup: Setup, reader: bool, line: Connection) -> NoReturn:
+    """Be a checker or a reader, until the line is closed."""
+    use_one_thread()  # with more, the number of busy cores would depend on the rows
+    worker = _Worker(line, setup, _limit_memory(MACHINE_MEMORY // (setup.schedule.readers + 2)))
+    worker.serve(worker.read if reader else worker.check)
 
 
 def _limit_memory(most: int) -> int:
@@ -141,17 +104,6 @@ def _limit_memory(most: int) -> int:
             most = max(min(most, limit - used), 0)
         resource.setrlimit(resource.RLIMIT_DATA, (used + most, used + most))
     return most
-
-
-def _fork(work: Callable[[], object]) -> int:
-    with warnings.catch_warnings(action="ignore"):  # of idle thread pools, which the engine and Arrow make anew
-        pid = os.fork()
-    if not pid:
-        try:
-            work()
-        finally:
-            os._exit(0)
-    return pid
 
 
 class _Worker:

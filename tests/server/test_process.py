@@ -11,11 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from pinqpy import Database
 from pinqpy.cli.main import run
 from pinqpy.server.overruns import ALLOWED, Overruns
+from pinqpy.server.reopening import Reopenings, State
 from tests.served import head, send
 
 COUNT = {"sql": "SELECT SUM(age * 1000) AS n FROM people", "epsilon": 0.01, "bounds": {"age": [0, 99]}}
@@ -47,8 +50,8 @@ def serving(token):
             assert url.startswith("http://127.0.0.1:")
             with httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as client:
 
-                def post(key, **headers):
-                    return client.post("sql", json=COUNT, headers={"Idempotency-Key": str(key), **headers})
+                def post(key, body=COUNT, **headers):
+                    return client.post("sql", json=body, headers={"Idempotency-Key": str(key), **headers})
 
                 yield process, post
         finally:
@@ -84,6 +87,39 @@ def test_sigterm_drops_half_sent_requests_and_finishes_what_nobody_waits_for(tok
             process.terminate()
             assert process.wait(30) == -signal.SIGTERM and not process.stderr.read()
     assert [record.answer is not None for record in Database.open("people.toml").budget.history()] == [True] * 11
+
+
+def test_new_files_enter_when_the_curator_says_so_and_complaints_reach_only_them(tmp_path, monkeypatch, capsys):
+    def arrive(name, rows, ages="int64"):
+        pq.write_table(pa.table({"age": pa.array([1] * rows).cast(ages)}), Path("people", f"{name}.parquet"))
+
+    def thousands(key):
+        body = {"sql": "SELECT COUNT(*) AS n FROM people", "epsilon": 0.1}
+        return round(post(key, body).json()["rows"][0]["n"] / 1000)
+
+    monkeypatch.chdir(tmp_path)
+    Path("people").mkdir()
+    arrive("first", 1000)
+    assert run(["init", "people", "--epsilon", "4"]) == 0 and capsys.readouterr()
+    assert run(["token", "add", "people.toml", "ann", "--epsilon", "3"]) == 0
+    with serving(capsys.readouterr().out.strip()) as (_, post):
+        assert thousands("a") == 1
+        arrive("second", 2000)
+        assert thousands("b") == 1
+        assert run(["reopen", "people.toml"]) == 0 and thousands("c") == 3
+        arrive("third", 4000, "string")
+        assert run(["reopen", "people.toml"]) == 1 and "age" in capsys.readouterr().err
+        # The server meets the same fault if the file arrives between the command's opening and its own.
+        requests = Reopenings(Database(ledger="people.ledger")._curator.ledger)
+        number = requests.ask()
+        while requests.state(number) < State.FAILED:
+            time.sleep(0.05)
+        assert requests.state(number) is State.FAILED and thousands("d") == 3
+
+
+def test_reopening_with_no_server_says_so(token, capsys, monkeypatch):
+    monkeypatch.setattr("pinqpy.cli.serve.PATIENCE", 0)
+    assert run(["reopen", "people.toml"]) == 1 and "pinqpy serve people.toml" in capsys.readouterr().err
 
 
 def test_tokens_are_listed_and_bad_commands_refused(token, capsys, monkeypatch):

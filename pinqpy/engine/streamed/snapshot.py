@@ -11,13 +11,15 @@ from pinqpy.errors import DataError
 
 TICK = 0.011
 """Seconds in which a file system's clock is sure to move on, unless it counts whole seconds."""
+NOTICE_NEW_FILES = True
+"""They are never read. By default they also stop queries, whose answers would pass for being about them."""
 
 
 class Snapshot:
     def __init__(self, filesystem: Any, listing: Callable[[], Iterable[str]]) -> None:
         """`listing` names the files that the table has now."""
         self._filesystem, self._listing = filesystem, listing
-        self._stamps = self._take()
+        self._stamps = self._take(listing())
         # A second write within one tick of the first would leave the same times. So nothing is read until it is over.
         newest = max((stamp[0] for stamp in self._stamps.values()), default=0)
         tick = TICK if newest % 10**9 else 2
@@ -30,13 +32,13 @@ class Snapshot:
 
     def holds(self) -> bool:
         try:
-            return self._take() == self._stamps
+            return self._take(self._listing() if NOTICE_NEW_FILES else self._stamps) == self._stamps
         except (DataError, OSError, pa.ArrowException):
             return False
 
-    def _take(self) -> dict[str, tuple[int, ...]]:
+    def _take(self, names: Iterable[str]) -> dict[str, tuple[int, ...]]:
         """Each file's time of change, its size, and whatever else tells it from another."""
-        paths = list(self._listing())
+        paths = list(names)
         if self._filesystem.type_name != "local":
             return {file.path: (file.mtime_ns or 0, file.size or 0) for file in self._filesystem.get_file_info(paths)}
         # A program can set a file's mtime back, but not its ctime.

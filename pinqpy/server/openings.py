@@ -1,0 +1,124 @@
+"""Each opening of the data lives in a process of its own, from which its workers are forked.
+
+So the server's own process never holds a row, and an opening's memory goes with its last worker. Openings are in turn
+forked from a copy of the server as it was at the start: with no data, no busy thread and no client.
+"""
+
+import gc
+import os
+import resource
+import signal
+import socket
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from weakref import finalize
+
+from pinqpy.curator.opening import ignore_new_files, use_one_thread
+from pinqpy.errors import DataError
+from pinqpy.server.workers import Setup, work
+
+Work = Callable[[bool, Connection], object]
+
+
+class ForkServer:
+    """Our line to a process that forks on order. That process ends when nothing here refers to it."""
+
+    def __init__(self, orders: socket.socket) -> None:
+        self._orders, self.close = orders, finalize(self, _hang_up, orders)
+
+    def spawn(self, flag: bool) -> Connection:
+        """A new process's line. A worker ends when that is closed, or at its time limit."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            socket.send_fds(self._orders, [bytes([flag])], [theirs.fileno()])
+            return Connection(ours.detach())
+
+
+class Openings:
+    """Make it before this process starts threads that are ever busy, or listens on a port: it forks."""
+
+    def __init__(self, open_data: Callable[[], Setup]) -> None:
+        ours, theirs = socket.socketpair()
+
+        def serve() -> None:
+            ours.close()
+            _serve(theirs, partial(_open, open_data))
+
+        with theirs:
+            self._pid = _fork(serve)
+        self._forks = ForkServer(ours)
+
+    def open(self, beside_readers: bool) -> ForkServer:
+        """What forks the workers of a new opening. Raises the opening's error, which is for the curator alone."""
+        with self._forks.spawn(beside_readers) as line:
+            try:
+                error = line.recv()
+            except EOFError:
+                error = DataError("The process that was opening the data ended. The machine may be short of memory.")
+            if error:
+                raise error
+            return ForkServer(_socket(line))
+
+    def close(self) -> None:
+        self._forks.close()
+        os.waitpid(self._pid, 0)
+
+
+def _open(open_data: Callable[[], Setup], beside_readers: bool, line: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if beside_readers:
+        use_one_thread()  # their slots allow for no busier machine
+    try:
+        setup = open_data()
+    except Exception as error:
+        return line.send(error)
+    ignore_new_files()  # or a refusal would tell analysts when one arrives
+    # From here on, no warning, trace or core dump can tell of a row.
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nowhere, stream)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends a process, whatever it is doing
+    gc.freeze()  # or a worker's first full collection would copy all that it inherited, in the middle of a slot
+    with line:
+        line.send(None)
+        orders = _socket(line)
+    _serve(orders, partial(work, setup))
+
+
+def _serve(orders: socket.socket, work: Work) -> None:
+    for ignored in signal.SIGCHLD, signal.SIGINT, signal.SIGTERM:  # the server finishes what was paid for
+        signal.signal(ignored, signal.SIG_IGN)
+
+    def start(flag: int, line: int) -> None:
+        orders.close()
+        work(bool(flag), Connection(line))
+
+    while (order := socket.recv_fds(orders, 1, 1))[1]:
+        [flag], [line], *_ = order
+        with suppress(OSError):  # out of processes or memory: the server finds the line closed
+            _fork(partial(start, flag, line))
+        os.close(line)
+
+
+def _fork(work: Callable[[], object]) -> int:
+    with warnings.catch_warnings(action="ignore"):  # of idle thread pools, which the engine and Arrow make anew
+        pid = os.fork()
+    if not pid:
+        try:
+            work()
+        finally:
+            os._exit(0)
+    return pid
+
+
+def _socket(line: Connection) -> socket.socket:
+    return socket.socket(fileno=os.dup(line.fileno()))
+
+
+def _hang_up(orders: socket.socket) -> None:
+    with orders, suppress(OSError):
+        orders.shutdown(socket.SHUT_RDWR)

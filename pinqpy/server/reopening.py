@@ -1,0 +1,42 @@
+"""The curator's requests for a new opening. They pass through the ledger's file, as tokens do.
+
+Only their state is kept there. What an opening has to say of the data is not.
+"""
+
+from enum import IntEnum
+from sqlite3 import Connection
+
+from pinqpy.privacy.ledger import Ledger
+
+TABLE = "CREATE TABLE IF NOT EXISTS reopenings (number INTEGER PRIMARY KEY, state INTEGER)"
+
+
+class State(IntEnum):
+    ASKED, OPENING, FAILED, OPEN = range(4)
+
+
+class Reopenings:
+    def __init__(self, ledger: Ledger) -> None:
+        self._store = ledger.store
+        self._store.with_tables(lambda db: db.execute(TABLE), write=True)
+
+    def ask(self) -> int:
+        def add(db: Connection) -> int:
+            return db.execute("INSERT INTO reopenings (state) VALUES (?)", [State.ASKED]).lastrowid or 0
+
+        return self._store.with_tables(add, write=True)
+
+    def latest(self) -> int:
+        return self._select("coalesce(max(number), 0) FROM reopenings")
+
+    def state(self, number: int) -> State:
+        return State(self._select("state FROM reopenings WHERE number = ?", number))
+
+    def report(self, after: int, last: int, state: State) -> None:
+        """One opening serves all the requests that were made before it began."""
+        update = "UPDATE reopenings SET state = ? WHERE number > ? AND number <= ?"
+        self._store.with_tables(lambda db: db.execute(update, [state, after, last]), write=True)
+
+    def _select(self, selection: str, *parameters: int) -> int:
+        [(found,)] = self._store.with_tables(lambda db: db.execute(f"SELECT {selection}", parameters).fetchall())
+        return int(found)
