@@ -107,3 +107,9 @@ def test_the_intervals_of_the_purchases_example_hold_duckdbs_answers(seeded):
             within = exact[name].between(found[f"{name}_low"], found[f"{name}_high"])
             held += within[exact[name].notna()].tolist()
     assert len(held) > 100 and sum(held) >= 0.93 * len(held)
+
+
+def test_the_tutorials_pictures_are_drawn(tmp_path, seeded):
+    runpy.run_path(str(ROOT / "examples/tutorial.py"))["main"](tmp_path)
+    shown = re.findall(r"images/(.*?\.png)", (ROOT / "docs/tutorial.md").read_text("utf-8"))
+    assert sorted(shown) == sorted(path.name for path in tmp_path.iterdir())
