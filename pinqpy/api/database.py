@@ -12,6 +12,7 @@ from pinqpy.curator.protocol import Curator, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.io.dataset import load, source_of
 from pinqpy.plan.declaration import Declaration, Via
+from pinqpy.plan.periods import Periods
 from pinqpy.plan.tables import Plan
 
 
@@ -33,7 +34,7 @@ class Database(Queryable):
     """The whole budget is ε, (ε, δ), ρ or (ρ, δ). With `zcdp`, it is the ρ that guarantees the stated (ε, δ).
 
     `ledger` is a file from `create_ledger`, which keeps the budget across runs and processes. With it, the budget can
-    be left out.
+    be left out. With `periods`, each period has the whole budget.
     """
 
     def __init__(
@@ -44,8 +45,9 @@ class Database(Queryable):
         rho: float | None = None,
         zcdp: bool = False,
         ledger: str | PathLike[str] | None = None,
+        periods: Periods | None = None,
     ) -> None:
-        self._curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
+        self._curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger, periods)
 
     @classmethod
     def _of(cls, curator: Curator) -> Self:
@@ -74,6 +76,7 @@ class Database(Queryable):
         rows_per_unit: int | None = None,
         missing_unit: str = "error",
         one_person: Sequence[str] = (),
+        time: str | None = None,
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,
         read: dict[str, Any] | None = None,
@@ -88,7 +91,9 @@ class Database(Queryable):
         settings for reading a path, and `table` names a database's table or a workbook's sheet.
         """
         self._curator.add_private(
-            name, source_of(data, read, table), Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person)
+            name,
+            source_of(data, read, table),
+            Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person, time),
         )
         return self[name]
 

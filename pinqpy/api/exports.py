@@ -11,6 +11,7 @@ from pinqpy.api.table import PrivateTable
 from pinqpy.api.tables import Tables
 from pinqpy.errors import BudgetExceeded, DataError, DataWarning, PinqError, QueryError, ServerError
 from pinqpy.plan.declaration import Via
+from pinqpy.plan.periods import Periods
 
 __all__ = [
     "BudgetExceeded",
@@ -19,6 +20,7 @@ __all__ = [
     "Database",
     "Explanation",
     "Expression",
+    "Periods",
     "PinqError",
     "PrivateTable",
     "QueryError",

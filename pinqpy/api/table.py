@@ -23,6 +23,7 @@ from pinqpy.expressions.tree import Expr
 from pinqpy.io.dataset import source_of
 from pinqpy.plan import build, tables
 from pinqpy.plan.declaration import Declaration, Via
+from pinqpy.plan.periods import Periods
 from pinqpy.plan.queries import FindBounds, Select, Top
 from pinqpy.plan.tables import Kind, Plan
 
@@ -43,18 +44,20 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         rho: float | None = None,
         zcdp: bool = False,
         ledger: str | PathLike[str] | None = None,
+        periods: Periods | None = None,
         unit: str | Via | None = None,
         rows_per_unit: int | None = None,
         missing_unit: str = "error",
         one_person: Sequence[str] = (),
+        time: str | None = None,
         bounds: Mapping[str, Any] | None = None,
         keys: Mapping[str, Any] | None = None,
         read: dict[str, Any] | None = None,
         table: str | None = None,
         name: str = "t",
     ) -> None:
-        declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person)
-        curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger)
+        declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person, time)
+        curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger, periods)
         source = source_of(data, read, table)
         self._curator, self._plan, self.name = curator, curator.add_private(name, source, declared), name
 

@@ -17,6 +17,7 @@ from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
 from pinqpy.optimize import optimize
 from pinqpy.plan.declaration import Declaration
+from pinqpy.plan.periods import Periods
 from pinqpy.plan.queries import Aggregate, CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Kind, Plan, Scan
 from pinqpy.plan.text import describe, describe_step, dropped_rows, privacy_unit
@@ -56,8 +57,11 @@ class LocalCurator:
     root: Path = ()
 
     @classmethod
-    def open(cls, total: RequestedBudget, zcdp: bool, ledger: str | PathLike[str] | None) -> Self:
-        return cls(open_ledger(total, zcdp, ledger), OpenCatalog())
+    def open(
+        cls, total: RequestedBudget, zcdp: bool, ledger: str | PathLike[str] | None, periods: Periods | None = None
+    ) -> Self:
+        opened = open_ledger(total, zcdp, ledger)
+        return cls(opened, OpenCatalog.under(opened, periods))
 
     def add_private(self, name: str, data: Any, declared: Declaration) -> Scan:
         with elapsed("Opening"):
@@ -164,7 +168,7 @@ class LocalCurator:
 
     def _settle(self, plan: Plan) -> tuple[Plan, int]:
         """The plan that runs in place of `plan`, and its stability."""
-        plan = optimize(plan, self.catalog.repeats)
+        plan = self.catalog.restrict(optimize(plan, self.catalog.repeats))
         return plan, stabilities(plan)[plan]
 
     def _count_rows(self, public: Plan) -> int:

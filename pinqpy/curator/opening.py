@@ -2,7 +2,9 @@
 
 import shlex
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -16,12 +18,14 @@ from pinqpy.engine.streamed import snapshot
 from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
-from pinqpy.expressions.types import FLOAT, as_bounds
+from pinqpy.expressions.types import DATE, FLOAT, TIMESTAMP, as_bounds, type_name
 from pinqpy.io.inputs import to_arrow
 from pinqpy.io.source import Kept, Source
+from pinqpy.optimize.periods import restrict
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.limits import MAX_ROWS
+from pinqpy.plan.periods import Periods
 from pinqpy.plan.tables import Distinct, Filter, Group, Kind, Plan, Project, Scan, Truncation, comparable
 from pinqpy.plan.totals import Groups, KeyCounts, Tally, WeightedCount
 from pinqpy.plan.values import observed
@@ -37,12 +41,34 @@ class OpenCatalog(Catalog):
     engine: Engine = field(default_factory=LocalEngine)
     sessions: Sessions = field(default_factory=Sessions)
     _repeats: dict[tuple[Plan, tuple[Expr, ...]], int] = field(default_factory=dict)
+    periods: Periods | None = None
+    today: date = date.min
+    """With periods, the day of this opening. Its rows are fixed, so no query sees or pays a later period."""
+
+    @classmethod
+    def under(cls, ledger: Ledger, periods: Periods | None) -> "OpenCatalog":
+        """With no tables yet. Periods that the ledger has need not be stated again."""
+        if not isinstance(periods, Periods | None):
+            raise QueryError(
+                f"periods= takes a Periods, such as Periods('month', since='2024-01-01'), not {periods!r}."
+            )
+        kept = (Periods(*unit.periods.split()) for unit in ledger.store.units().values() if unit.periods)
+        periods = periods or next(kept, None)
+        return cls(periods=periods, today=periods.today()) if periods else cls()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is another opening, in which a person may fall in another part."""
         if not isinstance(self.engine, LocalEngine):
             raise QueryError("A table on Spark cannot be pickled or copied. Open it again, with the same ledger=.")
-        return OpenCatalog, (self.engine, self.scans)
+        return partial(OpenCatalog, periods=self.periods, today=self.today), (self.engine, self.scans)
+
+    @property
+    def period_count(self) -> int:
+        return max(self.periods.number(self.today) + 1, 0) if self.periods else 0
+
+    def restrict(self, plan: Plan, only: Collection[int] | None = None) -> Plan:
+        """`plan`, reading just the periods that it needs, and with `only`, none but those."""
+        return restrict(plan, self.periods, self.period_count, only) if self.periods else plan
 
     def add_public(self, name: str, data: Any) -> Scan:
         data = data.read_public() if isinstance(data, Source) else data
@@ -77,15 +103,19 @@ class OpenCatalog(Catalog):
             if declared.unit is None and declared.rows_per_unit is None:
                 self._ask_for_unit(name, schema, was_opened)
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
-            ledger.store.declare(name, declared.privacy_unit)
+            if declared.time is not None:
+                self._check_time(name, schema[declared.time], data)
+            periods = f"{self.periods.length} {self.periods.since} {self.periods.zone}" if self.periods else None
+            ledger.store.declare(name, replace(declared.privacy_unit, periods=periods, time=declared.time))
             if source.version and found != stored:
                 ledger.store.with_tables(partial(source.keep, name, stored, found), write=True)
         except BaseException:
             self.engine.drop(name)
             raise
         kind = Kind.ROWS if declared.unit is None else Kind.PEOPLE
-        self.scans.update(parents | {name: Scan(name, Schema(tuple(known.values())), kind, declared.most_rows)})
-        return self.scans[name]
+        scan = Scan(name, Schema(tuple(known.values())), kind, declared.most_rows, (), self.periods, declared.time)
+        self.scans.update(parents | {name: scan})
+        return scan
 
     def _open(self, name: str, data: Any, unit: str | None = None) -> list[Field]:
         if not isinstance(name, str) or not name:
@@ -116,6 +146,14 @@ class OpenCatalog(Catalog):
             self._check_one_owner(Scan(name, schema, Kind.PEOPLE), comparable(schema[owned], "one person's").name)
             known[owned] = replace(known[owned], identifies=True)
         return parents
+
+    def _check_time(self, table: str, time: Field, data: Any) -> None:
+        if not self.periods:
+            raise QueryError("time= needs periods=, such as Periods('month', since='2024-01-01'). Give both.")
+        if time.type not in (DATE, TIMESTAMP):
+            raise DataError(
+                f"The time column {time.name!r} of {table!r} is {type_name(time.type)}. Read it as dates or timestamps."
+            )
 
     def _check_one_owner(self, table: Scan, column: str) -> None:
         """A shared value would be split between its people in every group and join, and nothing would say so."""

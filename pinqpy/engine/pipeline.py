@@ -16,7 +16,7 @@ from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.evaluate import evaluate, passes
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types.arrays import Mask, numbers
-from pinqpy.plan.tables import Allocation, Explode, Filter, Part, Partition, Plan, Project
+from pinqpy.plan.tables import Allocation, During, Explode, Filter, Part, Partition, Plan, Project
 
 Step = Callable[[Slice], Iterable[Slice]]
 
@@ -82,7 +82,7 @@ def compile_chain(plan: Plan, needs: Needs, where: Test | None = None) -> Chain:
     while plan.row_wise:
         source = plan.inputs[0]
         match plan:
-            case Filter():
+            case Filter() | During():
                 steps.append(Keep(Test.of(plan.bound), needs.columns, plan))
                 needs = Needs(needs.columns | plan.bound.columns, needs.coded)
                 tests += map(Test.of, plan.bound.conjuncts(_TESTS))

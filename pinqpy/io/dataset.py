@@ -5,6 +5,7 @@ import shlex
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
+from datetime import date
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from pinqpy.io.options import Settings
 from pinqpy.io.source import Source
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.limits import whole
+from pinqpy.plan.periods import Periods
 from pinqpy.privacy.cost import Cost
 
 VERSION = 2
@@ -22,7 +24,9 @@ VERSION = 2
 # What each section may hold, and of which kinds.
 TEXT, NUMBER, WHOLE, FLAG = "text in quotes", "a number", "a whole number", "true or false"
 LIST, TEXTS, SECTION, UNIT = "a list", "a list of texts", "a table of settings", "a column's name or a table"
+DAY = "a date"
 KINDS = {
+    DAY: (date, str),
     TEXT: (str,),
     NUMBER: (int, float),
     WHOLE: (int,),
@@ -33,8 +37,9 @@ KINDS = {
     UNIT: (str, dict),
 }
 TOP = {"version": WHOLE, "ledger": TEXT, "budget": SECTION, "tables": SECTION}
-BUDGET = {"epsilon": NUMBER, "delta": NUMBER, "rho": NUMBER, "zcdp": FLAG}
-PERSON = {"unit": UNIT, "rows_per_unit": WHOLE, "missing_unit": TEXT, "one_person": TEXTS}
+PERIODS = {"length": TEXT, "since": DAY, "zone": TEXT}
+BUDGET = {"epsilon": NUMBER, "delta": NUMBER, "rho": NUMBER, "zcdp": FLAG, "periods": SECTION}
+PERSON = {"unit": UNIT, "rows_per_unit": WHOLE, "missing_unit": TEXT, "one_person": TEXTS, "time": TEXT}
 READING = {
     "table": TEXT,
     "delimiter": TEXT,
@@ -95,6 +100,7 @@ class Dataset:
     ledger: Path
     tables: tuple[Table, ...]
     """Each after the table that its `Via` leads to."""
+    periods: Periods | None = None
 
     def terms(self) -> dict[str, Any]:
         """The arguments of `Database`. A ledger that is gone must not turn into a new budget."""
@@ -103,7 +109,7 @@ class Dataset:
                 f"The ledger {self.ledger} is missing, and with it the record of what was spent. Put it back. "
                 f"If this data was never queried, start its budget with: pinqpy init {shlex.quote(str(self.path))}"
             )
-        return {**asdict(self.budget), "ledger": self.ledger}
+        return {**asdict(self.budget), "ledger": self.ledger, "periods": self.periods}
 
 
 def load(path: str | os.PathLike[str]) -> Dataset:
@@ -129,13 +135,16 @@ def parse(settings: dict[str, Any], path: Path) -> Dataset:
         if (version := settings.get("version", VERSION)) not in (1, VERSION):
             raise DataError(f"version is {version!r}. This pinqpy reads 1 and {VERSION}; upgrade it for later ones.")
         _check(settings, "the top level", TOP, required=TOP)
-        budget = Budget(**_check(settings["budget"], "[budget]", BUDGET))
+        amounts = dict(_check(settings["budget"], "[budget]", BUDGET))
+        if (periods := amounts.pop("periods", None)) is not None:
+            periods = Periods(**_check(periods, "the periods of [budget]", PERIODS, required=["length", "since"]))
+        budget = Budget(**amounts)
         Cost.of(budget.epsilon, budget.delta, budget.rho)
         if not settings["tables"]:
             raise DataError('there is no table. Add [tables.NAME] with file = "...".')
         folder = path.resolve().parent
         tables = {name: _table(name, table, folder, version) for name, table in settings["tables"].items()}
-        return Dataset(path, budget, folder / Path(settings["ledger"]).expanduser(), _parents_first(tables))
+        return Dataset(path, budget, folder / Path(settings["ledger"]).expanduser(), _parents_first(tables), periods)
     except PinqError as error:
         raise DataError(f"In {path}: {error}") from None
 

@@ -2,7 +2,7 @@
 
 The budget rests on nothing here. Stability and cost are worked out on the plan that `optimize` returns, that plan runs,
 and the engine enforces the numbers of matches that it states. So a mistake here can only make an answer wrong, or
-take a query out from under a cap of `allocate`, which the ledger knows by its optimized step.
+drop a step of `allocate`, and with it that cap.
 """
 
 from contextlib import suppress

@@ -32,7 +32,7 @@ def rewrite(plan: t.Plan, joins: Joins, conditions: Iterable[Expr] = ()) -> t.Pl
         if isinstance(plan, t.Filter):
             staying, moving = [], [*conjuncts(plan.condition), *moving]
         elif isinstance(plan, t.Project):
-            staying, moving = _through(plan, moving)
+            staying, moving = through(plan, moving)
         else:
             staying, moving = moving, []
         above.append((plan, staying))
@@ -46,7 +46,7 @@ def rewrite(plan: t.Plan, joins: Joins, conditions: Iterable[Expr] = ()) -> t.Pl
     return plan
 
 
-def _through(project: t.Project, conditions: list[Expr]) -> tuple[list[Expr], list[Expr]]:
+def through(project: t.Project, conditions: list[Expr]) -> tuple[list[Expr], list[Expr]]:
     """The conditions that stay above a projection, and the others as they read below it."""
     staying, moving = [], []
     varies = cache(lambda value: _varies(value, project.source))
@@ -106,8 +106,8 @@ def _inner(plan: t.Plan, joins: Joins, conditions: list[Expr]) -> t.Plan:
             pairs.append(pair)
         else:
             staying.append(condition)
-            to_left += _implied(condition, plan.left.schema.names)
-            to_right += _implied(condition, plan.right.schema.names)
+            to_left += implied(condition, plan.left.schema.names)
+            to_right += implied(condition, plan.right.schema.names)
     return _filter(joins.inner(_inner(plan.left, joins, to_left), _inner(plan.right, joins, to_right), pairs), staying)
 
 
@@ -143,7 +143,7 @@ def _factors(condition: Expr) -> list[Expr]:
     return [*(part for part in branches[0] if part in common), *rest]
 
 
-def _implied(condition: Expr, names: Collection[str]) -> list[Expr]:
+def implied(condition: Expr, names: Collection[str]) -> list[Expr]:
     """What an OR of ANDs asks of the named columns alone."""
     return _either([_within(branch, names)[0] for branch in _branches(condition)])
 

@@ -30,6 +30,8 @@ class Declaration:
     keys: Mapping[str, Any] | None = None
     one_person: Sequence[str] = ()
     """Columns such as an order or a session, each of whose values has one owner. Privacy does not rest on that."""
+    time: str | None = None
+    """The column of dates or timestamps that puts each row in a period."""
 
     def __post_init__(self) -> None:
         owned = self.one_person or ()
@@ -54,7 +56,8 @@ class Declaration:
     @property
     def named(self) -> list[object]:
         """The columns that it names."""
-        return [getattr(self.unit, "column", self.unit), *(self.bounds or ()), *(self.keys or ()), *self.one_person]
+        unit = getattr(self.unit, "column", self.unit)
+        return [unit, *(self.bounds or ()), *(self.keys or ()), *self.one_person, self.time]
 
     @property
     def privacy_unit(self) -> PrivacyUnit:

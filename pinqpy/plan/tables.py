@@ -10,7 +10,7 @@ from dataclasses import replace
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property, reduce
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar, cast
 
 import pyarrow as pa
 
@@ -21,6 +21,7 @@ from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column, Expr, fold_nodes, post_order
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_NESTING, MAX_STEPS, whole
+from pinqpy.plan.periods import MAX_PERIODS, Periods, Spans
 
 T = TypeVar("T")
 
@@ -110,6 +111,10 @@ class Scan(Plan):
     rows_per_unit: int = 1
     unique: tuple[str, ...] = ()
     """The columns that a Via refers to, in which no value repeats. Only the optimizer reads this."""
+    periods: Periods | None = None
+    """Those of the budget, for a private table."""
+    time: str | None = None
+    """The column that puts each row in a period."""
 
     @cached_property
     def schema(self) -> Schema:
@@ -118,6 +123,40 @@ class Scan(Plan):
     @cached_property
     def kind(self) -> Kind:
         return self.protects
+
+
+class During(Plan):
+    """The rows of an opened table whose time is in one of some periods. A row with no time is in none."""
+
+    source: Scan
+    spans: Spans
+    row_wise = True
+
+    @cached_property
+    def schema(self) -> Schema:
+        if type(self.source) is not Scan or not (self.source.periods and self.source.time):
+            raise QueryError("Only an opened table with a time column can be restricted to periods. Use where.")
+        ends = [whole(end, "A period", least=0, most=MAX_PERIODS) for span in self.spans for end in span]
+        if ends != sorted(set(ends)):
+            raise QueryError("Runs of periods must be in order, and apart.")
+        return self.source.schema
+
+    @cached_property
+    def numbers(self) -> frozenset[int]:
+        return frozenset(number for first, stop in self.spans for number in range(first, stop))
+
+    @cached_property
+    def condition(self) -> Expr:
+        return cast(Periods, self.source.periods).condition(str(self.source.time), self.numbers)
+
+    @cached_property
+    def bound(self) -> Bound:
+        return bind_condition(self.condition, self.source.schema)
+
+    @cached_property
+    def steps(self) -> int:
+        """It is free, so that a budget with periods allows the same plans as any other."""
+        return 1
 
 
 class Filter(Plan):

@@ -17,6 +17,8 @@ def describe_step(step: t.Plan) -> str:
     match step:
         case t.Scan():
             return step.name
+        case t.During():
+            return f"periods where {step.condition}"
         case t.Filter():
             return f"where {step.condition}"
         case t.Project():

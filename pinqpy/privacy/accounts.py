@@ -1,9 +1,19 @@
-"""Where in the ledger's tree a query is charged. It follows from the plan alone, so no caller can name a node."""
+"""Where in the ledger's tree a query is charged. It follows from the plan alone, so no caller can name a node.
+
+With periods, the ledger keeps its rules for each period, over the queries that pay for it (block composition: Lécuyer
+and others 2019). Neighbours still differ by a whole person. Let K be the periods in which that person has rows, on
+either neighbour. `_periods` shows that a query which pays for none of K reads the same rows on both, and so loses
+nothing. Give each other query to the first period of K that it pays for. All queries that share a partition's node have
+its input's periods, so they go to the same one. What a period is given loses no more than that period has spent, and
+losses add (`cost.py`). So a person in k periods loses at most what those have spent, which is at most k budgets.
+"""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import takewhile
 
 from pinqpy.plan import tables as t
+from pinqpy.plan.periods import TIMELESS
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Part, Path
 
@@ -17,7 +27,7 @@ def account_of(plans: Iterable[t.Plan], root: Path, snapshot: str) -> Account:
         above = _meet(inputs, root)
         match step:
             case t.Allocation():
-                cap = Cap(step.digest.hex(), Cost(step.epsilon, step.delta, step.rho))
+                cap = Cap(step.nonce, Cost(step.epsilon, step.delta, step.rho))
                 return Account((*above.path, cap), above.caps)
             case t.Part(source=partition):
                 # Parts share a node only if their partitions are the same plan on the same data, so they are disjoint.
@@ -28,7 +38,35 @@ def account_of(plans: Iterable[t.Plan], root: Path, snapshot: str) -> Account:
                 return Account((*above.path, part), above.caps)
         return above
 
-    return _meet([t.fold(plan, visit) for plan in plans], root)
+    plans = [plan for plan in plans if plan.kind is not t.Kind.PUBLIC]
+    account = _meet([t.fold(plan, visit) for plan in plans], root)
+    return replace(account, periods=_union([t.fold(plan, _periods) for plan in plans]) if plans else None)
+
+
+def _periods(step: t.Plan, inputs: list[frozenset[int] | None]) -> frozenset[int] | None:
+    """Periods such that a person with no row in any of them leaves the rows of `step` as they are. None is all.
+
+    In a table of people, such a person has no rows at all: every step makes a person's rows from rows of theirs.
+    """
+    if step.kind is t.Kind.PUBLIC:
+        return frozenset()
+    match step:
+        case t.Scan():
+            return frozenset([TIMELESS]) if step.periods and not step.time else None
+        case t.During():
+            return step.numbers  # the engine drops every other row before any step sees it
+        case t.Join(left, right, how="inner" | "semi") if left.kind is right.kind is t.Kind.PEOPLE:
+            # Only rows of one person pair up. So whoever has none on one side has none here, whatever is on the other.
+            if (both := _union(inputs)) and any(TIMELESS not in (side or ()) for side in inputs):
+                return both - {TIMELESS}
+    return _union(inputs)
+
+
+def _union(periods: list[frozenset[int] | None]) -> frozenset[int] | None:
+    known = [own for own in periods if own is not None]
+    if len(known) < len(periods):
+        return None
+    return known[0] if len(known) == 1 else frozenset[int]().union(*known)
 
 
 def _meet(accounts: list[Account | None], root: Path) -> Account:

@@ -14,7 +14,7 @@ Whoever calls these steps may choose any plans, bounds and shares. A bad choice 
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -64,7 +64,8 @@ class Gate:
                 "A part of a partition cannot pay for a stream, whose events are not rows of that part. "
                 "Pay with the table that was partitioned, or use one RunningHistogram for all the keys."
             )
-        return self.prepare([payer])
+        # The events are in no period, so every period pays, those to come too.
+        return replace(prepared := self.prepare([payer]), account=replace(prepared.account, periods=None))
 
     @contextmanager
     def execute(self, prepared: Prepared, purse: Purse | None = None) -> Iterator[Access]:

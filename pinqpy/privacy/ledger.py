@@ -4,9 +4,14 @@ Sequential composition: charges to a node add, even if each cost is chosen after
 Parallel composition: a person who is in at most m parts changes only the answers on those parts. So a partition costs
 the sum of its m largest spendings, and for m = 1 their maximum (McSherry 2009).
 
+With periods, the root and each cap that is by period keep these rules for each period apart (`accounts.py`). Such a
+node's spending is that of its fullest period, and its `Timeline` says how far behind each other one is. So a charge
+that names no periods, whenever it is made, counts against them all.
+
 The loss (ε or ρ, whichever the budget is in) and δ are two dimensions, each counted by itself.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from hashlib import blake2b
@@ -17,6 +22,7 @@ from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import SMALLEST, ZERO, Cost, show
 from pinqpy.storage.files import File
 from pinqpy.storage.ledger import ROOT, Also, Entry, LedgerStore, Node
+from pinqpy.storage.timeline import Timeline
 
 # The tree counts in steps of 1 / GRID, so its numbers never grow. Any float that `Cost.of` accepts lies on the grid,
 # and so does its ε²/2. Of other fractions, a charge is rounded up and a limit down.
@@ -31,6 +37,8 @@ class Cap:
 
     name: str
     limit: Cost
+    by_period: bool = False
+    """Whether the limit is for each period, and not for all together. Only a holder's own cap can be."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,8 @@ class Account:
 
     path: Path = ()
     caps: tuple[Path, ...] = ()
+    periods: frozenset[int] | None = None
+    """Those that pay. None is every period, or a budget that has none."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +73,17 @@ class Charge:
 
 
 class _Payer(NamedTuple):
-    """A node that a charge reaches. Its spending grows by whatever of the charge exceeds `slack`."""
+    """A node that a charge reaches. Whatever of the charge exceeds `slack` is added to it, or to some periods."""
 
     node: Node
     slack: tuple[int, ...]
     limit: Cost | None
+    timeline: Timeline | None = None
+    behind: tuple[int, ...] = (0, 0)
+    """How much less the fullest of those periods has spent than the node."""
+
+    def spent(self, dimension: int) -> int:
+        return self.node.spent[dimension] - self.behind[dimension]
 
 
 class Ledger:
@@ -105,6 +121,11 @@ class Ledger:
 
     def charge(self, account: Account, asked: Cost, query: str, holder: str = "", also: Also = None) -> Charge:
         """Take `asked` from `account`, durably, or raise BudgetExceeded and take nothing."""
+        if account.periods == frozenset():
+            raise QueryError(
+                "This query's filter on time leaves no period to read. Periods run from their first day to the day on "
+                "which the data was opened. Nothing was charged."
+            )
         price = self.price(asked)
         wanted = [-(-amount.numerator * GRID // amount.denominator) for amount in self._amounts(price)]
 
@@ -116,8 +137,11 @@ class Ledger:
                 taken.append(room if abs(wanted[dimension] - room) * BILLION <= room else wanted[dimension])
                 if taken[dimension] > room:
                     raise self._refusal(asked, self._remaining(payers), limit, dimension)
-            for node, slack, _ in payers:
-                spent = tuple(node.spent[d] + max(taken[d] - slack[d], 0) for d in DIMENSIONS)
+            for node, slack, _, timeline, behind in payers:
+                added = [max(taken[d] - slack[d], 0) for d in DIMENSIONS]
+                if timeline and any(added):
+                    timeline.add(added)
+                spent = tuple(node.spent[d] + max(added[d] - behind[d], 0) for d in DIMENSIONS)
                 if spent != node.spent:
                     self.store.save(Node(node.key, node.family, spent))
             cost = self._cost(*taken)
@@ -141,9 +165,11 @@ class Ledger:
         return self._remaining(self.store.transact(lambda: self._payers(account)))
 
     def spent(self, account: Account) -> Cost:
-        """What counts against `limit(account)` so far."""
-        key = _keys(self._innermost_cap(account)[0])[-1]
-        return self._cost(*self.store.transact(lambda: self.store.node(key)).spent)
+        """What counts against `limit(account)` so far: in the fullest of its periods, if that limit is by period."""
+        path = self._innermost_cap(account)[0]
+        key, cap = _keys(path)[-1], path[-1] if path else None
+        payer = self.store.transact(lambda: self._payer(key, cap, (0, 0), account.periods))
+        return self._cost(*map(payer.spent, DIMENSIONS))
 
     def limit(self, account: Account) -> Cost:
         """The limit of the account's innermost cap, or else the total."""
@@ -170,13 +196,13 @@ class Ledger:
         keys = _keys(account.path)
         for step, parent, key in reversed(list(zip(account.path, keys, keys[1:], strict=False))):
             if isinstance(step, Cap) or step.overlap is None:  # all that it spends adds to the node above
-                payers[key] = _Payer(self.store.node(key), slack, step.limit if isinstance(step, Cap) else None)
+                payers[key] = self._payer(key, step, slack, account.periods)
                 continue
             family = _key(parent, step.opening + step.partition, step.overlap)
             payers[key] = _Payer(node := self.store.node(key, family), slack, None)
             mth = [self.store.ranked(family, step.overlap, d) for d in DIMENSIONS]
             slack = tuple(slack[d] + max(mth[d] - node.spent[d], 0) for d in DIMENSIONS)
-        payers[ROOT] = _Payer(self.store.node(ROOT), slack, self.total)
+        payers[ROOT] = self._payer(ROOT, None, slack, account.periods)
         for path in account.caps:
             if not isinstance(cap := path[-1], Cap):
                 raise ValueError("each of an account's caps is a path that ends in a Cap")
@@ -184,11 +210,22 @@ class Ledger:
             payers.setdefault(key, _Payer(self.store.node(key), (0, 0), cap.limit))
         return list(payers.values())
 
+    def _payer(self, key: bytes, step: Cap | Part | None, slack: tuple[int, ...], periods: Set[int] | None) -> _Payer:
+        """`step` is None for the root."""
+        cap = step or Cap("", self.total, by_period=True)
+        payer = _Payer(self.store.node(key), slack, cap.limit if isinstance(cap, Cap) else None)
+        if periods is None or not (isinstance(cap, Cap) and cap.by_period):
+            return payer
+        timeline = Timeline(self.store, key, periods)
+        return payer._replace(
+            timeline=timeline, behind=tuple(timeline.peak(d) - timeline.fullest(d) for d in DIMENSIONS)
+        )
+
     def _room(self, payers: list[_Payer]) -> list[tuple[int, Fraction]]:
         """In each dimension, the largest charge that breaks no limit, and the limit that it meets."""
-        limited = [(node.spent, slack, self._amounts(limit)) for node, slack, limit in payers if limit is not None]
+        limited = [(payer, self._amounts(payer.limit)) for payer in payers if payer.limit is not None]
         return [
-            min((max(_steps(limit[d]) - spent[d], 0) + slack[d], limit[d]) for spent, slack, limit in limited)
+            min((max(_steps(limit[d]) - payer.spent(d), 0) + payer.slack[d], limit[d]) for payer, limit in limited)
             for d in DIMENSIONS
         ]
 

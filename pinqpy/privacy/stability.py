@@ -63,7 +63,7 @@ _RULES: dict[type[t.Plan], Rule] = {
     Values: lambda *_: 0,  # its rows are part of the query
     t.Truncation: lambda truncation, _: truncation.count,
     # A row makes at most one row, whatever the others are.
-    **dict.fromkeys([t.Filter, t.Project, t.Partition, t.Part, t.Allocation], lambda _, inputs: inputs[0]),
+    **dict.fromkeys([t.Filter, t.During, t.Project, t.Partition, t.Part, t.Allocation], lambda _, inputs: inputs[0]),
     t.Explode: lambda explode, inputs: int(explode.max_rows) * inputs[0],
     # The new row is the first of its kind, or changes nothing.
     t.Distinct: lambda _, inputs: inputs[0],

@@ -28,7 +28,7 @@ class Format:
 LEDGER = Format(
     "ledger",
     0x50494E51,  # "PINQ"
-    version=2,
+    version=3,
     mode=0o644,
     if_missing="Check the path, or put the file back: a new ledger would forget what has been spent. ledger= creates "
     "no file. If this data was never queried, start its budget once, with pinqpy.create_ledger(path, epsilon=...).",

@@ -90,12 +90,12 @@ class LedgerStore(Store):
         return self.transact(lambda: work(self.db), write)
 
     def declare(self, table: str, unit: PrivacyUnit) -> None:
-        """Keep the privacy unit of `table`, and refuse one that disagrees with those that are kept."""
+        """Keep the privacy unit and periods of `table`, and refuse one that disagrees with those that are kept."""
 
         def work() -> None:
             total, stored = self._terms()
             check_agreement(units := decode_units(stored), table, unit)
-            if table not in units:
+            if units.get(table) != unit:
                 self._set_terms(total, units | {table: unit})
 
         self.transact(work, write=True)
@@ -137,10 +137,15 @@ class LedgerStore(Store):
         return _decode(_unseal(rows[0])[3 + dimension]) if rows else 0
 
     def save(self, node: Node) -> None:
-        old = self._row_at(node.key)
-        if old[0] != node.key:  # link the new row in after `old`
-            self._put("nodes", _seal(old[0], node.key, *old[2:-1]))
-        self._put("nodes", _seal(node.key, old[1], node.family, *map(_encode, node.spent)), replacing=old[-1])
+        self._save(node.key, node.family, *map(_encode, node.spent))
+
+    def series(self, key: bytes) -> list[list[int]]:
+        """A row of a timeline: its losses, and its δs."""
+        row = self._row_at(key)
+        return [_decode_all(blob) if row[0] == key else [] for blob in row[3:5]]
+
+    def save_series(self, key: bytes, series: Iterable[list[int]]) -> None:
+        self._save(key, None, *(b"".join(map(_encode, amounts)) for amounts in series))
 
     def add_charge(self, holder: str, query: str, amounts: Iterable[Fraction], nodes: Iterable[bytes]) -> int:
         number: int = (self._last_charge() or (0,))[0] + 1
@@ -149,13 +154,19 @@ class LedgerStore(Store):
         self._put("charges", _seal(number, time, holder, *map(str, amounts), b"".join(nodes), query))
         return number
 
+    def _save(self, key: bytes, *columns: bytes | None) -> None:
+        old = self._row_at(key)
+        if old[0] != key:  # link the new row in after `old`
+            self._put("nodes", _seal(old[0], key, *old[2:-1]))
+        self._put("nodes", _seal(key, old[1], *columns), replacing=old[-1])
+
     def _terms(self) -> Row:
         return _unseal(self._one("* FROM terms"))
 
     def _set_terms(self, total: str, units: dict[str, PrivacyUnit]) -> None:
         self.db.execute("DELETE FROM terms")
         self.db.execute("INSERT INTO terms VALUES (?, ?, ?)", _seal(total, encode_units(units)))
-        self.db.execute(f"PRAGMA user_version = {LEDGER.version}")  # versions differ only in how they keep units
+        self.db.execute(f"PRAGMA user_version = {LEDGER.version}")  # so that no earlier program misreads them
 
     def _row_at(self, key: bytes) -> Row:
         """The row of a node, or else the row before its place.
@@ -223,3 +234,11 @@ def _encode(amount: int) -> bytes:
 
 def _decode(blob: bytes) -> int:
     return int.from_bytes(blob[1:])
+
+
+def _decode_all(blob: bytes) -> list[int]:
+    amounts, end = [], 0
+    while end < len(blob):
+        start, end = end + 1, end + 1 + blob[end]
+        amounts.append(int.from_bytes(blob[start:end]))
+    return amounts

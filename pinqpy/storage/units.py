@@ -1,10 +1,10 @@
-"""The privacy unit of each table, as a ledger keeps it. Costs add only while they are about the same people."""
+"""The privacy unit of each table, as a ledger keeps it. Costs add only for the same people, in the same periods."""
 
 import json
 import re
 from ast import literal_eval
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from pinqpy.errors import DataError
 
@@ -17,6 +17,10 @@ class PrivacyUnit:
     column: str | None = None
     table: str | None = None
     target: str | None = None
+    periods: str | None = None
+    """The length, first day and zone of the budget's periods, with spaces between."""
+    time: str | None = None
+    """The column that puts a row in a period."""
 
     def __str__(self) -> str:
         if self.column is None:
@@ -25,9 +29,25 @@ class PrivacyUnit:
 
 
 def check_agreement(units: Mapping[str, PrivacyUnit], table: str, unit: PrivacyUnit) -> None:
-    """A table keeps its unit, and either every table has a column that names the person, or none has."""
+    """A table keeps its unit, and either every table has a column that names the person, or none has.
+
+    Once there are periods, they stay, and so does each table's time column. What was spent before counts in them all.
+    """
     for other, known in units.items():
-        if (other == table and known != unit) or (known.column is None) != (unit.column is None):
+        if known.periods not in (None, unit.periods):
+            length, since, zone = str(known.periods).split()
+            raise DataError(
+                f"This budget is for each {length} since {since}, in {zone}. In other periods, rows could be paid for "
+                "twice. Declare the same periods as before."
+            )
+        if other == table and known.periods and known.time != unit.time:
+            was, now = (f"time={own!r}" if own else "no time column" for own in (known.time, unit.time))
+            raise DataError(
+                f"This budget has {was} for table {table!r}. With {now}, its rows would move to other periods and "
+                "be paid for twice. Declare the same as before."
+            )
+        person = replace(known, periods=unit.periods, time=unit.time)
+        if (other == table and person != unit) or (known.column is None) != (unit.column is None):
             raise DataError(
                 f"This budget protects {known} as a person in table {other!r}, so it cannot protect {unit} "
                 f"in table {table!r}. Declare the same unit as before."

@@ -343,8 +343,8 @@ def test_damage_to_a_small_ledger_shows_at_opening(used, path, damage):
 
 
 def test_a_newer_format_is_refused(used, path):
-    edit(path, "PRAGMA user_version = 3")
-    with pytest.raises(DataError, match="version 3"):
+    edit(path, "PRAGMA user_version = 4")
+    with pytest.raises(DataError, match="version 4"):
         Ledger(TOTAL, path)
 
 

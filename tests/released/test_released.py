@@ -109,7 +109,7 @@ def test_a_ledger_keeps_its_version_until_it_learns_a_table_and_then_keeps_its_u
     Database.open(folder / "epsilon.toml")["lines"].noisy_count(epsilon=0.1)
     assert version() == 1
     contents.database(folder, "epsilon").add_private("visits", {"id": [1, 2]}, unit="id")
-    assert version() == 2
+    assert version() == 3
     assert list(Database.open(folder / "epsilon.toml")) == list(RECORDED["dataset"]["shop"]["columns"])
     with pytest.raises(DataError, match=r"column 'order_id' via 'orders'\.'id'"):
         contents.database(folder, "epsilon").add_private("lines", {"id": [1, 2]}, unit="id")

@@ -19,7 +19,7 @@ from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.units import Work, combinations
 
 _STEPS = {t.Scan, t.Filter, t.Project, t.Explode, t.Partition, t.Part, t.Allocation, t.Concat, t.Join, t.Distinct,
-          t.Group, t.Take, t.Skip, t.Truncation, t.Intersect, t.Except, Window, Values}  # fmt: skip
+          t.Group, t.Take, t.Skip, t.Truncation, t.Intersect, t.Except, t.During, Window, Values}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ class StepModel:
             return self._join(step, wanted, inputs[0], inputs[1], on_answers)
         source = replace(inputs[0], schema=step.schema)
         match step:
-            case t.Filter() | t.Partition(max_parts=None) | t.Part() | t.Allocation():
+            case t.Filter() | t.During() | t.Partition(max_parts=None) | t.Part() | t.Allocation():
                 tests = _tests(step)
                 work, sizes = inputs[0].evaluate(tests)
-                if not isinstance(step, t.Filter):
+                if not isinstance(step, t.Filter | t.During):
                     keys = step.keys if isinstance(step, t.Partition) else getattr(step.inputs[0], "keys", ())
                     work += source.hashing(sizes, len(keys)) + Work(300 * len(keys), 64 * len(keys))
                 return replace(source, each=source.each + work + source.copying(source.columns.values(), 0.5))
@@ -161,7 +161,7 @@ def _columns(values: Iterable[Expr]) -> set[str]:
 def _tests(step: t.Plan) -> list[Expr]:
     """What a step works out for each row of its input."""
     match step:
-        case t.Filter():
+        case t.Filter() | t.During():
             return [step.condition]
         case t.Partition(key=key) | t.Part(source=t.Partition(key=key)):
             return [key]
