@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from pinqpy import learn, publish, validity  # noqa: F401 (for their queries and jobs)
-from pinqpy.api.codec import Codec, RequestCodec, check, hints
+from pinqpy.api.codec import Codec, RequestCodec, check
 from pinqpy.api.database import Database
 from pinqpy.api.release import Release
 from pinqpy.curator.local import LocalCurator
@@ -23,6 +23,7 @@ from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Allocation, Part, Plan, fold
 from pinqpy.server import messages as m
 from pinqpy.storage.arrow import to_bytes
+from pinqpy.wire.documents import hints
 
 Model = TypeVar("Model", bound=BaseModel)
 

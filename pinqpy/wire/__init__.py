@@ -1,0 +1,1 @@
+"""Our own frozen objects as bytes, for a server and its client, and for answers that are kept."""
