@@ -1,5 +1,7 @@
 """What the engine asks of an array's storage, beyond `expressions.types.arrays`."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -30,3 +32,19 @@ def both(a: Mask | None, b: Mask | None) -> Mask | None:
 def address(array: pa.Array) -> tuple[int, ...]:
     """Equal for two live arrays of one type only if they are the same memory, as a shared dictionary is."""
     return (array.offset, len(array), *(buffer.address for buffer in array.buffers() if buffer))
+
+
+def starts_of(values: NDArray[Any]) -> Codes:
+    """Where each run of equal values begins."""
+    # numpy finds a tenth or less of a mask three times as slowly as more, so the mask gets a tail that is all true.
+    tail = len(values) // 8
+    fresh = np.ones(len(values) + tail, np.bool_)
+    np.not_equal(values[1:], values[:-1], out=fresh[1 : len(values)])
+    return fresh.nonzero()[0][: -tail or None]
+
+
+def lengths_of(starts: Codes, end: int) -> Codes:
+    lengths = np.empty_like(starts)
+    np.subtract(starts[1:], starts[:-1], out=lengths[:-1])
+    np.subtract(end, starts[-1:], out=lengths[-1:])
+    return lengths

@@ -7,16 +7,19 @@ from typing import Any
 
 import pyarrow as pa
 
+from pinqpy.engine import layout
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.contract import T
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.intake import snapshot
 from pinqpy.engine.people import Owner, People, follow, owners
-from pinqpy.engine.slices import PERSON, collect, fold
+from pinqpy.engine.slices import PERSON, collect, fold, whole
 from pinqpy.engine.sources import MemorySource
 from pinqpy.engine.streamed import units
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.errors import DataError, QueryError, did_you_mean
+from pinqpy.expressions.types import INT
+from pinqpy.expressions.types.arrays import numbers
 
 
 class LocalEngine:
@@ -56,28 +59,50 @@ class LocalEngine:
 
     def set_unit(self, name: str, column: str, via: tuple[str, str] | None = None, drop_missing: bool = False) -> None:
         """Mark each row with its person: the value of `column`, or the person of the row that it refers to in `via`."""
-        kind, source = self._key_type(name, column), self.sources[name]
+        kind = self._key_type(name, column)
         if via is None and self.people.type not in (None, kind):
             raise DataError(f"The unit {column!r} is {kind}, and the other tables' is {self.people.type}. Cast it.")
         owner = None if via is None else self._owners(kind, *via)
-        if isinstance(source, FileSource):
-            missing = units.mark(source, column, self.people, owner)
-            source.check()
+        if isinstance(files := self.sources[name], FileSource):
+            missing = units.mark(files, column, self.people, owner)
+            files.check()
         else:
-            keys = source.table[column]
-            person = follow(keys, kind, owner, self.people.count) if owner else self.people.enrol(keys, kind)
-            missing = person.null_count
+            del files
+            missing = self._mark_in_memory(name, column, owner)
         if missing and not drop_missing:
             problem = "is null" if via is None else f"is null or not a {via[1]!r} of {via[0]!r}"
             raise DataError(
                 f"{column!r} {problem} in {missing:,} rows of {name!r}, which so belong to nobody. "
                 'Fill it in, or leave those rows out with missing_unit="drop".'
             )
-        if isinstance(source, MemorySource):
-            self.sources[name] = MemorySource(source.table, person)
         if via is None and is_text(kind):
             self.sources[name].share_codes(column, self.people.names.values)
         self._openings[name][2:] = column, via, drop_missing
+
+    def _mark_in_memory(self, name: str, unit: str, owner: Owner | None) -> int:
+        """Give each row its person, and put the rows in their order. Returns the number of rows with none."""
+        table, kind, order = self._openings[name][0], self.sources[name].schema.field(unit).type, None
+        columns, movable = dict(zip(table.column_names, table.columns, strict=True)), layout.can_move(table)
+        keys, ready = columns[unit], {}
+        if owner is None and movable and self.people.are_first_and_sparse(keys):
+            order, ids, starts = layout.order_of_ids(numbers(whole(keys)))
+            self.people.enrol_first(pa.array(ids.take(starts), INT))
+            person, ready = layout.codes_of_runs(starts, len(ids)), {unit: pa.chunked_array([ids])}
+        else:
+            person = follow(keys, kind, owner, self.people.count) if owner else self.people.enrol(keys, kind)
+            if movable and (order := layout.order_of_codes(person)) is not None:
+                person = layout.moved(person, order)
+                if owner is None and is_text(kind):
+                    names = pa.DictionaryArray.from_arrays(whole(person), self.people.names.values, safe=False)
+                    ready = {unit: pa.chunked_array([names])}
+        if order is not None:
+            del self.sources[name], table, keys  # so that each column is freed in its turn
+            self._openings[name][0] = None
+            for column in columns:
+                columns[column] = ready[column] if column in ready else layout.moved(columns[column], order)
+            table = self._openings[name][0] = pa.table(columns)
+        self.sources[name] = MemorySource(table, person)
+        return int(person.null_count)
 
     def rows(self, name: str) -> int:
         return self.sources[name].rows

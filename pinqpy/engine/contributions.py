@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
-from pinqpy.engine.buffers import Codes
-from pinqpy.engine.operators.index import rows_by_code
+from pinqpy.engine.buffers import Codes, lengths_of, starts_of
 from pinqpy.engine.rows import Rows
 from pinqpy.plan.totals import OCTAVES, Contribution, Summand
 
 Floats = NDArray[np.float64]
 Fold = Callable[[Callable[[], Any], Callable[[Any, Rows], None]], list[Any]]
 """One pass over the rows, from a start and a step, to the state of each thread."""
+
+Terms = NDArray[Any] | None
+"""A summand on some rows: floats, or for a count booleans, or None where all are 1."""
 
 _MOST_PARTS = 512
 _LARGEST = 2.0**OCTAVES
@@ -41,7 +43,7 @@ class Cells:
         needed = [i for i, factor in enumerate(contribution.factors) if factor or i == contribution.per]
         terms = {i: _terms(contribution.summands[i], rows) for i in needed}
         ones = np.broadcast_to(1.0, len(rows))
-        return cls(rows.groups, {i: ones if own is None else own for i, own in terms.items()})
+        return cls(rows.groups, {i: ones if own is None else own.astype(float, copy=False) for i, own in terms.items()})
 
     def by_person(self, values: Floats) -> Floats:
         return values if self.starts is None else np.add.reduceat(values, self.starts)
@@ -92,7 +94,7 @@ def add_up_one_group(fold: Fold, summands: Sequence[Summand], people: int, max_r
             if (terms := _terms(summand, rows)) is not None and summand.power:
                 np.maximum.at(line, own, _exponents(terms))
             elif terms is not None:
-                np.add.at(line, own[terms == 0], np.uint32(1))
+                np.add.at(line, own[~terms], np.uint32(1))
 
     def add(state: Codes, rows: Rows) -> None:
         own = rows.people()
@@ -116,11 +118,11 @@ def add_up_one_group(fold: Fold, summands: Sequence[Summand], people: int, max_r
 
 @dataclass(frozen=True)
 class Run:
-    """Some rows in the order of their people. A summand that is 1 on all of them has None for its terms."""
+    """Some rows in the order of their people."""
 
     codes: NDArray[Any]
     """person · groups + group"""
-    terms: list[Floats | None]
+    terms: list[Terms]
 
 
 class Adder:
@@ -137,7 +139,19 @@ class Adder:
         if len(people) < self._people:
             mine = ((people.start <= own) & (own < people.stop)).nonzero()[0]
             own, codes, terms = own[mine], codes[mine], _taken(terms, mine)
-        runs.append(_sorted(Run(codes, terms), own))
+        run = _sorted(Run(codes, terms), own)
+        runs.append(replace(run, codes=run.codes.astype(self._type, copy=False)))
+
+    def add_up(self, max_rows: int | None, euclidean: bool, rows: Rows) -> Cells | None:
+        """For rows that are all that their people have."""
+        if not len(codes := rows.people()):
+            return None
+        if rows.groups is not None and self._groups > 1:
+            codes = codes - codes.min()
+            codes *= self._groups
+            codes += rows.groups
+        run = Run(codes, [_terms(summand, rows) for summand in self._summands])
+        return self._cells(_sorted(run, codes), max_rows, euclidean)
 
     def finish(self, people: range, states: list[list[Run]], max_rows: int | None, euclidean: bool) -> list[Cells]:
         runs = list(chain.from_iterable(states))
@@ -154,31 +168,43 @@ class Adder:
         return list(filter(None, slices.in_parallel(add_up, range(parts))))
 
     def _cells(self, rows: Run, max_rows: int | None, euclidean: bool) -> Cells:
-        firsts = _starts(rows.codes)
-        counts, codes = _lengths(firsts, len(rows.codes)).astype(np.float64), rows.codes.take(firsts, mode="clip")
-        people = codes // self._groups
-        starts = _starts(people)
-        lengths = _lengths(starts, len(codes))
-        totals = {i: counts if own is None else _sums(own, firsts, starts, lengths) for i, own in enumerate(rows.terms)}
-        groups = (codes - people * self._groups).astype(np.min_scalar_type(self._groups))
-        cells = Cells(groups, totals, starts, lengths) if len(starts) < len(codes) else Cells(groups, totals)
-        return cells.weighted(counts, max_rows, euclidean)
+        firsts = starts_of(rows.codes)
+        counts = lengths_of(firsts, len(rows.codes))
+        cells, people, sizes = Cells(None, {}), firsts, counts
+        if self._groups > 1:
+            codes = rows.codes.take(firsts, mode="clip")
+            starts = starts_of(owners := codes // self._groups)
+            cells = Cells((codes - owners * self._groups).astype(np.min_scalar_type(self._groups)), {})
+            if len(starts) < len(codes):
+                cells = replace(cells, starts=starts.copy(), lengths=lengths_of(starts, len(codes)))
+                people = firsts.take(starts)
+                sizes = lengths_of(people, len(rows.codes))
+        ones = counts.astype(np.float64)
+        for i, terms in enumerate(rows.terms):
+            if terms is None or terms.dtype == np.bool_:
+                cells.totals[i] = ones if terms is None else _sums(terms.astype(np.int64), firsts).astype(np.float64)
+            else:
+                scales = _powers(_shifts(np.maximum.reduceat(_exponents(terms), people), sizes))
+                scaled = scales.repeat(sizes)
+                scaled *= terms
+                cells.totals[i] = _sums(scaled.astype(np.int64), firsts) / cells.by_cell(scales)
+        return cells.weighted(ones, max_rows, euclidean)
 
 
-def _terms(summand: Summand, rows: Rows) -> Floats | None:
-    """None where all are 1."""
+def _terms(summand: Summand, rows: Rows) -> Terms:
     if summand.power:
         return _values(summand, rows)
-    known = None if summand.value is None else rows.known(summand.value)
-    return None if known is None else known.astype(np.float64)
+    return None if summand.value is None else rows.known(summand.value)
 
 
 def _values(summand: Summand, rows: Rows) -> Floats:
     if summand.value is None:
         return np.ones(len(rows))
     values, known = rows.values(summand.value)
-    terms = values.astype(np.float64, copy=False).clip(*np.clip([summand.low, summand.high], -_LARGEST, _LARGEST))
-    terms = terms if known is None else np.where(known, terms, 0)
+    low, high = (min(max(end, -_LARGEST), _LARGEST) for end in (summand.low, summand.high))
+    terms: Floats = values.astype(np.float64, copy=False).clip(low, high)
+    if known is not None:
+        np.multiply(bits := terms.view(np.int64), known, out=bits)  # several times as quick as np.where
     return terms if summand.power == 1 else terms * terms
 
 
@@ -197,45 +223,35 @@ def _powers(shifts: NDArray[np.int16]) -> Floats:
     return ((shifts + np.int16(1023)).astype(np.int64) << 52).view(np.float64)
 
 
-def _sums(terms: Floats, firsts: Codes, starts: Codes, lengths: Codes) -> Floats:
-    """Of each cell, where cells begin at the rows `firsts` and people at the cells `starts`.
-
-    The running sum may wrap around, and its differences are still right.
-    """
-    people = firsts.take(starts)
-    rows = _lengths(people, len(terms))
-    scales = _powers(_shifts(np.maximum.reduceat(_exponents(terms), people), rows))
-    running = (terms * scales.repeat(rows)).astype(np.int64).cumsum()
+def _sums(terms: Codes, firsts: Codes) -> Codes:
+    """Of each run of `terms`, which it overwrites. The running sum may wrap around, and its differences are right."""
+    running = terms.cumsum(out=terms)
     before = running.take(firsts - 1, mode="clip")
     before[0] = 0
-    totals: Floats = _lengths(before, running[-1]) / scales.repeat(lengths)
-    return totals
+    return lengths_of(before, running[-1])
 
 
 def _sorted(rows: Run, by: NDArray[Any]) -> Run:
+    if (by[1:] >= by[:-1]).all():
+        return rows
+    most, bits = int(rows.codes.max()), len(by).bit_length()
+    narrow = np.int32 if most < 2**31 <= np.iinfo(rows.codes.dtype).max else rows.codes.dtype
     if all(own is None for own in rows.terms):
-        return Run(np.sort(rows.codes), rows.terms)
-    order = rows_by_code(by)
-    return Run(rows.codes.take(order, mode="clip"), _taken(rows.terms, order))
+        return Run(np.sort(rows.codes.astype(narrow, copy=False)), rows.terms)
+    if most >> 63 - bits:
+        order = by.argsort()
+        return Run(rows.codes.take(order), _taken(rows.terms, order))
+    packed = np.left_shift(rows.codes, bits, dtype=np.int64)  # sorting words is far quicker than argsort
+    packed |= np.arange(len(by))
+    packed.sort()
+    return Run((packed >> bits).astype(narrow), _taken(rows.terms, packed & (1 << bits) - 1))
 
 
-def _taken(terms: list[Floats | None], rows: NDArray[Any]) -> list[Floats | None]:
+def _taken(terms: list[Terms], rows: NDArray[Any]) -> list[Terms]:
     return [None if own is None else own.take(rows, mode="clip") for own in terms]
 
 
-def _joined(pieces: list[tuple[Floats | None, slice]]) -> Floats | None:
+def _joined(pieces: list[tuple[Terms, slice]]) -> Terms:
     if all(terms is None for terms, _ in pieces):
         return None
-    return np.concatenate([np.ones(span.stop - span.start) if terms is None else terms[span] for terms, span in pieces])
-
-
-def _starts(codes: NDArray[Any]) -> Codes:
-    """Where each stretch of equal codes begins."""
-    return np.concatenate([[True], codes[1:] != codes[:-1]]).nonzero()[0]
-
-
-def _lengths(starts: Codes, end: int) -> Codes:
-    lengths = np.empty_like(starts)
-    np.subtract(starts[1:], starts[:-1], out=lengths[:-1])
-    np.subtract(end, starts[-1:], out=lengths[-1:])
-    return lengths
+    return np.concatenate([np.ones(at.stop - at.start, bool) if terms is None else terms[at] for terms, at in pieces])

@@ -13,10 +13,11 @@ from pinqpy.engine.clipping import add_clipped
 from pinqpy.engine.contributions import Adder, Cells, add_up_one_group
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
-from pinqpy.engine.operators.keys import HeldKeys, key_counts
+from pinqpy.engine.operators.keys import HeldKeys, Pairs, key_counts
 from pinqpy.engine.people import People
 from pinqpy.engine.rows import Rows
-from pinqpy.engine.slices import PERSON
+from pinqpy.engine.shares import by_person
+from pinqpy.engine.slices import PERSON, Slice, Stream
 from pinqpy.engine.sources import Source
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.engine.streams import Streams
@@ -44,7 +45,7 @@ class Execution(Streams):
         self._sizes: dict[tuple[Plan, Groups, bool], Sizes] = {}
         self._totals: dict[object, list[Cells]] = {}
         self._keepers: dict[type, Keeper | None] = {}
-        self._pairs: dict[object, list[pa.Table]] = {}
+        self._pairs: dict[object, list[Pairs]] = {}
 
     def close(self) -> None:
         super().close()
@@ -110,6 +111,11 @@ class Execution(Streams):
         plan, groups, summands = request.source, request.groups, request.contribution.summands
         weighting = request.max_rows, request.euclidean and request.max_rows is not None
         key, fold = (plan, groups, summands, weighting), partial(self._fold, plan, groups, tuple(expressions(summands)))
+        adder = Adder(summands, len(groups), self.people.count)
+        if key not in self._totals and not self.is_large(plan):
+            stream, rows_of = self._read(plan, groups, expressions(summands))
+            if (found := by_person(stream, lambda rows: adder.add_up(*weighting, rows_of(rows)))) is not None:
+                self._totals[key] = list(filter(None, found))
         if key not in self._totals and len(groups) == 1:
             self._totals[key] = add_up_one_group(fold, summands, self.people.count, request.max_rows)
         if key in self._totals:
@@ -117,8 +123,7 @@ class Execution(Streams):
             return
         sources = (self.sources[step.name] for step in walk(plan) if isinstance(step, Scan))
         passes = sum(source.rows for source in sources if isinstance(source, FileSource)) // HELD_ROWS + 1
-        count, size = self.people.count, 0
-        adder, kept = Adder(summands, len(groups), count), list[Cells]()
+        count, size, kept = self.people.count, 0, list[Cells]()
         for number in range(passes):
             people = range(count * number // passes, count * (number + 1) // passes)
             cells = adder.finish(people, fold(list, partial(adder.add, people)), *weighting)
@@ -138,6 +143,12 @@ class Execution(Streams):
         weights: Weights | None = None,
     ) -> list[T]:
         """One pass over the rows of `plan` that are in `groups`, for a job that reads `values`."""
+        stream, rows_of = self._read(plan, groups, values, weights)
+        return slices.fold(stream, start, lambda state, rows: add(state, rows_of(rows)))
+
+    def _read(
+        self, plan: Plan, groups: Groups, values: Iterable[Expr], weights: Weights | None = None
+    ) -> tuple[Stream, Callable[[Slice], Rows]]:
         bound = {value: bind(value, plan.schema) for value in {*groups.by, *values}}
         keys = {name for key in groups.by for name in bound[key].columns}
         columns = {name for value in bound.values() for name in value.columns}
@@ -145,7 +156,7 @@ class Execution(Streams):
             self._coders[groups] = GroupCoder(groups)
         coder = self._coders[groups]
         stream = self.stream(plan, columns | {PERSON} if plan.kind is Kind.PEOPLE else columns, keys)
-        return slices.fold(stream, start, lambda state, rows: add(state, Rows(rows, bound, groups.by, coder, weights)))
+        return stream, lambda rows: Rows(rows, bound, groups.by, coder, weights)
 
 
 def _spread_out(parts: list[Cells], start: Callable[[], Sums], add: Callable[[Sums, Cells], None]) -> list[Sums]:

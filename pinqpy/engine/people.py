@@ -18,6 +18,9 @@ from pinqpy.expressions.types.arrays import Mask, decoded, numbers, truth
 Owner = Callable[[pa.Array], pa.Array]
 """From a slice of a column, in its logical type, to the int64 code of each row's person, or null."""
 
+_RANGE = 2**12
+"""So many codes are never too many, however few people have them."""
+
 
 class People:
     """Codes run from 0 to `count`, and not all need be in use. A code never changes, and no answer depends on one.
@@ -61,10 +64,22 @@ class People:
 
     def spans(self, low: int, high: int, room: int) -> bool:
         """Whether `offsets` gives the codes of these units. The first to come make the range, if it fits in `room`."""
-        if not self.count and high - low < max(room, 2**12):
+        if not self.count and high - low < max(room, _RANGE):
             self._first = 0 if 0 <= low <= high - low else low
             self._span = high - self._first + 1
         return self._first <= low and high < self._first + self._span
+
+    def are_first_and_sparse(self, units: pa.ChunkedArray) -> bool:
+        """Whether nobody is known yet, and these are integers too far apart for a range, with no null."""
+        if self.count or not pa.types.is_integer(units.type) or units.null_count:
+            return False
+        low, high = (end.as_py() for end in pc.min_max(units).values())
+        return bool(high - low >= max(len(units), _RANGE))
+
+    def enrol_first(self, distinct: pa.Array) -> None:
+        """Their codes are their positions."""
+        self.expect(distinct.type)
+        self._listed = distinct
 
     def offsets(self, units: pa.Array) -> pa.Array:
         return pc.subtract(units, pa.scalar(self._first, INT)) if self._first else units

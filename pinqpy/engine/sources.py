@@ -9,7 +9,7 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine import offsets, slices
+from pinqpy.engine import layout, offsets, slices
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.dictionaries import encode, variety
@@ -46,7 +46,7 @@ class MemorySource:
         self._types = {field.name: logical(field.type) for field in table.schema}
         self.schema = opened(self._types, table.schema)
         self._columns = dict(zip(table.column_names, table.columns, strict=True))
-        self._spans = cache(partial(_spans, table))
+        self._spans = cache(partial(_spans, table, person))
         self._encoded: dict[str, tuple[pa.ChunkedArray, pa.Array] | None] = {}
         self._reads: Counter[str] = Counter()
 
@@ -101,10 +101,12 @@ class MemorySource:
         return encoded if wanted or (encoded and len(encoded[1]) < slices.SLICE_ROWS) else None
 
 
-def _spans(table: pa.Table, rows: int) -> list[tuple[int, int]]:
+def _spans(table: pa.Table, person: pa.ChunkedArray | None, rows: int) -> list[tuple[int, int]]:
     """With no chunks to end at, a long table's slices have the greatest length, so threads wait less for each other."""
     stretched = len(table) > 4 * slices.THREADS * rows and all(column.num_chunks == 1 for column in table.columns)
-    return offsets.stored_spans(table.columns, 2 * rows if stretched else rows)
+    spans = offsets.stored_spans(table.columns, rows := 2 * rows if stretched else rows)
+    own = None if person is None else layout.spans_of_people(person, min(rows, max(size for _, size in spans) or 1))
+    return offsets.fitting(own, table.columns) if own else spans
 
 
 def _has_dictionary(part: pa.ChunkedArray) -> bool:

@@ -62,7 +62,8 @@ def pick(table: pa.Table, rows: Rows) -> pa.Table:
 
 
 def _spans(table: pa.Table) -> list[tuple[int, int]]:
-    return offsets.fitting(spans(len(table), table.columns), table.columns)
+    is_one = len(table) <= 2 * slices.SLICE_ROWS  # so that what is made of a slice is a slice
+    return offsets.fitting([(0, len(table))] if is_one else spans(len(table), table.columns), table.columns)
 
 
 def each_slice(stream: Stream, change: Callable[[Slice], Iterable[Slice]]) -> Stream:

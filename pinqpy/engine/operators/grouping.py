@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from pinqpy.engine.buffers import is_integral
 from pinqpy.engine.operators.aggregates import aggregate
 from pinqpy.engine.operators.blocks import Rows, gather, pick, stream_of, table_of
 from pinqpy.engine.operators.index import Index, count_codes, number
@@ -10,8 +11,10 @@ from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.passes import Grouping
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
-from pinqpy.engine.slices import Stream
+from pinqpy.engine.shares import on_tables
+from pinqpy.engine.slices import PERSON, Stream
 from pinqpy.expressions.tree import Expr
+from pinqpy.expressions.types.arrays import numbers
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.tables import Distinct, Group, Intersect, Plan, SetOperation
 
@@ -21,14 +24,17 @@ def group(plan: Group, columns: set[str], inputs: Inputs) -> Stream:
     if inputs.is_large(plan):
         return _group_in_passes(plan, columns, wanted, inputs)
     values = hidden("value", dict.fromkeys(agg.value for agg in wanted.values() if agg.value is not None))
-    table = gather(read(inputs, plan.source, own(plan.keys) | values, person(plan), plan.keys))
-    keys, arguments = [*plan.keys, *person(plan)], {value: table[name] for name, value in values.items()}
-    index = number(table.select(keys))
-    size = len(index) if keys else 1
-    result = dict(zip(names := sorted(columns & set(keys)), index.pick(table.select(names)).columns, strict=True))
-    for name, agg in wanted.items():
-        result[name] = aggregate(agg, None if agg.value is None else arguments[agg.value], index.codes, size)
-    return stream_of(table_of(result, size))
+    keys = [*plan.keys, *person(plan)]
+
+    def work(table: pa.Table) -> Stream:
+        index, arguments = number(_telling(table.select(keys))), {value: table[name] for name, value in values.items()}
+        size = len(index) if keys else 1
+        result = dict(zip(names := sorted(columns & set(keys)), index.pick(table.select(names)).columns, strict=True))
+        for name, agg in wanted.items():
+            result[name] = aggregate(agg, None if agg.value is None else arguments[agg.value], index.codes, size)
+        return stream_of(table_of(result, size))
+
+    return on_tables(read(inputs, plan.source, own(plan.keys) | values, person(plan), plan.keys), person(plan), work)
 
 
 def _group_in_passes(plan: Group, columns: set[str], wanted: dict[str, Agg], inputs: Inputs) -> Stream:
@@ -44,8 +50,33 @@ def _group_in_passes(plan: Group, columns: set[str], wanted: dict[str, Agg], inp
 
 
 def distinct(plan: Distinct, columns: set[str], inputs: Inputs) -> Stream:
-    table = _whole_rows(plan.source, inputs)
-    return stream_of((table if inputs.is_large(plan) else unique(table)).select(sorted(columns)))
+    if inputs.is_large(plan):
+        return stream_of(_whole_rows(plan.source, inputs).select(sorted(columns)))
+
+    def work(table: pa.Table) -> Stream:
+        if (keys := _telling(table)).column_names == [PERSON] and table.num_columns > 1:
+            return stream_of(number(keys).pick(table.select(sorted(columns))))
+        return stream_of(unique(table).select(sorted(columns)))
+
+    names, people = plan.schema.names, person(plan)
+    return on_tables(read(inputs, plan.source, own(names), people, names), people, work)
+
+
+def _telling(keys: pa.Table) -> pa.Table:
+    """Without columns that are seen to have one value for each person, as the unit has."""
+    if PERSON not in keys.column_names or any(column.num_chunks != 1 for column in keys.columns):
+        return keys
+    people = numbers(keys[PERSON].chunk(0))
+    if (people[1:] < people[:-1]).any():
+        return keys
+    same = people[1:] == people[:-1]
+
+    def tells(column: pa.Array) -> bool:
+        if column.null_count or not (is_integral(column.type) or pa.types.is_dictionary(column.type)):
+            return True
+        return bool((((stored := numbers(column))[1:] != stored[:-1]) & same).any())
+
+    return keys.select([PERSON, *(name for name in keys.column_names if tells(keys[name].chunk(0)))])
 
 
 def set_operation(plan: SetOperation, columns: set[str], inputs: Inputs) -> Stream:

@@ -15,6 +15,7 @@ from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.pipeline import Test, only
+from pinqpy.engine.shares import on_tables
 from pinqpy.engine.slices import Slice, Stream
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.evaluate import evaluate
@@ -29,12 +30,15 @@ def limit(plan: Limit, columns: set[str], inputs: Inputs) -> Stream:
     names, people = plan.schema.names, person(plan)
     per, orders = hidden("key", plan.per), hidden("order", (order.value for order in plan.order_by))
     where = contenders(plan) if has_contenders(plan) else None
-    table = gather(read(inputs, plan.source, own(names) | per | orders, people, per, where))
-    groups = number(table.select([*per, *people]))
-    ties = inputs.shuffle.criteria(table.select([*names, *people]))
-    criteria = [*stated(table.select(list(orders)), plan.order_by), *ties]
-    first = first_rows(groups.codes, np.full(len(groups), plan.count), criteria)
-    return stream_of(table.select(sorted(columns)), first if isinstance(plan, Take) else ~first)
+
+    def work(table: pa.Table) -> Stream:
+        groups = number(table.select([*per, *people]))
+        ties = inputs.shuffle.criteria(table.select([*names, *people]))
+        criteria = [*stated(table.select(list(orders)), plan.order_by), *ties]
+        first = first_rows(groups.codes, np.full(len(groups), plan.count), criteria)
+        return stream_of(table.select(sorted(columns)), first if isinstance(plan, Take) else ~first)
+
+    return on_tables(read(inputs, plan.source, own(names) | per | orders, people, per, where), people, work)
 
 
 def has_contenders(plan: Limit) -> bool:
@@ -68,10 +72,10 @@ def contenders(plan: Limit) -> Test:
 
 def limit_parts(plan: Partition, count: int, columns: set[str], inputs: Inputs) -> Stream:
     people, key = person(plan), hidden("key", [plan.key])
-    source, names = plan.source, [*people, *key]
+    source, names, coder = plan.source, [*people, *key], GroupCoder(Groups((plan.key,), (plan.keys,)))
 
     def listed(table: pa.Table) -> pa.Table:
-        return table.filter(pa.array(is_listed(table.select(list(key)), Groups((plan.key,), (plan.keys,)))))
+        return table.filter(pa.array(is_listed(table.select(list(key)), coder)))
 
     def kept(pairs: pa.Table) -> Mask:
         return first_keys(pairs, number(pairs.select(people)), count, inputs.shuffle)
@@ -93,6 +97,5 @@ def limit_parts(plan: Partition, count: int, columns: set[str], inputs: Inputs) 
     return stream_of(table.select(sorted(columns)), kept(pairs.pick(keys)).take(pairs.codes))
 
 
-def is_listed(keys: pa.Table, groups: Groups) -> Mask:
-    coder = GroupCoder(groups)
+def is_listed(keys: pa.Table, coder: GroupCoder) -> Mask:
     return np.concatenate(in_blocks(keys, lambda block, _: coder.codes(block) < coder.size))

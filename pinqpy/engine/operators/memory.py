@@ -1,7 +1,9 @@
 """Keeps a stream's rows for a query's later rounds, as far as they fit."""
 
 from functools import partial
+from itertools import accumulate, pairwise
 
+from pinqpy.engine import slices
 from pinqpy.engine.operators.blocks import gather, stream_of
 from pinqpy.engine.slices import Slice, Stream, Task, in_parallel
 
@@ -29,5 +31,10 @@ def remembered(stream: Stream) -> Stream:
     rest = [task for task, kept in zip(stream, results, strict=True) if kept is None]
     if not (done := [rows for kept in results for rows in kept or ()]):
         return rest
-    merged = [rows for task in stream_of(gather([lambda: iter(done)])) for rows in task()]
+    table, ends = gather([lambda: iter(done)]), [0]
+    for start, end in pairwise(accumulate((rows.length for rows in done), initial=0)):
+        if end - ends[-1] > slices.SLICE_ROWS and start > ends[-1]:  # between two slices, so that people stay whole
+            ends.append(start)
+    parts = [table.slice(start, end - start) for start, end in pairwise([*ends, len(table)])]
+    merged = [rows for part in parts for task in stream_of(part) for rows in task()]
     return [*(partial(iter, [rows]) for rows in merged), *rest]

@@ -15,6 +15,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pinqpy.engine import slices
+from pinqpy.engine.buffers import starts_of
 from pinqpy.engine.hashing import hash_rows, rehash
 from pinqpy.engine.operators.blocks import Rows, in_blocks, in_shares, pick
 from pinqpy.engine.operators.index import Index, count_codes, number, rows_by_code
@@ -60,7 +62,8 @@ class Shuffle:
             index = Index(pa.table([hashes.take(share).view(np.int64)], ["hash"]))
             repeats[share] = (count_codes(index.codes, len(index)) > 1).take(index.codes)
 
-        in_shares(pa.chunked_array([hashes]), 2**64, find_repeats)
+        if len(rows) > 2 * slices.SLICE_ROWS or len(starts_of(np.sort(hashes))) < len(rows):  # a quick look first
+            in_shares(pa.chunked_array([hashes]), 2**64, find_repeats)
         numbers = np.zeros(len(rows), np.int64)
         if repeats.any():  # by value, or a new row would renumber the others that share its hash
             numbers[repeats] = _occurrences(number(pick(table, rows.compress(repeats))))

@@ -40,18 +40,18 @@ def sorted_runs(keys: pa.Table, table: pa.Table) -> list[pa.Table]:
         return _rows(own if fresh.all() else own.compress(fresh), digits, table)
 
     in_blocks(keys, pack)
-    _sort(packed, slices.THREADS)
+    sort(packed, slices.THREADS)
     stride = size // digits[0].base
     starts = np.unique(packed.searchsorted(packed[:: 2 * slices.SLICE_ROWS] // stride * stride))
     return slices.in_parallel(unpack, list(pairwise([*starts, len(packed)])))
 
 
-def _sort(values: NDArray[Any], threads: int) -> None:
+def sort(values: NDArray[Any], threads: int) -> None:
     if threads < 2 or len(values) < 8 * slices.SLICE_ROWS:
         values.sort()
     else:
         values.partition(half := len(values) // 2)
-        slices.in_parallel(lambda part: _sort(part, threads // 2), [values[:half], values[half:]])
+        slices.in_parallel(lambda part: sort(part, threads // 2), [values[:half], values[half:]])
 
 
 def _rows(packed: NDArray[Any], digits: list[Digit], like: pa.Table) -> pa.Table:

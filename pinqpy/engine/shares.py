@@ -1,0 +1,56 @@
+"""Work on whole people, a slice at a time, which keeps it in the cache and needs no merging."""
+
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from itertools import chain, pairwise
+from threading import Lock
+from typing import TypeVar
+
+import pyarrow as pa
+
+from pinqpy.engine.operators.blocks import gather, table_of
+from pinqpy.engine.slices import PERSON, Slice, Stream, Task, in_parallel
+from pinqpy.expressions.types.arrays import numbers
+
+T = TypeVar("T")
+
+
+def by_person(stream: Stream, work: Callable[[Slice], T]) -> list[T] | None:
+    """`work` of each slice, or None unless each person's rows are all in one of them.
+
+    Each slice claims the range of its people's codes, and two claims that meet end the attempt. So nothing is assumed
+    of the rows' order, and rows in no order cost a slice or two.
+    """
+    claims: list[tuple[int, int]] = []
+    lock, failed = Lock(), False
+
+    def claim(rows: Slice) -> bool:
+        people = numbers(rows.columns[PERSON])
+        own = int(people.min()), int(people.max())
+        with lock:
+            claims.insert(at := bisect(claims, own), own)
+            near = claims[max(at - 1, 0) : at + 2]
+        return all(before[1] < after[0] for before, after in pairwise(near))
+
+    def attempt(task: Task) -> list[T]:
+        nonlocal failed
+        results = []
+        for rows in () if failed else task():
+            if failed or (rows.length and not claim(rows)):
+                failed = True
+                break
+            results.append(work(rows))
+        return results
+
+    results = list(chain.from_iterable(in_parallel(attempt, stream)))
+    return None if failed else results
+
+
+def on_tables(stream: Stream, people: Sequence[str], work: Callable[[pa.Table], Stream]) -> Stream:
+    """For an operator that compares only rows that agree in `people`, which has the hidden person or nothing."""
+
+    def run(rows: Slice) -> Stream:
+        return work(table_of((rows := rows.compact()).columns, rows.length))
+
+    parts = by_person(stream, run) if people and len(stream) > 1 else None
+    return work(gather(stream)) if parts is None else list(chain.from_iterable(parts))

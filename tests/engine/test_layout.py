@@ -1,0 +1,125 @@
+"""Rows in the order of their people, and work on a slice at a time: neither may show in a result."""
+
+from collections import Counter
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.rows import totals_by_key
+from pinqpy.engine import layout
+from pinqpy.engine.shares import by_person
+from pinqpy.engine.slices import PERSON, Slice
+from pinqpy.expressions.tree import Column
+from pinqpy.plan.aggregates import Agg
+from pinqpy.plan.tables import Distinct, Filter, Group, Project, Take, Truncation
+from pinqpy.plan.totals import Clipping, Contribution, Groups, KeyCounts, Summand
+from tests.engine.opened import opened, tiny_slices
+from tests.engine.operators.harness import call, rows_of, tables
+
+IDS = {
+    "close": lambda who: pa.array(who),
+    "sparse": lambda who: pa.array(who * (2**55 + 3) - 2**60),
+    "text": lambda who: pa.array(who).cast(pa.string()),
+    "missing": lambda who: pa.array(who * 2**40, mask=who % 7 == 0),
+}
+
+
+def purchases(ids, rows=600):
+    random = np.random.default_rng(0)
+    return pa.table({
+        "who": IDS[ids](random.integers(90, size=rows)),
+        "shop": pa.array(list("abcdefg")).take(pa.array(random.integers(7, size=rows), mask=random.random(rows) < 0.1)),
+        "x": pa.array(random.lognormal(0, 9, rows), mask=random.random(rows) < 0.1),
+    })  # fmt: skip
+
+
+def results(table, slice_rows):
+    with tiny_slices(slice_rows):
+        catalog, scan = opened(table, "who", drop_missing=True)
+        catalog.salt, shop, x = 7, Column("shop"), Column("x")
+        shops = Groups((shop,), (pa.array(["c", None, "a", "b"]),))
+        summed = Contribution((Summand(x), Summand(x, 1)), (-0.7, 1.0))
+        pairs, rare = Distinct(Project(scan, (("shop", shop),))), Filter(scan, call("gt", x, 9e4))
+        steps = [Group(scan, ("who",), (("s", Agg("sum", x)),)), Take(scan, 2), Truncation(pairs, 2)]
+        with catalog.execution() as execution:
+            execution.expect(rare, [x, shop])
+            return [
+                *(Counter(rows_of(execution.table(step), step.schema.names)) for step in [scan, pairs, *steps]),
+                *(totals_by_key(execution.key_counts(KeyCounts(scan, (shop,), 2, found))) for found in (None, shops)),
+                *(
+                    execution.clipped(Clipping(plan, groups, summed, 4.0, 0.5, euclidean)).tolist()
+                    for plan in (scan, rare)
+                    for groups in (Groups(), shops)
+                    for euclidean in (False, True)
+                ),
+            ]
+
+
+@pytest.mark.parametrize("ids", IDS)
+@pytest.mark.parametrize("slice_rows", [2, 30], ids=["people outgrow slices", "slices hold people"])
+def test_slices_of_whole_people_give_what_the_table_gives_as_one(ids, slice_rows):
+    assert results(purchases(ids), slice_rows) == results(purchases(ids), 1000)
+
+
+@pytest.mark.parametrize("ids", IDS)
+def test_an_opened_table_has_each_person_in_one_slice(ids):
+    with tiny_slices(30):
+        catalog, _ = opened(purchases(ids), "who", drop_missing=True)
+        assert len(by_person(catalog.sources["t"].stream({PERSON}, set()), lambda rows: rows.length)) > 5
+
+
+@given(tables())
+def test_rows_stay_whole_as_they_move(table):
+    catalog, scan = opened(table)
+    with catalog.execution() as execution:
+        expected = Counter(rows_of(execution.table(scan), table.column_names))
+    with tiny_slices():
+        catalog, scan = opened(table, "who")
+        with catalog.execution() as execution:
+            assert Counter(rows_of(execution.table(scan), table.column_names)) == expected
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([Decimal("1.5"), None, Decimal(2)] * 2),
+        pa.array([date(2020, 1, 1), None] * 3).dictionary_encode(),
+        pa.array([bytes([byte] * 16) for byte in range(6)], pa.uuid()),
+        pa.array([["a"], [], None] * 2, pa.list_(pa.dictionary(pa.int8(), pa.string()))),
+        pa.array([[1, 2], None, [3, 4]] * 2, pa.list_(pa.int8(), 2)),
+        pa.RunEndEncodedArray.from_arrays([2, 6], ["a", "b"]),
+        pa.chunked_array([pa.array(list(text)).dictionary_encode() for text in ("aab", "cca")]),
+        pa.array(list("abcabc"), pa.string_view()),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_columns_of_any_storage_keep_their_values(column):
+    def read(unit):
+        catalog, scan = opened(pa.table({"who": [5, 2**60, 5, 1, 2**60, 1], "x": column}), unit)
+        with catalog.execution() as execution:
+            return Counter(rows_of(execution.table(scan), ["who", "x"]))
+
+    with tiny_slices():
+        assert read("who") == read(None)
+
+
+def test_ids_that_share_a_hash_are_still_told_apart(monkeypatch):
+    monkeypatch.setattr(layout, "randbits", lambda _: 1)  # then only the leading bits are compared
+    ids = np.random.default_rng(0).choice([1, 2, 3, 2**50, 2**50 + 1, -1], 99)
+    order, ordered, starts = layout.order_of_ids(ids)
+    assert sorted(order) == list(range(99)) and ordered.tolist() == ids[order].tolist()
+    assert sorted(ordered[starts]) == sorted(set(ids))
+
+
+@given(st.lists(st.lists(st.integers(0, 9), max_size=3), max_size=4))
+def test_work_by_person_is_given_up_if_anybody_is_in_two_slices(people):
+    stream = [lambda own=own: iter([Slice({PERSON: pa.array(own, pa.int64())}, len(own))]) for own in people]
+    with tiny_slices():
+        found = by_person(stream, lambda rows: rows.columns[PERSON].to_pylist())
+    ranges = [code for own in people if own for code in range(min(own), max(own) + 1)]
+    assert found == (people if len(ranges) == len(set(ranges)) else None)
