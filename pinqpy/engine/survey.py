@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from typing import Any
+from unicodedata import combining, normalize
 
 import numpy as np
 import pyarrow as pa
@@ -19,16 +20,25 @@ SAMPLE_ROWS = 2**24
 _PERSON = (
     "applicant|beneficiary|borrower|buyer|candidate|citizen|claimant|client|cust|customer|donor|driver|emp|employee|"
     "guest|individual|learner|member|participant|passenger|patient|person|player|policy ?holder|pupil|resident|"
-    "respondent|rider|shopper|student|subject|subscriber|taxpayer|user|visitor|voter|worker"
+    "respondent|rider|shopper|student|subject|subscriber|taxpayer|user|visitor|voter|worker|"
+    # The commonest in German, Dutch, French, Spanish, Portuguese and Italian, without their accents.
+    "benutzer|kunden?|mitarbeiter|mitglieds?|nutzer|patienten|personen|teilnehmer|versicherten|"
+    "deelnemer|gebruiker|klant|medewerker|persoon|adherent|individu|personne|utilisateur|"
+    "alumno|aluno|cliente|empleado|paciente|participante|persona|pessoa|usuario|paziente|utente"
 )
-_SHARED = "account|acct|card|cookie|device|family|hh|household"
-_ID = "id|identifier|no|nr|nbr|num|number|key|sk|code|ref|uuid|guid|hash"
+_SHARED = (
+    "account|acct|card|cookie|device|family|hh|household|haushalts?|huishouden|menage|hogar|domicilio|famiglia|konto"
+)
+_ID = "id|identifier|no|nr|nbr|num|number|key|sk|code|ref|uuid|guid|hash|nummer"
+_ID_FIRST = "(id|identifiant|cod|code|codice|codigo|numero)( d[eiou]l?)?"
 _OWN = re.compile(
-    rf"(.* )?({_PERSON}) ?({_ID})|id ({_PERSON})|(?!subject|candidate)({_PERSON})|user ?name|login|uid|u?subjid|"
-    rf"(.* )?(ssn|mrn|nhs|passport|social security|medical record|national id)( ?({_ID}))?"
+    rf"(.* )?({_PERSON}) ?({_ID})|({_ID_FIRST}) ?({_PERSON})|(?!subject|candidate)({_PERSON})|"
+    r"user ?name|login|uid|u?subjid|"
+    rf"(.* )?(ssn|mrn|nhs|bsn|cpf|dni|codice fiscale|passport|social security|medical record|national id)"
+    rf"( ?({_ID}))?"
 )
 _LOOSE = re.compile(
-    rf"(.* )?({_SHARED}) ?({_ID})|id ({_SHARED})|account|household|id|pid|(full|{_PERSON}) ?name|"
+    rf"(.* )?({_SHARED}) ?({_ID})|({_ID_FIRST}) ?({_SHARED})|account|household|id|pid|(full|{_PERSON}) ?name|"
     rf"(.* )?(e ?mail|phone)( ?(address|{_ID}))?"
 )
 _FLAGS = ["y", "n", "yes", "no", "t", "f", "true", "false", "0", "1"]
@@ -40,7 +50,7 @@ def repeated_person(engine: Engine, table: str, schema: pa.Schema) -> str | None
     A household, a phone or a bare `id` is shared harmlessly if a person's own identifier shows that a row is a person.
     """
     words: dict[str, str] = {
-        column.name: " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column.name)).lower()
+        column.name: _words(column.name)
         for column in schema
         if column.type not in (BOOL, DATE, TIMESTAMP, pa.null()) and not pa.types.is_nested(column.type)
     }
@@ -64,6 +74,11 @@ def strays(engine: Engine, table: str, column: str, keys: pa.Array) -> list[Any]
     """Up to three values of a column that are not among `keys`."""
     found = engine.survey(table, column, partial(_strays, keys))
     return sorted({value for values in found for value in values})[:3]
+
+
+def _words(name: str) -> str:
+    plain = "".join(letter for letter in normalize("NFD", name) if not combining(letter))
+    return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", plain)).lower()
 
 
 def _hashes(share: float, values: pa.Array) -> Hashes:

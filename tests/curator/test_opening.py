@@ -68,11 +68,14 @@ def test_values_outside_the_keys_are_reported_from_the_last_slice_too(form, tmp_
 
 @pytest.mark.parametrize(
     "name",
-    ["patient_id", "PatientID", "customer", "o_custkey", "user", "E-Mail", "SSN", "member_no", "household", "id"],
+    [
+        *["patient_id", "PatientID", "customer", "o_custkey", "user", "E-Mail", "SSN", "member_no", "household", "id"],
+        *["Kundennummer", "Patienten-ID", "klant_id", "numero_client", "id_del_paciente", "codice_fiscale", "Usuário"],
+    ],
 )
 def test_opening_asks_what_a_person_is_when_an_identifier_repeats(name):
     data = {name: [7, 8, 7], "visit_id": [1, 2, 3]}
-    with pytest.raises(DataError, match=f"unit='{name}'.*rows_per_unit=1.*--unit {name}"):
+    with pytest.raises(DataError, match=f"unit='{name}'.*rows_per_unit=1.*--unit '?{name}"):
         PrivateTable(data, epsilon=1)
     assert PrivateTable(data, epsilon=1, rows_per_unit=1).stability == 1
     assert "with a unit" in repr(PrivateTable(data, epsilon=1, unit=name))
@@ -104,3 +107,12 @@ def test_a_long_table_is_sampled_by_value_so_that_repeats_stay_together(monkeypa
     PrivateTable({"user_id": np.arange(10_000)}, epsilon=1)
     with pytest.raises(DataError, match="'user_id' repeat"):
         PrivateTable({"user_id": np.arange(10_000) % 5_000}, epsilon=1)
+
+
+def test_a_zone_whose_summer_time_arrow_would_miss_is_refused(monkeypatch):
+    def winter_all_year(times):
+        return times.cast(pa.timestamp("s"))
+
+    monkeypatch.setattr("pyarrow.compute.local_timestamp", winter_all_year)
+    with pytest.raises(DataError, match="summer time in Atlantic/Faroe"):
+        PrivateTable({"at": pa.array([0], pa.timestamp("s", "Atlantic/Faroe"))}, epsilon=1)

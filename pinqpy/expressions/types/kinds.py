@@ -1,9 +1,12 @@
 """The logical types. Each is an Arrow type, and stands for all those that mean the same."""
 
+from datetime import UTC, datetime
+from functools import cache
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.errors import DataError, QueryError, did_you_mean
 
 NULL = pa.null()
 BOOL = pa.bool_()
@@ -78,10 +81,21 @@ def logical(type: pa.DataType) -> pa.DataType | None:
         return INT if type.scale == 0 else FLOAT
     if pa.types.is_timestamp(type) and type.tz:
         try:
-            pc.local_timestamp(pa.array([0], type))
+            _check_zone(type.tz)
         except pa.ArrowInvalid:  # an unknown time zone
             return None
     return next((result for test, result in _TESTS if test(type)), None)
+
+
+@cache
+def _check_zone(zone: str) -> None:
+    """Zone files in the "slim" format end with a rule for later years, which Python reads and Arrow does not."""
+    seasons = pa.array([datetime(2037, month, 15, tzinfo=UTC) for month in (1, 7)], pa.timestamp("s", zone))
+    if pc.local_timestamp(seasons).to_pylist() != [time.replace(tzinfo=None) for time in seasons.to_pylist()]:
+        raise DataError(
+            f"With this system's zone files, Arrow misses summer time in {zone}. Before opening, convert the column to "
+            "UTC or to local times with no zone, or install zone files in the 'fat' format."
+        )
 
 
 def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
