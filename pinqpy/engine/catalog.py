@@ -40,8 +40,8 @@ class LocalEngine:
         """Take a snapshot of `data`, and return its logical types. The column `unit` may use all 64 unsigned bits."""
         if name in self.sources:
             raise DataError(f"There is already a table named {name!r}. Give this one another name.")
-        data = snapshot(data, unit) if isinstance(data, pa.Table) else data
-        if unit in data.schema.names and _is_rounded(kind := data.schema.field(unit).type):
+        given, data = data.schema, snapshot(data, unit, packed=True) if isinstance(data, pa.Table) else data
+        if unit in data.schema.names and _is_rounded(kind := given.field(unit).type):
             raise DataError(
                 f"The unit {unit!r} is {kind}, which is rounded as it is read, so two people could become one. "
                 "Cast it to integers or text."

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes
+from pinqpy.expressions.types.arrays import taken
 from pinqpy.plan.totals import Grid
 
 
@@ -38,6 +39,11 @@ class Placer:
 
     def terms(self, values: NDArray[Any], weight: Codes | int, power: int) -> Codes:
         """A new array."""
+        if self._whole and values.dtype.kind == "i" and isinstance(weight, int):
+            low, high = map(int, self._whole[:2])
+            if 16 * (high - low + 1) < len(values):  # the same terms, worked out once for each value
+                table, places = self.terms(np.arange(high - low + 1) + low, weight, power), values.clip(low, high)
+                return taken(table, places - low if low else places)
         terms = self._nearest(values, weight, power)
         if power == 2:
             first = self._nearest(values, weight, 1)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pinqpy.engine.buffers import Codes, address, is_integral, valued
 from pinqpy.engine.operators.index import Index
-from pinqpy.expressions.types.arrays import canonical, decoded, numbers
+from pinqpy.expressions.types.arrays import canonical, chosen, decoded, entries_of, numbers, taken
 from pinqpy.plan.totals import Groups
 
 _FEW = 2**13
@@ -37,12 +37,13 @@ class GroupCoder:
             for pairs, other in zip(self._pairs, others, strict=True):
                 codes = pairs.find(pa.array(codes * (self.size + 1) + other))
         elif others:
-            outside = codes == self._lookups[0].size
-            for lookup, other in zip(self._lookups[1:], others, strict=True):
+            parts = list(zip(self._lookups, [codes, *others], strict=True))
+            for lookup, other in parts[1:]:
                 codes = codes * lookup.size
                 codes += other
-                outside |= other == lookup.size
-            codes[outside] = self.size
+            for lookup, own in parts:
+                if own.max(initial=-1) == lookup.size:
+                    codes = chosen(own < lookup.size, codes, np.int64(self.size))
         return codes
 
 
@@ -60,33 +61,35 @@ class Lookup:
         if is_integral(keys.type):
             positions = np.arange(self.size) if known is None else known.nonzero()[0]
             values = _integers(keys, None if known is None else positions)
-            if not len(values) or int(values.max()) - int(values.min()) < max(8 * len(values), 2**14):
+            if not len(values) or int(values.max()) - int(values.min()) < max(8 * len(values), 2**17):
                 self._range = _Range(values, positions, self.size)
 
     def find(self, values: pa.Array, at: Codes | None = None) -> Codes:
         """The position of each value, or of those at the rows `at`. The result may be a view: don't write to it."""
         if isinstance(values, pa.DictionaryArray):
-            indices = numbers(values) if at is None else numbers(values).take(at, mode="clip")
-            codes: Codes = self._of_dictionary(values.dictionary).take(indices, mode="clip")
-        elif self._range is not None:
-            codes = self._range.find(_integers(values, at))
+            positions = self._of_dictionary(values.dictionary)
+            positions, places = (
+                (positions, entries_of(values)) if values.null_count else (positions[1:], numbers(values))
+            )
+            return taken(positions, places if at is None else taken(places, at))
+        if self._range is not None:
+            codes: Codes = self._range.find(_integers(values, at))
         elif self.size <= _FEW and not pa.types.is_primitive(values.type):  # Arrow hashes the keys anew in each call
             found = pc.index_in(values if at is None else values.take(at), self._keys)
             codes = np.array(numbers(found.fill_null(self.size)), np.int64)
         else:
             (index, positions), picked = self._index, canonical(values if at is None else values.take(at))
-            codes = positions[index.find([picked], len(picked))]
-        if (known := valued(values)) is not None:
-            codes = codes.copy()
-            codes[(~known if at is None else ~known.take(at)).nonzero()[0]] = self._null
-        return codes
+            codes = taken(positions, index.find([picked], len(picked)) + 1)
+        if (known := valued(values)) is None:
+            return codes
+        return chosen(known if at is None else taken(known, at), codes, np.int64(self._null))
 
     @cached_property
     def _index(self) -> tuple[Index, Codes]:
-        """The keys, and the first position of each one's code. The last is for the code −1."""
+        """The keys, and the first position of each one's code. The code −1 comes first."""
         index = Index(pa.table([canonical(self._keys)], ["key"]))
         positions = np.full(len(index) + 1, self.size)
-        np.minimum.at(positions, index.codes, np.arange(self.size))
+        np.minimum.at(positions[1:], index.codes, np.arange(self.size))
         return index, positions
 
     def _of_dictionary(self, dictionary: pa.Array) -> Codes:
@@ -95,12 +98,12 @@ class Lookup:
             if len(self._dictionaries) >= 16:
                 self._dictionaries.clear()
             # The entry keeps the dictionary alive, so no other can take its address.
-            entry = self._dictionaries[key] = dictionary, np.append(self.find(dictionary), [self.size])
+            entry = self._dictionaries[key] = dictionary, np.append([self._null], self.find(dictionary))
         return entry[1]
 
 
 def _integers(values: pa.Array, at: Codes | None) -> Codes:
-    stored: Codes = numbers(values) if at is None else numbers(values).take(at, mode="clip")
+    stored: Codes = numbers(values) if at is None else taken(numbers(values), at)
     return stored.astype(np.int64, copy=False)
 
 
@@ -121,4 +124,4 @@ class _Range:
         if offsets.max(initial=0) > self._span:
             offsets = np.minimum(offsets, np.uint64(self._span))
         codes = offsets.view(np.int64)
-        return codes if self._positions is None else self._positions.take(codes, mode="clip")
+        return codes if self._positions is None else taken(self._positions, codes)

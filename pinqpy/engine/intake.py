@@ -12,16 +12,17 @@ from pinqpy.engine import offsets
 from pinqpy.engine.buffers import address
 from pinqpy.engine.slices import in_parallel, spans, whole
 from pinqpy.errors import DataError, DataWarning
-from pinqpy.expressions.types import logical
+from pinqpy.expressions.types import INT, conform, logical
 
 VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_TEXTS = (pa.string(), pa.binary(), *VIEWS.values())
 
 
-def snapshot(table: pa.Table, unit: str | None) -> pa.Table:
-    """A copy of `table`, with the columns whose type is supported."""
+def snapshot(table: pa.Table, unit: str | None, packed: bool = False) -> pa.Table:
+    """A copy of `table`, with the columns whose type is supported. If `packed`, only their logical types are kept."""
     names = usable(table.schema)
     columns = [checked(name, table[name], name == unit) for name in names]
-    return pa.table(in_parallel(_copied, columns), list(names))
+    return pa.table(in_parallel(_packed if packed else _copied, columns), list(names))
 
 
 def usable(schema: pa.Schema) -> dict[str, pa.DataType]:
@@ -92,6 +93,23 @@ def _copied(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return compact if is_flat else compact.copy_to(pa.default_cpu_memory_manager())
 
     return pa.chunked_array([copy(chunk) for chunk in column.chunks] or [pa.nulls(0, column.type)])
+
+
+def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A copy that is quick to read: one chunk, with decimals and times converted, and integers in few bytes.
+
+    The width depends on all the rows. It changes no value, and no schema shows it.
+    """
+    stored, kind = column.type, logical(column.type)
+    if len(column) and (pa.types.is_decimal(stored) or pa.types.is_temporal(stored)):
+        column = pa.chunked_array([conform(column.slice(*span), kind) for span in spans(len(column), [column])])
+    if pa.types.is_integer(column.type) and kind == INT:
+        low, high = (end.as_py() or 0 for end in pc.min_max(column).values())
+        column = column.cast(pa.from_numpy_dtype(np.min_scalar_type(min(low, -1 - max(high, 0)))), safe=False)
+    is_short = stored in _TEXTS and column.get_total_buffer_size() <= offsets.MAX_BYTES
+    if len(column) and (pa.types.is_primitive(column.type) or is_short):
+        return pa.chunked_array([pa.concat_arrays(column.chunks)])
+    return _copied(column)
 
 
 def _validate(name: str, column: pa.ChunkedArray) -> None:

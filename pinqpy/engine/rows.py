@@ -14,7 +14,7 @@ from pinqpy.engine.weights import Weights
 from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.evaluate import evaluate
 from pinqpy.expressions.tree import Expr
-from pinqpy.expressions.types.arrays import Mask, numbers
+from pinqpy.expressions.types.arrays import Mask, numbers, taken
 
 Values = tuple[NDArray[Any], Mask | None]
 """Numbers, and which of them are neither null nor NaN, or None if all. The others hold anything at all."""
@@ -90,4 +90,4 @@ class Rows:
         return self._at
 
     def _pick(self, array: NDArray[Any]) -> NDArray[Any]:
-        return array if (at := self._positions()) is None else array.take(at, mode="clip")
+        return array if (at := self._positions()) is None else taken(array, at)

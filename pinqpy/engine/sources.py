@@ -18,6 +18,8 @@ from pinqpy.expressions.schema import opened
 from pinqpy.expressions.types import INT, conform, logical
 from pinqpy.expressions.types.arrays import present
 
+_Make = Callable[[pa.ChunkedArray], pa.Array]
+
 
 class Source(Protocol):
     """All that a query needs of a table."""
@@ -41,7 +43,7 @@ class MemorySource:
 
     def __init__(self, table: pa.Table, person: pa.ChunkedArray | None = None) -> None:
         self.table, self.rows = table, len(table)
-        self.person = person
+        self.person = None if person is None else pa.chunked_array([whole(person)])
         """The code of each row's person, in any type of integer. A row with null here is left out."""
         self._types = {field.name: logical(field.type) for field in table.schema}
         self.schema = opened(self._types, table.schema)
@@ -50,12 +52,12 @@ class MemorySource:
         self._encoded: dict[str, tuple[pa.ChunkedArray, pa.Array] | None] = {}
         self._reads: Counter[str] = Counter()
 
-    def stream(self, columns: Set[str], coded: Set[str]) -> list[Callable[..., Iterator[Slice]]]:
+    def stream(self, columns: Set[str], coded: Set[str], narrow: bool = False) -> list[Callable[..., Iterator[Slice]]]:
         """Whatever the columns, the tasks are the same and yield the same rows, in one slice each.
 
-        Given positions among its rows, a task converts and yields just those.
+        Given positions among its rows, a task converts and yields just those. `narrow` leaves integers as stored.
         """
-        readers = {name: self._reader(name, name in coded) for name in columns}
+        readers = {name: self._reader(name, name in coded, narrow) for name in columns}
         owners = self.person if self.person is not None and self.person.null_count else None
 
         def read(start: int, length: int, at: Codes | None = None) -> Iterator[Slice]:
@@ -77,13 +79,18 @@ class MemorySource:
         """Say that the column `unit` is each person's code among `names`, so that it need not be encoded again."""
         self._encoded[unit] = self.person, names
 
-    def _reader(self, name: str, is_key: bool) -> tuple[pa.ChunkedArray, Callable[[pa.ChunkedArray], pa.Array]]:
+    def _reader(self, name: str, is_key: bool, narrow: bool) -> tuple[pa.ChunkedArray, _Make]:
         """What is stored for a column, and how a slice of that becomes a slice of the column."""
+        column: pa.ChunkedArray
         column, kind = (self.person, INT) if name == PERSON else (self._columns[name], self._types[name])
         if is_text(kind) and (encoded := self._codes(name, is_key)):
             indices, dictionary = encoded
             return indices, lambda part: pa.DictionaryArray.from_arrays(whole(part), dictionary, safe=False)
-        return column, lambda part: conform(part if _has_dictionary(part) else whole(part), kind)
+        if narrow and pa.types.is_signed_integer(column.type):
+            return column, whole
+        return column, partial(conform, type=kind) if _has_dictionary(column) else lambda part: conform(
+            whole(part), kind
+        )
 
     def _codes(self, name: str, is_key: bool) -> tuple[pa.ChunkedArray, pa.Array] | None:
         """Text gets a dictionary when it is a key or has one already, or has few values and is read a second time."""
@@ -114,7 +121,7 @@ def _has_dictionary(part: pa.ChunkedArray) -> bool:
     return "dictionary" in str(part.type)
 
 
-def _made(part: pa.ChunkedArray, make: Callable[[pa.ChunkedArray], pa.Array], at: Codes | None) -> pa.Array:
+def _made(part: pa.ChunkedArray, make: _Make, at: Codes | None) -> pa.Array:
     if at is None:
         return make(part)
     if not _has_dictionary(part):

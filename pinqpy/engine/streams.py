@@ -24,7 +24,7 @@ from pinqpy.engine.slices import Slice, Stream
 from pinqpy.engine.sources import MemorySource, Source
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.expressions.tree import Expr, columns_of
-from pinqpy.expressions.types.arrays import decoded, without_nan
+from pinqpy.expressions.types.arrays import decoded, widened, without_nan
 from pinqpy.plan import tables as t
 from pinqpy.plan.values import Values
 from pinqpy.plan.windows import Window
@@ -160,7 +160,7 @@ def _sifted(source: MemorySource, test: Test, masks: _Masks, coded: frozenset[st
     A task of a table in memory always yields the same rows, so each bit of a mask stays with its own row.
     """
     tested = frozenset(() if len(masks) == len(source.stream(set(), set())) else test.columns)
-    tests, others = source.stream(tested, coded), source.stream(columns - tested, coded)
+    tests, others = source.stream(tested, coded, narrow=True), source.stream(columns - tested, coded)
 
     def read(position: int) -> Iterator[Slice]:
         (rows,) = tests[position]()
@@ -171,6 +171,7 @@ def _sifted(source: MemorySource, test: Test, masks: _Masks, coded: frozenset[st
         (rows,) = pipeline.only(columns & tested, Slice(rows.columns, rows.length, mask))
         at = mask.nonzero()[0] if columns - tested and pipeline.is_sparse(rows) else None
         rows = rows if at is None else rows.take(at)
-        yield replace(rows, columns=rows.columns | next(others[position](at)).columns)
+        own = {name: widened(column) for name, column in rows.columns.items()}
+        yield replace(rows, columns=own | next(others[position](at)).columns)
 
     return [partial(read, position) for position in range(len(tests))]

@@ -1,7 +1,7 @@
 """Integer sums that are exact at any size, and so the same in any order."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -12,6 +12,7 @@ Totals = Ints
 
 _LIMB = 32
 _BACKLOG = 2**19
+_COPIES = 4
 _ROOM = 2**63 - 1
 
 
@@ -52,11 +53,24 @@ class _Limb:
         self.used = True
         if cells is None:
             self._cells[0] += terms if isinstance(terms, int) else terms.sum()
+        elif max(len(self._cells), 64) * 64 < len(cells) and np.count_nonzero(cells[:256] == cells[1:257]) > 64:
+            # An addition waits for the last one to its cell. So where a few cells get most rows, each has copies.
+            copies = np.zeros((_COPIES, len(self._cells)), np.int64)
+            np.add.at(
+                copies.ravel(), cells + _turns(len(self._cells), (len(cells) - 1).bit_length())[: len(cells)], terms
+            )
+            self._cells += copies.sum(0)
         else:
             np.add.at(self._cells, cells, terms)
 
     def totals(self) -> Totals:
         return added([self._cells, *self._emptied])
+
+
+@lru_cache(4)
+def _turns(size: int, bits: int) -> Codes:
+    """Where each row's copy of the cells starts."""
+    return np.tile(np.arange(_COPIES) * size, 2**bits // _COPIES)
 
 
 def _count(cells: Codes | None, terms: Codes | int) -> int:

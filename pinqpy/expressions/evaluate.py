@@ -1,4 +1,7 @@
-"""Runs a bound expression on a slice of conformed rows. It keeps no state, so threads can share an expression."""
+"""Runs a bound expression on a slice of conformed rows. It keeps no state, so threads can share an expression.
+
+A column of integers may have fewer than 64 bits. A filter compares it as it is, and all else sees it widened.
+"""
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.functions.table import Function, Term
 from pinqpy.expressions.pieces import pieces
 from pinqpy.expressions.types import BOOL
-from pinqpy.expressions.types.arrays import Mask, Value, truth
+from pinqpy.expressions.types.arrays import Mask, Value, entries_of, numbers, taken, truth, widened
 
 
 @dataclass
@@ -25,7 +28,7 @@ class _Coded:
 def evaluate(bound: Bound, columns: Mapping[str, pa.Array], length: int) -> pa.Array:
     """The value for each row. A plain column is returned as it is. A float result may hold NaN, which means null."""
     if len(bound.steps) == 1 and bound.inputs:
-        return columns[bound.steps[0].name]
+        return widened(columns[bound.steps[0].name])
     if bound.steps[-1].is_constant:
         return pa.repeat(bound.steps[-1].scalar, length)
     parts = [_rows(_run(bound, piece, masks=())) for piece, _ in pieces(bound, columns, length)]
@@ -64,8 +67,7 @@ def _read(column: pa.Array) -> pa.Array | _Coded:
     if len(entries) >= len(codes):
         return entries.take(codes)
     if codes.null_count:  # null gets an entry, as a function may have a value for it
-        codes = codes.cast(pa.int32(), safe=False).fill_null(len(entries))
-        entries = pa.concat_arrays([entries, pa.nulls(1, entries.type)])
+        entries, codes = pa.concat_arrays([pa.nulls(1, entries.type), entries]), pa.array(entries_of(column))
     return _Coded(entries, codes)
 
 
@@ -75,7 +77,7 @@ def _apply(function: Function, args: list[Any], as_mask: bool) -> Any:
         return _Coded(function(*(arg.entries if isinstance(arg, _Coded) else arg for arg in args)), coded[0].codes)
     if as_mask and function.mask:
         return function.mask(*map(_truth if function.params[0] == BOOL else _rows, args))
-    return function(*map(_rows, args))
+    return function(*(widened(arg) if isinstance(arg, pa.Array) else arg for arg in map(_rows, args)))
 
 
 def _rows(value: Any) -> Value:
@@ -83,4 +85,4 @@ def _rows(value: Any) -> Value:
 
 
 def _truth(value: Any) -> Any:
-    return truth(value.entries).take(value.codes.to_numpy()) if isinstance(value, _Coded) else truth(value)
+    return taken(truth(value.entries), numbers(value.codes)) if isinstance(value, _Coded) else truth(value)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pinqpy.engine.buffers import Codes, is_integral
 from pinqpy.engine.operators.blocks import in_blocks
-from pinqpy.expressions.types.arrays import numbers, present, wrap
+from pinqpy.expressions.types.arrays import chosen, numbers, present, wrap
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,12 @@ class Digit:
     base: int
 
     def of(self, key: pa.Array) -> Codes:
-        digits: Codes = np.subtract(numbers(key), self.low, dtype=np.int64)
-        np.minimum(digits.view(np.uint64), self.base - 2, out=digits.view(np.uint64))
-        if (known := present(key)) is not None:
-            digits[~known] = self.base - 1
-        return digits
+        """It may be a view of `key`."""
+        digits: Codes = numbers(key).astype(np.int64, copy=False)
+        digits = digits - self.low if self.low else digits
+        if digits.view(np.uint64).max(initial=0) > self.base - 2:
+            digits = np.minimum(digits.view(np.uint64), self.base - 2).view(np.int64)
+        return digits if (known := present(key)) is None else chosen(known, digits, np.int64(self.base - 1))
 
     def values(self, digits: Codes, kind: pa.DataType) -> pa.Array:
         known = digits != self.base - 1
@@ -42,17 +43,19 @@ def digits_of(keys: pa.Table) -> list[Digit]:
 
     def digit(column: int) -> Digit:
         found = [end for block in in_blocks(keys.select([column]), ends) for end in block] or [0]
-        return Digit(column, min(found), max(found) - min(found) + 3)
+        low, high = min(found), max(found)
+        low = 0 if 0 < low <= high // 16 else low  # a few spare slots save a subtraction
+        return Digit(column, low, high - low + 3)
 
     return [digit(column) for column, kind in enumerate(keys.schema.types) if is_integral(kind)]
 
 
 def addresses(digits: Sequence[Digit], keys: list[pa.Array], length: int) -> Codes:
-    """The first digit weighs most."""
+    """The first digit weighs most. The result may be a view of a key."""
     if not digits:
         return np.zeros(length, np.int64)
     found = digits[0].of(keys[digits[0].column])
     for digit in digits[1:]:
-        found *= digit.base
+        found = found * digit.base
         found += digit.of(keys[digit.column])
     return found

@@ -11,7 +11,7 @@ from pinqpy.engine.hashing import slots_of
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary, table_of
 from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches
-from pinqpy.expressions.types.arrays import decoded, numbers
+from pinqpy.expressions.types.arrays import Mask, decoded, numbers, taken, truth
 
 _CACHED_SLOTS = 2**22
 """A table of this many slots stays in the processor's last cache."""
@@ -56,12 +56,34 @@ class Index:
 
     def find(self, keys: list[pa.Array], length: int, depth: int = 0) -> Rows:
         """The code of each key, or −1."""
+        if depth == len(self._levels):
+            return np.full(length, -1)
         level = self._levels[depth]
-        codes = level.table.take(level.slots(keys, length))
-        lost = level.strike(keys, codes)
-        if len(lost) and depth + 1 < len(self._levels):
+        codes = taken(level.table, level.slots(keys, length))
+        if len(lost := level.strangers(keys, codes)):
             codes[lost] = self.find([key.take(lost) for key in keys], len(lost), depth + 1)
         return codes
+
+    def search(self, keys: list[pa.Array], length: int, mask: Mask | None) -> tuple[Rows, Rows]:
+        """The rows of `mask` whose keys are there, in order, and their codes."""
+        level = self._levels[0]
+        codes = taken(level.table, level.slots(keys, length))
+        rows, codes = _found(codes, mask)
+        if level.checked and len(lost := np.flatnonzero(level.differs(keys, rows, codes))):
+            codes[lost] = self.find([key.take(rows.take(lost)) for key in keys], len(lost), 1)
+            found, codes = _found(codes)
+            rows = rows.take(found)
+        return rows, codes
+
+    def rows_of(self, codes: Rows) -> Rows:
+        """Within a table, codes follow the order of the rows."""
+        return codes if len(self._winners[0]) == len(self.codes) else taken(self.rows, codes)
+
+
+def _found(codes: Rows, mask: Mask | None = None) -> tuple[Rows, Rows]:
+    """The places in `mask` that have a code, and their codes."""
+    found = codes >= 0 if mask is None else (codes >= 0) & mask
+    return (np.arange(len(codes)), codes) if found.all() else (rows := found.nonzero()[0], taken(codes, rows))
 
 
 def _digits(keys: pa.Table) -> list[Digit] | None:
@@ -105,36 +127,39 @@ class _Level:
             self.table[slots] = np.arange(rows.start, rows.stop, dtype=codes.dtype)
 
         def look_up(block: list[pa.Array], rows: slice) -> None:
-            codes[rows] = self.table.take(codes[rows])
-            self.strike(block, codes[rows])
+            codes[rows] = own = taken(self.table, codes[rows])
+            codes[rows][self.strangers(block, own)] = -1
 
         in_blocks(keys, claim)
         if len(self.table) < 2 * len(keys):
             winners = np.sort(self.table.compress(self.table >= 0))
         else:
-            winners = np.flatnonzero(self.table.take(codes) == np.arange(len(keys), dtype=codes.dtype))
+            winners = np.flatnonzero(taken(self.table, codes) == np.arange(len(keys), dtype=codes.dtype))
         if first + len(winners) > np.iinfo(codes.dtype).max:
             self.table, codes = self.table.astype(np.int64), codes.astype(np.int64)
-        self.table[codes.take(winners)] = np.arange(first, first + len(winners), dtype=codes.dtype)
         self._first = first
         self._owners = [Store(key) for key in pick(keys.select(self.checked), winners).columns]
+        if not first and len(winners) == len(keys):  # each row is its own code, as the table says already
+            return winners.astype(codes.dtype), winners
+        self.table[taken(codes, winners)] = np.arange(first, first + len(winners), dtype=codes.dtype)
         in_blocks(keys, look_up)
         return codes, winners
 
-    def strike(self, keys: list[pa.Array], codes: Rows) -> Rows:
-        """Set to −1 the codes whose slot belongs to another key, and give their positions."""
-        if not self.checked or not len(hits := np.flatnonzero(codes >= 0)):
+    def strangers(self, keys: list[pa.Array], codes: Rows) -> Rows:
+        """The rows whose slot, which gave them these codes, belongs to another key."""
+        if not self.checked:
             return np.empty(0, np.intp)
-        every = len(hits) == len(codes)
-        owners = pa.array((codes if every else codes.take(hits)) - self._first)
-        differs = np.zeros(len(hits), np.bool_)
-        for column, values in zip(self.checked, self._owners, strict=True):
-            own = decoded(keys[column] if every else keys[column].take(hits))
-            for part in batches(len(hits), values.most_rows):
+        rows, codes = _found(codes)
+        return rows.take(np.flatnonzero(self.differs(keys, rows, codes)))
+
+    def differs(self, keys: list[pa.Array], rows: Rows, codes: Rows) -> Mask:
+        """Whether each of `rows`, which ascend, has another key than its code stands for."""
+        owners, differs = pa.array(codes - self._first if self._first else codes), np.zeros(len(rows), np.bool_)
+        for key, values in zip((keys[column] for column in self.checked), self._owners, strict=True):
+            own = decoded(key if len(rows) == len(key) else pc.take(key, rows, boundscheck=False))
+            for part in batches(len(rows), values.most_rows) if len(rows) else ():
                 differs[part] |= _differ(own[part], values.take(owners[part]))
-        lost = hits.compress(differs)
-        codes[lost] = -1
-        return lost
+        return differs
 
 
 def _differ(left: pa.Array, right: pa.Array) -> NDArray[np.bool_]:
@@ -143,7 +168,7 @@ def _differ(left: pa.Array, right: pa.Array) -> NDArray[np.bool_]:
     differs = pc.not_equal(left, right) if left.type != pa.null() else pa.nulls(len(left), pa.bool_())
     if differs.null_count:
         differs = pc.coalesce(differs, pc.xor(left.is_null(), right.is_null()))
-    return np.asarray(differs.to_numpy(zero_copy_only=False))
+    return np.asarray(truth(differs))
 
 
 def _lists_differ(left: pa.Array, right: pa.Array) -> NDArray[np.bool_]:

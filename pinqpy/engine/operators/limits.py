@@ -65,7 +65,7 @@ def contenders(plan: Limit) -> Test:
         place = len(rivals) - 1 - plan.count if order.descending else plan.count
         last = np.partition(rivals, place)[place]
         passed: Mask = stored >= last if order.descending else stored <= last
-        return passed if known is None else np.where(known, passed, order.nulls_first)
+        return passed if known is None else passed | ~known if order.nulls_first else passed & known
 
     return Test.of(value, test)
 

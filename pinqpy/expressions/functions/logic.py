@@ -13,7 +13,18 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.functions import spans
 from pinqpy.expressions.functions.table import VALUES, Function, Term, constant_term, define, resolves
 from pinqpy.expressions.tree import MAX_SIZE
-from pinqpy.expressions.types.arrays import Value, canonical, numbers, only, sizes, truth, where_valid, wrap
+from pinqpy.expressions.types.arrays import (
+    Value,
+    canonical,
+    chosen,
+    numbers,
+    only,
+    present,
+    sizes,
+    truth,
+    where_valid,
+    wrap,
+)
 from pinqpy.expressions.types.casts import ALWAYS_CAST, can_convert, convert
 from pinqpy.expressions.types.constants import as_array, as_keys, cast_all, exactly, parse_interval
 from pinqpy.expressions.types.kinds import (
@@ -66,7 +77,9 @@ def _comparison(name: str, by_arrow: Callable[..., Value], by_numpy: Callable[..
         return wrap(by_numpy(numbers(a), numbers(b)), BOOL, where_valid(None, a, b))
 
     def mask(a: Value, b: Value) -> Any:
-        return where_valid(by_numpy(numbers(a), numbers(b)), a, b)
+        # Beside Python's own integers, numpy compares a narrow column as it is, and exactly.
+        sides = (numbers(side).item() if isinstance(side, pa.Scalar) else numbers(side) for side in (a, b))
+        return where_valid(by_numpy(*sides), a, b)
 
     @cache
     def function(type: pa.DataType) -> Function:
@@ -129,14 +142,20 @@ def _in(value: Term, options: Term) -> Function | None:
     members = pc.unique(canonical(members).drop_null())
     lookup = pc.SetLookupOptions(members, skip_nulls=True)
 
-    def kernel(array: pa.Array) -> pa.Array:
-        if type in LIMITS and 0 < len(members) <= _FEW:
-            found = reduce(operator.or_, (numbers(array) == member for member in numbers(members)))
-        else:
-            found = truth(pc.is_in(canonical(array), options=lookup))
-        return wrap(found, BOOL, where_valid(found if given.null_count else None, array))
+    is_few = type in LIMITS and 0 < len(members) <= _FEW
 
-    return Function([type, None], BOOL, kernel, nulls="partial" if given.null_count else "strict", members=members)
+    def among(array: pa.Array) -> Any:
+        if is_few:
+            stored = numbers(array)
+            return reduce(operator.or_, (stored == member for member in numbers(members).tolist()))
+        return truth(pc.is_in(canonical(array), options=lookup))
+
+    def kernel(array: pa.Array) -> pa.Array:
+        return wrap(found := among(array), BOOL, where_valid(found if given.null_count else None, array))
+
+    nulls: Any = "partial" if given.null_count else "strict"
+    mask = (lambda array: where_valid(among(array), array)) if is_few else None
+    return Function([type, None], BOOL, kernel, nulls=nulls, mask=mask, members=members)
 
 
 @resolves("case", 3, MAX_SIZE)
@@ -144,7 +163,7 @@ def _case(*terms: Term) -> Function | None:
     def kernel(*args: Value) -> Value:
         result = args[-1]
         for condition, value in zip(args[-3::-2], args[-2::-2], strict=True):
-            result = pc.if_else(pc.fill_null(condition, False), value, result)
+            result = _if_else(condition, value, result)
         return result
 
     type = unify([*terms[1::2], terms[-1]], lists=True)
@@ -152,6 +171,17 @@ def _case(*terms: Term) -> Function | None:
         return None
     params = [BOOL, type] * (len(terms) // 2) + [type]
     return Function(params, type, kernel, lambda *s: spans.hull(*_branches(s)), "branch", True, chooses=_branches)
+
+
+def _if_else(condition: Value, value: Value, other: Value) -> Value:
+    if value.type not in (INT, FLOAT) or isinstance(condition, pa.Scalar):
+        return pc.if_else(pc.fill_null(condition, False), value, other)
+    holds = truth(condition)
+    first, second = (
+        np.bool_(side.is_valid) if isinstance(side, pa.Scalar) else present(side) for side in (value, other)
+    )
+    valid = (holds if first is None else holds & first) | (~holds if second is None else ~holds & second)
+    return wrap(chosen(holds, numbers(value), numbers(other)), value.type, None if valid.all() else valid)
 
 
 def _branches(args: Sequence[Any]) -> Sequence[Any]:

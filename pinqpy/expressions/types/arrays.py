@@ -1,5 +1,6 @@
 """Between Arrow and numpy without copies: what every kernel is made of."""
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.expressions.types.kinds import BINARY, BOOL, FLOAT, LIMITS, STRING
+from pinqpy.expressions.types.kinds import BINARY, BOOL, FLOAT, INT, LIMITS, STRING
 
 Value: TypeAlias = Any
 """An Arrow array, or an Arrow scalar that stands for every row."""
@@ -26,6 +27,7 @@ def numbers(value: Value) -> Any:
     return np.frombuffer(value.buffers()[1], dtype := _dtype(type), len(value), value.offset * dtype.itemsize)
 
 
+@cache
 def _dtype(type: pa.DataType) -> np.dtype[Any]:
     if pa.types.is_null(type) or pa.types.is_boolean(type):
         return np.dtype(np.int64)
@@ -99,6 +101,27 @@ def wrap(values: NDArray[Any], type: pa.DataType, valid: Mask | None = None) -> 
     return pa.Array.from_buffers(type, len(values), [None if valid is None else _pack(valid), data])
 
 
+def taken(values: NDArray[Any], at: NDArray[Any]) -> NDArray[Any]:
+    """`values[at]`, for positions that are known to be in range. Arrow is twice as quick as numpy, once it starts."""
+    if len(at) < 2**14:
+        return values.take(at)
+    stored = pa.array(values.view(f"i{values.itemsize}"))
+    found: NDArray[Any] = numbers(pc.take(stored, pa.array(at), boundscheck=False)).view(values.dtype)
+    return found
+
+
+def chosen(mask: Mask, values: Any, others: Any = 0) -> NDArray[Any]:
+    """As `np.where`, whose branch for each row takes several times as long. Both have one dtype, or `others` is 0."""
+    bits = np.dtype(f"i{values.dtype.itemsize}")
+    result: NDArray[Any]
+    if isinstance(others, int):
+        result = values.view(bits) * mask
+    else:
+        result = (values.view(bits) ^ others.view(bits)) * mask
+        result ^= others.view(bits)
+    return result.view(values.dtype)
+
+
 def only(keep: Value, value: Value) -> Value:
     """`value` where `keep` is true, and null elsewhere."""
     return pc.if_else(keep, value, pa.scalar(None, value.type))
@@ -136,6 +159,23 @@ def map_items(lists: pa.Array, change: Any) -> pa.Array:
     offsets = np.zeros(len(lists) + 1, np.int32)
     offsets[1:] = np.cumsum(numbers(pc.list_value_length(lists).fill_null(0)))
     return pa.ListArray.from_arrays(pa.array(offsets), change(lists.flatten()), mask=lists.is_null())
+
+
+def widened(array: pa.Array) -> pa.Array:
+    """Integers of fewer than 64 bits as INT, and anything else as it is."""
+    if array.type == INT or not pa.types.is_integer(array.type):
+        return array
+    if array.null_count and array.offset % 8:
+        return array.cast(INT)
+    valid = array.buffers()[0].slice(array.offset // 8) if array.null_count else None
+    values = pa.py_buffer(numbers(array).astype(np.int64))  # twice as quick as Arrow's cast
+    return pa.Array.from_buffers(INT, len(array), [valid, values], array.null_count)
+
+
+def entries_of(array: pa.DictionaryArray) -> NDArray[Any]:
+    """For each row, 0 if it is null and else its index in the dictionary plus 1."""
+    places = np.add(numbers(array), 1, dtype=np.min_scalar_type(len(array.dictionary)), casting="unsafe")
+    return np.asarray(places if (known := present(array)) is None else places * known)
 
 
 def decoded(array: pa.Array) -> pa.Array:

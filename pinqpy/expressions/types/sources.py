@@ -13,6 +13,7 @@ from pinqpy.expressions.types.arrays import (
     only,
     text_bytes,
     where_valid,
+    widened,
     within_limits,
     wrap,
 )
@@ -65,7 +66,7 @@ def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
         return _temporal(array, type)
     if source == pa.uint64():
         return wrap(signed := numbers(array).view(np.int64), INT, where_valid(signed >= 0, array))
-    return array if source == type else array.cast(type, safe=False)
+    return array if source == type else widened(array) if type == INT else array.cast(type, safe=False)
 
 
 def recast(array: pa.Array, type: pa.DataType) -> pa.Array:

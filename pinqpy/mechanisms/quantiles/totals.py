@@ -15,7 +15,7 @@ from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import SparseSums, Sums, merged
 from pinqpy.engine.totals import Kernel, kernel
 from pinqpy.expressions.tree import Expr
-from pinqpy.expressions.types.arrays import numbers
+from pinqpy.expressions.types.arrays import chosen, numbers
 from pinqpy.mechanisms.quantiles.scale import Scale
 from pinqpy.plan.totals import Measure, Tally
 
@@ -75,7 +75,7 @@ def _finder(zoom: Zoom) -> Callable[[Rows], tuple[Codes, Codes | int, Codes | No
     def find(rows: Rows) -> tuple[Codes, Codes | int, Codes | None]:
         values, known = rows.values(zoom.value)
         keys, weight = (
-            zoom.scale.cells(values if known is None else np.where(known, values, 0)),
+            zoom.scale.cells(values if known is None else chosen(known, values)),
             rows.weight(zoom.steps),
         )
         if rows.groups is not None:
