@@ -1,8 +1,9 @@
 """Several tables, private and public, behind one budget."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from os import PathLike
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.table import PrivateTable
@@ -60,11 +61,12 @@ class Database(Queryable):
         """From a dataset file, whose ledger must exist."""
         dataset = load(path)
         database = cls(**dataset.terms())
-        for table in dataset.tables:
-            if table.public:
-                database.add_public(table.name, table.source)
-            else:
-                database.add_private(table.name, table.source, **table.declaration())
+        with closing(cast(LocalCurator, database._curator).catalog.connections):
+            for table in dataset.tables:
+                if table.public:
+                    database.add_public(table.name, table.source)
+                else:
+                    database.add_private(table.name, table.source, **table.declaration())
         return database
 
     def add_private(
@@ -82,7 +84,7 @@ class Database(Queryable):
         read: dict[str, Any] | None = None,
         table: str | None = None,
     ) -> PrivateTable:
-        """Open `data`: Arrow, pandas, Polars, a dict of columns, a path, a pyarrow dataset or a Spark DataFrame.
+        """Open `data`: Arrow, pandas, Polars, a dict of columns, a path, a database or a Spark DataFrame.
 
         A person is all rows with one value of `unit`, or else up to `rows_per_unit` rows. Rows with no unit are an
         error unless `missing_unit="drop"`. `bounds` and `keys` are public knowledge, by column: (low, high), and the

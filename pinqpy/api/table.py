@@ -1,6 +1,7 @@
 """Private tables. Transformations are free and lazy; whatever spends is called `noisy_*` or `sql`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from os import PathLike
 from secrets import token_hex
 from typing import Any, TypeVar, Unpack
@@ -59,7 +60,8 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person, time)
         curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger, periods)
         source = source_of(data, read, table)
-        self._curator, self._plan, self.name = curator, curator.add_private(name, source, declared), name
+        with closing(curator.catalog.connections):
+            self._curator, self._plan, self.name = curator, curator.add_private(name, source, declared), name
 
     @classmethod
     def _of(cls, curator: Curator, plan: Plan, name: str) -> "PrivateTable":

@@ -1,10 +1,14 @@
-"""`pinqpy init`: from a data file to a dataset file and its ledger."""
+"""`pinqpy init`: from a data file or a database to a dataset file and its ledger."""
 
 import os
 import re
 import shlex
 import tomllib
+from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,22 +16,35 @@ from typer import Argument, BadParameter, Option
 
 from pinqpy import Database, create_ledger
 from pinqpy.cli.options import assignment, given
-from pinqpy.cli.terminal import opening
+from pinqpy.cli.terminal import opening, say
 from pinqpy.errors import DataError, QueryError
-from pinqpy.io.dataset import VERSION, Dataset, load, parse
+from pinqpy.io.databases.connection import Connection
+from pinqpy.io.databases.opening import URL, Connections, is_database, refuse_password
+from pinqpy.io.databases.relations import related
+from pinqpy.io.dataset import READING, VERSION, Dataset, load, parse
 from pinqpy.io.draft import draft
+from pinqpy.io.options import Settings
 from pinqpy.io.source import Kept
 from pinqpy.storage.files import write_new
 from pinqpy.waiting import printable
 
+DATA = "A data file, a folder, a quoted glob or postgresql://user@host/database; or a dataset file with no ledger."
+UNIT = "The column that names the person. In a database: the table of people, or TABLE.COLUMN."
+
 
 def init(
-    data: Annotated[Path, Argument(help="A data file, a folder or a quoted glob; or a dataset file with no ledger.")],
+    data: Annotated[str, Argument(help=DATA)],
     epsilon: Annotated[float | None, Option("--epsilon", "-e", help="The whole budget, for all queries.")] = None,
     delta: Annotated[float | None, Option(help="Its delta, such as 1e-6. Unknown keys need one.")] = None,
     rho: Annotated[float | None, Option(help="A zCDP budget, in place of epsilon.")] = None,
     zcdp: Annotated[bool, Option("--zcdp", help="Keep the (epsilon, delta) budget in zCDP.")] = False,
-    unit: Annotated[str | None, Option(metavar="COLUMN", help="The column that names the person.")] = None,
+    unit: Annotated[str | None, Option(metavar="COLUMN", help=UNIT)] = None,
+    tables: Annotated[
+        list[str] | None, Option("--table", metavar="NAME", help="Only this table, view or sheet. Repeatable.")
+    ] = None,
+    public: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A database's table that needs no protection. Repeatable.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A table's setting: skip=2, columns.zip.type=text. Repeatable."),
@@ -35,10 +52,11 @@ def init(
     output: Annotated[Path | None, Option(metavar="FILE", help="The dataset file, if not beside the data.")] = None,
 ) -> None:
     """Draft a dataset file for some data, and create its ledger. Nothing is overwritten."""
+    refuse_password(data)
     budget = given(epsilon=epsilon, delta=delta, rho=rho, zcdp=zcdp or None)
     table = given(unit=unit) | _nested(settings or [])
-    if data.suffix.lower() == ".toml":
-        if budget or table or output:
+    if data.lower().endswith(".toml"):
+        if budget or table or output or tables or public:
             raise BadParameter(f"{data} states its own budget and settings. Give no options with it.")
         dataset = load(data)
         _refuse_existing(dataset.ledger)
@@ -46,7 +64,7 @@ def init(
     elif epsilon is None and rho is None:
         raise BadParameter("Give the whole budget, as in --epsilon 4.")
     else:
-        dataset = _draft(data, budget, table, output)
+        dataset = _draft(data, budget, table, output, tables or [], public or [])
         print(printable(f"Wrote {dataset.path}. Add what is public to it: the bounds and keys of its columns."))
     name = dataset.tables[0].name.replace('"', '""')
     ask = shlex.join(["pinqpy", "query", str(dataset.path), f'SELECT COUNT(*) AS n FROM "{name}"', "--epsilon", "0.1"])
@@ -58,47 +76,41 @@ def _nested(assignments: list[str]) -> dict[str, Any]:
     for name, value in map(assignment, assignments):
         if column := re.fullmatch(r"columns\.(.+)\.(\w+)", name):
             table.setdefault("columns", {}).setdefault(column[1], {})[column[2]] = value
-        elif name in ("columns", "file", "public"):
+        elif name in ("columns", "file", "url", "public"):
             raise BadParameter(f"--set cannot set {name}. For a column, write columns.NAME.type=text.")
         else:
             table[name] = [value] if name in ("nulls", "date_formats") and not isinstance(value, list) else value
     return table
 
 
-def _draft(data: Path, budget: dict[str, Any], table: dict[str, Any], output: Path | None) -> Dataset:
-    data = Path(os.path.normpath(data.expanduser()))
-    named = next(path for path in (data, *data.parents) if path.exists() or not re.search(r"[*?\[]", str(path)))
-    folder = named if named != data and not named.name else None  # as for *.csv
-    named = named if named.name not in ("", "..") else named.resolve()
-    stem = re.sub(r"(\.\w+)?(\.(gz|zst|bz2|lz4))?$", "", named.name, count=1) or "data"
-    path = output or (folder or named.parent) / f"{stem}.toml"
-    if path.suffix.lower() != ".toml":
-        raise BadParameter(f"The name of a dataset file ends in .toml, and {path} does not.")
-    name = re.sub(r"^(?=\d)", "t_", re.sub(r"\W+", "_", stem).strip("_").lower()) or "t"
-    file = Path(os.path.relpath(data.parent.resolve() / data.name, path.resolve().parent)).as_posix()
-    settings = {
-        "version": VERSION,
-        "ledger": f"{path.stem}.ledger",
-        "budget": budget,
-        "tables": {name: {"file": file, **table}},
-    }
-    dataset = parse(settings, path)
-    _refuse_existing(path, dataset.ledger)
-    (first,) = dataset.tables
-    with opening():
-        try:
-            # Version 1 reads every column, and not only those that --set names.
-            rows, judged = replace(first.source, version=1).read(Kept(), first.named)
-        except DataError as error:
-            hint = "\nTo start the dataset file with a setting, add --set NAME=VALUE or --set columns.COLUMN.type=TYPE."
-            raise DataError(f"{error}{hint * ('dataset file' in str(error))}") from None
-        # A trial in memory: the real ledger learns the unit at the first query, so the curator can still change it.
-        opened = Database(**asdict(dataset.budget)).add_private(name, rows, **first.declaration())
+def _draft(
+    data: str, budget: dict[str, Any], table: Settings, output: Path | None, chosen: list[str], public: list[str]
+) -> Dataset:
+    stem, path, location = _places(data, output)
+    settings: dict[str, Any] = {"version": VERSION, "ledger": f"{path.stem}.ledger", "budget": budget}
+    _refuse_existing(path, path.resolve().parent / settings["ledger"])
+    with opening(), closing(Connections()) as connections:
+        if is_database(data):
+            chosen = [*chosen, str(table.pop("table"))] if "table" in table else chosen
+            try:
+                with connections.to(data) as database:
+                    settings["tables"], left_out = _tables(database, location, table, chosen, public)
+            except DataError as error:
+                raise DataError(f"Cannot read {data}: {error}") from None
+        elif public or len(chosen) > 1:
+            raise BadParameter(f"{data} is no database, so it takes no --public and at most one --table.")
+        else:
+            own = location | given(table=next(iter(chosen), None)) | table
+            settings["tables"], left_out = {_plain(stem): own}, {}
+        dataset = parse(settings, path)
+        found = _trial(dataset, connections)
     try:
-        text = draft(settings, opened.schema.names, judged)
+        text = draft(settings, found, left_out)
         tomllib.loads(text)
     except ValueError:
         raise QueryError(f"The name {data} is not valid Unicode. Rename the file.") from None
+    for name, (_, why) in left_out.items():
+        say(f"Left out {name}. {why}")
     write_new(path, text.encode())
     try:
         _create_ledger(dataset)
@@ -107,6 +119,68 @@ def _draft(data: Path, budget: dict[str, Any], table: dict[str, Any], output: Pa
             path.unlink()
         raise
     return dataset
+
+
+def _places(location: str, output: Path | None) -> tuple[str, Path, Settings]:
+    """The data's name, the dataset file, and the setting that leads from there to the data."""
+    is_url = URL.match(location)
+    data = Path(os.path.normpath(os.path.expanduser(location)))
+    if is_url:
+        data = Path(_plain(location.partition("?")[0].partition("//")[2].partition("/")[2] or "data"))
+    named = next(path for path in (data, *data.parents) if path.exists() or not re.search(r"[*?\[]", str(path)))
+    folder = named if named != data and not named.name else None  # as for *.csv
+    named = named if named.name not in ("", "..") else named.resolve()
+    stem = re.sub(r"(\.\w+)?(\.(gz|zst|bz2|lz4))?$", "", named.name, count=1) or "data"
+    path = output or (folder or named.parent) / f"{stem}.toml"
+    if path.suffix.lower() != ".toml":
+        raise BadParameter(f"The name of a dataset file ends in .toml, and {path} does not.")
+    file = Path(os.path.relpath(data.parent.resolve() / data.name, path.resolve().parent)).as_posix()
+    return stem, path, {"url": location} if is_url else {"file": file}
+
+
+def _plain(name: str) -> str:
+    """A name that SQL takes without quotes."""
+    return re.sub(r"^(?=\d)", "t_", re.sub(r"\W+", "_", name).strip("_").lower()) or "t"
+
+
+def _tables(
+    database: Connection, location: Settings, stated: Settings, chosen: list[str], public: list[str]
+) -> tuple[dict[str, Settings], dict[str, tuple[Settings, str]]]:
+    """A database's tables, and those that are left out. What is `stated` goes to each that it can apply to."""
+    unit, columns = stated.get("unit"), stated.get("columns", {})
+    kept, left_out = related(database, None if unit is None else str(unit), chosen, public)
+    names: dict[str, str] = {}
+    for label in (*kept, *left_out):
+        tries = chain([_plain(label)], (f"{_plain(label)}_{number}" for number in count(2)))
+        names[label] = next(name for name in tries if name not in names.values())
+    tables = {}
+    for label, own in kept.items():
+        if isinstance(way := own.get("unit"), dict):
+            own["unit"] = way | {"table": names[way["table"]]}
+        own |= {key: value for key, value in stated.items() if key in READING or not (key == "unit" or "public" in own)}
+        own["columns"] = {name: columns[name] for name in database.columns(database.find(label)) if name in columns}
+        tables[names[label]] = location | {"table": label} | own
+    for name in columns.keys() - {name for own in tables.values() for name in own["columns"]}:
+        raise DataError(f"none of its tables has the column {name!r}, which --set names.")
+    return tables, {names[label]: (location | {"table": label}, why) for label, why in left_out.items()}
+
+
+def _trial(dataset: Dataset, connections: Connections) -> dict[str, tuple[Iterable[str], Settings]]:
+    """Each table's columns, and what was judged of it.
+
+    The ledger is in memory. The real one learns the unit at the first query, so the curator can still change it.
+    """
+    database, found = Database(**asdict(dataset.budget)), {}
+    for table in dataset.tables:
+        try:
+            # Version 1 reads every column, and not only those that --set names.
+            rows, judged = replace(table.source, version=1).read(Kept(), table.named, connections=connections)
+        except DataError as error:
+            hint = "\nTo start the dataset file with a setting, add --set NAME=VALUE or --set columns.COLUMN.type=TYPE."
+            raise DataError(f"{error}{hint * ('dataset file' in str(error))}") from None
+        add = database.add_public if table.public else partial(database.add_private, **table.declaration())
+        found[table.name] = add(table.name, rows).schema.names, judged
+    return found
 
 
 def _refuse_existing(*paths: Path) -> None:

@@ -2,7 +2,7 @@
 
 import shlex
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
@@ -19,6 +19,7 @@ from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.expressions.types import DATE, FLOAT, TIMESTAMP, as_bounds, type_name
+from pinqpy.io.databases.opening import Connections
 from pinqpy.io.inputs import to_arrow
 from pinqpy.io.source import Kept, Source
 from pinqpy.optimize.periods import restrict
@@ -44,6 +45,7 @@ class OpenCatalog(Catalog):
     periods: Periods | None = None
     today: date = date.min
     """With periods, the day of this opening. Its rows are fixed, so no query sees or pays a later period."""
+    connections: Connections = field(default_factory=Connections)
 
     @classmethod
     def under(cls, ledger: Ledger, periods: Periods | None) -> "OpenCatalog":
@@ -70,8 +72,12 @@ class OpenCatalog(Catalog):
         """`plan`, reading just the periods that it needs, and with `only`, none but those."""
         return restrict(plan, self.periods, self.period_count, only) if self.periods else plan
 
+    def check(self, plans: Iterable[Plan]) -> None:
+        self.connections.close()  # with the first query, the opening is over
+        super().check(plans)
+
     def add_public(self, name: str, data: Any) -> Scan:
-        data = data.read_public() if isinstance(data, Source) else data
+        data = data.read_public(self.connections) if isinstance(data, Source) else data
         scan = Scan(name, Schema(tuple(self._open(name, spark.on_driver(data)))), Kind.PUBLIC)
         with self.engine.execution() as execution:
             table = execution.collect(scan)
@@ -86,7 +92,7 @@ class OpenCatalog(Catalog):
         kept = source.valid(stored)
         # A dataset file of version 1 that has been used was asked nothing then, and its ledger has fixed its unit.
         was_opened = source.version == 1 and name in ledger.store.units()
-        data, judged = source.read(kept, declared.named, was_opened) if source is data else (data, {})
+        data, judged = source.read(kept, declared.named, was_opened, self.connections) if source is data else (data, {})
         self.engine = spark.engine_for(data, self.engine, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
         fields = self._open(name, data, declared.unit if isinstance(declared.unit, str) else None)
         try:

@@ -17,6 +17,7 @@ from pinqpy.engine.slices import PERSON, collect, fold, whole
 from pinqpy.engine.sources import MemorySource
 from pinqpy.engine.streamed import units
 from pinqpy.engine.streamed.source import FileSource
+from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, QueryError, did_you_mean
 from pinqpy.expressions.types import INT
 from pinqpy.expressions.types.arrays import numbers
@@ -30,6 +31,7 @@ class LocalEngine:
         self.sources: dict[str, MemorySource | FileSource] = {}
         self._openings: dict[str, list[Any]] = {}
         """For each table its data and unit, and then the arguments of `set_unit`."""
+        self._is_spool: dict[str, bool] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens the same data anew."""
@@ -40,6 +42,7 @@ class LocalEngine:
         """Take a snapshot of `data`, and return its logical types. The column `unit` may use all 64 unsigned bits."""
         if name in self.sources:
             raise DataError(f"There is already a table named {name!r}. Give this one another name.")
+        is_spool, data = (True, data.rows) if isinstance(data, Spool) else (False, data)
         given, data = data.schema, snapshot(data, unit, packed=True) if isinstance(data, pa.Table) else data
         if unit in data.schema.names and _is_rounded(kind := given.field(unit).type):
             raise DataError(
@@ -47,7 +50,7 @@ class LocalEngine:
                 "Cast it to integers or text."
             )
         self.sources[name] = MemorySource(data) if isinstance(data, pa.Table) else FileSource(name, data, unit)
-        self._openings[name] = [data, unit]
+        self._openings[name], self._is_spool[name] = [data, unit], is_spool
         return self.sources[name].schema
 
     def drop(self, name: str) -> None:
@@ -108,7 +111,8 @@ class LocalEngine:
         return self.sources[name].rows
 
     def in_files(self, name: str) -> bool:
-        return isinstance(self.sources[name], FileSource)
+        """A spool counts as files at any size, or the time of a server's reply would show that size."""
+        return self._is_spool[name] or isinstance(self.sources[name], FileSource)
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         stream = self.sources[name].stream({column}, set())

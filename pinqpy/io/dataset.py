@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from pinqpy.errors import DataError, PinqError, did_you_mean
+from pinqpy.io.databases.opening import URL, refuse_password
+from pinqpy.io.kinds import is_location
 from pinqpy.io.options import Settings
 from pinqpy.io.source import Source
 from pinqpy.plan.declaration import Declaration, Via
@@ -54,7 +56,16 @@ READING = {
     "date_formats": TEXTS,
     "nulls": TEXTS,
 }
-TABLE = {"file": TEXT, "public": FLAG, **PERSON, **READING, "revision": WHOLE, "ceilings": SECTION, "columns": SECTION}
+TABLE = {
+    "file": TEXT,
+    "url": TEXT,
+    "public": FLAG,
+    **PERSON,
+    **READING,
+    "revision": WHOLE,
+    "ceilings": SECTION,
+    "columns": SECTION,
+}
 COLUMN_READING = {"type": TEXT, "decimal": TEXT, "thousands": FLAG, "date_formats": TEXTS, "json": TEXT}
 COLUMN = {**COLUMN_READING, "bounds": LIST, "keys": LIST, "null_key": FLAG, "ceilings": SECTION}
 VIA = {part.name: TEXT for part in fields(Via)}
@@ -114,6 +125,7 @@ class Dataset:
 
 def load(path: str | os.PathLike[str]) -> Dataset:
     """Read and check a dataset file. It opens neither the data nor the ledger."""
+    refuse_password(path)
     file = Path(path).expanduser()
     if file.suffix.lower() != ".toml":
         raise DataError(f"{file} is not a dataset file, whose name ends in .toml. `pinqpy init` drafts one from data.")
@@ -151,16 +163,18 @@ def parse(settings: dict[str, Any], path: Path) -> Dataset:
 
 def source_of(data: Any, read: Settings | None, table: str | None = None) -> Any:
     """A path with the settings of `read=` and `table=`, or other data as it is."""
-    if not isinstance(data, str | os.PathLike):
+    if not is_location(data):
         if read is not None or table is not None:
             raise DataError("read= and table= say how to read a file, and this data is not a path. Leave them out.")
         return data
+    if only := isinstance(read, dict) and isinstance(read.get("columns"), list | tuple):
+        read = {**read, "columns": {name: {} for name in read["columns"]}}  # type: ignore[dict-item, index]
     settings = _check({} if read is None else read, "read=", {**READING, "columns": SECTION})
     if table is not None:
         settings = settings | _check({"table": table}, "the arguments", READING)
     for column, own in settings.get("columns", {}).items():
         _check(own, f"column {column!r} of read=", COLUMN_READING)
-    return Source(data, settings)
+    return Source(data, settings, only=only)
 
 
 def _check(section: Any, where: str, allowed: Mapping[str, str], required: Iterable[str] = ()) -> dict[str, Any]:
@@ -169,7 +183,11 @@ def _check(section: Any, where: str, allowed: Mapping[str, str], required: Itera
     for name, value in section.items():
         if name not in allowed:
             homes = {"the top level": TOP, "[budget]": BUDGET, "[tables.NAME]": TABLE, "a column": COLUMN}
-            hints = (f"It is a setting of {home}." for home, names in homes.items() if name in names)
+            hints = (
+                f"It is a setting of {home}."
+                for home, names in homes.items()
+                if name in names and f"{name}s" not in allowed
+            )
             raise DataError(f"{where} has no setting {name!r}. {next(hints, did_you_mean(name, allowed))}")
         kind = allowed[name]
         if type(value) not in KINDS[kind] or (kind == TEXTS and not all(isinstance(item, str) for item in value)):
@@ -182,7 +200,7 @@ def _check(section: Any, where: str, allowed: Mapping[str, str], required: Itera
 
 def _table(name: str, settings: Any, folder: Path, version: int) -> Table:
     where = f"[tables.{name}]"
-    _check(settings, where, TABLE, required=["file"])
+    _check(settings, where, TABLE, required=[] if isinstance(settings, dict) and "url" in settings else ["file"])
     columns = {
         column: _check(known, f"column {column!r} of {where}", COLUMN)
         for column, known in settings.get("columns", {}).items()
@@ -214,7 +232,7 @@ def _table(name: str, settings: Any, folder: Path, version: int) -> Table:
     try:
         return Table(
             name=name,
-            source=Source(folder / Path(settings["file"]).expanduser(), reading, version, settings.get("revision", 1)),
+            source=Source(_location(settings, folder), reading, version, settings.get("revision", 1)),
             public=settings.get("public", False),
             bounds=bounds,
             keys=keys,
@@ -223,6 +241,13 @@ def _table(name: str, settings: Any, folder: Path, version: int) -> Table:
         )
     except PinqError as error:
         raise DataError(f"{where}: {error}") from None
+
+
+def _location(settings: dict[str, Any], folder: Path) -> str | Path:
+    refuse_password(stated := settings.get("url", settings.get("file")))
+    if {"url", "file"} <= settings.keys() or ("url" in settings) != bool(URL.match(stated)):
+        raise DataError('give either url = "postgresql://user@host/database", or file = "..." with a path.')
+    return stated if "url" in settings else folder / Path(stated).expanduser()
 
 
 def _ceilings(section: dict[str, Any], where: str, names: list[str]) -> dict[str, Any]:

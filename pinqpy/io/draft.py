@@ -16,20 +16,27 @@ ledger = {ledger}
 # For all queries together, ever. The ledger holds the same total, and refuses another.
 [budget]
 {budget}
-
+{tables}{left_out}"""
+TABLE = """
 [tables.{name}]
 {person}{table}{footer}
-
+{advice}[tables.{name}.columns]
+{columns}
+"""
+ADVICE = """
 # A server times its replies by public ceilings on the data. Lower ones than its defaults make it quicker.
 # State round numbers that analysts may know, and never an exact count:
-#   ceilings = {{ rows = 100_000, cell_bytes = 64 }}
+#   ceilings = { rows = 100_000, cell_bytes = 64 }
 
 # The table has only these columns, and analysts see them. Bounds and keys make answers more accurate.
 # Take them from what is public, such as a form or a codebook, and never from the data:
-#   age = {{ type = "integer", bounds = [0, 110] }}
-#   smoker = {{ type = "text", keys = ["no", "yes"], null_key = true }}
-[tables.{name}.columns]
-{columns}
+#   age = { type = "integer", bounds = [0, 110] }
+#   smoker = { type = "text", keys = ["no", "yes"], null_key = true }
+"""
+LEFT_OUT = """
+# Left out. {why}
+# [tables.{name}]
+# {table}
 """
 ONE_ROW = """\
 # Each row counts as one person. If a person can have more, name their column before the first query:
@@ -38,9 +45,29 @@ ONE_ROW = """\
 NO_FOOTER = "\n# With no footer = N, every row is data, and a last row of totals is an error."
 
 
-def draft(settings: Mapping[str, Any], names: Iterable[str], judged: Settings) -> str:
-    """The text of `settings`, which have one table, with its columns and how they are read. It is given no row."""
-    ((name, stated),) = settings["tables"].items()
+def draft(
+    settings: Mapping[str, Any],
+    found: Mapping[str, tuple[Iterable[str], Settings]],
+    left_out: Mapping[str, tuple[Settings, str]],
+) -> str:
+    """The text of `settings`, with the columns that were `found` in each table and how they are read.
+
+    Tables that are `left_out` are comments, each with the reason. It is given no row.
+    """
+    tables = settings["tables"].items()
+    return TEMPLATE.format(
+        version=settings["version"],
+        ledger=_value(settings["ledger"]),
+        budget=_pairs(settings["budget"], "\n"),
+        tables="".join(_table(name, own, *found[name], not place) for place, (name, own) in enumerate(tables)),
+        left_out="".join(
+            LEFT_OUT.format(why=why, name=_key(name), table=_pairs(own, "\n# "))
+            for name, (own, why) in left_out.items()
+        ),
+    )
+
+
+def _table(name: str, stated: Settings, names: Iterable[str], judged: Settings, is_first: bool) -> str:
     # Files that differ in their layout, which no setting can say, are left to the ledger.
     table = stated | {key: value for key, value in overlaid(judged, stated).items() if key != "layouts"}
     columns = {column: table["columns"].get(column, {}) for column in names}
@@ -52,12 +79,10 @@ def draft(settings: Mapping[str, Any], names: Iterable[str], judged: Settings) -
                 table[key] = known.pop(key)
     if "multiline" in table or any("json" in known for known in columns.values()):
         table = table | {"encoding": "utf-8", "nulls": []} | table
-    return TEMPLATE.format(
-        version=settings["version"],
-        ledger=_value(settings["ledger"]),
-        budget=_pairs(settings["budget"], "\n"),
+    return TABLE.format(
         name=_key(name),
-        person="" if {"unit", "rows_per_unit"} & table.keys() else ONE_ROW,
+        advice=ADVICE if is_first else "\n",
+        person="" if {"unit", "rows_per_unit", "public"} & table.keys() else ONE_ROW,
         table=_pairs({key: value for key, value in table.items() if key != "columns"}, "\n"),
         footer=NO_FOOTER * ("multiline" in table and "footer" not in table),
         columns=_pairs(columns, "\n"),

@@ -1,6 +1,5 @@
 """From what a curator hands over to Arrow data."""
 
-import os
 from collections.abc import Mapping
 from datetime import datetime
 from itertools import compress
@@ -9,17 +8,20 @@ from typing import Any
 import pyarrow as pa
 
 from pinqpy.engine.intake import check_names, file_sets, is_a, snapshot
+from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError
 from pinqpy.io.folders import refuse_stale
+from pinqpy.io.kinds import is_location, judge
+from pinqpy.io.options import ReadOptions
 
 
 def to_arrow(data: Any) -> Any:
-    """What an engine opens: a pyarrow dataset of files, or else a table."""
+    """What an engine opens: a pyarrow dataset of files, a spool, or else a table."""
     data = _located(data)
     for part in file_sets(data):
         if not hasattr(part, "listing"):  # those that a path led to were checked as they were found
             refuse_stale(part.files, part.filesystem)
-    return data if file_sets(data) else _read(data)
+    return data if file_sets(data) or isinstance(data, Spool) else _read(data)
 
 
 def to_table(data: Any) -> pa.Table:
@@ -36,11 +38,7 @@ def _read(data: Any) -> pa.Table:
 
 def _located(data: Any) -> Any:
     """What a path leads to. Other data is left as it is."""
-    if not isinstance(data, str | os.PathLike):
-        return data
-    from pinqpy.io.files import read
-
-    return read(data)
+    return judge(data, ReadOptions())[0] if is_location(data) else data
 
 
 def _convert(data: Any) -> pa.Table:
@@ -54,7 +52,7 @@ def _convert(data: Any) -> pa.Table:
         return _from_columns(data.to_dict())
     if isinstance(data, Mapping):
         return _from_columns(data)
-    if is_a(data, "pyarrow.dataset", "Dataset"):
+    if isinstance(data, Spool) or is_a(data, "pyarrow.dataset", "Dataset"):
         return data.to_table()
     if hasattr(data, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(data).read_all()

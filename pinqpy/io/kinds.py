@@ -1,17 +1,34 @@
-"""Which module reads a source."""
+"""Which module reads a source: a database, a lakehouse table or files."""
 
 import os
-import re
-from importlib import import_module
+from contextlib import closing
 from typing import Any
 
-from pinqpy.io.options import ReadOptions, Settings
+from pinqpy.errors import DataError
+from pinqpy.io import files, lakehouse
+from pinqpy.io.databases.opening import Connections, is_database, refuse_password
+from pinqpy.io.options import PROGRESS, ReadOptions, Settings
 
-KINDS: dict[str, str] = {}
-"""A pattern for a location, and the module of this room whose `judge` reads it. `files` reads all others."""
+
+def is_location(data: object) -> bool:
+    """Whether `data` leads to rows, as a path or a connection does, or else holds them."""
+    return isinstance(data, str | os.PathLike) or is_database(data) or lakehouse.is_table(data)
 
 
-def judge(location: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Settings]:
-    """The data, and the settings that were judged from its rows because `options` leave them open."""
-    kinds = (kind for pattern, kind in KINDS.items() if re.search(pattern, os.fspath(location), re.IGNORECASE))
-    return import_module(f"pinqpy.io.{next(kinds, 'files')}").judge(location, options)  # type: ignore[no-any-return]
+def judge(
+    location: Any, options: ReadOptions, connections: Connections | None = None, unit: object = None
+) -> tuple[Any, Settings]:
+    """The data, and the settings that were judged from it because `options` leave them open."""
+    refuse_password(location)
+    if not is_database(location) and not lakehouse.is_table(location):
+        return files.judge(location, options)
+    name = os.fspath(location) if isinstance(location, str | os.PathLike) else f"the {type(location).__name__}"
+    name = name if options.table is None else f"{options.table!r} in {name}"
+    PROGRESS.info("reading %s", options.table or os.path.basename(name))
+    try:
+        if not is_database(location):
+            return lakehouse.read(location, options)
+        with closing(Connections()) as own, (connections or own).to(location) as database:
+            return database.read(options, unit)
+    except DataError as error:
+        raise type(error)(f"Cannot read {name}: {error}") from None

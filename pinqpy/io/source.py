@@ -1,4 +1,4 @@
-"""A table's files, with how they are read.
+"""Where a table is, with how it is read.
 
 What is judged from the rows, such as a decimal mark or the list of columns, lets one row decide about the others.
 So under a dataset file it is judged once. The ledger keeps it, and later openings read by it or fail.
@@ -6,7 +6,7 @@ So under a dataset file it is judged once. The ledger keeps it, and later openin
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any
@@ -14,6 +14,8 @@ from typing import Any
 from pinqpy.errors import DataError
 from pinqpy.expressions.schema import Field
 from pinqpy.io import kinds
+from pinqpy.io.databases.opening import Connections, refuse_password
+from pinqpy.io.fetching import Unreadable
 from pinqpy.io.options import ReadOptions, Settings, overlaid, remedy
 
 
@@ -30,20 +32,24 @@ class Kept:
 
 @dataclass(frozen=True)
 class Source:
-    path: str | os.PathLike[str] = ""
+    path: Any = ""
+    """Or a database's address, a connection to one, or a lakehouse table."""
     settings: Settings = field(default_factory=dict)
     version: int | None = None
     """That of its dataset file, if it has one."""
     revision: int = 1
     """Each revision is judged afresh."""
+    only: bool = False
+    """Whether it has just the columns in its settings, as it also has under a dataset file of version 2."""
 
     def __post_init__(self) -> None:
+        refuse_password(self.path)
         ReadOptions.of(self.settings)
 
     @property
     def _listed(self) -> list[str]:
         """The table's only columns, if the dataset file lists them."""
-        return list(self.settings.get("columns", {})) if self.version == 2 else []
+        return list(self.settings.get("columns", {})) if self.version == 2 or self.only else []
 
     @property
     def spellings(self) -> Settings:
@@ -58,19 +64,23 @@ class Source:
         settings = kept.settings | {"columns": {name: own for name, own in columns.items() if name not in texts}}
         return Kept(settings, {name: ["any", None] if name in texts else own for name, own in kept.schema.items()})
 
-    def read_public(self) -> Any:
-        return kinds.judge(self.path, ReadOptions.of(self.settings, self._listed, not self._listed))[0]
+    def read_public(self, connections: Connections | None = None) -> Any:
+        return kinds.judge(self.path, ReadOptions.of(self.settings, self._listed, not self._listed), connections)[0]
 
-    def read(self, kept: Kept, named: Iterable[object], was_opened: bool = False) -> tuple[Any, Settings]:
+    def read(
+        self, kept: Kept, named: Sequence[object], was_opened: bool = False, connections: Connections | None = None
+    ) -> tuple[Any, Settings]:
         """The data, and all that has been judged of it.
 
         Where the first line could be a person, it takes the curator's word to make it the header: a setting, or a
-        column that they `named`. If the table `was_opened` before, its names are public already.
+        column that they `named`, of which the unit is first. If the table `was_opened` before, its names are public.
         """
         settings = overlaid(kept.settings, self.settings)
         try:
             options = ReadOptions.of(settings, self._listed or list(kept.schema), not self._listed)
-            data, judged = kinds.judge(self.path, options)
+            data, judged = kinds.judge(self.path, options, connections, next(iter(named), None))
+        except Unreadable:
+            raise
         except DataError as error:
             raise DataError(
                 f"{error} {self._remedy}" if any(kept.settings.get("columns", {}).values()) else str(error)

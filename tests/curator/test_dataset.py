@@ -116,7 +116,13 @@ def test_a_mistake_is_an_error_that_names_it(shop, old, new, message):
 def test_names_stay_text_in_a_draft():
     names = ['a" = 1\n[budget]', "a.b", "\\u0041", "\x1b[2J\x7f\t", "{name}", "größe 😀", "# c"]
     settings = {"version": 1, "ledger": "a'b", "budget": {"epsilon": 1e-7}, "tables": {"t.1": {"file": 'C:\\"x'}}}
-    text = draft(settings, [*names, "list"], {"columns": {name: {"type": "integer"} for name in names}})
+    text = draft(
+        settings,
+        dict.fromkeys(
+            settings["tables"], ([*names, "list"], {"columns": {name: {"type": "integer"} for name in names}})
+        ),
+        {},
+    )
     assert text.replace("\n", "").isprintable()
     drafted = tomllib.loads(text)
     assert drafted["tables"]["t.1"].pop("columns") == {name: {"type": "integer"} for name in names} | {"list": {}}

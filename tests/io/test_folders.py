@@ -41,7 +41,11 @@ WAYS = {
 )
 def test_the_files_of_a_table_format_are_refused_however_they_are_reached(tmp_path, way, log, layout):
     write(tmp_path / "t/data/1.parquet", tmp_path / "t" / log)
-    with pytest.raises(DataError, match=f"{layout}.*old and deleted rows"):
+    is_opened = way is WAYS["folder"] and layout in (
+        "Delta",
+        "Iceberg",
+    )  # by its own library, to which this log is junk
+    with pytest.raises(DataError, match="Cannot read" if is_opened else f"{layout}.*old and deleted rows"):
         PrivateTable(way(tmp_path / "t"), epsilon=1)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
+from pyarrow.fs import LocalFileSystem
 
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.slices import Slice
@@ -17,6 +18,19 @@ from pinqpy.expressions.types.sources import recast
 
 _BUFFER = 2**20
 """Bytes read at a time from a column, however long its row group is."""
+
+
+class Unnamed(ds.FileSystemDataset):  # type: ignore[misc]
+    """The content of a Parquet file that has no name, so that there is no file to watch."""
+
+    listing = list
+
+    def __init__(self, content: pa.Buffer) -> None:
+        self._content, fragment = content, ds.ParquetFileFormat().make_fragment(content)
+        super().__init__([fragment], fragment.physical_schema, fragment.format, LocalFileSystem())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Unnamed, (self._content,)
 
 
 class RowGroups(Piece):

@@ -1,0 +1,131 @@
+"""A database, read through a cursor that gives Arrow batches. A name reaches SQL only if its catalog lists it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from pinqpy.engine.streamed.spool import Spool
+from pinqpy.errors import DataError, did_you_mean
+from pinqpy.io.fetching import fetch
+from pinqpy.io.options import ReadOptions, Settings
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A table or a view."""
+
+    schema: str
+    name: str
+    is_near: bool
+    """Whether its name alone leads to it."""
+    is_table: bool
+    """Whether it has rows of its own, as a view or a partition has not."""
+
+    @property
+    def label(self) -> str:
+        return self.name if self.is_near else f"{self.schema}.{self.name}"
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    column: str
+    parent: tuple[str, str]
+    """Its schema and name."""
+    target: str
+
+
+class Connection:
+    """Any ADBC connection. It is sent nothing but SELECT, in whatever transaction it is in."""
+
+    def __init__(self, driver: Any, vendor: str = "") -> None:
+        self.driver, self._vendor = driver, vendor
+
+    def read(self, options: ReadOptions, unit: object = None) -> tuple[Spool, Settings]:
+        relation = self.find(options.table)
+        columns = self.columns(relation)
+        columns = {name: columns[name] for name in options.chosen(list(columns))}
+        if isinstance(unit, str) and unit in columns:
+            self._check_spellings(relation, unit)
+        return self.fetch(relation, columns, options)
+
+    def find(self, table: str | None) -> Relation:
+        relations = self.relations()
+        labels = {f"{own.schema}.{own.name}": own for own in relations} | {own.label: own for own in relations}
+        if table is None:
+            names = ", ".join(own.label for own in relations[:20]) or "none that can be read"
+            raise DataError(f"it is a database. Say which table, with table=. It has: {names}.")
+        if table not in labels:
+            raise DataError(f"it has no table {table!r}. {did_you_mean(table, [own.label for own in relations])}")
+        return labels[table]
+
+    def relations(self) -> list[Relation]:
+        found = [
+            (schema["db_schema_name"] or "", table["table_name"], "view" not in table["table_type"].lower())
+            for catalog in self.driver.adbc_get_objects(depth="tables").read_all().to_pylist()
+            for schema in catalog["catalog_db_schemas"] or ()
+            for table in schema["db_schema_tables"] or ()
+        ]
+        names = [name for _, name, _ in found]
+        return [Relation(schema, name, names.count(name) == 1, is_table) for schema, name, is_table in found]
+
+    def columns(self, relation: Relation) -> dict[str, Any]:
+        """Each with what `fetch` needs to know of its type."""
+        with self.stream(f"SELECT * FROM {self.named(relation)} WHERE 1 = 0") as reader:
+            return dict.fromkeys(reader.schema.names)
+
+    def fetch(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> tuple[Spool, Settings]:
+        selected = (f"{self.value(name, kind, options)} AS {self.quoted(name)}" for name, kind in columns.items())
+        with self.stream(f"SELECT {', '.join(selected)} FROM {self.named(relation)}") as reader:
+            return fetch(reader.schema, reader, options)
+
+    def value(self, column: str, kind: Any, options: ReadOptions) -> str:
+        """The SQL that reads a column."""
+        return self.quoted(column)
+
+    def exactly(self, relation: Relation, column: str) -> str | None:
+        """SQL for a column's bytes, if the database may take different ones for equal."""
+        return None
+
+    def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
+        """Those of one column."""
+        return []
+
+    def primary_key(self, relation: Relation) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        self.driver.close()
+
+    def quoted(self, name: str) -> str:
+        if not self._vendor:
+            return '"' + name.replace('"', '""') + '"'
+        from sqlglot import Dialect, exp
+
+        return exp.to_identifier(name, quoted=True).sql(Dialect.get(self._vendor))
+
+    def named(self, relation: Relation) -> str:
+        return ".".join(self.quoted(part) for part in (relation.schema, relation.name) if part)
+
+    @contextmanager
+    def stream(self, query: str, *parameters: object) -> Iterator[pa.RecordBatchReader]:
+        with closing(self.driver.cursor()) as cursor:
+            cursor.execute(query, parameters or None)
+            yield cursor.fetch_record_batch()
+
+    def rows(self, query: str, *parameters: object) -> list[tuple[Any, ...]]:
+        with self.stream(query, *parameters) as reader:
+            return list(zip(*(column.to_pylist() for column in reader.read_all().columns), strict=True))
+
+    def _check_spellings(self, relation: Relation, unit: str) -> None:
+        """One person must not pass for several."""
+        if exact := self.exactly(relation, unit):
+            counts = f"count(DISTINCT {self.quoted(unit)}), count(DISTINCT {exact})"
+            [(people, spellings)] = self.rows(f"SELECT {counts} FROM {self.named(relation)}")
+            if people != spellings:
+                raise DataError(
+                    f"the unit {unit!r} has {spellings:,} spellings of what the database takes for {people:,} people, "
+                    "and each would count as a person. Open a view that spells each in one way, as with lower()."
+                )

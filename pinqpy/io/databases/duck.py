@@ -1,0 +1,52 @@
+"""DuckDB files."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Self
+
+import duckdb
+import pyarrow as pa
+
+from pinqpy.io.databases.connection import Connection, ForeignKey, Relation
+
+SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+SESSION = "SET enable_progress_bar = false; SET TimeZone = 'UTC'; SET streaming_buffer_size = '32MB'; BEGIN"
+RELATIONS = """
+    SELECT table_schema, table_name, table_schema = 'main', table_type = 'BASE TABLE' FROM information_schema.tables
+    WHERE table_catalog = current_database() ORDER BY 1, 2"""
+KEYS = """
+    SELECT constraint_column_names, referenced_table, referenced_column_names FROM duckdb_constraints()
+    WHERE schema_name = ? AND table_name = ? AND constraint_type = ?"""
+BATCH_ROWS = 2**17
+
+
+class DuckDB(Connection):
+    @classmethod
+    def open(cls, file: Path) -> Self:
+        return cls(duckdb.connect(file, read_only=True, config=dict(SETTINGS)).execute(SESSION))
+
+    def relations(self) -> list[Relation]:
+        return [Relation(*row) for row in self.rows(RELATIONS)]
+
+    def exactly(self, relation: Relation, column: str) -> str | None:
+        is_loose = self.rows("SELECT 1 FROM sqlite_master WHERE sql ILIKE '%COLLATE%'")
+        return f"encode({self.quoted(column)}::VARCHAR)" if is_loose else None
+
+    def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
+        found = self.rows(KEYS, relation.schema, relation.name, "FOREIGN KEY")
+        return [
+            ForeignKey(own[0], (relation.schema, table), target[0]) for own, table, target in found if len(own) == 1
+        ]
+
+    def primary_key(self, relation: Relation) -> list[str]:
+        return [name for own, *_ in self.rows(KEYS, relation.schema, relation.name, "PRIMARY KEY") for name in own]
+
+    def named(self, relation: Relation) -> str:
+        """With its database, or a schema that has the file's name would be ambiguous."""
+        return f"{self.quoted(self.rows('SELECT current_database()')[0][0])}.{super().named(relation)}"
+
+    @contextmanager
+    def stream(self, query: str, *parameters: object) -> Iterator[pa.RecordBatchReader]:
+        with closing(self.driver.sql(query, params=parameters).to_arrow_reader(BATCH_ROWS)) as reader:
+            yield reader

@@ -1,0 +1,96 @@
+"""The connections of one opening. All its tables from one database are read in one transaction."""
+
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from pinqpy.engine.intake import is_a
+from pinqpy.errors import DataError
+from pinqpy.io.databases.connection import Connection
+from pinqpy.io.fetching import Unreadable, delivering
+
+URL = re.compile(r"postgres(ql)?://")
+SUFFIXES = (".sqlite", ".sqlite3", ".db", ".db3", ".duckdb", ".ddb")
+# Also as pathlib leaves an address, and with a password that should have been percent-encoded.
+_PASSWORD = re.compile(r"^[\w+:-]{2,}:/+[^/]*:.*@|(^|[\s?&;])(ssl)?(password|pwd)\s*=", re.IGNORECASE | re.DOTALL)
+
+
+def refuse_password(location: object) -> None:
+    """Addresses are shown in messages and written to dataset files, so one with a password gets no further."""
+    if isinstance(location, str | os.PathLike) and _PASSWORD.search(unquote(os.fspath(location))):
+        raise DataError(
+            "The address has a password in it. Leave it out, as in postgresql://user@host/database, and put it in the "
+            "environment variable PGPASSWORD or in the file ~/.pgpass."
+        )
+
+
+def is_database(location: object) -> bool:
+    if not isinstance(location, str | os.PathLike):
+        return is_a(location, "adbc_driver_manager.dbapi", "Connection")
+    text = os.path.expanduser(location)
+    return bool(URL.match(text)) or (text.lower().endswith(SUFFIXES) and os.path.isfile(text))
+
+
+class Connections:
+    def __init__(self) -> None:
+        self._open: dict[str | Path, Connection] = {}
+        weakref.finalize(self, _close, self._open, os.getpid())
+
+    @contextmanager
+    def to(self, location: Any) -> Iterator[Connection]:
+        if not isinstance(location, str | os.PathLike):
+            with delivering():
+                yield _borrowed(location)
+            return
+        key = location if isinstance(location, str) and URL.match(location) else Path(location).expanduser().resolve()
+        try:
+            with delivering():
+                if key not in self._open:
+                    self._open[key] = _connect(key)
+                yield self._open[key]
+        except BaseException as error:
+            if key in self._open and (isinstance(error, Unreadable) or not isinstance(error, DataError)):
+                _close({key: self._open.pop(key)}, os.getpid())  # its transaction may be over
+            raise
+
+    def close(self) -> None:
+        _close(self._open, os.getpid())
+
+
+def _close(connections: dict[str | Path, Connection], owner: int) -> None:
+    while connections and owner == os.getpid():  # a forked child must not end its parent's transaction
+        with suppress(Exception):  # nothing was written, so nothing can be lost
+            connections.popitem()[1].close()
+
+
+def _connect(location: str | Path) -> Connection:
+    from pinqpy.io.databases import postgresql, sqlite
+
+    if isinstance(location, str):
+        return postgresql.PostgreSQL.open(location)
+    with location.open("rb") as file:
+        head = file.read(16)
+    if head[8:12] == b"DUCK":
+        from pinqpy.io.databases.duck import DuckDB
+
+        return DuckDB.open(location)
+    if head != b"SQLite format 3\0":
+        raise DataError("it is neither a SQLite nor a DuckDB database, or it is encrypted. Export it as one.")
+    return sqlite.SQLite.open(location)
+
+
+def _borrowed(driver: Any) -> Connection:
+    from pinqpy.io.databases import postgresql, sqlite
+
+    vendor = str(driver.adbc_get_info().get("vendor_name", "")).lower()
+    own = {"postgresql": postgresql.PostgreSQL, "sqlite": sqlite.SQLite}.get(vendor)
+    from sqlglot.dialects import DIALECT_MODULE_NAMES
+
+    return (
+        own(driver) if own else Connection(driver, next((w for w in vendor.split() if w in DIALECT_MODULE_NAMES), ""))
+    )

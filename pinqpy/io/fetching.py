@@ -1,0 +1,78 @@
+"""A library's stream of Arrow batches to a table's rows. The types are fixed before the first row is seen."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pinqpy.engine.streamed.spool import Spool
+from pinqpy.errors import DataError, PinqError
+from pinqpy.expressions.types.sources import recast
+from pinqpy.io.options import PROGRESS, TYPES, ReadOptions, Settings, type_name
+
+
+class Unreadable(DataError):
+    """The library could not deliver the rows, whatever their format."""
+
+
+@contextmanager
+def delivering() -> Iterator[None]:
+    """The libraries' errors have no base class in common."""
+    try:
+        yield
+    except (PinqError, Warning, MemoryError):
+        raise
+    except Exception as error:
+        raise Unreadable(" ".join(str(error).split()) or type(error).__name__) from None
+
+
+def fetch(schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions) -> tuple[Spool, Settings]:
+    """The rows in their stated types, and the types of the other columns."""
+    casts = options.casts(schema)
+
+    def parts() -> Iterator[pa.Table]:
+        rows = 0
+        with delivering():
+            for batch in batches:
+                yield _cast(pa.Table.from_batches([batch]), casts, options)
+                PROGRESS.info("%s rows", f"{(rows := rows + batch.num_rows):,}")
+
+    typed = pa.schema(field.with_type(casts.get(field.name, field.type)) for field in schema)
+    types = {field.name: type_name(field.type) for field in typed if field.name not in options.types}
+    return Spool.of(typed, parts()), {"columns": {name: {"type": type} for name, type in types.items() if type}}
+
+
+def _cast(part: pa.Table, casts: dict[str, pa.DataType], options: ReadOptions) -> pa.Table:
+    for name, kind in casts.items():
+        try:
+            column = _parsed(name, part[name], options) if type_name(part[name].type) == "text" else part[name]
+            part = part.set_column(part.schema.get_field_index(name), name, recast(column, kind))
+        except pa.ArrowException as error:
+            raise DataError(f"column {name!r} cannot have the type {options.types[name]}: {error}") from None
+    return part
+
+
+def _parsed(name: str, text: pa.ChunkedArray, options: ReadOptions) -> pa.ChunkedArray:
+    """Like the cells of a CSV file, with nothing left to be judged from them."""
+    from pinqpy.io.cells import typed
+    from pinqpy.io.text import _connect
+
+    stated = replace(
+        options,
+        decimal=options.decimal or ".",
+        thousands=bool(options.decimal) if options.thousands is None else options.thousands,
+        date_formats=options.date_formats or [],
+    )
+    kinds = [text := text.cast(pa.string())]
+    if options.types[name] == "timestamp":  # a time with no offset is in UTC, whatever its neighbours have
+        has_offset = pc.match_substring_regex(text, r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$")
+        kinds = [pc.if_else(has_offset, text, None), pc.if_else(has_offset, None, text)]
+    try:
+        with _connect() as db:
+            read = [typed(db, pa.table({name: cells}), stated, True)[0][0] for cells in kinds]
+    except DataError as error:  # these rows have no order
+        raise DataError(re.sub(r" in data row \d+", "", str(error))) from None
+    return pc.coalesce(*(column.cast(TYPES[options.types[name]]) for column in read))

@@ -1,0 +1,86 @@
+"""Delta and Iceberg tables: the rows of one version, as that format's own library reads them."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pinqpy.engine.intake import is_a
+from pinqpy.engine.streamed.spool import Spool
+from pinqpy.errors import DataError
+from pinqpy.io.extras import library
+from pinqpy.io.fetching import delivering, fetch
+from pinqpy.io.options import ReadOptions, Settings
+
+METADATA = re.compile(r"v?(\d+)(-.*|\.gz)?\.metadata\.json(\.gz)?")
+"""The name of an Iceberg table's version."""
+SESSION = {
+    "datafusion.execution.batch_size": str(2**17),
+    "datafusion.execution.parquet.schema_force_view_types": "false",
+}
+
+
+def is_table(location: object) -> bool:
+    if not isinstance(location, str | os.PathLike):
+        return is_a(location, "deltalake", "DeltaTable") or is_a(location, "pyiceberg.table", "Table")
+    path = Path(os.path.expanduser(location))
+    return os.path.isdir(path / "_delta_log") or bool(_versions(path))
+
+
+def read(location: Any, options: ReadOptions) -> tuple[Spool, Settings]:
+    if options.table is not None:
+        raise DataError("it is one table, and has no others in it. Leave out table=.")
+    with delivering():
+        table = _open(Path(location).expanduser().absolute()) if isinstance(location, str | os.PathLike) else location
+        return (_delta if is_a(table, "deltalake", "DeltaTable") else _iceberg)(table, options)
+
+
+def _open(path: Path) -> Any:
+    if (path / "_delta_log").is_dir():
+        return library("deltalake", "delta").DeltaTable(path.as_uri())
+    versions = _versions(path)
+    # Two first versions are two tables in one folder. Of two last ones, only one was committed.
+    if len(versions[min(versions)]) > 1 or len(versions[max(versions)]) > 1:
+        raise DataError(
+            "only its catalog knows which version is current. Give that version's .metadata.json file, or in Python "
+            "the table that PyIceberg loads from the catalog."
+        )
+    return library("pyiceberg.table", "iceberg").StaticTable.from_metadata(str(versions[max(versions)][0]))
+
+
+def _versions(path: Path) -> dict[int, list[Path]]:
+    """An Iceberg table's metadata files, by their number."""
+    versions: dict[int, list[Path]] = {}
+    for file in path.glob("metadata/*.metadata.json*") if os.path.isdir(path) else [path]:
+        if found := METADATA.fullmatch(file.name):
+            versions.setdefault(int(found[1]), []).append(file)
+    return versions
+
+
+def _delta(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
+    names = options.chosen([field.name for field in table.schema().fields])
+    reader = pa.RecordBatchReader.from_stream(table.scan(names, session_config=SESSION))
+    return fetch(reader.schema, reader, options)
+
+
+def _iceberg(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
+    from pyiceberg.io.pyarrow import ArrowScan
+
+    scan = table.scan()
+    whole = scan.projection()
+    names = options.chosen([field.name for field in whole.fields])
+    wanted = type(whole)(*(field for name in names for field in whole.fields if field.name == name))
+    schema, files = wanted.as_arrow(), ArrowScan(scan.table_metadata, scan.io, wanted, scan.row_filter)
+    try:
+        tasks = list(scan.plan_files())
+    except (ValueError, NotImplementedError) as error:
+        if "equality deletes" not in str(error):
+            raise
+        raise DataError(
+            "PyIceberg cannot apply its equality deletes. Compact it first, as with Spark's rewrite_data_files."
+        ) from None
+    # One file at a time. Given them all, PyIceberg reads ahead without limit.
+    batches = (batch.cast(schema) for task in tasks for batch in files.to_record_batches([task]))
+    return fetch(schema, batches, options)

@@ -1,0 +1,217 @@
+"""SQLite and DuckDB files, other ADBC connections, and the spool."""
+
+import pickle
+import sqlite3
+import subprocess
+import sys
+import tomllib
+from contextlib import closing
+from datetime import date, datetime
+
+import duckdb
+import pyarrow as pa
+import pytest
+from adbc_driver_duckdb import dbapi
+
+from pinqpy import Database, PrivateTable, Via, create_ledger
+from pinqpy.api.extension import curator_of
+from pinqpy.engine.streamed import spool
+from pinqpy.errors import DataError
+from tests.io.opened import command, rows
+
+SHOP = """
+    CREATE TABLE products (id int PRIMARY KEY, price double);
+    CREATE TABLE "Our Customers" (id int PRIMARY KEY, name text);
+    CREATE TABLE orders (id int PRIMARY KEY, customer int REFERENCES "Our Customers",
+        product int REFERENCES products (id));
+    CREATE TABLE gifts (id int PRIMARY KEY, giver int REFERENCES "Our Customers", taker int REFERENCES "Our Customers");
+    CREATE TABLE cards (gift int REFERENCES gifts);
+    CREATE TABLE staff (name text);
+    CREATE VIEW everyone AS SELECT * FROM "Our Customers";
+    INSERT INTO products VALUES (1, 2.5);
+    INSERT INTO "Our Customers" VALUES (1, 'Zelda'), (2, 'Link');
+    INSERT INTO orders VALUES (1, 1, 1), (2, 1, 1), (3, 2, 1);
+"""
+
+
+def write(file, script):
+    if file.suffix == ".duckdb":
+        duckdb.connect(file).execute(script).close()
+    else:
+        with closing(sqlite3.connect(file, timeout=0)) as db:
+            db.executescript(script)
+    return file
+
+
+@pytest.fixture(params=["sqlite", "duckdb"])
+def file(request, tmp_path):
+    return tmp_path / f"my #1 shop%20?.{request.param}"
+
+
+@pytest.fixture
+def column(tmp_path, monkeypatch):
+    """Reads cells from a SQLite column of some declared type, two to a batch."""
+    monkeypatch.setattr("pinqpy.io.databases.sqlite.BATCH_ROWS", 2)
+
+    def read(declared, *cells, type=None, **settings):
+        values = ", ".join(f"({cell})" for cell in cells)
+        script = f"DROP TABLE IF EXISTS t; CREATE TABLE t (x {declared}); INSERT INTO t VALUES {values}"
+        columns = {"x": {"type": type}} if type else {}
+        return [row["x"] for row in rows(write(tmp_path / "t.db", script), table="t", columns=columns, **settings)]
+
+    return read
+
+
+def test_init_drafts_what_leads_to_one_person_and_makes_nothing_public_unasked(file, noise_off):
+    before, output = write(file, SHOP).read_bytes(), file.with_name("shop.toml")
+    options = ["--unit", "Our Customers", "--public", "products", "--set", "columns.customer.bounds=[1, 9]"]
+    command("init", file, "--epsilon", "4", "--output", output, *options)
+    text = output.read_text()
+    tables = tomllib.loads(text)["tables"]
+    assert {name: table.get("unit", table.get("public")) for name, table in tables.items()} == {
+        "our_customers": "id",
+        "orders": {"column": "customer", "table": "our_customers", "target": "id"},
+        "products": True,
+    }
+    assert tables["orders"]["columns"]["customer"] == {"type": "integer", "bounds": [1, 9]}
+    assert "'giver' and 'taker' each lead" in text and "through 'gifts'" in text and "# [tables.staff]" in text
+    assert "Zelda" not in text
+    shop = Database.open(output)
+    assert file.read_bytes() == before
+    write(file, "DELETE FROM orders")  # the file is free again, and the opened rows stand still
+    total = shop.sql("SELECT SUM(price) AS total FROM orders JOIN products ON product = products.id", epsilon=1)
+    assert total.to_arrow().to_pylist() == [{"total": 7.5}]
+
+
+def test_names_stay_names_and_an_empty_table_has_its_types(file):
+    write(file, """CREATE TABLE "a"";b'?" ("c "" ?" double, d date, e text)""")
+    table = PrivateTable(file, table="a\";b'?", epsilon=1)
+    assert [(field.name, field.type) for field in table.schema] == [
+        ('c " ?', pa.float64()),
+        ("d", pa.date32()),
+        ("e", pa.string()),
+    ]
+    with pytest.raises(DataError, match="has no table"):
+        PrivateTable(file, table="(SELECT 1)", epsilon=1)
+
+
+def test_spellings_that_the_database_takes_for_one_person_are_refused(file):
+    write(file, "CREATE TABLE t (email text COLLATE NOCASE); INSERT INTO t VALUES ('a@x'), ('A@x')")
+    with pytest.raises(DataError, match="2 spellings"):
+        PrivateTable(file, table="t", unit="email", epsilon=1)
+
+
+def test_a_file_that_is_cut_short_is_an_error(file):
+    numbers = "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 300)"
+    write(file, f"CREATE TABLE t AS {numbers} SELECT a.n * b.n * 7919 AS x FROM r a, r b")
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    with pytest.raises(DataError, match="Cannot read 't' in"):
+        rows(file, table="t")
+
+
+def test_what_is_no_database_or_lacks_its_library_is_named(tmp_path, monkeypatch):
+    (tmp_path / "x.db").write_text("a,b\n1,2\n")
+    with pytest.raises(DataError, match="neither a SQLite nor a DuckDB"):
+        rows(tmp_path / "x.db", table="t")
+    monkeypatch.setitem(sys.modules, "adbc_driver_sqlite.dbapi", None)
+    with pytest.raises(DataError, match=r"pip install 'pinqpy\[sqlite\]'"):
+        rows(write(tmp_path / "y.db", SHOP), table="orders")
+
+
+def test_sqlite_tables_of_an_opening_share_a_snapshot(tmp_path, noise_off):
+    file = write(tmp_path / "shop.db", f"PRAGMA journal_mode = WAL; {SHOP}")
+    shop = Database(epsilon=1)
+    shop.add_private("customers", file, table="Our Customers", unit="id")
+    script = """INSERT INTO "Our Customers" VALUES (3, 'Ganon'); INSERT INTO orders VALUES (4, 3, 1)"""
+    code = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])"
+    subprocess.run([sys.executable, "-S", "-c", code, file, script], check=True)
+    assert (
+        shop.add_private("orders", file, table="orders", unit=Via("customer", "customers", "id")).noisy_count(epsilon=1)
+        == 3
+    )
+
+
+def test_sqlite_cells_take_their_columns_declared_type(column):
+    assert column("integer", "NULL", "NULL", "''", 2**62 + 1) == [None, None, None, 2**62 + 1]
+    assert column("decimal(8, 2)", 1, 2, 3, 0.1 + 0.2) == [1.0, 2.0, 3.0, 0.1 + 0.2]
+    assert column("varchar(5)", 1, "'007'", "''") == ["1", "007", ""]
+    assert column("boolean", 1, 0, "'true'", "'f'") == [True, False, True, False]
+    assert column("blob", "NULL", "x'00ff'") == [None, b"\0\xff"]
+    assert column("date", "NULL", "'2024-02-29'", "'2024-03-01 00:00:00'") == [
+        None,
+        date(2024, 2, 29),
+        date(2024, 3, 1),
+    ]
+    times = ["'2024-01-01 10:00:00.5'", "'2024-01-01T12:00:00+02:00'", "'2024-01-01 10:00'", "'2024-01-01T10:00:00Z'"]
+    assert column("datetime", *times) == [datetime(2024, 1, 1, 10, 0, 0, 500_000), *[datetime(2024, 1, 1, 10)] * 3]
+
+
+def test_sqlite_cells_take_a_stated_type(column):
+    assert column("text", "'12'", "''", type="integer") == [12, None]
+    assert column("text", "'01/02/2024'", type="date", date_formats=["%d/%m/%Y"]) == [date(2024, 2, 1)]
+    assert column("real", 2.0, 3.0, type="integer") == [2, 3]
+    assert column("int", 1, "'it''s'", nulls=["it's"]) == [1, None]
+    assert column("int", 1, "'x'", type="text") == ["1", "x"]
+    assert column("datetime", 1700000000, type="integer") == [1700000000]
+
+
+@pytest.mark.parametrize("before", [0, 5])
+@pytest.mark.parametrize(
+    ("declared", "usual", "stray"),
+    [("int", 1, "2.5"), ("int", 1, "'x'"), ("real", 1.5, "'3,5'"), ("date", "'2024-01-02'", "'13/01/2024'")],
+)
+def test_a_stray_sqlite_cell_is_an_error_and_changes_no_other(column, declared, usual, stray, before):
+    with pytest.raises(DataError, match=f"column 'x' has {stray}"):
+        column(declared, *[usual] * before, stray, usual)
+
+
+def test_a_sqlite_column_with_no_type_is_judged_once(tmp_path):
+    file = write(tmp_path / "t.db", "CREATE TABLE t (x); INSERT INTO t VALUES (1), (2)")
+    command("init", file, "--epsilon", "1")
+    assert Database.open(tmp_path / "t.toml")["t"].schema["x"].type == pa.int64()
+    write(file, "INSERT INTO t VALUES ('three')")
+    with pytest.raises(DataError, match="'three'"):
+        Database.open(tmp_path / "t.toml")
+
+
+def test_duckdb_types_keep_their_meaning(tmp_path):
+    cells = "1.25 AS a, 'x'::ENUM ('x') AS b, '2024-01-01 02:00+02'::TIMESTAMPTZ AS c, [1] AS d"
+    file = write(tmp_path / "sales.duckdb", f"CREATE SCHEMA sales; CREATE TABLE sales.sales.t AS SELECT {cells}")
+    assert rows(file, table="sales.t") == [{"a": 1.25, "b": "x", "c": datetime(2024, 1, 1), "d": [1]}]
+
+
+def test_any_adbc_connection_is_read():
+    with dbapi.connect() as connection, connection.cursor() as cursor:
+        cursor.execute('CREATE TABLE "a""b" AS SELECT 1 AS x, 2 AS y')
+        assert rows(connection, table='a"b', columns=["y"]) == [{"y": 2}]
+
+
+def test_a_large_table_goes_to_a_file_and_gives_the_same_answers(tmp_path, monkeypatch, noise_off):
+    cells = "range % 50 AS person, ['a', 'b'][range % 2 + 1] AS key, range::DECIMAL(9, 2) AS x, 'x'::ENUM ('x') AS e"
+    file = write(tmp_path / "t.duckdb", f"CREATE TABLE t AS SELECT {cells} FROM range(10000)")
+    monkeypatch.setattr("pinqpy.io.databases.duck.BATCH_ROWS", 2048)
+    monkeypatch.setattr(spool, "GROUP_BYTES", 1)
+    create_ledger(ledger := tmp_path / "t.ledger", epsilon=9)
+    for limit, is_held in [(spool.MEMORY_BYTES, True), (100_000, False)]:
+        monkeypatch.setattr(spool, "MEMORY_BYTES", limit)
+        table = PrivateTable(file, table="t", unit="person", keys={"key": ["a", "b"]}, ledger=ledger)
+        engine = curator_of(table).catalog.engine
+        assert hasattr(engine.sources["t"], "table") == is_held
+        assert engine.in_files("t")  # so a server's times do not show which
+        for own in (table, pickle.loads(pickle.dumps(table))):
+            sums = own.sql("SELECT key, SUM(x) AS x FROM t WHERE e = 'x' GROUP BY key ORDER BY key", epsilon=1)
+            assert sums.to_arrow()["x"].to_pylist() == pytest.approx([24_995_000, 25_000_000])
+
+
+def test_a_spool_holds_no_more_than_its_limit(monkeypatch):
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 2**20)
+    monkeypatch.setattr(spool, "GROUP_BYTES", 2**18)
+    start, held = pa.total_allocated_bytes(), []
+
+    def parts():
+        for number in range(100):
+            held.append(pa.total_allocated_bytes() - start)
+            yield pa.table({"x": pa.repeat(number, 2**14)})
+
+    assert spool.Spool.of(pa.schema({"x": pa.int64()}), parts()).rows.count_rows() == 100 * 2**14
+    assert max(held) < 2**22 < 100 * 2**17

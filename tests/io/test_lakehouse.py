@@ -1,0 +1,116 @@
+import json
+import shutil
+import struct
+import uuid
+import zlib
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestWriterV2
+from pyiceberg.typedef import Record
+from pyroaring import BitMap
+
+from pinqpy import Database, PrivateTable
+from pinqpy.errors import DataError
+from tests.io.opened import command, rows
+
+PEOPLE = pa.table({"id": [0, 1, 2, 3], "the city": ["New York", "a=b", None, "New York"]})
+
+
+def ids(data):
+    return sorted(row["id"] for row in rows(data))
+
+
+def test_a_delta_table_has_the_rows_of_one_version(tmp_path, noise_off):
+    write_deltalake(folder := tmp_path / "my people", PEOPLE, partition_by=["the city"])
+    DeltaTable(folder).delete("id = 0")
+    DeltaTable(folder).update({"id": "id + 10"}, predicate="id = 1")
+    found = {row["id"]: row["the city"] for row in rows(folder)}
+    assert found == {11: "a=b", 2: None, 3: "New York"}
+    assert ids(DeltaTable(folder, version=0)) == [0, 1, 2, 3]
+    assert list(rows(folder, columns=["the city", "id"])[0]) == ["the city", "id"]
+    command("init", folder, "--epsilon", "1", "--unit", "id")
+    people = Database.open(tmp_path / "my people.toml")["my_people"]
+    DeltaTable(folder).delete()
+    assert people.noisy_count(epsilon=1) == 3
+    assert PrivateTable(folder, epsilon=1).noisy_count(epsilon=1) == 0
+
+
+def test_deltas_deletion_vectors_are_honoured(tmp_path):
+    write_deltalake(tmp_path, PEOPLE)
+    actions = map(json.loads, (tmp_path / f"_delta_log/{0:020}.json").read_text().splitlines())
+    [add] = [action["add"] for action in actions if "add" in action]
+    bitmap = struct.pack("<IQI", 1681511377, 1, 0) + BitMap([1, 3]).serialize()
+    file = tmp_path / f"deletion_vector_{uuid.UUID(int=0)}.bin"
+    file.write_bytes(struct.pack(">BI", 1, len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
+    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1, "sizeInBytes": len(bitmap), "cardinality": 2}
+    features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
+    commit = [
+        {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}},
+        {"remove": {"path": add["path"], "dataChange": True}},
+        {"add": add | {"deletionVector": vector}},
+    ]
+    (tmp_path / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
+    assert ids(tmp_path) == [0, 2]
+    file.unlink()
+    with pytest.raises(DataError, match="Cannot read"):
+        ids(tmp_path)
+
+
+def test_a_delta_table_that_has_lost_a_file_is_an_error(tmp_path):
+    write_deltalake(tmp_path, PEOPLE)
+    write_deltalake(tmp_path, PEOPLE, mode="append")
+    next(tmp_path.glob("*.parquet")).unlink()
+    with pytest.raises(DataError, match="Cannot read"):
+        ids(tmp_path)
+
+
+@pytest.fixture
+def iceberg(tmp_path):
+    with SqlCatalog("test", uri="sqlite:///:memory:", warehouse=str(tmp_path)) as catalog:
+        catalog.create_namespace("shop")
+        table = catalog.create_table("shop.people", PEOPLE.schema, location=str(tmp_path / "people"))
+        table.append(PEOPLE)
+        yield table
+
+
+def commit_deletes(table, file, deletes, content, monkeypatch, **more):
+    """PyIceberg writes no delete files, so its writer of manifests is made to."""
+    pq.write_table(deletes, file)
+    sizes = {"record_count": len(deletes), "file_size_in_bytes": file.stat().st_size}
+    entry = DataFile.from_args(
+        content=content, file_path=str(file), file_format=FileFormat.PARQUET, partition=Record(), **sizes, **more
+    )
+    entry.spec_id = 0
+    monkeypatch.setattr(ManifestWriterV2, "content", lambda _: ManifestContent.DELETES)
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(entry)
+
+
+def test_an_iceberg_table_has_the_rows_of_one_version(iceberg, tmp_path):
+    first = iceberg.metadata_location
+    iceberg.delete("id = 0")
+    iceberg.update_schema().rename_column("the city", "city").commit()
+    assert ids(tmp_path / "people") == ids(iceberg) == [1, 2, 3]
+    assert rows(tmp_path / "people", columns=["city"]) == [{"city": "a=b"}, {"city": None}, {"city": "New York"}]
+    assert ids(first) == [0, 1, 2, 3]
+    shutil.copy(first, iceberg.metadata_location.replace(".metadata.json", "-rival.metadata.json"))
+    with pytest.raises(DataError, match="only its catalog knows"):
+        ids(tmp_path / "people")
+
+
+def test_icebergs_position_deletes_are_honoured(iceberg, tmp_path, monkeypatch):
+    [task] = iceberg.scan().plan_files()
+    deletes = pa.table({"file_path": [task.file.file_path] * 2, "pos": [1, 3]})
+    commit_deletes(iceberg, tmp_path / "d.parquet", deletes, DataFileContent.POSITION_DELETES, monkeypatch)
+    assert ids(tmp_path / "people") == [0, 2]
+
+
+def test_icebergs_equality_deletes_are_refused(iceberg, tmp_path, monkeypatch):
+    content = DataFileContent.EQUALITY_DELETES
+    commit_deletes(iceberg, tmp_path / "d.parquet", pa.table({"id": [1]}), content, monkeypatch, equality_ids=[1])
+    with pytest.raises(DataError, match=r"equality deletes.*rewrite_data_files"):
+        ids(tmp_path / "people")
