@@ -46,9 +46,13 @@ def add_clipped(request: Clipping, sums: Sums, cells: Cells) -> None:
 def _within_weight(cells: Cells, terms: Floats, euclidean: bool) -> tuple[Codes, Floats]:
     """Whole terms, and each person's spare weight: a whole number, at most FIXED_POINT less the norm of their terms.
 
-    Floats add whole numbers exactly below 2**53, and a sum that has passed that stays above it. Whoever is over their
-    weight adds nothing, whatever the reason.
+    Floats add whole numbers exactly below 2**53, and a sum that has passed that stays above it. Integers are quicker,
+    where all are too small to overflow. Whoever is over their weight adds nothing, whatever the reason.
     """
+    if not euclidean and terms.min(initial=0) >= -FIXED_POINT and terms.max(initial=0) <= FIXED_POINT:
+        whole = terms.astype(np.int64)
+        if (left := FIXED_POINT - cells.whole_sums(np.abs(whole))).min(initial=0) >= 0:
+            return whole, left.astype(np.float64)
     used = cells.norms(np.trunc(terms, out=terms), euclidean)
     spare = FIXED_POINT - (np.ceil(used * (1 + _ROUNDING)) if euclidean else used)
     if not spare.min(initial=0) >= 0:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes, lengths_of, starts_of
 from pinqpy.engine.rows import Rows
+from pinqpy.expressions.types.arrays import chosen, taken
 from pinqpy.plan.totals import OCTAVES, Contribution, Summand
 
 Floats = NDArray[np.float64]
@@ -35,6 +36,8 @@ class Cells:
     starts: Codes | None = None
     lengths: Codes | None = None
     """Each person's first cell, and their number of cells. None if each has just one."""
+    of_people: dict[int, Floats] = field(default_factory=dict, init=False)
+    """Each person's sum of one of `totals`, by its id."""
     _last: dict[object, tuple[Floats, Floats, Floats]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -46,7 +49,18 @@ class Cells:
         return cls(rows.groups, {i: ones if own is None else own.astype(float, copy=False) for i, own in terms.items()})
 
     def by_person(self, values: Floats) -> Floats:
-        return values if self.starts is None else np.add.reduceat(values, self.starts)
+        """That of one of `totals` is worked out once."""
+        if self.starts is None:
+            return values
+        if (found := self.of_people.get(id(values))) is None:
+            found = np.add.reduceat(values, self.starts)
+            if any(values is own for own in self.totals.values()):
+                self.of_people[id(values)] = found
+        return found
+
+    def whole_sums(self, terms: Codes) -> Codes:
+        """Each person's. It overwrites `terms`."""
+        return terms if self.starts is None else _sums(terms, self.starts)
 
     def by_cell(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self.lengths is None else values.repeat(self.lengths)
@@ -188,6 +202,8 @@ class Adder:
                 scaled = scales.repeat(sizes)
                 scaled *= terms
                 cells.totals[i] = _sums(scaled.astype(np.int64), firsts) / cells.by_cell(scales)
+        if any(own is ones for own in cells.totals.values()):
+            cells.of_people[id(ones)] = sizes.astype(np.float64)
         return cells.weighted(ones, max_rows, euclidean)
 
 
@@ -203,8 +219,7 @@ def _values(summand: Summand, rows: Rows) -> Floats:
     values, known = rows.values(summand.value)
     low, high = (min(max(end, -_LARGEST), _LARGEST) for end in (summand.low, summand.high))
     terms: Floats = values.astype(np.float64, copy=False).clip(low, high)
-    if known is not None:
-        np.multiply(bits := terms.view(np.int64), known, out=bits)  # several times as quick as np.where
+    terms = terms if known is None else chosen(known, terms)
     return terms if summand.power == 1 else terms * terms
 
 
@@ -248,7 +263,7 @@ def _sorted(rows: Run, by: NDArray[Any]) -> Run:
 
 
 def _taken(terms: list[Terms], rows: NDArray[Any]) -> list[Terms]:
-    return [None if own is None else own.take(rows, mode="clip") for own in terms]
+    return [None if own is None else taken(own, rows) for own in terms]
 
 
 def _joined(pieces: list[tuple[Terms, slice]]) -> Terms:

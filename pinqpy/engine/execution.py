@@ -13,7 +13,8 @@ from pinqpy.engine.clipping import add_clipped
 from pinqpy.engine.contributions import Adder, Cells, add_up_one_group
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
-from pinqpy.engine.operators.keys import HeldKeys, Pairs, key_counts
+from pinqpy.engine.operators.keys import HeldKeys, key_counts
+from pinqpy.engine.operators.pairs import Pairs
 from pinqpy.engine.people import People
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.shares import by_person
@@ -28,12 +29,13 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.plan.tables import Kind, Plan, Scan, walk
-from pinqpy.plan.totals import Activity, Clipping, Groups, KeyCounts, Tally
+from pinqpy.plan.totals import Activity, Clipping, Contribution, Groups, KeyCounts, Summand, Tally, WeightedCount
 
 T = TypeVar("T")
 
 HELD_ROWS = 2**26
 """Files with more rows are added up by person in several passes, each for a range of people."""
+_ROWS = Contribution((Summand(),), (1.0,))
 
 
 class Execution(Streams):
@@ -44,12 +46,13 @@ class Execution(Streams):
         self._coders: dict[Groups, GroupCoder] = {}
         self._sizes: dict[tuple[Plan, Groups, bool], Sizes] = {}
         self._totals: dict[object, list[Cells]] = {}
-        self._keepers: dict[type, Keeper | None] = {}
+        self._keepers: dict[object, Keeper | None] = {}
         self._pairs: dict[object, list[Pairs]] = {}
+        self._grouped: dict[tuple[Plan, Groups], list[tuple[Pairs, Codes]]] = {}
 
     def close(self) -> None:
         super().close()
-        for memory in self._coders, self._sizes, self._totals, self._keepers, self._pairs:
+        for memory in self._coders, self._sizes, self._totals, self._keepers, self._pairs, self._grouped:
             memory.clear()
 
     def totals(self, tally: Tally) -> list[Totals]:
@@ -58,8 +61,10 @@ class Execution(Streams):
         weights = None
         if tally.max_rows is not None:
             weights = Weights(self._sizes_of(tally), tally.max_rows)
+        if weights and (counted := self._weighted_count(tally, weights)) is not None:
+            return [counted]
         values, [first, *others] = expressions(tally.measures), tally.measures
-        kept = self._keepers.setdefault(type(first), keeper(first))
+        kept = self._keepers.setdefault(keeper.dispatch(type(first)), keeper(first))
         if kept and not others and not self.is_large(tally.source):
             return [kept.totals(first, tally, partial(self._fold, tally.source, tally.groups, values), weights)]
         tallier = Tallier(tally)
@@ -98,6 +103,9 @@ class Execution(Streams):
             if euclidean:
                 lengths = Lengths(self.people.count, len(groups))
                 counts = lengths.finish(self._fold(plan, groups, (), list, lengths.add))
+            elif shares := self._pairs_in(plan, groups):
+                counts = _no_rows(self.people.count)
+                slices.in_parallel(lambda own: counts.put(own[0].people, own[0].rows_of_people()), shares)
             else:
                 start = partial(_no_rows, self.people.count)
                 counts, *others = self._fold(plan, groups, (), start, _count_rows)
@@ -110,7 +118,13 @@ class Execution(Streams):
         """For one range of people after another. They are kept for later rounds, unless they are too many."""
         plan, groups, summands = request.source, request.groups, request.contribution.summands
         weighting = request.max_rows, request.euclidean and request.max_rows is not None
-        key, fold = (plan, groups, summands, weighting), partial(self._fold, plan, groups, tuple(expressions(summands)))
+        key: object = plan, groups, summands, weighting
+        fold = partial(self._fold, plan, groups, tuple(expressions(summands)))
+        # Sums of whole numbers are exact, so the order of a person's groups cannot show.
+        counts = request.contribution == _ROWS and not request.euclidean and request.max_rows is None
+        shares = self._pairs_in(plan, groups) if counts and not groups.rest else []
+        if shares and (key := (plan, groups)) not in self._totals:
+            self._totals[key] = list(filter(None, slices.in_parallel(_counted, shares)))
         adder = Adder(summands, len(groups), self.people.count)
         if key not in self._totals and not self.is_large(plan):
             stream, rows_of = self._read(plan, groups, expressions(summands))
@@ -133,6 +147,37 @@ class Execution(Streams):
         if size <= HELD_ROWS:
             self._totals[key] = kept
 
+    def _pairs_in(self, plan: Plan, groups: Groups) -> list[tuple[Pairs, Codes]]:
+        """If the search for keys left them: the pairs of person and key in `groups`, and the group of each key."""
+        if (plan, groups) not in self._grouped:
+            if not (shares := self._pairs.get((plan, groups.by))):
+                return []
+            coder = self._coder(groups)
+            self._grouped[plan, groups] = slices.in_parallel(lambda pairs: pairs.in_groups(coder), shares)
+        return self._grouped[plan, groups]
+
+    def _weighted_count(self, tally: Tally, weights: Weights) -> Totals | None:
+        """From the pairs, if they can give it. Each adds the weight of all its rows at once."""
+        match tally.measures:
+            case [WeightedCount(None, steps)] if (most := steps * (tally.max_rows or 1)) < 2**62:
+                shares = self._pairs_in(tally.source, tally.groups)
+            case _:
+                return None
+
+        def add(sums: Sums, share: tuple[Pairs, Codes]) -> None:
+            pairs, groups = share
+            terms = weights.by_class(steps).take(weights.classes.take(pairs.people)).repeat(pairs.sizes)
+            terms *= pairs.rows
+            sums.add(groups.take(pairs.codes, mode="clip"), terms, most)
+
+        states = _spread_out(shares, partial(Sums, len(tally.groups)), add) if shares else []
+        return added([sums.totals() for sums in states]) if states else None
+
+    def _coder(self, groups: Groups) -> GroupCoder:
+        if groups not in self._coders:
+            self._coders[groups] = GroupCoder(groups)
+        return self._coders[groups]
+
     def _fold(
         self,
         plan: Plan,
@@ -152,14 +197,19 @@ class Execution(Streams):
         bound = {value: bind(value, plan.schema) for value in {*groups.by, *values}}
         keys = {name for key in groups.by for name in bound[key].columns}
         columns = {name for value in bound.values() for name in value.columns}
-        if groups not in self._coders:
-            self._coders[groups] = GroupCoder(groups)
-        coder = self._coders[groups]
+        coder = self._coder(groups)
         stream = self.stream(plan, columns | {PERSON} if plan.kind is Kind.PEOPLE else columns, keys)
         return stream, lambda rows: Rows(rows, bound, groups.by, coder, weights)
 
 
-def _spread_out(parts: list[Cells], start: Callable[[], Sums], add: Callable[[Sums, Cells], None]) -> list[Sums]:
+def _counted(share: tuple[Pairs, Codes]) -> Cells | None:
+    pairs, groups = share
+    own = groups.astype(np.min_scalar_type(groups.max(initial=0))).take(pairs.codes, mode="clip")
+    cells = Cells(own, {0: pairs.rows.astype(np.float64)}, pairs.sizes.cumsum() - pairs.sizes, pairs.sizes)
+    return cells if len(own) else None
+
+
+def _spread_out(parts: list[T], start: Callable[[], Sums], add: Callable[[Sums, T], None]) -> list[Sums]:
     """Add up the parts on all threads, each into sums of its own."""
 
     def run(thread: int) -> Sums:

@@ -20,7 +20,7 @@ from pinqpy.engine.dictionaries import encode, variety
 from pinqpy.engine.operators.unique import sort
 from pinqpy.engine.slices import in_parallel, spans, whole
 from pinqpy.expressions.types import logical
-from pinqpy.expressions.types.arrays import numbers, present
+from pinqpy.expressions.types.arrays import numbers, present, taken
 
 Order = NDArray[np.uint32]
 Words = NDArray[np.uint64]
@@ -55,7 +55,7 @@ def order_of_ids(ids: NDArray[Any]) -> tuple[Order, NDArray[Any], Codes]:
     words, order = _sorted(ids, lambda words: words * factor & high)
     order &= np.uint32(~high)
     ordered = np.empty_like(ids)
-    _by_span(len(ids), lambda span: ids.take(order[span], out=ordered[span], mode="clip"))
+    _by_span(len(ids), lambda span: np.copyto(ordered[span], taken(ids, order[span])))
     starts = starts_of(ordered)
     hashes = words.take(starts) & high
     shared = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])  # by several ids, whose rows are then mixed

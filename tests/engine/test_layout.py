@@ -1,11 +1,14 @@
 """Rows in the order of their people, and work on a slice at a time: neither may show in a result."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +20,7 @@ from pinqpy.engine.slices import PERSON, Slice
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.tables import Distinct, Filter, Group, Project, Take, Truncation
-from pinqpy.plan.totals import Clipping, Contribution, Groups, KeyCounts, Summand
+from pinqpy.plan.totals import Activity, Clipping, Contribution, Groups, KeyCounts, Summand, Tally, WeightedCount
 from tests.engine.opened import opened, tiny_slices
 from tests.engine.operators.harness import call, rows_of, tables
 
@@ -71,6 +74,31 @@ def test_an_opened_table_has_each_person_in_one_slice(ids):
     with tiny_slices(30):
         catalog, _ = opened(purchases(ids), "who", drop_missing=True)
         assert len(by_person(catalog.sources["t"].stream({PERSON}, set()), lambda rows: rows.length)) > 5
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+@pytest.mark.parametrize("by", [("shop",), ("size",), ("shop", "size")])
+def test_what_the_search_for_keys_leaves_gives_what_the_rows_give(by, in_file, tmp_path):
+    table = purchases("sparse").append_column("size", [np.arange(600) % 5 - 2])
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=100)
+    keys, count = {"shop": pa.array(["c", None, "a", "z"]), "size": pa.array([2, -2, 0])}, (WeightedCount(None, 2**32),)
+    groups, rows = Groups(tuple(map(Column, by)), tuple(map(keys.get, by))), Contribution((Summand(),), (1.0,))
+
+    def answers(search):
+        with tiny_slices(30):
+            catalog, scan = opened(ds.dataset(tmp_path) if in_file else table, "who")
+            with catalog.execution() as execution:
+                if search:
+                    execution.key_counts(KeyCounts(scan, groups.by, 2))
+                found = [
+                    *execution.totals(Tally(scan, replace(groups, rest=True), count, 1)),
+                    *(execution.totals(Tally(scan, groups, count, 2, euclidean))[0] for euclidean in (False, True)),
+                    execution.activity(Activity(scan, groups, (0, 1, 2, 4))),
+                    *(execution.clipped(Clipping(scan, groups, rows, bound, 0.5)) for bound in (0.0, 2.0)),
+                ]
+        return [own.tolist() for own in found]
+
+    assert answers(search=True) == answers(search=False)
 
 
 @given(tables())

@@ -190,9 +190,14 @@ def as_integers(keys: pa.Table) -> pa.Table:
     for position, key in enumerate(keys.columns):
         if pa.types.is_dictionary(key.type) and shares_dictionary(key):
             values = key.chunk(0).dictionary
-            if len(values) <= len(key) and len(Index(pa.table([values], ["value"]))) == len(values):
+            if len(values) <= len(key) and _count_distinct(values) == len(values):
                 keys = keys.set_column(position, "index", pa.chunked_array([chunk.indices for chunk in key.chunks]))
     return keys
+
+
+def _count_distinct(values: pa.Array) -> int:
+    """Arrow is quicker to start, and slower to finish."""
+    return len(values.unique() if len(values) < 2**13 else Index(pa.table([values], ["value"])))
 
 
 def count_codes(codes: Rows, size: int) -> NDArray[np.int64]:

@@ -1,29 +1,25 @@
 """Key counts for partition selection: which keys occur, and the total weight of each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from math import isqrt
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.engine.buffers import Codes, lengths_of, starts_of
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.operators.blocks import Rows, gather, in_shares, pick, stream_of
 from pinqpy.engine.operators.index import as_integers, count_codes, number
-from pinqpy.engine.operators.limits import is_listed
-from pinqpy.engine.operators.ordering import Shuffle, first_rows
+from pinqpy.engine.operators.pairs import Pairs
 from pinqpy.engine.operators.partials import SharedPartials, ThreadPartials, joined, pre_aggregate
 from pinqpy.engine.operators.reading import Inputs, hidden, person, read
-from pinqpy.engine.operators.store import Store, contiguous
+from pinqpy.engine.operators.store import contiguous
 from pinqpy.engine.operators.unique import sorted_runs
 from pinqpy.engine.shares import by_person
-from pinqpy.engine.slices import PERSON, Slice, Stream, fold, in_parallel, whole
+from pinqpy.engine.slices import PERSON, Slice, Stream, fold, in_parallel
 from pinqpy.expressions.types import INT
-from pinqpy.expressions.types.arrays import Mask, numbers
-from pinqpy.plan.totals import FIXED_POINT, KeyCounts
+from pinqpy.expressions.types.arrays import numbers
+from pinqpy.plan.totals import KeyCounts
 
 Totals = NDArray[np.int64]
 Weighed = tuple[pa.Table, Totals]
@@ -47,8 +43,8 @@ class HeldKeys:
         return [contiguous(key).take(positions).cast(kind) for key, kind in zip(self.keys, types, strict=True)]
 
 
-def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, list["Pairs"]]) -> HeldKeys:
-    """A first round leaves its distinct pairs of person and key in `known_pairs`, for the second."""
+def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, list[Pairs]]) -> HeldKeys:
+    """A first round leaves its pairs of person and key in `known_pairs`, for later requests."""
     by, people, max_keys = hidden("key", request.by), person(request.source), request.max_keys
     stream = partial(read, inputs, request.source, by, people, by)
     large = inputs.is_large(request.source)
@@ -62,7 +58,7 @@ def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, lis
         if large:
             kept = pre_aggregate(stream(), lambda table: Pairs.of(table).first(*bounding).table(), people)
             shares = _in_shares(kept, inputs)
-        elif not (shares := known_pairs.pop(name, [])):
+        elif not (shares := known_pairs.get(name, [])):
             shares = by_person(rows := stream(), _pairs_of_slice) or _in_shares(gather(rows), inputs)
             known_pairs[name] = shares
         parts = in_parallel(lambda pairs: pairs.first(*bounding).votes(), shares)
@@ -73,62 +69,6 @@ def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, lis
     return HeldKeys(keys, totals)
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """The distinct pairs of person and key among some people's rows, by person."""
-
-    keys: pa.Table
-    """Distinct."""
-    codes: Rows
-    """The position of each pair's key."""
-    people: Codes
-    sizes: Codes
-    """The number of pairs of each of `people`."""
-
-    @classmethod
-    def of(cls, table: pa.Table) -> Self:
-        index, people = number(keys := table.drop_columns(PERSON)), numbers(whole(table[PERSON]))
-        first, bits = people.min(initial=2**32), len(index).bit_length()
-        packed = (people - first).astype(np.int32 if people.max(initial=0) - first < 2**31 >> bits else np.int64)
-        packed <<= bits
-        packed |= index.codes
-        packed.sort()
-        packed = packed.take(starts_of(packed), mode="clip")
-        starts = starts_of(owners := packed >> bits)
-        return cls(index.pick(keys), packed & (1 << bits) - 1, owners[starts] + first, lengths_of(starts, len(packed)))
-
-    def table(self) -> pa.Table:
-        columns = {name: Store(self.keys[name]).take_all(self.codes) for name in self.keys.column_names}
-        return pa.table(columns | {PERSON: self.people.repeat(self.sizes)})
-
-    def first(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> Self:
-        """Each person's first `count` keys in the shuffle's order, of those that are not `found`."""
-        pairs = self if found is None else self._where(~is_listed(self.keys, found))
-        if not len(crowded := np.flatnonzero(pairs.sizes > count)):
-            return pairs
-        sizes = pairs.sizes[crowded]
-        at = (pairs.sizes.cumsum()[crowded] - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())
-        contested = Pairs(pairs.keys, pairs.codes.take(at), pairs.people[crowded], sizes).table()
-        groups, kept = np.arange(len(sizes)).repeat(sizes), np.ones(len(pairs.codes), np.bool_)
-        kept[at] = first_rows(groups, np.full(len(sizes), count), shuffle.criteria(contested, distinct=True))
-        return replace(pairs, codes=pairs.codes[kept], sizes=np.minimum(pairs.sizes, count))
-
-    def votes(self) -> Weighed:
-        """A person's k keys get ⌊FIXED_POINT / √k⌋ each, so a person adds at most FIXED_POINT in Euclidean length."""
-        weights, totals = np.bincount(self.sizes, minlength=1), np.zeros(len(self.keys), np.int64)
-        weights[0] = 0
-        weights[weights > 0] = [isqrt(FIXED_POINT**2 // size) for size in np.flatnonzero(weights).tolist()]
-        np.add.at(totals, self.codes, weights.take(self.sizes).repeat(self.sizes))
-        return pick(self.keys, voted := np.flatnonzero(totals)), totals.take(voted)
-
-    def _where(self, wanted: Mask) -> Self:
-        """Those of the `wanted` keys."""
-        if not wanted.any():
-            return replace(self, codes=self.codes[:0], people=self.people[:0], sizes=self.sizes[:0])
-        at = np.flatnonzero(wanted.take(self.codes))
-        return replace(self, codes=self.codes.take(at), sizes=np.diff(at.searchsorted(self.sizes.cumsum()), prepend=0))
-
-
 def _pairs_of_slice(rows: Slice) -> Pairs:
     return Pairs.of(pa.table(rows.compact().columns))
 
@@ -136,7 +76,7 @@ def _pairs_of_slice(rows: Slice) -> Pairs:
 def _in_shares(table: pa.Table, inputs: Inputs) -> list[Pairs]:
     """Each has all of a person's pairs."""
     table = table.select([PERSON, *table.drop_columns(PERSON).column_names])
-    if runs := sorted_runs(as_integers(table), table):
+    if runs := sorted_runs(as_integers(table), table, distinct=False):
         return in_parallel(Pairs.of, runs)
     return in_shares(table[PERSON], inputs.people.count, lambda rows, _: Pairs.of(pick(table, rows)))
 

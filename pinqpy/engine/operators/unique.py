@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
+from pinqpy.engine.buffers import starts_of
 from pinqpy.engine.operators.blocks import in_blocks
 from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.index import Index, as_integers
@@ -20,8 +21,8 @@ def unique(table: pa.Table) -> pa.Table:
     return pa.concat_tables(runs) if (runs := sorted_runs(keys, table)) else Index(keys).pick(table)
 
 
-def sorted_runs(keys: pa.Table, table: pa.Table) -> list[pa.Table]:
-    """The distinct rows of `table`, in parts that share no value of its first column. `keys` is it `as_integers`.
+def sorted_runs(keys: pa.Table, table: pa.Table, distinct: bool = True) -> list[pa.Table]:
+    """The `distinct` rows of `table`, in parts that share no value of its first column. `keys` is it `as_integers`.
 
     There are no parts unless a row fits in one integer. Sorting those is several times as quick as a large hash table.
     """
@@ -36,8 +37,7 @@ def sorted_runs(keys: pa.Table, table: pa.Table) -> list[pa.Table]:
 
     def unpack(ends: tuple[int, int]) -> pa.Table:
         own = packed[slice(*ends)]
-        fresh = np.append(True, own[1:] != own[:-1])
-        return _rows(own if fresh.all() else own.compress(fresh), digits, table)
+        return _rows(own.take(starts_of(own), mode="clip") if distinct else own, digits, table)
 
     in_blocks(keys, pack)
     sort(packed, slices.THREADS)
