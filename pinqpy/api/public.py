@@ -9,6 +9,7 @@ import pyarrow as pa
 from pinqpy.api.queryable import Queryable
 from pinqpy.curator.public import read_public
 from pinqpy.errors import DataError, did_you_mean
+from pinqpy.io.dataset import source_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,9 +19,9 @@ class Public:
     data: Any
 
 
-def public(data: Any) -> Public:
+def public(data: Any, *, read: dict[str, Any] | None = None, table: str | None = None) -> Public:
     """Declare that `data` needs no protection, to combine it with a private table. Answers can show its rows."""
-    return data if isinstance(data, Public) else Public(_readable(data))
+    return data if isinstance(data, Public) else Public(source_of(_readable(data), read, table))
 
 
 def public_table(data: Any) -> pa.Table:

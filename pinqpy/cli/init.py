@@ -130,7 +130,7 @@ def _places(location: str, output: Path | None) -> tuple[str, Path, Settings]:
     named = next(path for path in (data, *data.parents) if path.exists() or not re.search(r"[*?\[]", str(path)))
     folder = named if named != data and not named.name else None  # as for *.csv
     named = named if named.name not in ("", "..") else named.resolve()
-    stem = re.sub(r"(\.\w+)?(\.(gz|zst|bz2|lz4))?$", "", named.name, count=1) or "data"
+    stem = re.sub(r"(\.\w+)?(\.(gz|zst|bz2|lz4|zip))?$", "", named.name, count=1) or "data"
     path = output or (folder or named.parent) / f"{stem}.toml"
     if path.suffix.lower() != ".toml":
         raise BadParameter(f"The name of a dataset file ends in .toml, and {path} does not.")
@@ -172,12 +172,9 @@ def _trial(dataset: Dataset, connections: Connections) -> dict[str, tuple[Iterab
     """
     database, found = Database(**asdict(dataset.budget)), {}
     for table in dataset.tables:
-        try:
-            # Version 1 reads every column, and not only those that --set names.
-            rows, judged = replace(table.source, version=1).read(Kept(), table.named, connections=connections)
-        except DataError as error:
-            hint = "\nTo start the dataset file with a setting, add --set NAME=VALUE or --set columns.COLUMN.type=TYPE."
-            raise DataError(f"{error}{hint * ('dataset file' in str(error))}") from None
+        # Version 1 reads every column, and not only those that --set names.
+        source = replace(table.source, version=1, is_draft=True)
+        rows, judged = source.read(Kept(), table.named, connections=connections)
         add = database.add_public if table.public else partial(database.add_private, **table.declaration())
         found[table.name] = add(table.name, rows).schema.names, judged
     return found

@@ -102,6 +102,8 @@ class OpenCatalog(Catalog):
             for column, bounds in (declared.bounds or {}).items():
                 bounds = as_bounds(bounds, _item_type(schema[column]), f"The bounds of {column!r}")
                 known[column] = replace(known[column], bounds=bounds)
+            for column, labels in source.codebook(data).items():
+                known[column] = replace(known[column], keys=schema[column].as_keys(labels))
             for column, keys in (declared.keys or {}).items():
                 keys = replace(schema[column], type=_item_type(schema[column])).as_keys(keys)
                 known[column] = replace(known[column], keys=keys)

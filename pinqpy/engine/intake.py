@@ -20,9 +20,26 @@ _TEXTS = (pa.string(), pa.binary(), *VIEWS.values())
 
 def snapshot(table: pa.Table, unit: str | None, packed: bool = False) -> pa.Table:
     """A copy of `table`, with the columns whose type is supported. If `packed`, only their logical types are kept."""
+    table = flattened(table)
     names = usable(table.schema)
     columns = [checked(name, table[name], name == unit) for name in names]
     return pa.table(in_parallel(_packed if packed else _copied, columns), list(names))
+
+
+def flattened(table: pa.Table) -> pa.Table:
+    """With each struct's fields as columns, named as in `address.city`."""
+    while any(map(_has_fields, table.schema)):
+        table = table.flatten()
+    return table
+
+
+def flat_schema(schema: pa.Schema) -> pa.Schema:
+    fields = [part for field in schema for part in (field.flatten() if _has_fields(field) else [field])]
+    return flat_schema(pa.schema(fields)) if any(map(_has_fields, schema)) else schema
+
+
+def _has_fields(field: pa.Field) -> bool:
+    return bool(pa.types.is_struct(field.type) and field.type.num_fields)
 
 
 def usable(schema: pa.Schema) -> dict[str, pa.DataType]:

@@ -28,6 +28,7 @@ from pinqpy.expressions.types.constants import constant, exactly
 __all__ = ["Bound", "bind", "bind_condition", "cast_to", "merge", "narrow", "value_range", "with_nulls"]
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "in", "is_distinct_from", "nullif", "bin")
+_BY_ORDER = ("lt", "le", "gt", "ge", "least", "greatest")
 _DECIMAL_OPERATIONS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 
 
@@ -100,6 +101,10 @@ def bind(expr: Expr, schema: Schema) -> Bound:
             raise QueryError(f"{part} cannot be used inside an expression on rows.")
         if part.function in _COMPARISONS and any(arg.is_column and schema[arg.name].single for arg in args):
             args = [constant_term(_single(arg.value), arg.type) if arg.is_constant else arg for arg in args]
+        for arg in args if part.function in _BY_ORDER else ():
+            for source in post_order(arg, _choices):
+                if source.is_column:
+                    schema[source.name].check_order()
         found = _resolve(part, args)
         if isinstance(found, Term):
             return found
@@ -116,6 +121,11 @@ def bind(expr: Expr, schema: Schema) -> Bound:
 def _program(result: Term, fields: Schema | Mapping[str, Field]) -> Bound:
     steps = post_order(result, lambda term: term.args)
     return Bound(steps, {term.name: fields[term.name] for term in steps if term.is_column})
+
+
+def _choices(term: Term) -> Sequence[Term]:
+    """The arguments, if it is text that is one of them."""
+    return term.args if term.type == STRING and term.function and term.function.chooses else ()
 
 
 def _single(value: Any) -> Any:

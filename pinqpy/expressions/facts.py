@@ -241,7 +241,11 @@ def merge(a: Field, b: Field) -> Field:
 
     same = a.origin == b.origin and a.type == b.type
     shared = Field(a.name, type, origin=a.origin if same else None, identifies=same and a.identifies and b.identifies)
-    return either(cast(a), cast(b)).completed().onto(replace(shared, single=a.single and b.single))
+    return (
+        either(cast(a), cast(b))
+        .completed()
+        .onto(replace(shared, single=a.single and b.single, ranked=a.ranked or b.ranked))
+    )
 
 
 def with_nulls(field: Field) -> Field:

@@ -11,18 +11,21 @@ import pyarrow as pa
 
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.node import Node
-from pinqpy.expressions.types import as_keys
+from pinqpy.expressions.types import STRING, as_keys
 
 UNIT = "unit"
 """The `origin` of a column that names the person."""
 SINGLE = {b"bits": b"32"}
 """The metadata of an opened column of 32-bit floats."""
+RANKED = {b"order": b"own"}
+"""That of a column of text whose categories have an order of their own."""
 
 
 def opened(types: Mapping[str, pa.DataType], stored: pa.Schema) -> pa.Schema:
     """The logical `types` of a source's columns."""
-    single = {field.name for field in stored if field.type == pa.float32()}
-    return pa.schema(pa.field(name, type, metadata=SINGLE if name in single else None) for name, type in types.items())
+    marks = {field.name: SINGLE for field in stored if field.type == pa.float32()}
+    marks |= {f.name: RANKED for f in stored if getattr(f.type, "ordered", False) and types.get(f.name) == STRING}
+    return pa.schema(pa.field(name, type, metadata=marks.get(name)) for name, type in types.items())
 
 
 class Field(Node):
@@ -45,11 +48,21 @@ class Field(Node):
     """Like `bounds`, but only what the plan shows to be true of every row. Declared bounds play no part in it."""
     single: bool = False
     """Whether the source holds 32-bit floats, whose 0.1 is not the 0.1 of 64 bits."""
+    ranked: bool = False
+    """Whether it is text in an order of its own, as low < medium < high. Its categories may come from the rows, so
+    that order is not known here, and nothing may put it in the order of text."""
 
     @staticmethod
     def of(column: pa.Field) -> "Field":
         """From a column of an opened table."""
-        return Field(column.name, column.type, single=column.metadata == SINGLE)
+        return Field(column.name, column.type, single=column.metadata == SINGLE, ranked=column.metadata == RANKED)
+
+    def check_order(self) -> None:
+        if self.ranked:
+            raise QueryError(
+                f"{self.name!r} has ordered categories, which would be compared as text. List those that you mean "
+                "with is_in or IN, or give each a number with when or CASE."
+            )
 
     def as_keys(self, values: Any) -> pa.Array:
         """Keys that a user lists for this column."""

@@ -55,6 +55,7 @@ READING = {
     "encoding": TEXT,
     "date_formats": TEXTS,
     "nulls": TEXTS,
+    "public_codebook": FLAG,
 }
 TABLE = {
     "file": TEXT,
@@ -66,7 +67,7 @@ TABLE = {
     "ceilings": SECTION,
     "columns": SECTION,
 }
-COLUMN_READING = {"type": TEXT, "decimal": TEXT, "thousands": FLAG, "date_formats": TEXTS, "json": TEXT}
+COLUMN_READING = {"type": TEXT, "decimal": TEXT, "thousands": FLAG, "date_formats": TEXTS, "json": TEXT, "labels": FLAG}
 COLUMN = {**COLUMN_READING, "bounds": LIST, "keys": LIST, "null_key": FLAG, "ceilings": SECTION}
 VIA = {part.name: TEXT for part in fields(Via)}
 

@@ -58,21 +58,14 @@ def _cast(part: pa.Table, casts: dict[str, pa.DataType], options: ReadOptions) -
 def _parsed(name: str, text: pa.ChunkedArray, options: ReadOptions) -> pa.ChunkedArray:
     """Like the cells of a CSV file, with nothing left to be judged from them."""
     from pinqpy.io.cells import typed
-    from pinqpy.io.text import _connect
 
-    stated = replace(
-        options,
-        decimal=options.decimal or ".",
-        thousands=bool(options.decimal) if options.thousands is None else options.thousands,
-        date_formats=options.date_formats or [],
-    )
+    stated = replace(options.with_marks(), date_formats=options.date_formats or [])
     kinds = [text := text.cast(pa.string())]
     if options.types[name] == "timestamp":  # a time with no offset is in UTC, whatever its neighbours have
         has_offset = pc.match_substring_regex(text, r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$")
         kinds = [pc.if_else(has_offset, text, None), pc.if_else(has_offset, None, text)]
     try:
-        with _connect() as db:
-            read = [typed(db, pa.table({name: cells}), stated, True)[0][0] for cells in kinds]
+        read = [typed(pa.table({name: cells}), stated)[0][0] for cells in kinds]
     except DataError as error:  # these rows have no order
         raise DataError(re.sub(r" in data row \d+", "", str(error))) from None
     return pc.coalesce(*(column.cast(TYPES[options.types[name]]) for column in read))

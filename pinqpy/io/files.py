@@ -2,25 +2,34 @@
 
 import glob
 import os
+import re
+import zlib
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import pyarrow as pa
 
+from pinqpy.engine.intake import flattened
 from pinqpy.errors import DataError
 from pinqpy.expressions.types.sources import recast
 from pinqpy.io.folders import UNFINISHED, refuse_stale
 from pinqpy.io.options import PROGRESS, ReadOptions, Settings, overlaid, type_name
+from pinqpy.io.parts import DELIMITED, Parts
 
 __all__ = ["ReadOptions", "judge", "read"]
 
 FORMATS = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
-    **dict.fromkeys([".csv", ".tsv", ".tab", ".psv", ".txt"], "csv"),
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "json"),
+    **dict.fromkeys([*DELIMITED, ".zip"], "text"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonlines"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "workbooks"),
+    **dict.fromkeys([".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"], "surveys"),
 }
+"""By how a file's name ends, the module of this room that reads it."""
 COMPRESSIONS = (".gz", ".zst", ".bz2", ".lz4")
 
 
@@ -31,7 +40,6 @@ def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> 
 
 def judge(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Settings]:
     """The data, and the settings that were judged from its rows because `options` leave them open."""
-    judged: Settings = {}
     try:
         root, files = _find(pattern := Path(path).expanduser().absolute())
         _check(pattern, files)
@@ -39,30 +47,42 @@ def judge(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Sett
         formats = {_format(file) for file in files}
         if len(formats) > 1:
             raise DataError("it holds files of several formats. Choose some with a glob, such as *.csv.")
-        match formats.pop():
-            case "parquet":
-                from pinqpy.io.parquet import read_parquet
-
-                data = read_parquet(files, root, options, partial(_listing, pattern))
-            case "arrow":
-                data = pa.concat_tables(map(_read_arrow, files), promote_options="default")
-            case "csv" | "json" as format:
-                from pinqpy.io.text import read_csv, read_json
-
-                data, judged = read_csv(files, root, options) if format == "csv" else read_json(files, options)
-            case _:
-                raise DataError(f"its format is unknown. Save it as one of {', '.join(FORMATS)}.")
-        if isinstance(data, pa.Table):
-            data = _with_types(data, options)
+        data, judged = _read(formats.pop(), Parts(root, files, options), pattern)
         names = {field.name: type_name(field.type) for field in data.schema if field.name not in options.types}
         return data, overlaid({"columns": {name: {"type": type} for name, type in names.items() if type}}, judged)
+    except (BadZipFile, zlib.error) as error:
+        raise DataError(f"Cannot read {os.fspath(path)}: it is damaged ({error}). Copy or pack it again.") from None
     except (DataError, OSError, pa.ArrowException) as error:
         raise DataError(f"Cannot read {os.fspath(path)}: {error}") from None
 
 
+def _read(format: str | None, parts: Parts, pattern: Path) -> tuple[Any, Settings]:
+    options = parts.options
+    if format is None:
+        raise DataError(f"its format is unknown. Save it as one of {', '.join(FORMATS)}.")
+    if options.table is not None and format != "workbooks" and parts.files[0].suffix.lower() != ".zip":
+        raise DataError("it holds just one table. Leave out `table`.")
+    if options.public_codebook and format != "surveys":
+        raise DataError("only Stata, SPSS and SAS files have a codebook. Leave out public_codebook, and list keys.")
+    if format == "parquet":
+        from pinqpy.io.parquet import read_parquet
+
+        return read_parquet(parts, partial(_listing, pattern)), {}
+    table, judged = parts.read(_read_arrow) if format == "arrow" else import_module(f"pinqpy.io.{format}").read(parts)
+    table = _with_types(table, options)
+    untyped = [name for name in table.column_names if name not in options.types]
+    if untyped and not len(table) and format in ("text", "workbooks") and not options.is_version_1:
+        remedy = options.say(*untyped[:5], type="integer")
+        raise DataError(f"it has a header and no rows to show its types. Add rows, or {remedy} or the like.")
+    return table, judged
+
+
 def _format(file: Path) -> str | None:
     name = Path(file.name.lower())
-    return FORMATS.get((name.with_suffix("") if name.suffix in COMPRESSIONS else name).suffix)
+    if name.suffix not in COMPRESSIONS:
+        return FORMATS.get(name.suffix)
+    format = FORMATS.get(name.with_suffix("").suffix)
+    return None if format in ("workbooks", "surveys") else format
 
 
 def _listing(pattern: Path) -> list[str]:
@@ -80,7 +100,8 @@ def _find(path: Path) -> tuple[Path, list[Path]]:
     else:
         found = [root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)]
         found = [file for file in found if not any(map(UNFINISHED.fullmatch, file.relative_to(root).parts))]
-    return root, sorted(file for file in found if file.is_file())
+    # Excel keeps ~$NAME.xlsx beside a workbook that is open.
+    return root, sorted(file for file in found if file.is_file() and not re.fullmatch(r"~\$.*\.xls.?", file.name))
 
 
 def _check(path: Path, files: list[Path]) -> None:
@@ -95,13 +116,13 @@ def _check(path: Path, files: list[Path]) -> None:
             raise DataError(f"{twin} and {file} are one file, whose rows would count twice. Leave the link out.")
 
 
-def _read_arrow(file: Path) -> pa.Table:
+def _read_arrow(file: Path, _: ReadOptions) -> tuple[pa.Table, Settings]:
     with pa.input_stream(str(file)) as stream:
         content = stream.read_buffer()  # not mapped, since a source is a snapshot
     is_file = content[:6].to_pybytes() == b"ARROW1"
     table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(content).read_all()
     table.validate(full=True)
-    return table
+    return flattened(table), {}
 
 
 def _with_types(table: pa.Table, options: ReadOptions) -> pa.Table:
@@ -112,5 +133,6 @@ def _with_types(table: pa.Table, options: ReadOptions) -> pa.Table:
         try:
             table = table.set_column(table.schema.get_field_index(column), column, recast(table[column], kind))
         except pa.ArrowException as error:
-            raise DataError(f"column {column!r} cannot have the type {options.types[column]}: {error}") from None
+            fault = f"column {column!r} cannot have the type {options.types[column]}: {error}"
+            raise DataError(f"{fault}. Mend it, or state another type.") from None
     return table

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from importlib import import_module
 from itertools import compress
 from typing import Any
 
 import pyarrow as pa
 
-from pinqpy.engine.intake import check_names, file_sets, is_a, snapshot
+from pinqpy.engine.intake import check_names, file_sets, flat_schema, flattened, is_a, snapshot
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError
 from pinqpy.io.folders import refuse_stale
 from pinqpy.io.kinds import is_location, judge
 from pinqpy.io.options import ReadOptions
+from pinqpy.io.parts import without_rare
 
 
 def to_arrow(data: Any) -> Any:
@@ -48,18 +50,28 @@ def _convert(data: Any) -> pa.Table:
         check_names(list(data.columns))
         indices = {name: data.index.get_level_values(name) for name in data.index.names if isinstance(name, str)}
         return _from_columns(indices | dict(data.items()))
+    if is_a(data, "polars", "LazyFrame"):
+        try:
+            data = data.collect()  # once, so that every query sees the same rows
+        except import_module("polars.exceptions").PolarsError as error:
+            raise DataError(f"The LazyFrame cannot be collected: {error}") from None
     if is_a(data, "polars", "DataFrame"):
         return _from_columns(data.to_dict())
     if isinstance(data, Mapping):
+        series = [(name, values.index) for name, values in data.items() if is_a(values, "pandas", "Series")]
+        if odd := [name for name, index in series[1:] if not index.equals(series[0][1])]:
+            raise DataError(
+                f"The Series {series[0][0]!r} and {odd[0]!r} have different indexes. To pair their values by index, "
+                "pass pandas.DataFrame(data). To pair them by position, call to_numpy() on each."
+            )
         return _from_columns(data)
     if isinstance(data, Spool) or is_a(data, "pyarrow.dataset", "Dataset"):
         return data.to_table()
     if hasattr(data, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(data).read_all()
-    remedy = "Call its collect() first." if is_a(data, "polars", "LazyFrame") else "Convert it to one of them."
     raise DataError(
         "The data must be an Arrow table, a pandas or Polars data frame, a dict of columns, a path or a pyarrow "
-        f"dataset, and this is a {type(data).__name__}. {remedy}"
+        f"dataset, and this is a {type(data).__name__}. Convert it to one of them."
     )
 
 
@@ -70,7 +82,14 @@ def _from_columns(data: Mapping[Any, Any]) -> pa.Table:
     if len(lengths) > 1:
         found = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
         raise DataError(f"The columns differ in their number of rows: {found}. Fill the gaps with None.")
-    return pa.table(columns)
+    # A struct that was inferred from dicts has their keys for its fields.
+    inferred = [
+        name
+        for name, own in data.items()
+        if str(getattr(own, "dtype", "object")).lower() == "object" and own is not columns[name]
+    ]
+    nested = flat_schema(pa.schema((name, columns[name].type) for name in inferred)).names
+    return without_rare(flattened(pa.table(columns)), {*nested} - {*data}, ReadOptions())
 
 
 def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:

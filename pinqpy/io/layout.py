@@ -1,138 +1,126 @@
-"""Which lines of a CSV file are a table's header and rows. A line that could be taken for a person must not be."""
+"""Which rows of a CSV file or a sheet are a table's header and data. A person must not be taken for the header."""
 
-import csv
 import re
-from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
+from itertools import count, zip_longest
 from typing import NamedTuple
-from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.errors import DataError
-from pinqpy.io.options import ReadOptions, remedy, warn
+from pinqpy.io.cells import among_values
+from pinqpy.io.options import ReadOptions, Settings, warn
 
 HEAD_LINES = 200
 """Lines in which the header is looked for."""
 NUMBER_OR_DATE = re.compile(r"[-+]?\d[-\d.,/: ]*")
+YEAR = re.compile(r"(19|20)\d\d")
 TOTAL = re.compile(r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|合计|合計|итого):?", re.IGNORECASE)
-HEADER_REMEDY = remedy("header = true (it is), header = false (there is none) or skip (the lines above it)")
 
 
-@dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    skip: int
-    """The setting that leads to the same header."""
-    above: int
-    """Lines above the first row of data."""
-    names: list[str]
-    """Empty where a column has none."""
+class Row(NamedTuple):
+    """One that is not blank, between these lines."""
 
-
-class _Row(NamedTuple):
     start: int
     end: int
     cells: list[str]
 
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
+
+class Layout(NamedTuple):
+    above: int
+    """Lines above the first row of data."""
+    names: list[str]
+    """Empty where a column has none."""
+    skip: int
+    header: bool | None
+    """None if nothing shows that the first line is one."""
 
 
-def find_layout(head: list[str], options: ReadOptions) -> Layout:
-    """DuckDB's sniffer will not do: given one ragged row, it drops the first rows or reads one wide column."""
-    if head and "\0" in head[0]:
-        raise UnicodeError  # UTF-16 with no byte-order mark is valid UTF-8
-    skip = options.skip or 0
-    if not skip and head and re.fullmatch(r"sep=.\n", head[0]):  # Excel's hint
-        skip = 1
-    splits = {mark: _split(head, skip, mark) for mark in options.delimiter or "\t;|,"}
-    delimiter = max(splits, key=lambda mark: _fit(splits[mark]))  # of equals, the rarest in text
-    if _fit(splits[delimiter]) == (0, 1):
-        delimiter = options.delimiter or ","
-    rows = splits[delimiter]
+def find_layout(rows: list[Row], options: ReadOptions, is_wide: bool) -> Layout:
+    """From the first rows below `options.skip`. Only a table that `is_wide`, with several columns, can have a title."""
     if not rows:
-        raise DataError("it is empty." if options.skip is None else f"it has nothing below skip = {skip} lines.")
-    if options.header is False:
-        return Layout(
-            delimiter, options.skip or 0, rows[0].start, [f"column{i + 1}" for i in range(len(rows[0].cells))]
-        )
-
-    header = rows[0]
-    if options.skip is None and _fit(rows) > (0, 1):
-        header = next((row for row in rows if any(row.cells[1:])), header)
-    line = f"line {header.start + 1}"
-    if options.header is None:
-        if value := next(filter(NUMBER_OR_DATE.fullmatch, header.cells), None):
-            raise DataError(f"{line} holds {value!r}, so is it the header? To say, {HEADER_REMEDY}.")
+        raise DataError("it is empty." if options.skip is None else f"it has nothing below skip = {options.skip}.")
+    may_have_title = is_wide and options.skip is None and options.header is not False
+    at = next((i for i, row in enumerate(rows) if any(row.cells[1:])), 0) if may_have_title else 0
+    first, header, skip = rows[at], options.header, rows[at].start if at else options.skip or 0
+    line = f"line {first.start + 1}"
+    if header is None:
+        header = _is_header(first.cells, [row.cells for row in rows[at + 1 :]])
+        if header is False and at:  # what looks like a title may be a row too
+            header = None
+        if header is None and (value := next(filter(NUMBER_OR_DATE.fullmatch, first.cells), None)):
+            raise DataError(f"{line} holds {value!r}, so is it the header? {options.ask_for_header()}")
         # The first name alone may be missing, as above a data frame's index.
-        if options.skip is None and 2 * (1 + sum(map(bool, header.cells[1:]))) <= max(row.filled for row in rows):
-            raise DataError(f"{line} names few of the columns, so is it the header? To say, {HEADER_REMEDY}.")
-    if twice := [name for name, count in Counter(header.cells).items() if name and count > 1]:
-        raise DataError(f"two columns are named {twice[0]!r} on {line}. Rename one, or {HEADER_REMEDY}.")
-    if header is not rows[0]:
-        confirm = remedy(f"skip = {header.start}")
-        warn(f"Took {line} for the header, and {rows[0].cells[0]!r} for a title. To confirm it, {confirm}.")
-    return Layout(delimiter, (options.skip or 0) if header is rows[0] else header.start, header.end, header.cells)
+        named = 1 + sum(map(bool, first.cells[1:]))
+        if options.skip is None and 2 * named <= max(sum(map(bool, row.cells)) for row in rows):
+            raise DataError(f"{line} names few of the columns, so is it the header? {options.ask_for_header()}")
+        if header is False:
+            warn(f"Took {line} for a row, and named the columns by number. To confirm it, {options.say(header=False)}.")
+    if at:
+        warn(f"Took {rows[0].cells[0]!r} for a title, above {line}. To confirm it, {options.say(skip=skip)}.")
+    if header is False:
+        return Layout(first.start, [f"column{i + 1}" for i in range(len(first.cells))], skip, header)
+    return Layout(first.end, first.cells, skip, header)
 
 
-def _split(head: list[str], skip: int, delimiter: str) -> list[_Row]:
-    """The rows that are not blank."""
-    reader = csv.reader(head[skip:], delimiter=delimiter, skipinitialspace=True)
-    rows, start = [], skip
-    with suppress(csv.Error):  # a cell too long for the csv module; the rows above it will do
-        for cells in reader:
-            rows.append(_Row(start, skip + reader.line_num, [normalize("NFC", cell.strip()) for cell in cells]))
-            start = rows[-1].end
-    return [row for row in rows if row.filled]
+def _is_header(first: list[str], below: list[list[str]]) -> bool | None:
+    """True if it has words above numbers, dates or booleans, or a run of years; False if it is like the other rows."""
+    columns = list(zip_longest(*below, fillvalue=""))
+    values = among_values({*first, *(cell for column in columns for cell in column)})
+    words, years, alike = 0, set(), []
+    for name, column in zip(first, columns, strict=False):
+        cells = list(filter(None, column))
+        is_typed = all(cell in values for cell in cells) and any(map(values.get, cells))
+        words += is_typed and name not in values
+        if YEAR.fullmatch(name) and 2 * sum(bool(YEAR.fullmatch(cell)) for cell in cells) <= len(cells):
+            years.add(int(name))
+        elif is_typed and NUMBER_OR_DATE.fullmatch(name):
+            alike.append(name)
+    if words + sum(year + 1 in years or year - 1 in years for year in years) > len(alike):
+        return True
+    with suppress(ValueError):  # numbers in order, such as 0.25, 0.5 and 0.75, could be names
+        numbers = [float(name) for name in first if name]
+        in_order = numbers in (sorted({*numbers}), sorted({*numbers}, reverse=True))
+        if columns and (not in_order or any(re.search(r"\.\d{4}", name) for name in first)):
+            return False
+    return None
 
 
-def _fit(rows: list[_Row]) -> tuple[int, int]:
-    """How many rows share the commonest width, if that is several cells, and the width."""
-    widths = Counter(len(row.cells) for row in rows)
-    count, width = max(((count, width) for width, count in widths.items()), default=(0, 1))
-    return (count, width) if width > 1 else (0, 1)
-
-
-def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa.Table, bool]:
-    """`cells` with its names, and whether it had a rule of dashes.
+def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa.Table, Settings]:
+    """`cells` with its names, of which a repeated one is numbered as in DuckDB, and what was judged.
 
     Blank rows and the footer are left out. So is a column with neither name nor values, unless the settings list it.
     """
-    columns = {}
-    for i, (name, column) in enumerate(zip(layout.names, cells.columns, strict=True)):
-        name = name or f"column{i + 1}"
-        while not layout.names[i] and name in layout.names:
-            name += "_"
-        if layout.names[i] or column.null_count < len(column) or name in (*options.order, *options.types):
+    columns: dict[str, pa.ChunkedArray] = {}
+    taken = set(layout.names)
+    for i, (given, column) in enumerate(zip(layout.names, cells.columns, strict=True)):
+        name, endings = given or f"column{i + 1}", count(1)
+        while name in columns or (name != given and name in taken):
+            name = f"{given}_{next(endings)}" if given else f"{name}_"
+        if given or column.null_count < len(column) or name in (*options.order, *options.types):
             columns[name] = column
     table = pa.table(columns)
     if all(column.null_count for column in table.columns):
         table = table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
     ruled = options.rule is not False and len(table) > 0 and (bool(options.rule) or len(columns) > 1)
-    if ruled := ruled and not any((column[0].as_py() or "").strip("- ") for column in table.columns):
-        table = table.slice(1)
-    table = table.slice(0, max(len(table) - (options.footer or 0), 0))
+    ruled = ruled and not any((column[0].as_py() or "").strip("- ") for column in table.columns)
+    table = table.slice(int(ruled), max(len(table) - ruled - (options.footer or 0), 0))
 
     if options.footer is None and len(table) > 1:
-        name, label = next(
-            (name, column[-1].as_py())
-            for name, column in zip(columns, table.columns, strict=True)
-            if column[-1].is_valid
-        )
-        if TOTAL.fullmatch(label.strip()) and pc.index(table[name], label).as_py() == len(table) - 1:
-            setting = remedy("footer = 1 to leave it out, or footer = 0 to keep it,")
-            raise DataError(f"the last row starts with {label!r}, as a row of totals does. To say, {setting}.")
-    if options.header is None:
+        labels = next(column for column in table.columns if column[-1].is_valid)
+        if TOTAL.fullmatch((label := labels[-1].as_py()).strip()) and pc.index(labels, label).as_py() == len(table) - 1:
+            raise DataError(
+                f"the last row starts with {label!r}, as a row of totals does. "
+                f"To leave it out, {options.say(footer=1)}. To keep it, {options.say(footer=0)}."
+            )
+    if options.header is None and layout.header is not False:
         # Two files joined end to end repeat the header, and a row taken for the header has values that others share.
         again = [name for name in columns if pc.index(table[name], name).as_py() >= 0]
         if 2 * len(again) > table.num_columns:
             raise DataError(
                 f"the name {again[0]!r} and others are values too. Remove any repeat of the header. Or is the first "
-                f"line a row? To say whether it is the header, {HEADER_REMEDY}."
+                f"line no header? {options.ask_for_header()}"
             )
-    return table, ruled
+    return table, {"skip": layout.skip, "header": layout.header, "rule": ruled}

@@ -1,9 +1,11 @@
 """What a curator can say about a file that does not speak for itself."""
 
+import json
 import logging
+import shlex
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -66,6 +68,8 @@ class ReadOptions:
     """`strptime` formats, for dates and timestamps that are not in ISO 8601."""
     nulls: Sequence[str] | None = None
     """Spellings of a missing value in every column, besides an empty cell."""
+    public_codebook: bool = False
+    """Whether the value labels of a Stata, SPSS or SAS file are public, and so replace its codes and are their keys."""
     columns: Mapping[str, Settings] = field(default_factory=dict)
     """Each one's own settings of `BY_COLUMN`."""
     layouts: Mapping[str, Settings] = field(default_factory=dict)
@@ -74,14 +78,42 @@ class ReadOptions:
     """Columns that the table must have. They come first."""
     others: bool = True
     """Whether it has the file's other columns too."""
+    place: str = "python"
+    """Where the curator gives settings: "python", a dataset "file", or "init"."""
+    is_version_1: bool = False
+    """Whether that is a dataset file of version 1, which must open as it did."""
 
     @classmethod
-    def of(cls, settings: Settings, order: Sequence[str] = (), others: bool = True) -> Self:
+    def of(cls, settings: Settings, order: Sequence[str] = (), others: bool = True, **origin: Any) -> Self:
         types = {name: own["type"] for name, own in settings.get("columns", {}).items() if "type" in own}
-        return cls(types, **settings, order=order, others=others)
+        return cls(types, **settings, order=order, others=others, **origin)
 
     def of_column(self, name: str, setting: str) -> Any:
         return self.columns.get(name, {}).get(setting, getattr(self, setting, None))
+
+    def with_marks(self) -> Self:
+        """With nothing about numbers left to be judged: a decimal point and no thousands, unless others are stated."""
+        thousands = bool(self.decimal) if self.thousands is None else self.thousands
+        return replace(self, decimal=self.decimal or ".", thousands=thousands)
+
+    def say(self, *columns: str, **settings: Any) -> str:
+        """For a message: how to give `settings` to the table, or to some `columns`, in the curator's `place`."""
+        if self.place == "python":
+            if settings.keys() == {"table"}:
+                return f"pass table={settings['table']!r}"
+            return f"pass read={ {'columns': dict.fromkeys(columns, settings)} if columns else settings }"
+        pairs = {key: json.dumps(value, ensure_ascii=False) for key, value in settings.items()}
+        if self.place == "init":
+            starts = [f"columns.{column}." for column in columns] or [""]
+            return "add " + " ".join(f"--set {shlex.quote(f'{s}{key}={pairs[key]}')}" for s in starts for key in pairs)
+        whose = f" for {str(list(columns))[1:-1]}" * bool(columns)
+        return f"set {' and '.join(f'{key} = {value}' for key, value in pairs.items())}{whose} in the dataset file"
+
+    def ask_for_header(self) -> str:
+        return (
+            f"If it is the header, {self.say(header=True)}. If it is a row, {self.say(header=False)}. "
+            f"For lines above the header, {self.say(skip=2)} or the like."
+        )
 
     def wants(self, name: str) -> bool:
         return self.others or name in self.order
@@ -133,15 +165,6 @@ def type_name(type: pa.DataType) -> str | None:
     """The key of `TYPES` whose family holds `type`. A decimal has none, since it may not fit."""
     own = None if pa.types.is_decimal(type) else logical(type)
     return next((name for name, kind in TYPES.items() if kind == own), None)
-
-
-def remedy(setting: str) -> str:
-    """Where a setting goes, for a message."""
-    return f"set {setting} in the dataset file or in read="
-
-
-def declare(column: str, type: str) -> str:
-    return remedy(f'type = "{type}" for {column!r}')
 
 
 def warn(message: str) -> None:

@@ -1,17 +1,17 @@
 """Parquet files as one pyarrow dataset, of which only the footers are read here."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from functools import reduce
+from operator import and_
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from pinqpy.engine.intake import VIEWS
-from pinqpy.io.options import ReadOptions
+from pinqpy.engine.intake import VIEWS, flat_schema
+from pinqpy.engine.streamed.parquet import pieces_of
+from pinqpy.io.parts import Parts
 
-_WHOLE = re.compile(r"0|-?[1-9]\d{0,17}|__HIVE_DEFAULT_PARTITION__")
 # Spark's timestamps, in nanoseconds, would wrap around outside the years 1677 to 2262.
 _FORMAT = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
 
@@ -19,6 +19,14 @@ _FORMAT = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
 class Found(ds.FileSystemDataset):  # type: ignore[misc]
     listing: Callable[[], Iterable[str]]
     """The files that the same path or glob leads to now."""
+
+    def to_table(self) -> pa.Table:
+        """As the engine reads it. Arrow would not find a struct's fields by their dotted names."""
+        slices = (rows for piece in pieces_of(self) for rows in piece.read({*self.schema.names}))
+        tables = [
+            pa.table([rows.columns[f.name].cast(f.type) for f in self.schema], self.schema.names) for rows in slices
+        ]
+        return pa.concat_tables(tables) if tables else self.schema.empty_table()
 
     def __reduce__(self) -> tuple[object, ...]:
         return _found, (self.listing, *super().__reduce__()[1])
@@ -30,26 +38,24 @@ def _found(listing: Callable[[], Iterable[str]], *arguments: object) -> Found:
     return found
 
 
-def read_parquet(files: list[Path], root: Path, options: ReadOptions, listing: Callable[[], Iterable[str]]) -> Found:
-    folders: dict[str, list[str]] = {}
-    for file in files:
-        for key, value in re.findall(r"([^/=]+)=([^/]*)/", file.relative_to(root).as_posix()):
-            if options.wants(key):
-                folders.setdefault(key, []).append(value)
-    names = [str(file) for file in files]
-    # Arrow would take the first file's columns for those of all, and the folder zip=01234 for the number 1234.
-    schemas = [fragment.physical_schema for fragment in ds.dataset(names, format=_FORMAT).get_fragments()]
+def read_parquet(parts: Parts, listing: Callable[[], Iterable[str]]) -> Found:
+    options, dataset = parts.options, ds.dataset(list(map(str, parts.files)), format=_FORMAT)
+    # Arrow would take the first file's columns for those of all.
+    schemas = [flat_schema(fragment.physical_schema) for fragment in dataset.get_fragments()]
     schemas = [pa.schema([field for field in own if options.wants(field.name)], own.metadata) for own in schemas]
+    folders = parts.folders(schemas)
     schema = pa.unify_schemas(_alike(schemas), promote_options="permissive")
-    for key, values in folders.items():
+    for key, kind in {key: value.type for named in folders for key, value in named.items()}.items():
         if key not in schema.names:
-            schema = schema.append(pa.field(key, pa.int64() if all(map(_WHOLE.fullmatch, values)) else pa.string()))
+            schema = schema.append(pa.field(key, kind))
     schema = pa.schema(map(schema.field, options.chosen(schema.names)), schema.metadata)
     for name, kind in options.casts(schema).items():
         schema = schema.set(schema.get_field_index(name), pa.field(name, kind))
-    hive = ds.partitioning(pa.schema([schema.field(key) for key in folders]), flavor="hive") if folders else None
-    dataset = ds.dataset(names, schema, format=_FORMAT, partitioning=hive, partition_base_dir=str(root))
-    return _found(listing, list(dataset.get_fragments()), schema, dataset.format, dataset.filesystem)
+    fragments = []
+    for file, named in zip(dataset.files, folders, strict=True):
+        facts = [ds.field(key) == value if value.is_valid else ds.field(key).is_null() for key, value in named.items()]
+        fragments.append(_FORMAT.make_fragment(file, dataset.filesystem, reduce(and_, facts) if facts else None))
+    return _found(listing, fragments, schema, dataset.format, dataset.filesystem)
 
 
 def _alike(schemas: list[pa.Schema]) -> list[pa.Schema]:

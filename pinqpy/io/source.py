@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any
 
+import pyarrow as pa
+
 from pinqpy.errors import DataError
 from pinqpy.expressions.schema import Field
 from pinqpy.io import kinds
 from pinqpy.io.databases.opening import Connections, refuse_password
 from pinqpy.io.fetching import Unreadable
-from pinqpy.io.options import ReadOptions, Settings, overlaid, remedy
+from pinqpy.io.options import ReadOptions, Settings, overlaid
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Source:
     """Each revision is judged afresh."""
     only: bool = False
     """Whether it has just the columns in its settings, as it also has under a dataset file of version 2."""
+    is_draft: bool = False
+    """Whether `pinqpy init` reads it, before there is a dataset file."""
 
     def __post_init__(self) -> None:
         refuse_password(self.path)
@@ -50,6 +54,11 @@ class Source:
     def _listed(self) -> list[str]:
         """The table's only columns, if the dataset file lists them."""
         return list(self.settings.get("columns", {})) if self.version == 2 or self.only else []
+
+    def _options(self, settings: Settings, order: Iterable[str]) -> ReadOptions:
+        place = "init" if self.is_draft else "file" if self.version else "python"
+        is_old = self.version == 1 and not self.is_draft
+        return ReadOptions.of(settings, list(order), not self._listed, place=place, is_version_1=is_old)
 
     @property
     def spellings(self) -> Settings:
@@ -65,7 +74,7 @@ class Source:
         return Kept(settings, {name: ["any", None] if name in texts else own for name, own in kept.schema.items()})
 
     def read_public(self, connections: Connections | None = None) -> Any:
-        return kinds.judge(self.path, ReadOptions.of(self.settings, self._listed, not self._listed), connections)[0]
+        return kinds.judge(self.path, self._options(self.settings, self._listed), connections)[0]
 
     def read(
         self, kept: Kept, named: Sequence[object], was_opened: bool = False, connections: Connections | None = None
@@ -77,7 +86,7 @@ class Source:
         """
         settings = overlaid(kept.settings, self.settings)
         try:
-            options = ReadOptions.of(settings, self._listed or list(kept.schema), not self._listed)
+            options = self._options(settings, self._listed or kept.schema)
             data, judged = kinds.judge(self.path, options, connections, next(iter(named), None))
         except Unreadable:
             raise
@@ -87,15 +96,23 @@ class Source:
             ) from None
         if judged.get("header", True) is None:
             if not (was_opened or self.settings.get("skip") or {*named, *settings["columns"]} & {*data.schema.names}):
-                setting = remedy("header = true (it names the columns) or header = false (it is a row)")
                 raise DataError(
                     f"Nothing in {os.fspath(self.path)} shows whether its first line ({data.schema.names[0]!r}, ...) "
-                    f"is a header or a person. Names of columns are public. To say, {setting}."
+                    f"is a header or a person. Names of columns are public. {options.ask_for_header()}"
                 )
             judged["header"] = True
         columns = judged["columns"].items()
         judged["columns"] = {name: {k: v for k, v in own.items() if v is not None} for name, own in columns}
         return data, overlaid(kept.settings, judged)
+
+    def codebook(self, data: Any) -> dict[str, list[str | None]]:
+        """Each labelled column's keys, if the curator says that they are public. Other dictionaries come from rows."""
+        names = data.column_names if self.settings.get("public_codebook") else ()
+        labelled = {name: data[name].chunks for name in names if pa.types.is_dictionary(data[name].type)}
+        return {
+            name: [*dict.fromkeys(label for chunk in chunks for label in chunk.dictionary.to_pylist()), None]
+            for name, chunks in labelled.items()
+        }
 
     def schema(self, kept: Kept, fields: Iterable[Field]) -> dict[str, list[str | None]]:
         """The next `Kept.schema`. What analysts see may change with the dataset file, and never with the rows."""

@@ -59,6 +59,7 @@ class Agg(Node):
         if self.function in EXTREMES:
             if pa.types.is_nested(value.type):
                 raise QueryError(f"{self} needs single values, and {self.value} is a list. Use select_many first.")
+            value.check_order()
             return replace(value, name=name, nullable=True, keys=None, implied=False, origin=None, identifies=False)
         if value.type not in (BOOL, INT, FLOAT):
             remedy = "Use its epoch(), in seconds, or a date_diff" if pa.types.is_temporal(value.type) else "Cast it"

@@ -260,6 +260,10 @@ class Limit(Plan):
         whole(self.count, "The number of rows", least=0, most=2**62)
         for value in (*self.per, *(order.value for order in self.order_by)):
             comparable(bind(value, self.source.schema).field, "an order or a key")
+        for order in (
+            self.order_by if self.source.kind is not Kind.PUBLIC else ()
+        ):  # answers are sorted only to be shown
+            bind(order.value, self.source.schema).field.check_order()
         return self.source.schema
 
 

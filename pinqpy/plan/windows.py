@@ -148,6 +148,8 @@ class Window(Plan):
         rows = self.source.schema
         for value in (*self.per, *(order.value for order in self.order_by)):
             comparable(bind(value, rows).field, "an order or a key")
+        for order in self.order_by:
+            bind(order.value, rows).field.check_order()
         for end in (end for _, call in self.calls for end in call.frame.ends if isinstance(end, Expr)):
             if [bind(order.value, rows).type for order in self.order_by] != [bind(end, rows).type]:
                 raise QueryError("A RANGE needs one ORDER BY, and distances that keep its type. Cast one of them.")

@@ -126,7 +126,6 @@ def text_of(offsets, data):
         ({"a": pa.DictionaryArray.from_arrays([5], ["x"], safe=False)}, "not valid"),
         ({}, "no columns"),
         ([1, 2], "this is a list"),
-        (pl.LazyFrame(DATA), "collect"),
     ],
 )
 def test_bad_data_is_refused_with_its_cause(data, cause):
@@ -136,7 +135,7 @@ def test_bad_data_is_refused_with_its_cause(data, cause):
 
 def test_an_unsupported_column_is_left_out():
     with pytest.warns(DataWarning, match="'odd' is left out"):
-        assert read(*opened({"x": [1], "odd": [{"a": 1}]})) == {"x": [1]}
+        assert read(*opened({"x": [1], "odd": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int64()))})) == {"x": [1]}
 
 
 def test_long_texts_make_slices_shorter(monkeypatch):

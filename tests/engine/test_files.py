@@ -12,8 +12,8 @@ import pytest
 
 from pinqpy import PrivateTable, col
 from pinqpy.errors import DataError, DataWarning
+from pinqpy.io.cells import connect
 from pinqpy.io.files import ReadOptions, read
-from pinqpy.io.text import _connect
 from tests.engine.opened import opened
 
 CLEAN = 'id,name,pay,born\n1,Zoë,1200.5,1990-03-14\n2,"Li, Wei",-3,1973-11-02\n3,,,\n'
@@ -113,21 +113,19 @@ REFUSED = [
     (column("1.234", delimiter=";"), "decimal", {"decimal": ","}, [1234]),
     ('n,x\n"1,2",1.234\n', "decimal mark or thousands", None, None),
     (column("1.5", "2.5", "3,5"), "'3,5'", None, None),
-    (column("1", "2", "?!"), r"'\?!' in data row 3.*nulls", {"nulls": ["?!"]}, [1, 2, None]),
-    (column("1", "2", "3+"), 'type = "text"', {"types": {"x": "text"}}, ["1", "2", "3+"]),
-    ("x,2024\n1,2\n", "header = true", {"header": True}, [1]),
+    (column("1", "2", "nil"), "'nil' in data row 3.*nulls", {"nulls": ["nil"]}, [1, 2, None]),
+    (column("1", "2", "3+"), "'type': 'text'", {"types": {"x": "text"}}, ["1", "2", "3+"]),
+    ("x,2024\na,2\n", "'header': True", {"header": True}, ["a"]),
     ("Sales,,Costs,\nx,b,c,d\n1,2,3,4\n", "skip", {"skip": 1}, [1]),
-    ("n,x\na,1\nb,2\nTotal,3\n", "footer = 1", {"footer": 1}, [1, 2]),
-    ("n,x\na,1\nTotal,3\n", "footer = 0", {"footer": 0}, [1, 3]),
+    ("n,x\na,1\nb,2\nTotal,3\n", "'footer': 1", {"footer": 1}, [1, 2]),
+    ("n,x\na,1\nTotal,3\n", "'footer': 0", {"footer": 0}, [1, 3]),
     ("n,x\na,b\nn,x\nc,d\n", "repeat of the header", None, None),
     ("n,x\n1,Zoë\n".encode("cp1252"), "encoding", {"encoding": "cp1252"}, ["Zoë"]),
     ("n,x\n1,Zoë\n".encode("utf-16"), "encoding", {"encoding": "utf-16"}, ["Zoë"]),
-    ("n,x\n1,2\n".encode("utf-16-le"), "encoding", {"encoding": "utf-16-le"}, [2]),
     (column(*"a" * 9000).encode() + b"1,\xe9\n", "encoding", None, None),
     ("a,b,c\n1,2,3\n4,5\n7,8,9\n", "line 3 has fewer cells", None, None),
     ("\na,b\n1,2,3\n4,5,6\n", "line 3 has more cells", None, None),
     ('a,b\n1,"x\n3,4\n', "quote on line 2", None, None),
-    ("a,b,a\n1,2,3\n", "two columns are named 'a'", None, None),
     ("", "empty", None, None),
 ]
 
@@ -150,7 +148,7 @@ def test_what_is_ambiguous_or_broken_is_refused(load, content, message, setting,
         (column(*"123ab"), "'a' in data row 4", list("123ab"), {"types": {"x": "text"}}),
         (column("$5"), "symbol", ["$5"], {"types": {"x": "text"}}),
         (column("1,5"), "decimal comma", [1.5], {"decimal": ","}),
-        ("Report,\n,\nn,x\n1,2\n", "line 3 for the header.*skip = 2", [2], {"skip": 2}),
+        ("Report,\n,\nn,x\n1,2\n", "title, above line 3.*'skip': 2", [2], {"skip": 2}),
     ],
 )
 def test_what_is_doubtful_is_said_until_it_is_confirmed(load, content, message, values, setting):
@@ -161,14 +159,14 @@ def test_what_is_doubtful_is_said_until_it_is_confirmed(load, content, message, 
 
 @pytest.mark.parametrize("content", ["39,Male\n50,Female\n", "Male,No\nFemale,Yes\nMale,No\n"])
 def test_a_first_row_is_not_lost_to_a_header_that_is_not_there(load, content):
-    with pytest.raises(DataError, match="header = false"):
+    with pytest.raises(DataError, match="'header': False"):
         load(content)
     assert load(content, header=False)["column2"] == [line.split(",")[1] for line in content.split()]
 
 
 def test_declared_types(load):
     def typed(type, *cells, **options):
-        return load(column(*cells), types={"x": type}, **options)["x"]
+        return load(column(*cells), types={"n": "integer", "x": type}, **options)["x"]
 
     assert typed("integer", "007", "12.0") == [7, 12]
     assert typed("float", "$1,200.50", "-$3") == [1200.5, -3]
@@ -257,10 +255,10 @@ def test_several_text_files_are_judged_together(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("no.csv", "no such file"), ("x.xlsx", "format is unknown"), ("x.parquet", "Parquet")]
+    ("name", "message"), [("no.csv", "no such file"), ("x.docx", "format is unknown"), ("x.parquet", "Parquet")]
 )
 def test_what_is_no_data_file(tmp_path, name, message):
-    for junk in ("x.xlsx", "x.parquet"):
+    for junk in ("x.docx", "x.parquet"):
         (tmp_path / junk).write_text("junk, and no more")
     with pytest.raises(DataError, match=message):
         read(tmp_path / name)
@@ -307,7 +305,7 @@ def test_an_address_is_no_path_and_duckdb_loads_no_extension(tmp_path):
     pq.write_table(pa.table(ROWS), path := tmp_path / "x.parquet")
     with pytest.raises(DataError, match="no such file"):
         read(path.as_uri())
-    with _connect() as db:
+    with connect() as db:
         settings = dict(db.sql("SELECT name, value FROM duckdb_settings()").fetchall())
     assert settings["autoload_known_extensions"] == settings["autoinstall_known_extensions"] == "false"
     assert not settings["temp_directory"]

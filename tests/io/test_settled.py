@@ -179,7 +179,7 @@ def test_init_writes_every_setting_that_it_judged():
 @pytest.mark.parametrize("text", ["Ann Lee,HIV\nBo Chen,flu\n", "Ann Lee,n/a\nBo Chen,1\n", "Ann Lee,\nBo Chen,1\n"])
 def test_a_person_does_not_become_the_header_without_the_curators_word(text, noise_off, capsys):
     Path("t.csv").write_text(text)
-    with pytest.raises(DataError, match="header = false"):
+    with pytest.raises(DataError, match="'header': False"):
         PrivateTable("t.csv", epsilon=1)
     assert run(["init", "t.csv", "-e", "1"]) == 1 and "--set" in capsys.readouterr().err
     with warnings.catch_warnings(action="ignore", category=DataWarning):

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from pinqpy.engine import offsets, slices
+from pinqpy.engine.intake import flat_schema
 from pinqpy.engine.slices import Slice
-from pinqpy.engine.streamed.pieces import Piece
+from pinqpy.engine.streamed.pieces import Piece, columns_of
 from pinqpy.expressions.types import STRING, logical
 from pinqpy.expressions.types.sources import recast
 
@@ -65,7 +66,7 @@ class RowGroups(Piece):
             options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}
             reader = file.reader(stream, metadata=file.metadata, read_dictionary=coded, **options)
             for batch in reader.iter_batches(length, self._groups, names, use_threads=False):
-                columns = {name: batch.column(name) for name in names}
+                columns = columns_of(batch, names)
                 columns |= {name: _cast(name, columns[name], file.casts[name]) for name in file.casts.keys() & names}
                 for span in offsets.fitting([(0, batch.num_rows)], columns.values()):
                     yield Slice({name: column.slice(*span) for name, column in columns.items()}, span[1])
@@ -80,7 +81,7 @@ class _File:
         if not reader.metadata.equals(fragment.metadata):  # a fragment keeps the first footer that it saw
             raise OSError(f"{fragment.path} has changed since its dataset first read it. Make the dataset again.")
         self.metadata = reader.metadata
-        own = {field.name: field.type for field in reader.schema_arrow if field.name in types}
+        own = {field.name: field.type for field in flat_schema(reader.schema_arrow) if field.name in types}
         self.stored = own.keys()
         self.casts = {name: types[name] for name, kind in own.items() if kind != types[name]}
         self.texts = {
@@ -110,7 +111,7 @@ class _File:
 def pieces_of(dataset: Any) -> list[Piece]:
     if (fragments := _plain_files(dataset)) is None:
         return [Piece(dataset, dataset.count_rows())]
-    types = {field.name: field.type for field in dataset.schema if logical(field.type) is not None}
+    types = {field.name: field.type for field in flat_schema(dataset.schema) if logical(field.type) is not None}
     return [piece for fragment in fragments for piece in _File(dataset, fragment, types).pieces()]
 
 

@@ -40,8 +40,9 @@ class FileSource:
         from pinqpy.engine.streamed.parquet import pieces_of  # pyarrow.dataset is slow to import
 
         self._name = name
-        self._types = intake.usable(dataset.schema)
-        self.schema = opened(self._types, dataset.schema)
+        stored = intake.flat_schema(dataset.schema)
+        self._types = intake.usable(stored)
+        self.schema = opened(self._types, stored)
         self._owner: Owner | None = None
         self._unit = self._problem = ""
         self._people: Kept = {}
@@ -56,7 +57,7 @@ class FileSource:
             self.is_large = self.rows > LARGE
             self._keeps_codes = not self.is_large and all(piece.has_fixed_order for piece in self._pieces)
             small = sum(snapshot.bytes for snapshot in self._snapshots) <= SMALL_BYTES
-            unsigned = {name for name in self._types if dataset.schema.field(name).type == pa.uint64()}
+            unsigned = {name for name in self._types if stored.field(name).type == pa.uint64()}
             in_parallel(partial(self._inspect, set(self._types) if small else unsigned, unit), self._pieces)
 
     def stream(self, columns: Set[str], coded: Set[str] = frozenset(), where: Sequence[Test] = ()) -> Stream:

@@ -1,0 +1,144 @@
+"""JSON Lines, or one array of objects, to columns, through DuckDB's reader."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pinqpy.engine.intake import flattened
+from pinqpy.errors import DataError
+from pinqpy.io.cells import composed, connect, typed
+from pinqpy.io.options import JSON_TYPES, ReadOptions, Settings, overlaid, type_name
+from pinqpy.io.parts import Parts, without_rare
+from pinqpy.io.text import BATCH_ROWS, copied, decoded
+
+JUDGING: dict[str, Any] = {
+    "records": "true",
+    "sample_size": -1,
+    "map_inference_threshold": -1,
+    "field_appearance_threshold": 0.0,
+    "date_format": "%Y\1",  # no text matches it, so dates are judged as those of a CSV file are
+    "timestamp_format": "%Y\1",
+}
+
+Keys = tuple[str, ...]
+"""Those that lead to a field, through the objects around it."""
+
+
+def read(parts: Parts) -> tuple[pa.Table, Settings]:
+    """The rows, and what was judged."""
+    options = parts.options
+    stated = {name: own["json"] for name, own in options.columns.items() if "json" in own}
+    fields: dict[str, Keys] = {}
+    mixed: set[str] = set()
+
+    def rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
+        with (
+            decoded(pa.input_stream(str(file)), options) as stream,
+            copied(stream.readline().removeprefix("\ufeff"), stream) as path,
+        ):
+            found = _judged_types(db, path)
+            own = {name: (name,) for name in stated} | {".".join(keys): keys for keys in found}
+            types = found | {
+                own[name]: _stated_type(db, path, own[name], holds, found, options) for name, holds in stated.items()
+            }
+            for keys, type in types.items():
+                # JSON is DuckDB's type for a mixture, as of numbers and "n/a". The others would lose digits.
+                name = ".".join(keys)
+                inexact = type == "DOUBLE" and name not in stated and options.types.get(name, "float") != "float"
+                if type in ("JSON", "HUGEINT") or inexact:
+                    types[keys] = "VARCHAR"
+                else:  # it lowers the first, and reads "epoch" as the others
+                    types[keys] = re.sub(r"^(UUID|DATE|TIMESTAMP)(?=$|\[)", "VARCHAR", type)
+                if type.startswith("JSON") or type == "HUGEINT" or inexact:
+                    mixed.add(name)
+            fields.update(own)
+            return _select(
+                db, path, {keys: type for keys, type in types.items() if options.wants(".".join(keys))} or types
+            ), {}
+
+    with connect() as db:
+        table, _ = parts.read(rows)
+    table = without_rare(table, [name for name, keys in fields.items() if len(keys) > 1], options)
+    holds = {field.name: _holds(field.type, field.name in mixed) for field in table.schema if field.name in fields}
+    table = pa.table(list(map(composed, table.columns)), table.column_names)  # an accent may be escaped
+    table, columns = typed(table, options, quoted=fields.keys() - mixed)
+    judged = {name: {"json": kind} for name, kind in holds.items() if kind and name not in stated}
+    return table, overlaid({"columns": judged}, {"columns": columns})
+
+
+def _judged_types(db: duckdb.DuckDBPyConnection, path: str) -> dict[Keys, str]:
+    def leaves(fields: Iterable[tuple[str, Any]], above: Keys) -> Iterator[tuple[Keys, str]]:
+        for key, type in fields:
+            yield from leaves(type.children, (*above, key)) if type.id == "struct" else [((*above, key), str(type))]
+
+    try:
+        found = db.read_json(path, **JUDGING)
+    except duckdb.Error as error:
+        if "non-record JSON" in str(error):
+            raise DataError('it is empty, or its lines are not objects such as {"age": 39}.') from None
+        _find_fault(path)
+        raise
+    return dict(leaves(zip(found.columns, found.types, strict=True), ()))
+
+
+def _find_fault(path: str) -> None:
+    """DuckDB counts values and not lines, and names a later one than that at fault."""
+    with open(path, encoding="utf-8") as copy:
+        copy.seek(0)
+        text, end = copy.read(), 0
+    decoder, filled = json.JSONDecoder(), re.compile(r"\S")
+    while start := filled.search(text, end):
+        try:
+            end = decoder.raw_decode(text, start.start())[1]
+        except json.JSONDecodeError as error:
+            begun = text.count("\n", 0, start.start()) + 1
+            line = error.lineno if text.startswith(("[", "{\n"), start.start()) else begun
+            raise DataError(f"line {line} is not JSON ({error.msg}). Mend or remove it.") from None
+        except RecursionError:
+            return
+
+
+def _select(db: duckdb.DuckDBPyConnection, path: str, types: dict[Keys, str]) -> pa.Table:
+    def nested(types: dict[Keys, str]) -> dict[str, str]:
+        inner: dict[str, dict[Keys, str]] = {}
+        for keys, type in types.items():
+            inner.setdefault(keys[0], {})[keys[1:]] = type
+        return {key: own.get(()) or str(db.struct_type(nested(own))) for key, own in inner.items()}
+
+    return flattened(db.read_json(path, records="true", columns=nested(types)).to_arrow_table(BATCH_ROWS))
+
+
+def _stated_type(
+    db: duckdb.DuckDBPyConnection, path: str, keys: Keys, holds: str, found: dict[Keys, str], options: ReadOptions
+) -> str:
+    """DuckDB's type for a field that is said to hold `holds`. It would round 1.5 to fit, so that is refused here."""
+    name, item, lists = ".".join(keys), JSON_TYPES[holds.replace("list of ", "")], "[]" * holds.count("list of ")
+    if keys not in found:
+        for other, type in found.items():  # one row's number in place of an object would hide the fields of all
+            if f"{name}.".startswith(f"{'.'.join(other)}.") and type != '"NULL"':
+                raise DataError(f"{'.'.join(other)!r} has values that are not objects with fields. Mend them.")
+        if any(".".join(other).startswith(f"{name}.") for other in found):
+            raise DataError(f"column {name!r} has objects, which are not {holds!r}. Mend them.")
+    elif item not in ("VARCHAR", "JSON") and found[keys] not in (
+        item + lists,
+        item.replace("DOUBLE", "BIGINT") + lists,
+    ):
+        values = _select(db, path, {keys: "JSON"})[0]
+        if pc.any(pc.match_substring_regex(values, r"[^][, nul]")).as_py():  # more than nulls and empty lists
+            remedy = options.say(name, json="mixed")
+            raise DataError(f"column {name!r} has values that are not {holds!r}. Mend them, or {remedy}.")
+    return item + lists
+
+
+def _holds(type: pa.DataType, mixed: bool) -> str | None:
+    """The setting `json` that gives this type, if there is one."""
+    if pa.types.is_list(type):
+        return (item := _holds(type.value_type, mixed)) and f"list of {item}"
+    name = "mixed" if mixed else {pa.time64("us"): "time", pa.null(): "null"}.get(type, type_name(type))
+    return name if name in JSON_TYPES else None

@@ -1,0 +1,147 @@
+"""The files of one table: what their folders say, and their rows together."""
+
+import re
+import zipfile
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from pinqpy.errors import DataError, did_you_mean
+from pinqpy.io.options import TYPES, ReadOptions, Settings, warn
+
+DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt")
+_WRITTEN = {
+    "integer": r"0|-?[1-9]\d{0,17}",
+    "float": r"-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?",
+    "boolean": "true|false",
+    "date": r"\d{4}-\d\d-\d\d",
+    "timestamp": r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d{1,6}0*)?",
+}
+"""Each type in a folder's name, as pyarrow, DuckDB, Spark and Polars write it. So zip=01234 and v=1.10 are text."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    root: Path
+    files: list[Path]
+    options: ReadOptions
+
+    def folders(self, held: list[pa.Schema]) -> list[dict[str, pa.Scalar]]:
+        """For each file the columns that its key=value folders give. One that it holds itself is not among them."""
+        found = []
+        for file, own in zip(self.files, held, strict=True):
+            pairs = re.findall(r"([^/=]+)=([^/]*)/", self._place(file))
+            named = {unquote(key): unquote(value) for key, value in pairs}
+            found.append(
+                {key: value for key, value in named.items() if self.options.wants(key) and key not in own.names}
+            )
+        columns = {}
+        for key in dict.fromkeys(key for named in found for key in named):
+            stored = next((own.field(key).type for own in held if key in own.names), None)
+            columns[key] = self._typed(key, [named.get(key) for named in found], stored)
+        return [{key: columns[key][i] for key in named} for i, named in enumerate(found)]
+
+    def _typed(self, key: str, texts: list[str | None], stored: pa.DataType | None) -> pa.Array:
+        texts = [None if text == "__HIVE_DEFAULT_PARTITION__" else text for text in texts]
+        bare = [None if text in ("NULL", "null") else text for text in texts]  # as some writers spell it
+        kinds, shown = (["integer"], texts) if self.options.is_version_1 else ([*_WRITTEN], bare)
+        values = {text for text in shown if text is not None}
+        fitting = (kind for kind in kinds if values and all(re.fullmatch(_WRITTEN[kind], text) for text in values))
+        name = self.options.types.get(key) or next(fitting, "text")
+        kind = TYPES[name] if stored is None else getattr(stored, "value_type", stored)
+        try:
+            if pa.types.is_timestamp(kind):  # pyarrow and pandas write nanoseconds
+                bare = [text and re.sub(r"(?<=\.\d{6})0+$", "", text) for text in bare]
+            return pa.array(texts if "string" in str(kind) else bare, pa.string()).cast(kind)
+        except pa.ArrowException as error:
+            remedy = self.options.say(key, type="text")
+            raise DataError(f"a folder {key}=... does not fit {kind} ({error}). Rename it, or {remedy}.") from None
+
+    def read(
+        self, reader: Callable[[Path, ReadOptions], tuple[pa.Table, Settings]], alike: bool = False
+    ) -> tuple[pa.Table, Settings]:
+        """All the rows, and what `reader` judged of the files. Their columns may differ unless they must be `alike`."""
+        tables, findings, options = [], {}, self.options
+        for file in self.files:
+            own = options.layouts.get(self._place(file)) or next(iter(options.layouts.values()), {})
+            own = {key: value for key, value in own.items() if getattr(options, key) is None}
+            try:
+                table, findings[self._place(file)] = reader(file, replace(options, **own))
+                tables.append(
+                    table.select(
+                        [i for i, name in enumerate(table.column_names) if options.wants(name)]
+                        or range(table.num_columns)
+                    )
+                )
+                if alike and set(tables[-1].column_names) != set(tables[0].column_names):
+                    raise DataError(f"the columns differ from those of {self.files[0].name}. Open them as two tables.")
+            except DataError as error:
+                raise DataError(f"in {self._place(file)}, " * (len(self.files) > 1) + str(error)) from None
+        for i, named in enumerate(self.folders([table.schema for table in tables])):
+            for key, value in named.items():
+                tables[i] = tables[i].append_column(key, pa.repeat(value, len(tables[i])))
+        return pa.concat_tables(tables, promote_options="permissive"), self._together(findings)
+
+    def _together(self, findings: dict[str, Settings]) -> Settings:
+        """The settings that are still open, as they hold for all files."""
+        first, *others = findings.values()
+        judged = first | {key: any(own[key] for own in findings.values()) for key in {"rule", "multiline"} & {*first}}
+        if others and first.get("header", True) is None:  # no person is the first row of several files
+            judged["header"] = True
+        layouts = {
+            place: {key: own[key] for key in ("table", "delimiter", "skip") if key in own}
+            for place, own in findings.items()
+        }
+        if self.options.layouts or any(own.items() - first.items() for own in layouts.values()):
+            judged = {key: judged[key] for key in judged if key not in ("table", "delimiter", "skip")} | {
+                "layouts": layouts
+            }
+        return {key: value for key, value in judged.items() if getattr(self.options, key) in (None, {})}
+
+    def _place(self, file: Path) -> str:
+        return file.relative_to(self.root).as_posix()
+
+
+def pick(names: list[str], what: str, options: ReadOptions, usual: list[str]) -> str:
+    """The sheet or member that `table` names, or else the only one, or the only one that is `usual`."""
+    if options.table is None and len(usual or names) == 1:
+        return (usual or names)[0]
+    if options.table is None and names:
+        raise DataError(f"it has the {what}s {str(names[:20])[1:-1]}. To choose one, {options.say(table=names[0])}.")
+    if options.table not in names:
+        raise DataError(
+            f"it has no {what}" + (f" {options.table!r}. {did_you_mean(str(options.table), names)}" if names else ".")
+        )
+    return str(options.table)
+
+
+def unpacked(file: Path, options: ReadOptions) -> tuple[IO[bytes], Settings]:
+    """The bytes of a file, or of the delimited text in a zip archive, and then which that is."""
+    if file.suffix.lower() != ".zip":
+        return pa.input_stream(str(file)), {}
+    with zipfile.ZipFile(file) as archive:  # the member keeps it open
+        names = [name for name in archive.namelist() if name.lower().endswith(DELIMITED) and "/._" not in name]
+        name = pick(names, "CSV file", options, [name for name in names if not name.lower().endswith(".txt")])
+        try:
+            return archive.open(name), {"table": name}
+        except RuntimeError:  # it has a password, or a compression that Python lacks
+            raise DataError("it is encrypted, or compressed in an unusual way. Unpack it first.") from None
+
+
+def without_rare(table: pa.Table, nested: Collection[str], options: ReadOptions) -> pa.Table:
+    """Without those `nested` fields that most rows lack, unless they are listed.
+
+    The keys of an object can be a person's data, as in {"friends": {"Ann": 3}}, and the names of columns are public.
+    """
+    unlisted = {*nested} & {*table.column_names} - {*options.order, *options.columns}
+    rare = [name for name in table.column_names if name in unlisted and 2 * table[name].null_count >= len(table)]
+    if rare:
+        warn(
+            f"{rare[0]!r} is left out, as is each nested field that most rows lack. To use one, make it a column of "
+            f"its own, or for a file {options.say(rare[0], type='text')} or the like."
+        )
+    return table.drop_columns(rare)

@@ -1,0 +1,122 @@
+"""Stata, SPSS and SAS files to columns, through ReadStat. Types come from a file's header, and never from its rows."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pinqpy.errors import DataError
+from pinqpy.io.extras import library
+from pinqpy.io.options import ReadOptions, Settings
+from pinqpy.io.parts import Parts
+
+READERS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
+STORED = {"double": pa.float64(), "float": pa.float32(), "string": pa.string()}
+"""The others are integers."""
+_SAS_DATES = r"(YYMM|MMYY|YYQR?|DDMMYY|MMDDYY|YYMMDD)[BCDNPS]?|MONYY|YYMON|W(EEK|ORD)DAT[EX]|JULIAN|(E|B|IS)8601DA"
+_SAS = [
+    (r"(DATETIME|DATEAMPM|MDYAMPM|DT[A-Z]+|(E|B|IS)8601D[TNZX]|NLDATM[A-Z]*)[\d.]*", "1960", "s", "us"),
+    (rf"(DATE|{_SAS_DATES}|NLDATE[A-Z]*)[\d.]*", "1960", "D", "D"),
+]
+_SPSS = [
+    (r"(DATETIME|YMDHMS)[\d.]*", "1582-10-14", "s", "us"),
+    (r"([AEJS]?DATE|QYR|MOYR|WKYR)\d*", "1582-10-14", "s", "D"),
+]
+_STATA = [
+    (r"%-?t[cC].*", "1960", "ms", "us"),
+    (r"%-?t?d.*", "1960", "D", "D"),
+    *((f"%-?t{letter}.*", "1960", unit, "D") for letter, unit in (("m", "M"), ("q", "3M"), ("h", "6M"))),
+]
+MOMENTS = {"dta": _STATA, "sav": _SPSS, "por": _SPSS, "sas7bdat": _SAS, "xport": _SAS}
+"""The display formats that make a number a time: from when it counts, in what unit, and the result's unit."""
+
+
+def read(parts: Parts) -> tuple[pa.Table, Settings]:
+    """The rows. Nothing is judged from them."""
+    return parts.read(_rows)
+
+
+def _rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
+    readstat, format = library("pyreadstat", "survey"), READERS[file.suffix.lower()]
+    reader = getattr(readstat, f"read_{format}")
+    given: dict[str, Any] = {"output_format": "dict"}
+    if options.encoding != "utf-8" and format != "por":  # else the file's own word holds
+        given["encoding"] = options.encoding
+    try:
+        header = reader(file, metadataonly=True, **given, **({"user_missing": True} if format == "sav" else {}))[1]
+        names = list(filter(options.wants, header.column_names)) or header.column_names
+        # The values that the header declares missing come as None.
+        values, _ = reader(file, usecols=names, disable_datetime_conversion=True, **given)
+        labels = _labels(readstat, file, header, given) if options.public_codebook else {}
+    except (readstat.ReadstatError, readstat.PyreadstatError, UnicodeError) as error:
+        encoded = isinstance(error, UnicodeError) or "encoding" in str(error)
+        remedy = f"To name its encoding, {options.say(encoding='cp1252')}." if encoded else "Save it again."
+        raise DataError(f"it is no {file.suffix} file that can be read ({error}). {remedy}") from None
+    columns, unlabelled = {}, []
+    for name in names:
+        column = pa.array(
+            values.pop(name), STORED.get(header.readstat_variable_types[name], pa.int64()), from_pandas=True
+        )
+        if column.type == pa.string():
+            column = pc.if_else(pc.equal(column, ""), None, column)  # how all three store missing text
+        elif moment := next(
+            (m for m in MOMENTS[format] if re.fullmatch(m[0], header.original_variable_types[name] or "")), None
+        ):
+            column = _moments(column, *moment[1:])
+        wants_text = options.types.get(name, "text") == "text" and options.of_column(name, "labels") is not False
+        if labels.get(name) and wants_text and not pa.types.is_temporal(column.type):
+            column, stored = _labelled(column, labels[name]), column
+            unlabelled += [name] * (column.null_count > stored.null_count)
+        columns[name] = column
+    if unlabelled:
+        raise DataError(
+            f"some values of {str(unlabelled)[1:-1]} have no label. Label them, or to keep the codes, "
+            f"{options.say(*unlabelled, labels=False)}."
+        )
+    return pa.table(columns), {}
+
+
+def _labels(readstat: Any, file: Path, header: Any, given: dict[str, Any]) -> dict[str, dict[Any, str]]:
+    """By column, the labels of the values that are not missing. SAS keeps them in a catalog beside the data."""
+    sets = header.value_labels
+    if file.suffix.lower() == ".sas7bdat":
+        catalogs = filter(Path.is_file, (file.with_suffix(".sas7bcat"), file.with_name("formats.sas7bcat")))
+        if not (catalog := next(catalogs, None)):
+            raise DataError(
+                f"its labels are in a catalog. Put that beside it, as {file.stem}.sas7bcat or formats.sas7bcat."
+            )
+        sets = readstat.read_sas7bcat(catalog, **given)[1].value_labels
+    labels = {}
+    for name, label_set in header.variable_to_label.items():
+        is_text, missing = header.readstat_variable_types[name] == "string", header.missing_ranges.get(name, ())
+        labels[name] = {
+            code: label
+            for code, label in sets.get(label_set, sets.get(re.sub(r"\d*\.?\d*$", "", label_set), {})).items()
+            # The missing values .a to .z are labelled under their letters.
+            if isinstance(code, str) == is_text
+            and code == code
+            and not any(own["lo"] <= code <= own["hi"] for own in missing)
+        }
+    return labels
+
+
+def _labelled(column: pa.Array, labels: dict[Any, str]) -> pa.DictionaryArray:
+    """Its dictionary is the codebook's, whatever the rows hold."""
+    codes = sorted(labels)
+    known = pa.array([labels[code] for code in codes]).dictionary_encode()
+    plain = column if column.type == pa.string() else column.cast(pa.float64())
+    indices = known.indices.take(pc.index_in(plain, pa.array(codes, plain.type)))
+    return pa.DictionaryArray.from_arrays(indices, known.dictionary, ordered=True)
+
+
+def _moments(column: pa.Array, epoch: str, unit: str, result: str) -> pa.Array:
+    """A count that no calendar has a place for is null."""
+    counts = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    if unit in ("s", "ms"):
+        counts, unit = np.round(counts * (1000 if unit == "s" else 1)), "ms"
+    valid = np.abs(counts) < (1e15 if unit == "ms" else 1e5 if "M" in unit else 1e7)
+    moments = np.datetime64(epoch) + np.floor(np.where(valid, counts, 0)).astype(np.int64).astype(f"m8[{unit}]")
+    return pa.array(moments.astype(f"M8[{result}]"), mask=~valid)

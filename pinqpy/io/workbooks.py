@@ -1,0 +1,80 @@
+"""A workbook's sheet to columns, through calamine. Each cell is spelt out by itself, and then read as in a CSV file."""
+
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pinqpy.errors import DataError
+from pinqpy.io.cells import composed, typed
+from pinqpy.io.extras import library
+from pinqpy.io.layout import HEAD_LINES, Row, find_layout, only_data
+from pinqpy.io.options import ReadOptions, Settings
+from pinqpy.io.parts import Parts, pick
+
+
+def read(parts: Parts) -> tuple[pa.Table, Settings]:
+    """The rows, and what was judged."""
+    table, judged = parts.read(_sheet, alike=True)
+    # If the decimal mark were judged, text such as 3,5 in some cells could make 3125 of the number 3.125 in another.
+    table, columns = typed(table, parts.options.with_marks())
+    return table, judged | {"columns": columns}
+
+
+def _sheet(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
+    calamine = library("python_calamine", "excel")
+    try:
+        with calamine.CalamineWorkbook.from_path(file) as book:
+            sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
+            shown = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
+            name = pick([sheet.name for sheet in sheets], "sheet", options, shown)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            rows = sheet.to_python(skip_empty_area=False, empty_as_none=True)
+    except calamine.PasswordError:
+        raise DataError("it has a password. Save a copy without one.") from None
+    except calamine.CalamineError as error:
+        raise DataError(f"it is damaged, or is no {file.suffix} workbook ({error}). Save it again.") from None
+    skip = options.skip or 0
+    columns = [_spelt(cells[skip:]) for cells in zip(*rows, strict=True)]
+    head = zip(*(text[:HEAD_LINES].fill_null("").to_pylist() for text, _ in columns), strict=True)
+    lines = [Row(i, i + 1, [normalize("NFC", cell.strip()) for cell in cells]) for i, cells in enumerate(head, skip)]
+    lines = [line for line in lines if any(line.cells)]
+    # A table need not start in column A, and its title is then in its own first column.
+    left = min((next(i for i, cell in enumerate(line.cells) if cell) for line in lines), default=0)
+    layout = find_layout([line._replace(cells=line.cells[left:]) for line in lines], options, len(columns) > left + 1)
+    names = [f"column{i + 1}" for i in range(len(columns))] if layout.header is False else [""] * left + layout.names
+    cells = [
+        composed(pa.chunked_array([_with_mark(*column, options.of_column(own, "decimal"))[layout.above - skip :]]))
+        for own, column in zip(names, columns, strict=True)
+    ]
+    table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
+    return table, {"table": name, **judged}
+
+
+def _spelt(cells: Sequence[Any]) -> tuple[pa.Array, pa.Array]:
+    """A column as text, and which of its cells are numbers. A formula gives its saved value, and an error null."""
+    kinds = set(map(type, cells))
+    texts, numbers = [pa.nulls(len(cells), pa.string())], pa.repeat(False, len(cells))
+    for kind in kinds - {type(None)}:
+        own = [cell if type(cell) is kind else None for cell in cells]
+        if kind is float:
+            values = pa.array(own, pa.float64())
+            whole = pc.and_(pc.equal(values, pc.floor(values)), pc.less(pc.abs(values), 2.0**53))
+            integers = pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string())
+            texts += [integers, pc.if_else(whole, None, values).cast(pa.string())]
+            numbers = values.is_valid()
+        elif kind in (str, int, bool, date, datetime):
+            texts.append(pa.array(own).cast(pa.string()))
+        else:  # a time of day stays text, and a duration is in seconds
+            spell = (lambda cell: f"{cell.total_seconds():.0f}") if kind is timedelta else str
+            texts.append(pa.array([None if cell is None else spell(cell) for cell in own]))
+    return pc.coalesce(*texts[::-1]), numbers
+
+
+def _with_mark(text: pa.Array, numbers: pa.Array, mark: str | None) -> pa.Array:
+    """A stated decimal comma is about cells of text, so numbers are spelt with one too."""
+    return pc.if_else(numbers, pc.replace_substring(text, ".", ","), text) if mark == "," else text

@@ -1,0 +1,86 @@
+from datetime import date, datetime
+from pathlib import Path
+
+import pandas as pd
+import pyreadstat
+import pytest
+
+from pinqpy import Database, DataError, PrivateTable, QueryError
+from pinqpy.cli.main import run
+from pinqpy.io.files import read
+
+pytestmark = pytest.mark.usefixtures("here")
+WRITERS = {"t.dta": pyreadstat.write_dta, "t.sav": pyreadstat.write_sav, "t.xpt": pyreadstat.write_xport}
+CODEBOOK = {"public_codebook": True}
+
+
+def survey(file, health, age=30.0):
+    """A refusal is 9 in SPSS, and .a in Stata."""
+    refused = "a" if file == "t.dta" else 9
+    frame = pd.DataFrame({"health": [refused if code == 9 else code for code in health], "age": age})
+    labels = {"health": {1: "poor", 2: "fair", 3: "good", refused: "refused"}, "age": {refused: "refused"}}
+    missing = {"missing_user_values" if file == "t.dta" else "missing_ranges": {name: [refused] for name in labels}}
+    WRITERS[file](frame, file, variable_value_labels=labels, **missing)
+
+
+@pytest.mark.parametrize("file", WRITERS)
+def test_values_and_types_come_back_whatever_the_rows(file):
+    columns = {
+        "PAY": [0.5, None],
+        "TOWN": ["Ayr", None],
+        "BORN": [date(1950, 3, 14), None],
+        "SEEN": [datetime(2024, 1, 2, 3, 4, 5), None],
+    }
+    WRITERS[file](pd.DataFrame(columns), file)
+    table = read(file)
+    assert table.to_pydict() == columns
+    formats = getattr(pyreadstat, WRITERS[file].__name__.replace("write", "read"))(file)[1].original_variable_types
+    gaps = pd.DataFrame({"PAY": [1.0], "TOWN": "", "BORN": float("nan"), "SEEN": float("nan")})
+    WRITERS[file](gaps, file, variable_format={name: formats[name] for name in ("BORN", "SEEN")})
+    assert read(file).schema == table.schema
+
+
+def test_statas_months_and_quarters_are_their_first_days():
+    frame = pd.DataFrame({"month": [770.0, 1e30], "quarter": [-1.0, 0]})
+    pyreadstat.write_dta(frame, "t.dta", variable_format={"month": "%tm", "quarter": "%tq"})
+    expected = {"month": [date(2024, 3, 1), None], "quarter": [date(1959, 10, 1), date(1960, 1, 1)]}
+    assert read("t.dta").to_pydict() == expected
+
+
+@pytest.mark.parametrize("file", ["t.dta", "t.sav"])
+def test_labels_are_keys_only_when_the_codebook_is_public(file, noise_off):
+    survey(file, [1, 3, 3, 9])
+    assert read(file)["health"].to_pylist() == [1, 3, 3, None]
+    assert PrivateTable(file, epsilon=1).schema["health"].keys is None
+    table = PrivateTable(file, epsilon=1, read=CODEBOOK)
+    counts = table.sql("SELECT health, COUNT(*) AS n FROM t GROUP BY 1", epsilon=1).to_arrow().to_pydict()
+    assert dict(zip(counts["health"], counts["n"], strict=True)) == {"poor": 1, "fair": 0, "good": 2, None: 1}
+    assert table.schema["age"].type == "double"
+    with pytest.raises(QueryError, match="ordered categories"):
+        table.where("health >= 'fair'")
+
+
+def test_a_code_with_no_label_stops_the_opening_and_never_becomes_a_key():
+    survey("t.sav", [1])
+    assert run(["init", "t.sav", "-e", "1", "--set", "public_codebook=true"]) == 0
+    assert Database.open("t.toml")["t"].schema["health"].keys.to_pylist() == ["poor", "fair", "good", None]
+    survey("t.sav", [1, 7])
+    with pytest.raises(DataError, match=r"'health' have no label.*labels = false"):
+        Database.open("t.toml")
+    codes = PrivateTable("t.sav", epsilon=1, read=CODEBOOK | {"columns": {"health": {"labels": False}}})
+    assert codes.schema["health"].keys is None
+
+
+def test_another_formats_categories_are_no_codebook():
+    pd.DataFrame({"name": pd.Categorical(["Ann"])}).to_feather("t.feather")
+    with pytest.raises(DataError, match="have a codebook"):
+        PrivateTable("t.feather", epsilon=1, read=CODEBOOK)
+    assert PrivateTable("t.feather", epsilon=1).schema["name"].keys is None
+
+
+@pytest.mark.parametrize("file", ["t.dta", "t.sav"])
+def test_a_file_that_is_cut_short_is_no_shorter_table(file):
+    survey(file, [1] * 500)
+    Path(file).write_bytes(Path(file).read_bytes()[:-2000])
+    with pytest.raises(DataError, match="Save it again"):
+        read(file)

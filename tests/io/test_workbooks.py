@@ -1,0 +1,90 @@
+import sys
+from datetime import date, datetime, time
+from pathlib import Path
+
+import pytest
+import xlsxwriter
+
+from pinqpy import Database, DataError, DataWarning, PrivateTable
+from pinqpy.cli.main import run
+from pinqpy.io.files import ReadOptions, read
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def save(corner=(0, 0), **sheets):
+    with xlsxwriter.Workbook("t.xlsx", {"default_date_format": "yyyy-mm-dd hh:mm"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for i, row in enumerate(rows):
+                sheet.write_row(corner[0] + i, corner[1], row)
+            if name == "hidden":
+                sheet.hide()
+
+
+def load(*rows, corner=(0, 0), **options):
+    save(corner, only=rows)
+    return read("t.xlsx", ReadOptions(**options)).to_pydict()
+
+
+@pytest.mark.parametrize("corner", [(0, 0), (3, 4)])
+def test_cells_keep_their_values_wherever_the_table_starts(corner):
+    columns = {
+        "id": [12345678901234, -2],
+        "pay": [0.1234567890123456, 1e-9],
+        "born": [date(1990, 3, 14), None],
+        "seen": [datetime(2024, 1, 2), datetime(2024, 1, 2, 3, 4, 5)],
+        "ok": [True, False],
+        "name": ["Zoë", None],
+    }
+    assert load(list(columns), *zip(*columns.values(), strict=True), corner=corner) == columns
+
+
+def test_a_sheet_as_people_type_it():
+    rows = [
+        ["Staff"],
+        [],
+        ["id", " town ", 2022, "at"],
+        [1, " Ayr", "5", time(9)],
+        [],
+        ["2", 7, 6, None],
+        ["Total", None, 11],
+    ]
+    with pytest.warns(DataWarning, match="title"), pytest.raises(DataError, match="'footer': 1"):
+        load(*rows, corner=(0, 1), header=True)
+    expected = {"id": [1, 2], "town": ["Ayr", "7"], "2022": [5, 6], "at": ["09:00:00", None]}
+    assert load(*rows, corner=(0, 1), skip=2, footer=1, header=True) == expected
+
+
+def test_no_cell_of_text_changes_a_number():
+    rows = [["x"], [3.125], ["3,5"], ["4,25"]]
+    with pytest.raises(DataError, match="'3,5'"):
+        load(*rows, types={"x": "float"})
+    assert load(*rows, decimal=",") == {"x": [3.125, 3.5, 4.25]}
+    assert load(["x"], [3], [2.5], types={"x": "text"}) == {"x": ["3", "2.5"]}
+
+
+def test_table_is_the_sheet_and_init_records_it():
+    save(staff=[["n"], [1]], hidden=[["m"], [2]])
+    assert run(["init", "t.xlsx", "-e", "1"]) == 0
+    save(notes=[["k"], [3]], staff=[["n"], [1]])
+    assert Database.open("t.toml")["t"].schema.names == ["n"]
+    with pytest.raises(DataError, match=r"sheets 'notes', 'staff'.*table='notes'"):
+        PrivateTable("t.xlsx", epsilon=1)
+    with pytest.raises(DataError, match="Did you mean 'staff'"):
+        PrivateTable("t.xlsx", table="Staf", epsilon=1)
+    assert PrivateTable("t.xlsx", table="notes", epsilon=1).schema.names == ["k"]
+    save(staff=[["n"], [1], [1.5]])
+    with pytest.raises(DataError, match="not all integers"):
+        Database.open("t.toml")
+
+
+def test_what_cannot_be_read_says_why(monkeypatch):
+    with pytest.raises(DataError, match="empty"):
+        load()
+    Path("t.xlsx").write_text("a,b\n1,2\n")
+    with pytest.raises(DataError, match=r"no \.xlsx workbook"):
+        read("t.xlsx")
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    with pytest.raises(DataError, match=r"pinqpy\[excel\]"):
+        read("t.xlsx")
