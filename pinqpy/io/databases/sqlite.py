@@ -14,7 +14,7 @@ from pinqpy.errors import DataError
 from pinqpy.io.databases.connection import Connection, ForeignKey, Relation
 from pinqpy.io.extras import library
 from pinqpy.io.fetching import fetch
-from pinqpy.io.options import ReadOptions, Settings, declare, remedy
+from pinqpy.io.options import ReadOptions, Settings
 
 DECLARED = {
     "INT": "integer",
@@ -83,7 +83,7 @@ class SQLite(Connection):
                     yield from reader
             except Exception:
                 for name, value in values.items():
-                    self._check_cells(table, name, value, carriers[name])
+                    self._check_cells(table, name, value, carriers[name], options)
                 raise
 
         stated = {name: kind for name, kind in types.items() if kind != "binary"}
@@ -125,11 +125,14 @@ class SQLite(Connection):
             return f"CASE WHEN {value} = CAST({value} AS INTEGER) THEN CAST({value} AS INTEGER) ELSE {value} END"
         return f"CAST({value} AS TEXT)" if carrier == "text" else value
 
-    def _check_cells(self, table: str, column: str, value: str, carrier: str) -> None:
+    def _check_cells(self, table: str, column: str, value: str, carrier: str, options: ReadOptions) -> None:
         strays = f"FROM {table} WHERE typeof({value}) NOT IN ('null', {CARRIERS[carrier][2]})"
         query = f"SELECT quote({value}), typeof({value}) IN ('text', 'blob') {strays} LIMIT 1"
         for cell, is_text in self.rows(query):
-            ways = f"{remedy('nulls = [...]')}, or {declare(column, 'text' if is_text else 'float')}"
+            ways = options.say(column, type="text" if is_text else "float")
+            if cell.startswith("'"):
+                nulls = [*(options.nulls or ()), cell[1:-1].replace("''", "'")[:60]]
+                ways += f". If it means missing, {options.say(nulls=nulls)}"
             raise DataError(f"column {column!r} has {cell[:60]}, which is no {carrier}. Mend it, or {ways}.") from None
 
 
