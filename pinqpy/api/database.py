@@ -15,6 +15,7 @@ from pinqpy.io.dataset import load, source_of
 from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.periods import Periods
 from pinqpy.plan.tables import Plan
+from pinqpy.reuse.terms import Terms
 
 
 def create_ledger(
@@ -36,6 +37,9 @@ class Database(Queryable):
 
     `ledger` is a file from `create_ledger`, which keeps the budget across runs and processes. With it, the budget can
     be left out. With `periods`, each period has the whole budget.
+
+    With `reuse`, a question that was paid for is answered again for free: until this opening ends, or for as long as
+    `data_version` stands. With periods, that holds of those that ended `closed_after` days ago.
     """
 
     def __init__(
@@ -47,8 +51,12 @@ class Database(Queryable):
         zcdp: bool = False,
         ledger: str | PathLike[str] | None = None,
         periods: Periods | None = None,
+        reuse: bool = False,
+        data_version: str | None = None,
+        closed_after: int | None = None,
     ) -> None:
-        self._curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger, periods)
+        terms = Terms.of(reuse, data_version, closed_after)
+        self._curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger, periods, terms)
 
     @classmethod
     def _of(cls, curator: Curator) -> Self:

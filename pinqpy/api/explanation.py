@@ -41,6 +41,11 @@ class Explanation:
         return _margins(self._forecast)
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """What it would reuse of your earlier answers."""
+        return self._forecast.notes
+
+    @property
     def seconds(self) -> float | None:
         """On a server, the time from the charge to the reply, whatever the rows. None in one process."""
         return self._forecast.seconds
@@ -49,10 +54,11 @@ class Explanation:
         """Each margin against the cost, from a tenth of this one to ten times. It needs the `plot` extra."""
         from pinqpy.api.plots import plot_trade_off
 
-        in_rho = bool(self.cost.rho) and self._ask.epsilon is None
-        here = self.cost.rho if in_rho else self.cost.epsilon
+        asked = self._forecast.asked
+        in_rho = bool(asked.rho) and self._ask.epsilon is None
+        here = asked.rho if in_rho else asked.epsilon
         costs = [here * 10 ** (step / 10) for step in range(-10, 11)]
-        delta = self.cost.delta or None
+        delta = asked.delta or None
         asks = [RequestedBudget(rho=cost, delta=delta) if in_rho else RequestedBudget(cost, delta) for cost in costs]
         known = [[margin for margin in _margins(self._at(ask)) if not isnan(margin.size)] for ask in asks]
         return plot_trade_off("ρ" if in_rho else "ε", costs, known)
@@ -66,8 +72,15 @@ class Explanation:
         verdict = "more than the" if short else "out of the"
         remains = left.describe(in_rho=bool(cost.rho))
         price = f"This would cost {cost}, {verdict} {remains} that remains."
+        price = "This would be free." if self.notes and cost == Amount() else price
         wait = [f"Its answer would leave the server after {self.seconds:g} s."] if self.seconds else []
-        return [plain(self._forecast.query), price, *a_person_is(self._forecast.privacy_unit), *wait]
+        return [
+            plain(self._forecast.query),
+            price,
+            *map(plain, self.notes),
+            *a_person_is(self._forecast.privacy_unit),
+            *wait,
+        ]
 
     def _sections(self) -> list[_Section]:
         trail = [

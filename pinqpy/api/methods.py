@@ -24,7 +24,7 @@ _READING = (
 def of_batch(text: str, answer: Answer, balance: Balance) -> str:
     guarantee = [
         *a_person_is(balance.privacy_unit),
-        f"These tables together have {_guarantee(answer.cost)}.",
+        f"These tables together have {_guarantee(answer.whole_cost)}.",
         _PROMISE,
         f"They were paid for from a budget that has {_guarantee(balance.total)}.",
     ]

@@ -1,5 +1,6 @@
 """Single answers: ordinary numbers that also know their error and their cost."""
 
+from datetime import datetime
 from numbers import Real
 from typing import Any, Self
 
@@ -24,6 +25,11 @@ class Answered:
     def cost(self) -> Amount:
         """Of the whole query."""
         return self._answer.cost
+
+    @property
+    def given(self) -> datetime | None:
+        """When it was first given, if it is reused and so cost nothing."""
+        return self._answer.given
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ from pinqpy.plan.declaration import Declaration, Via
 from pinqpy.plan.periods import Periods
 from pinqpy.plan.queries import FindBounds, Select, Top
 from pinqpy.plan.tables import Kind, Plan
+from pinqpy.reuse.terms import Terms
 
 Candidate = TypeVar("Candidate")
 
@@ -46,6 +47,9 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         zcdp: bool = False,
         ledger: str | PathLike[str] | None = None,
         periods: Periods | None = None,
+        reuse: bool = False,
+        data_version: str | None = None,
+        closed_after: int | None = None,
         unit: str | Via | None = None,
         rows_per_unit: int | None = None,
         missing_unit: str = "error",
@@ -58,7 +62,8 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         name: str = "t",
     ) -> None:
         declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person, time)
-        curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger, periods)
+        terms = Terms.of(reuse, data_version, closed_after)
+        curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger, periods, terms)
         source = source_of(data, read, table)
         with closing(curator.catalog.connections):
             self._curator, self._plan, self.name = curator, curator.add_private(name, source, declared), name

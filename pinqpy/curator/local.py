@@ -1,20 +1,22 @@
 """Takes a query through the gate: it makes the query's job, and has it prepared, charged, executed and recorded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from os import PathLike
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
 from pinqpy.curator.opening import OpenCatalog
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
 from pinqpy.curator.protocol import Balance, Forecast, Record, RequestedBudget
-from pinqpy.errors import BudgetExceeded, QueryError, after_charge
+from pinqpy.curator.versions import check_version, name_by_content
+from pinqpy.errors import BudgetExceeded, DataError, QueryError, after_charge
 from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
+from pinqpy.io.source import Source
 from pinqpy.optimize import optimize
 from pinqpy.plan.declaration import Declaration
 from pinqpy.plan.periods import Periods
@@ -27,7 +29,14 @@ from pinqpy.privacy.gate import Gate, Prepared, charge
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 from pinqpy.privacy.purse import Purse
 from pinqpy.privacy.stability import stabilities
-from pinqpy.storage.ledger import NOT_RECORDED
+from pinqpy.reuse.names import name_of
+from pinqpy.reuse.orders import Order, Reuse
+from pinqpy.reuse.questions import Setting
+from pinqpy.reuse.shelf import DOCUMENTS, Outcome, Shelf
+from pinqpy.reuse.terms import Terms
+from pinqpy.storage import answers
+from pinqpy.storage.answers import Entry
+from pinqpy.storage.ledger import NOT_RECORDED, Also
 from pinqpy.strategy import batch, choices, report, scores  # noqa: F401 (for their jobs)
 from pinqpy.strategy.jobs import Context, Job, prepare
 from pinqpy.strategy.public_keys import PublicKeys
@@ -45,6 +54,32 @@ class PreparedQuery:
     """Of the answer, as far as the plan and the public tables show."""
     listed: Mapping[Aggregate, Aggregate]
     """Its aggregates, each with the keys that it takes from public tables."""
+    reuse: Reuse | None = None
+
+
+class Bill(NamedTuple):
+    """For one purse."""
+
+    account: Account
+    request: bytes | None = None
+    """The name under which a colleague's outcome could serve. It covers the cost and the periods."""
+
+
+def pay_bills(
+    ledger: Ledger, bills: Sequence[Bill], asked: Cost, text: str, holder: str, also: Also = None
+) -> list[Purse]:
+    """The purse of a bill that a colleague has paid is empty."""
+
+    def is_repeated(request: bytes | None) -> bool:
+        return request is not None and ledger.store.with_tables(partial(answers.is_common, request))
+
+    try:
+        return charge(ledger, [(own, is_repeated(request)) for own, request in bills], asked, text, holder, also)
+    except BudgetExceeded as refusal:
+        if len(bills) > 1:
+            each = f"It pays for each of {len(bills):,} periods, and a cap that is not by period must hold them all."
+            refusal.args = (f"{refusal.args[0]} {each}", *refusal.args[1:])
+        raise
 
 
 @dataclass(frozen=True)
@@ -55,20 +90,43 @@ class LocalCurator:
     catalog: OpenCatalog
     holder: str = ""
     root: Path = ()
+    terms: Terms | None = None
+    """Of reuse, if that is on."""
 
     @classmethod
     def open(
-        cls, total: RequestedBudget, zcdp: bool, ledger: str | PathLike[str] | None, periods: Periods | None = None
+        cls,
+        total: RequestedBudget,
+        zcdp: bool,
+        ledger: str | PathLike[str] | None,
+        periods: Periods | None = None,
+        terms: Terms | None = None,
     ) -> Self:
         opened = open_ledger(total, zcdp, ledger)
-        return cls(opened, OpenCatalog.under(opened, periods))
+        if terms:
+            opened.store.with_tables(answers.create, write=True)
+        return cls(opened, OpenCatalog.under(opened, periods), terms=terms)
 
     def add_private(self, name: str, data: Any, declared: Declaration) -> Scan:
         with elapsed("Opening"):
-            return self.catalog.add_private(name, data, declared, self.ledger)
+            catalog, before = self.catalog, dict(self.catalog.scans)
+            scan = catalog.add_private(name, data, declared, self.ledger)
+            if self.terms:
+                closed = self.terms.closed(catalog.periods, catalog.today) if catalog.periods else 0
+                files = data.files() if isinstance(data, Source) and catalog.engine.in_files(name) else []
+                try:
+                    check_version(catalog.engine, self.ledger, self.terms, scan, closed, files)
+                except BaseException:
+                    catalog.scans = before
+                    catalog.engine.drop(name)
+                    raise
+            return scan
 
     def add_public(self, name: str, data: Any) -> Scan:
-        return self.catalog.add_public(name, data)
+        scan = self.catalog.add_public(name, data)
+        if self.terms:
+            self.terms.public[name] = name_by_content(self.catalog.engine, scan)
+        return scan
 
     def tables(self) -> Mapping[str, Scan]:
         return self.catalog.scans
@@ -83,6 +141,8 @@ class LocalCurator:
 
     def answer(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Answer:
         ready = self.prepare(query, ask, text)
+        if ready.reuse:
+            return self._answer_with_reuse(ready, ready.reuse)
         purse = self.charge(ready.prepared, ready.asked, ready.text)
         with after_charge(purse.price):
             answer = self.execute(ready, purse)
@@ -91,6 +151,58 @@ class LocalCurator:
             except MemoryError:
                 notes = (NOT_RECORDED,)
             return replace(answer, notes=answer.notes + notes) if notes else answer
+
+    def _answer_with_reuse(self, ready: PreparedQuery, reuse: Reuse) -> Answer:
+        """Each order goes through the gate as a query of its own would. The rest reads no private row."""
+        if not reuse.orders:
+            return self._assemble(ready, reuse, Cost())
+        prepared = [self.gate.prepare(order.plans) for order in reuse.orders]
+        bills = [self._bill(order, own.account, reuse.due) for order, own in zip(reuse.orders, prepared, strict=True)]
+        purses = self.charge_each(bills, reuse.due, ready.text)
+        with after_charge(purses[0].price), elapsed("Answering"):
+            outcomes = list(map(self._fill, reuse.orders, prepared, bills, purses))
+            for order, outcome in zip(reuse.orders, outcomes, strict=True):
+                order.take(outcome, reuse.due)
+            answer = self._assemble(ready, reuse, purses[0].price)
+            try:
+                entries = reuse.entries() + [
+                    Entry(bill.request, None, order.version, DOCUMENTS.dumps(outcome), common=True)
+                    for order, bill, outcome in zip(reuse.orders, bills, outcomes, strict=True)
+                    if bill.request
+                ]
+                measurements = [own for outcome in outcomes for own in outcome.measurements]
+                notes = self.record(purses[0], stored.encode(answer, measurements), entries)
+            except MemoryError:
+                notes = (NOT_RECORDED,)
+            return replace(answer, notes=answer.notes + notes)
+
+    def _bill(self, order: Order, account: Account, due: Cost) -> Bill:
+        if not (self.holder and account.is_plain):
+            return Bill(account)
+        return Bill(account, name_of(order.request(due), due, *sorted(account.periods or ())))
+
+    def _fill(self, order: Order, prepared: Prepared, bill: Bill, purse: Purse) -> Outcome:
+        if bill.request and purse.granted == Cost():
+            if (outcome := self._shelf(answers.COMMON).find(Outcome, bill.request)) is None:
+                raise DataError("A kept answer is damaged. Restore the ledger, or state a new data_version.")
+            return outcome
+        with self.gate.execute(prepared, purse) as access:
+            return replace(order.run(access, purse.granted), measurements=tuple(purse.measurements))
+
+    def _assemble(self, ready: PreparedQuery, reuse: Reuse, price: Cost) -> Answer:
+        public = {name: scan for name, scan in self.tables().items() if scan.kind is Kind.PUBLIC}
+        gate = Gate(replace(self.catalog, scans=public), self.root)
+        with gate.execute(gate.prepare([])) as access:
+            answer = reuse.answer(access)
+        worth = Amount.of(self.ledger.price(reuse.worth))
+        return replace(answer, notes=ready.notes + answer.notes, cost=Amount.of(price), worth=worth)
+
+    def _shelf(self, holder: str) -> Shelf:
+        read = self.ledger.store.with_tables
+        return Shelf(
+            lambda name: read(partial(answers.named, holder, name)),
+            lambda topic: read(partial(answers.latest, holder, topic)),
+        )
 
     def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
         """Check and price a query. It reads no private row."""
@@ -111,7 +223,7 @@ class LocalCurator:
             return listed
 
         keep = partial(self.catalog.sessions.keep, self.holder)
-        job = prepare(query, Context(settle, keep, list_keys, self._count_rows))
+        job = prepare(query, context := Context(settle, keep, list_keys, self._count_rows))
         prepared = self.gate.prepare(settled)
         if job.is_free:
             asked = Cost()
@@ -119,17 +231,28 @@ class LocalCurator:
             asked = Cost.of(ask.epsilon, ask.delta, ask.rho)
         else:
             asked = least_cost(job, ask, in_rho=bool(self.ledger.total.rho))
-        if job.needs_delta:
-            if ask.delta is None:
-                asked = with_share_of_delta(asked, self.ledger.price(asked), self.ledger.limit(prepared.account))
-            if not asked.delta:
-                raise QueryError(job.needs_delta)
+        price, reuse = self.ledger.price(asked), None
+        if job.needs_delta and ask.delta is None:
+            asked = with_share_of_delta(asked, price, self.ledger.limit(prepared.account))
+        if self.terms and job.is_reusable and not job.is_free:
+            context, shelf = replace(context, settle=cache(self._settle)), self._shelf(self.holder)
+            setting = Setting(self.terms, self.catalog.opening, self.catalog.today, shelf, context, self._periods_of)
+            reuse = Reuse(query, job, settled, asked, ask.within, setting)
+        for own in [question.job for question in reuse.unanswered] if reuse else [job]:
+            if own.needs_delta and not asked.delta:
+                raise QueryError(own.needs_delta)
         notes = dropped_rows(query.sources)
-        return PreparedQuery(job, prepared, asked, text or describe(query), notes, cells, with_keys)
+        return PreparedQuery(job, prepared, asked, text or describe(query), notes, cells, with_keys, reuse)
+
+    def _periods_of(self, settled: Plan) -> frozenset[int] | None:
+        return self.gate.prepare([settled]).account.periods
 
     def charge(self, prepared: Prepared, asked: Cost, text: str) -> Purse:
+        return self.charge_each([Bill(prepared.account)], asked, text)[0]
+
+    def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
         try:
-            return charge(self.ledger, prepared.account, asked, text, self.holder)
+            return pay_bills(self.ledger, bills, asked, text, self.holder)
         except BudgetExceeded as refusal:
             raise BudgetExceeded(str(refusal), Amount.of(refusal.asked), Amount.of(refusal.remaining)) from None
 
@@ -138,9 +261,9 @@ class LocalCurator:
             answer = ready.job.run(access, purse.granted)
         return replace(answer, notes=ready.notes + answer.notes, cost=Amount.of(purse.price))
 
-    def record(self, purse: Purse, answer: bytes) -> tuple[str, ...]:
-        """Keep an answer for the history. Returns a note if that failed."""
-        return self.ledger.record(purse.charge_id, answer)
+    def record(self, purse: Purse, answer: bytes, entries: Sequence[Entry] = ()) -> tuple[str, ...]:
+        """Keep an answer for the history, and `entries` for reuse. Returns a note if that failed."""
+        return self.ledger.record(purse.charge_id, answer, partial(answers.keep, self.holder, entries))
 
     def pay(self, payer: Plan | None, ask: RequestedBudget, purpose: str) -> Cost:
         prepared = self.gate.prepare_stream(payer and self._settle(payer)[0])
@@ -162,9 +285,13 @@ class LocalCurator:
             for step, stability in stabilities(self._settle(source)[0]).items()
             if step.kind is not Kind.PUBLIC
         }
-        cost, remaining = self.ledger.price(ready.asked), self.ledger.remaining(ready.prepared.account)
-        steps = tuple(ready.job.explain(ready.asked))
-        return Forecast(ready.text, Amount.of(cost), Amount.of(remaining), tuple(trail.values()), steps, unit)
+        reuse, account = ready.reuse, ready.prepared.account
+        if reuse and reuse.orders:
+            account = self.gate.prepare(plan for order in reuse.orders for plan in order.plans).account
+        due, steps = (reuse.due, reuse.steps(ready.asked)) if reuse else (ready.asked, ready.job.explain(ready.asked))
+        cost, asked = (Amount.of(self.ledger.price(own)) for own in (due, ready.asked))
+        remaining, notes = Amount.of(self.ledger.remaining(account)), reuse.notes if reuse else ()
+        return Forecast(ready.text, cost, remaining, tuple(trail.values()), tuple(steps), unit, None, asked, notes)
 
     def _settle(self, plan: Plan) -> tuple[Plan, int]:
         """The plan that runs in place of `plan`, and its stability."""

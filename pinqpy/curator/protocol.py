@@ -1,7 +1,7 @@
 """All that a front end may ask of a curator, whether in this process or behind a server."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from fractions import Fraction
 from typing import Any, Protocol, Self
@@ -41,6 +41,9 @@ class Forecast:
     privacy_unit: str
     seconds: float | None = None
     """On a server, the time from its charge to its reply, whatever the rows."""
+    asked: Amount = field(default_factory=Amount)
+    """What its margins are for. With reuse, that can be more than its cost."""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

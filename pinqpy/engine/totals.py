@@ -6,16 +6,18 @@ from functools import singledispatch
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.grids import Placer
+from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Sums, Totals, added
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
-from pinqpy.plan.totals import OCTAVES, Measure, Octaves, PowerSum, Tally, WeightedCount
+from pinqpy.plan.totals import OCTAVES, Checksums, Measure, Octaves, PowerSum, Tally, WeightedCount
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,20 @@ def _(measure: Octaves, tally: Tally) -> Kernel:
         sums.add(cells, weight if known is None else weight * known, measure.steps)
 
     return Kernel(4 * OCTAVES + 1, add)
+
+
+@kernel.register
+def _(measure: Checksums, tally: Tally) -> Kernel:
+    def hashed(columns: Sequence[pa.Array]) -> Codes:
+        return (hash_rows(columns, len(columns[0]), 1) >> np.uint64(34)).view(np.int64)
+
+    def add(rows: Rows, sums: Sums) -> None:
+        groups = np.zeros(len(rows), np.int64) if rows.groups is None else rows.groups.astype(np.int64)
+        hashes = [rows.mapped(value, lambda column: hashed([column])) for value in measure.values]
+        for line, own in enumerate([*hashes, hashed(list(map(pa.array, hashes)))]):
+            sums.add(groups + line * len(tally.groups), own, 2**30)
+
+    return Kernel((len(measure.values) + 1) * len(tally.groups), add)
 
 
 def _octave_cells() -> Codes:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -110,6 +111,15 @@ class Answer:
     cost: Amount = Amount()
     tables: dict[str, "Answer"] = field(default_factory=dict)
     """Those of a batch, whose own columns describe its mechanisms."""
+    given: datetime | None = None
+    """When it was first given, if all of it is reused."""
+    worth: Amount | None = None
+    """With reuse, what has been paid for it, now and earlier."""
+
+    @property
+    def whole_cost(self) -> Amount:
+        """The loss of privacy that publishing it stands for."""
+        return self.worth or self.cost
 
     def to_arrow(self) -> pa.Table:
         return pa.table({

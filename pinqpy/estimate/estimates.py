@@ -38,13 +38,8 @@ class Count(Estimate):
         """Independent counts of the same rows, averaged by inverse variance."""
         values, error = counts[0].values, counts[0].error
         if len(counts) > 1:
-            precision = np.array([(count.error.std + count.error.grain / FIXED_POINT) ** -2 for count in counts])
-            shares = precision / precision.sum()
+            shares, error = NoiseModel.pooled([count.error for count in counts])
             values = shares @ np.stack([count.values for count in counts])
-            std, grain = np.linalg.norm(shares * np.array([(c.error.std, c.error.grain) for c in counts]).T, axis=1)
-            pairs = zip(counts, shares.tolist(), strict=True)
-            parts = tuple((draws, weight * share) for count, share in pairs for draws, weight in count.error.sources)
-            error = NoiseModel(error.noise, float(std), float(grain), parts=parts)
         if values.dtype.kind == "f" and (error.grain < 1 or len(counts) > 1):
             error = replace(error, parts=(*error.sources, (NoiseModel(error.noise, 12**-0.5, 0), 1.0)))  # rounding
         return cls(whole_numbers(values), error, weighted)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from pinqpy.estimate.answers import Floats
+from pinqpy.plan.totals import FIXED_POINT
 from pinqpy.privacy.noise import Gaussian, Noise
 
 
@@ -32,6 +33,16 @@ class NoiseModel:
     @classmethod
     def of_draws(cls, draws: Sequence["NoiseModel"], weights: list[float]) -> Self:
         return replace(cls.of(draws[0].noise, weights), parts=tuple(zip(draws, weights, strict=False)))
+
+    @classmethod
+    def pooled(cls, errors: Sequence["NoiseModel"]) -> tuple[Floats, Self]:
+        """For independent estimates of one thing: each one's share by inverse variance, and the noise of that mean."""
+        precision = np.array([(error.std + error.grain / FIXED_POINT) ** -2 for error in errors])
+        shares = precision / precision.sum()
+        std, grain = np.linalg.norm(shares * np.array([(error.std, error.grain) for error in errors]).T, axis=1)
+        pairs = zip(errors, shares.tolist(), strict=True)
+        parts = tuple((draws, weight * share) for error, share in pairs for draws, weight in error.sources)
+        return shares, cls(errors[0].noise, float(std), float(grain), parts=parts)
 
     @property
     def sources(self) -> tuple[tuple["NoiseModel", float], ...]:

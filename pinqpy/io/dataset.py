@@ -39,6 +39,7 @@ KINDS = {
     UNIT: (str, dict),
 }
 TOP = {"version": WHOLE, "ledger": TEXT, "budget": SECTION, "tables": SECTION}
+REUSE = {"reuse": FLAG, "data_version": TEXT, "closed_after": WHOLE}
 PERIODS = {"length": TEXT, "since": DAY, "zone": TEXT}
 BUDGET = {"epsilon": NUMBER, "delta": NUMBER, "rho": NUMBER, "zcdp": FLAG, "periods": SECTION}
 PERSON = {"unit": UNIT, "rows_per_unit": WHOLE, "missing_unit": TEXT, "one_person": TEXTS, "time": TEXT}
@@ -113,6 +114,7 @@ class Dataset:
     tables: tuple[Table, ...]
     """Each after the table that its `Via` leads to."""
     periods: Periods | None = None
+    reuse: Mapping[str, Any] = field(default_factory=dict)
 
     def terms(self) -> dict[str, Any]:
         """The arguments of `Database`. A ledger that is gone must not turn into a new budget."""
@@ -121,7 +123,7 @@ class Dataset:
                 f"The ledger {self.ledger} is missing, and with it the record of what was spent. Put it back. "
                 f"If this data was never queried, start its budget with: pinqpy init {shlex.quote(str(self.path))}"
             )
-        return {**asdict(self.budget), "ledger": self.ledger, "periods": self.periods}
+        return {**asdict(self.budget), "ledger": self.ledger, "periods": self.periods, **self.reuse}
 
 
 def load(path: str | os.PathLike[str]) -> Dataset:
@@ -147,7 +149,7 @@ def parse(settings: dict[str, Any], path: Path) -> Dataset:
     try:
         if (version := settings.get("version", VERSION)) not in (1, VERSION):
             raise DataError(f"version is {version!r}. This pinqpy reads 1 and {VERSION}; upgrade it for later ones.")
-        _check(settings, "the top level", TOP, required=TOP)
+        _check(settings, "the top level", TOP | REUSE, required=TOP)
         amounts = dict(_check(settings["budget"], "[budget]", BUDGET))
         if (periods := amounts.pop("periods", None)) is not None:
             periods = Periods(**_check(periods, "the periods of [budget]", PERIODS, required=["length", "since"]))
@@ -157,7 +159,8 @@ def parse(settings: dict[str, Any], path: Path) -> Dataset:
             raise DataError('there is no table. Add [tables.NAME] with file = "...".')
         folder = path.resolve().parent
         tables = {name: _table(name, table, folder, version) for name, table in settings["tables"].items()}
-        return Dataset(path, budget, folder / Path(settings["ledger"]).expanduser(), _parents_first(tables), periods)
+        ledger, reuse = folder / Path(settings["ledger"]).expanduser(), {k: settings[k] for k in REUSE if k in settings}
+        return Dataset(path, budget, ledger, _parents_first(tables), periods, reuse)
     except PinqError as error:
         raise DataError(f"In {path}: {error}") from None
 
@@ -183,7 +186,7 @@ def _check(section: Any, where: str, allowed: Mapping[str, str], required: Itera
         raise DataError(f"{where} must be {SECTION} such as {{ {next(iter(allowed))} = ... }}, not {section!r}.")
     for name, value in section.items():
         if name not in allowed:
-            homes = {"the top level": TOP, "[budget]": BUDGET, "[tables.NAME]": TABLE, "a column": COLUMN}
+            homes = {"the top level": TOP | REUSE, "[budget]": BUDGET, "[tables.NAME]": TABLE, "a column": COLUMN}
             hints = (
                 f"It is a setting of {home}."
                 for home, names in homes.items()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from pinqpy.io.databases.opening import is_database
 from pinqpy.io.options import BY_COLUMN, Settings, overlaid
 
 TEMPLATE = """\
@@ -12,6 +13,10 @@ version = {version}
 
 # The record of what was spent. Protect it and back it up as you do the data.
 ledger = {ledger}
+
+# A question that was paid for is answered again for free. When the rows change, state a new version.
+reuse = true
+{versioned}data_version = "1"{closing}
 
 # For all queries together, ever. The ledger holds the same total, and refuses another.
 [budget]
@@ -42,6 +47,10 @@ ONE_ROW = """\
 # Each row counts as one person. If a person can have more, name their column before the first query:
 #   unit = "customer_id"
 """
+LIVE = "# A database changes by itself, so each opening starts afresh. If this one stands still, say so:\n#   "
+CLOSING = """
+# New rows may still join a period until so many days after its end. From then on, its answers are kept.
+closed_after = 3"""
 NO_FOOTER = "\n# With no footer = N, every row is data, and a last row of totals is an error."
 
 
@@ -54,10 +63,12 @@ def draft(
 
     Tables that are `left_out` are comments, each with the reason. It is given no row.
     """
-    tables = settings["tables"].items()
+    tables, periods = settings["tables"].items(), "periods" in settings["budget"]
     return TEMPLATE.format(
         version=settings["version"],
         ledger=_value(settings["ledger"]),
+        versioned=LIVE * (not periods and any(is_database(own["file"]) for _, own in tables)),
+        closing=CLOSING * periods,
         budget=_pairs(settings["budget"], "\n"),
         tables="".join(_table(name, own, *found[name], not place) for place, (name, own) in enumerate(tables)),
         left_out="".join(

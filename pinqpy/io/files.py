@@ -67,7 +67,7 @@ def _read(format: str | None, parts: Parts, pattern: Path) -> tuple[Any, Setting
     if format == "parquet":
         from pinqpy.io.parquet import read_parquet
 
-        return read_parquet(parts, partial(_listing, pattern)), {}
+        return read_parquet(parts, partial(listing, pattern)), {}
     table, judged = parts.read(_read_arrow) if format == "arrow" else import_module(f"pinqpy.io.{format}").read(parts)
     table = _with_types(table, options)
     untyped = [name for name in table.column_names if name not in options.types]
@@ -85,7 +85,7 @@ def _format(file: Path) -> str | None:
     return None if format in ("workbooks", "surveys") else format
 
 
-def _listing(pattern: Path) -> list[str]:
+def listing(pattern: Path) -> list[str]:
     return list(map(str, _find(pattern)[1]))
 
 

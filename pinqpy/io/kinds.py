@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from pinqpy.errors import DataError
@@ -13,6 +14,13 @@ from pinqpy.io.options import PROGRESS, ReadOptions, Settings
 def is_location(data: object) -> bool:
     """Whether `data` leads to rows, as a path or a connection does, or else holds them."""
     return isinstance(data, str | os.PathLike) or is_database(data) or lakehouse.is_table(data)
+
+
+def listing(location: Any) -> list[str]:
+    """Nothing for a database or a lakehouse table, whose files do not show whether it has changed."""
+    if is_database(location) or lakehouse.is_table(location):
+        return []
+    return files.listing(Path(location).expanduser().absolute())
 
 
 def judge(

@@ -73,6 +73,10 @@ class Source:
         settings = kept.settings | {"columns": {name: own for name, own in columns.items() if name not in texts}}
         return Kept(settings, {name: ["any", None] if name in texts else own for name, own in kept.schema.items()})
 
+    def files(self) -> list[str]:
+        """Where a table is all of some files and nothing else."""
+        return kinds.listing(self.path)
+
     def read_public(self, connections: Connections | None = None) -> Any:
         return kinds.judge(self.path, self._options(self.settings, self._listed), connections)[0]
 

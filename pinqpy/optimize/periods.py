@@ -13,7 +13,7 @@ from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.evaluate import evaluate
 from pinqpy.expressions.facts import number, ranges_of
 from pinqpy.expressions.functions.table import Term
-from pinqpy.expressions.tree import Column, Expr, conjoin, conjuncts, post_order, substitute
+from pinqpy.expressions.tree import Call, Column, Expr, conjoin, conjuncts, post_order, substitute
 from pinqpy.expressions.types import BOOL, DATE
 from pinqpy.expressions.types.arrays import Mask, truth, wrap
 from pinqpy.expressions.types.kinds import DAY, LIMITS
@@ -112,6 +112,12 @@ def _during(scan: t.Scan, periods: Periods, numbers: set[int], conditions: Condi
             (np.logical_or.reduceat(passing, starts[:-1] - starts[0]).nonzero()[0] + first).tolist()
         )
     return t.During(scan, spans_of(numbers))
+
+
+def holds_throughout(condition: Expr, during: t.During) -> bool:
+    """Whether every time in these periods passes a condition that reads only the time."""
+    failing, periods = Call("not", (condition,)), during.source.periods
+    return periods is not None and not _during(during.source, periods, set(during.numbers), (failing,)).spans
 
 
 def _may_pass(condition: Bound, days: np.ndarray) -> Mask:

@@ -119,6 +119,12 @@ class Octaves(Measure):
         return f"rows by the power of two of {self.value}"
 
 
+class Checksums(Measure):
+    """For opening alone. For each value, and then for all together, a line with each group's sum of 30-bit hashes."""
+
+    values: tuple[Expr, ...]
+
+
 class Tally(Node):
     """Asks for one array of totals for each measure."""
 

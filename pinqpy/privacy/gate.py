@@ -12,7 +12,7 @@ The argument for any query:
 Whoever calls these steps may choose any plans, bounds and shares. A bad choice gives a poor answer or a refusal.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -88,7 +88,17 @@ class Gate:
             yield Access(execution, purse, stability)
 
 
-def charge(ledger: Ledger, account: Account, asked: Cost, text: str, holder: str = "", also: Also = None) -> Purse:
-    """Take `asked` from the account of a prepared query, durably, or raise BudgetExceeded and take nothing."""
-    paid = ledger.charge(account, asked, text, holder, also)
-    return Purse(account, paid.granted, paid.id, paid.cost)
+def charge(
+    ledger: Ledger,
+    accounts: Sequence[tuple[Account, bool]],
+    asked: Cost,
+    text: str,
+    holder: str = "",
+    also: Also = None,
+) -> list[Purse]:
+    """Take `asked` from the account of each prepared query, durably, or raise BudgetExceeded and take nothing.
+
+    The purse of an account that is marked as repeated is empty.
+    """
+    paid = zip(accounts, ledger.charge_each(accounts, asked, text, holder, also), strict=True)
+    return [Purse(account, own.granted, own.id, own.cost) for (account, _), own in paid]

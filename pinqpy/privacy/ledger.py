@@ -11,7 +11,7 @@ that names no periods, whenever it is made, counts against them all.
 The loss (ε or ρ, whichever the budget is in) and δ are two dimensions, each counted by itself.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from hashlib import blake2b
@@ -63,6 +63,11 @@ class Account:
     caps: tuple[Path, ...] = ()
     periods: frozenset[int] | None = None
     """Those that pay. None is every period, or a budget that has none."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one cap, right below the total."""
+        return not self.caps and [type(step) for step in self.path] == [Cap]
 
 
 @dataclass(frozen=True)
@@ -121,15 +126,28 @@ class Ledger:
 
     def charge(self, account: Account, asked: Cost, query: str, holder: str = "", also: Also = None) -> Charge:
         """Take `asked` from `account`, durably, or raise BudgetExceeded and take nothing."""
-        if account.periods == frozenset():
+        return self.charge_each([(account, False)], asked, query, holder, also)[0]
+
+    def charge_each(
+        self, accounts: Sequence[tuple[Account, bool]], asked: Cost, query: str, holder: str = "", also: Also = None
+    ) -> list[Charge]:
+        """Charges in a row, all or none, with one entry in the history. Each account says whether it is *repeated*.
+
+        A repeated charge is for a copy of what another has paid for. It grants nothing, so the total loses nothing. It
+        counts against the holder's cap, and is refused just as any other is, so that it tells nothing of that other.
+        """
+        if any(account.periods == frozenset() for account, _ in accounts):
             raise QueryError(
                 "This query's filter on time leaves no period to read. Periods run from their first day to the day on "
                 "which the data was opened. Nothing was charged."
             )
+        if any(repeated and not account.is_plain for account, repeated in accounts):
+            # A part would give its siblings slack that the total never paid for.
+            raise PermissionError("Only a charge to a holder's own cap can be repeated.")
         price = self.price(asked)
         wanted = [-(-amount.numerator * GRID // amount.denominator) for amount in self._amounts(price)]
 
-        def work() -> Charge:
+        def take(account: Account, repeated: bool, reached: dict[bytes, None]) -> tuple[Cost, Cost]:
             payers = self._payers(account)
             taken = []
             for dimension, (room, limit) in enumerate(self._room(payers)):
@@ -138,6 +156,9 @@ class Ledger:
                 if taken[dimension] > room:
                     raise self._refusal(asked, self._remaining(payers), limit, dimension)
             for node, slack, _, timeline, behind in payers:
+                reached[node.key] = None
+                if repeated and node.key == ROOT:
+                    continue
                 added = [max(taken[d] - slack[d], 0) for d in DIMENSIONS]
                 if timeline and any(added):
                     timeline.add(added)
@@ -145,10 +166,15 @@ class Ledger:
                 if spent != node.spent:
                     self.store.save(Node(node.key, node.family, spent))
             cost = self._cost(*taken)
-            number = self.store.add_charge(holder, query, self._amounts(cost), (payer.node.key for payer in payers))
+            return Cost() if repeated else asked if taken == wanted else _granted(asked, cost), cost
+
+        def work() -> list[Charge]:
+            reached: dict[bytes, None] = {}
+            paid = [take(account, repeated, reached) for account, repeated in accounts]
+            number = self.store.add_charge(holder, query, self._amounts(paid[0][1]), reached)
             if also:
                 also(self.store.db)
-            return Charge(number, asked if taken == wanted else _granted(asked, cost), cost)
+            return [Charge(number, granted, cost) for granted, cost in paid]
 
         return self.store.transact(work, write=True)
 

@@ -36,7 +36,12 @@ def encode(axes: Iterable[Axis], answer: HistogramAnswer) -> bytes:
             tables[f"axis-{position}"] = pa.table({listed: fields.pop(listed)})
         described.append(fields)
     header: dict[str, Any] = {"axes": described, "design": _described(answer.design)}
-    header |= {"cost": asdict(answer.cost), "notes": answer.notes, "reason": answer.reason, "max_rows": answer.max_rows}
+    header |= {
+        "cost": asdict(answer.whole_cost),
+        "notes": answer.notes,
+        "reason": answer.reason,
+        "max_rows": answer.max_rows,
+    }
     return pack(KIND, VERSION, header, tables)
 
 

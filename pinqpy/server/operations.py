@@ -51,8 +51,8 @@ class Operations:
     curator: LocalCurator
     requests: RequestCodec
     replies: Codec
-    remaining: Amount
-    """As it was right after the charge. Read when the query ends, a shared budget would be a clock."""
+    remaining: Amount | None
+    """As it was right after the charge, if any. Read when the query ends, a shared budget would be a clock."""
 
     def run(self, request: m.Request) -> m.Reply:
         match request.operation:
@@ -85,9 +85,10 @@ class Operations:
 
     def _sql(self, request: m.Request) -> m.Reply:
         answer = self.curator.answer(*self._compile(request.body))
+        remaining = self.remaining or self.curator.balance(None).remaining
         if request.accepts != m.ARROW:
-            return _json(m.SqlAnswer(**_shown(answer), cost=answer.cost, remaining=self.remaining))
-        facts = {"cost": answer.cost, "remaining": self.remaining, "notes": Release(answer).notes}
+            return _json(m.SqlAnswer(**_shown(answer), cost=answer.cost, remaining=remaining))
+        facts = {"cost": answer.cost, "remaining": remaining, "notes": Release(answer).notes}
         metadata = {name: to_json(fact) for name, fact in facts.items()}
         return m.Reply(to_bytes(by_value(answer.to_arrow()).replace_schema_metadata(metadata)), m.ARROW)
 

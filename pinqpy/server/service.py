@@ -13,9 +13,9 @@ from typing import cast
 
 from pydantic_core import from_json, to_json
 
+from pinqpy.curator.local import pay_bills
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
-from pinqpy.privacy.gate import charge
 from pinqpy.privacy.ledger import Account, Ledger
 from pinqpy.privacy.purse import Purse
 from pinqpy.server import messages
@@ -27,6 +27,7 @@ from pinqpy.server.reopening import Reopenings, State
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst, Tokens
 from pinqpy.server.workers import NOTHING, Booking, Done, Setup, Slot, explained
+from pinqpy.storage import answers
 from pinqpy.storage.ledger import NOT_RECORDED
 
 TABLE = """CREATE TABLE IF NOT EXISTS replies (
@@ -134,15 +135,15 @@ class _Turn:
                 raise Refused(403, "Suspended", f"{detail} Nothing was charged. Ask them to run pinqpy overruns.")
             reader = self.pair.worker(reader=True)
             try:
-                purse, remaining = self._charge(booking)
+                purses, remaining = self._charge(booking)
             except (BudgetExceeded, QueryError) as refusal:
                 return explained(refusal)
-            done = self._read(reader, Slot(self.service.schedule.end(booking.seconds), purse, remaining))
+            done = self._read(reader, Slot(self.service.schedule.end(booking.seconds), purses, remaining))
             if done is None:
                 self.service.overruns.add(self.analyst.name, booking.seconds)
                 _LOG.error("A query of %s overran its %g s. See pinqpy overruns.", self.analyst.name, booking.seconds)
                 return UNANSWERED
-        return self._record(purse, done) if purse else done.reply
+        return self._record(purses[0], done) if purses else done.reply
 
     def _check(self) -> Reply | Booking:
         checker = self.pair.worker(reader=False)
@@ -156,16 +157,16 @@ class _Turn:
             raise outcome
         return cast(Reply | Booking, outcome)
 
-    def _charge(self, booking: Booking) -> tuple[Purse | None, Amount]:
+    def _charge(self, booking: Booking) -> tuple[list[Purse], Amount]:
         """And what the analyst then has left."""
         if booking.bill is None:
-            return None, NOTHING
+            return [], NOTHING
         # Until its answer leaves, a key stands for none. After a crash, a retry is told so and pays nothing.
-        purse = charge(self.ledger, *booking.bill, self.analyst.name, also=partial(self._store, UNANSWERED))
+        purses = pay_bills(self.ledger, *booking.bill, self.analyst.name, also=partial(self._store, UNANSWERED))
         try:
-            return purse, Amount.of(self.ledger.remaining(Account(self.analyst.root)))
+            return purses, Amount.of(self.ledger.remaining(Account(self.analyst.root)))
         except DataError:
-            return purse, NOTHING  # nothing can be spent while the ledger cannot be read
+            return purses, NOTHING  # nothing can be spent while the ledger cannot be read
 
     def _read(self, reader: Connection, slot: Slot) -> Done | None:
         """Let the reader read, and take its answer at the end of the slot. No trace of it is kept any earlier."""
@@ -185,7 +186,12 @@ class _Turn:
             with suppress(DataError):  # a retry then gets UNANSWERED
                 self.ledger.store.with_tables(partial(self._store, done.reply), write=True)
             return done.reply
-        for cause in self.ledger.record(purse.charge_id, done.answer, also=partial(self._store, done.reply)):
+
+        def keep(db: Sql) -> None:
+            self._store(done.reply, db)
+            answers.keep(self.analyst.name, done.entries, db)
+
+        for cause in self.ledger.record(purse.charge_id, done.answer, also=keep):
             _LOG.error("%s", cause)  # it may name the server's files
             return _with_note(done.reply, NOT_RECORDED)
         return done.reply

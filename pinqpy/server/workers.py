@@ -11,7 +11,7 @@ reader prepares it again and executes it with the purse, and the server's proces
 import os
 import resource
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
@@ -23,7 +23,7 @@ import sqlglot.dialects.duckdb  # noqa: F401
 
 import pinqpy.sql  # noqa: F401 (both are imported once, and not by each worker)
 from pinqpy.api.codec import Codec, RequestCodec
-from pinqpy.curator.local import LocalCurator, PreparedQuery
+from pinqpy.curator.local import Bill, LocalCurator, PreparedQuery
 from pinqpy.curator.opening import use_one_thread
 from pinqpy.curator.protocol import Forecast, Record, RequestedBudget
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
@@ -33,8 +33,6 @@ from pinqpy.io.dataset import Ceilings
 from pinqpy.plan.queries import CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.gate import Prepared
-from pinqpy.privacy.ledger import Account
 from pinqpy.privacy.purse import Purse
 from pinqpy.server import messages
 from pinqpy.server.ceilings import TableSize, table_sizes
@@ -43,6 +41,7 @@ from pinqpy.server.operations import Operations
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst
 from pinqpy.server.work import Model, Work
+from pinqpy.storage.answers import Entry
 
 MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 NOTHING = Amount(0, 0, 0)
@@ -66,14 +65,14 @@ class Booking:
     """A checker's word that a request needs a slot, and what must be paid for it first."""
 
     seconds: float
-    bill: tuple[Account, Cost, str] | None = None
-    """The account, the cost and the query's text. A session's step has none."""
+    bill: tuple[Sequence[Bill], Cost, str] | None = None
+    """Who pays, the cost and the query's text. A session's step has none."""
 
 
 @dataclass(frozen=True)
 class Slot:
     end: float
-    purse: Purse | None = None
+    purses: Sequence[Purse] = ()
     remaining: Amount = NOTHING
     """As it was right after the charge."""
 
@@ -85,6 +84,8 @@ class Done:
     """For the history."""
     sessions: dict[str, bytes]
     """Those that it opened."""
+    entries: Sequence[Entry] = ()
+    """For reuse."""
 
 
 def work(setup: Setup, reader: bool, line: Connection) -> NoReturn:
@@ -124,11 +125,11 @@ class _Worker:
         # Nothing is remembered of public tables, since the time of planning must be what it will be for the reader.
         catalog = replace(curator.catalog, _repeats={})
         checker = _Checker(
-            curator.ledger, catalog, analyst.name, analyst.root, setup=self._setup, memory=self._memory,
+            curator.ledger, catalog, analyst.name, analyst.root, curator.terms, setup=self._setup, memory=self._memory,
             sources_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else (),
         )  # fmt: skip
         try:
-            outcome = self._run(checker, request, NOTHING)
+            outcome = self._run(checker, request, None)
         except _NeedsSlot as need:
             outcome = need.booking
         except DataError as error:
@@ -154,23 +155,23 @@ class _Worker:
     def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Done:
         curator = self._setup.curator
         catalog, earlier = curator.catalog, curator.catalog.sessions.held_by(analyst.name)
-        reader = _Reader(curator.ledger, catalog, analyst.name, analyst.root, slot.purse)
+        reader = _Reader(curator.ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses)
         try:
             reply = self._run(reader, request, slot.remaining)
         except (QueryError, BudgetExceeded) as error:
             # A session's own errors depend on the request and on noisy answers alone. Any other is an overrun.
-            if slot.purse:
+            if slot.purses:
                 raise
             catalog.check(catalog.scans.values())  # a file that could not be read, if only for lack of memory
             reply = explained(error)
         held = catalog.sessions.held_by(analyst.name)
         opened = {name: self._codecs[0].dumps(held[name].sources) for name in held.keys() - earlier.keys()}
-        return Done(reply, next(iter(reader.answers), None), opened)
+        return Done(reply, next(iter(reader.answers), None), opened, reader.entries)
 
-    def _run(self, curator: LocalCurator, request: Request, remaining: Amount) -> Reply:
+    def _run(self, curator: LocalCurator, request: Request, remaining: Amount | None) -> Reply:
         try:
             reply = Operations(curator, *self._codecs, remaining).run(request)
-            _check_size(reply.body, charged=isinstance(curator, _Reader) and bool(curator.purse))
+            _check_size(reply.body, charged=isinstance(curator, _Reader) and bool(curator.purses))
         except Refused as refusal:
             return refusal.reply
         return reply
@@ -191,18 +192,20 @@ class _Checker(LocalCurator):
     """The plans that a session reads, if it is open."""
     _started: float = field(default_factory=process_time)
     _settled: dict[Plan, tuple[Plan, int]] = field(default_factory=dict)
-    _seconds: dict[int, float] = field(default_factory=dict)
-    """Of what has been prepared, by its identity."""
+    _seconds: list[float] = field(default_factory=list)
+    """Of what has been prepared, unless the analyst's own answers make it free."""
 
     def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
         ready = super().prepare(query, ask, text)
-        check_cells(ready.cells, messages.MAX_CELLS, "the server's limit")
-        self._seconds[id(ready.prepared)] = self._time(self._model.query(query, ready))
+        kept = ready.reuse.cells if ready.reuse else 0
+        check_cells(max(ready.cells, kept), messages.MAX_CELLS, "the server's limit")
+        if not ready.reuse or ready.reuse.orders:
+            self._seconds.append(self._time(self._model.query(query, ready)))
         return ready
 
-    def charge(self, prepared: Prepared, asked: Cost, text: str) -> NoReturn:
-        seconds = self._seconds.get(id(prepared)) or self._time(Work())  # a stream's charge reads no row
-        raise _NeedsSlot(Booking(seconds, (prepared.account, asked, text)))
+    def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> NoReturn:
+        seconds = max(self._seconds, default=0) or self._time(Work())  # a stream's charge reads no row
+        raise _NeedsSlot(Booking(seconds, (bills, asked, text)))
 
     def resume(self, request: CheckHoldout) -> NoReturn:
         if not (sources := self.sources_of(request.session)):
@@ -218,7 +221,7 @@ class _Checker(LocalCurator):
         raise _NeedsSlot(Booking(self._time(work)))
 
     def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
-        return replace(super().explain(query, ask, text), seconds=max(self._seconds.values()))
+        return replace(super().explain(query, ask, text), seconds=max(self._seconds, default=None))
 
     def history(self, plan: Plan | None) -> list[Record]:
         size = "SELECT total(length(query)) + total(length(answer)) FROM charges LEFT JOIN answers USING (id)"
@@ -247,17 +250,20 @@ class _Checker(LocalCurator):
 class _Reader(LocalCurator):
     """For one request, whose charge has been made, or else for a step of a session that was paid for earlier."""
 
-    purse: Purse | None = None
+    purses: Sequence[Purse] = ()
     answers: list[bytes] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
 
-    def charge(self, prepared: Prepared, asked: Cost, text: str) -> Purse:
-        if self.purse is None or self.purse.account != prepared.account:
+    def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
+        if [purse.account for purse in self.purses] != [bill.account for bill in bills]:
             raise PermissionError("This query was not paid for.")
-        return self.purse
+        return list(self.purses)
 
-    def record(self, purse: Purse, answer: bytes) -> tuple[str, ...]:
+    def record(self, purse: Purse, answer: bytes, entries: Sequence[Entry] = ()) -> tuple[str, ...]:
         _check_size(answer, charged=True)
         self.answers.append(answer)
+        if sum(len(entry.content) for entry in entries) <= 4 * messages.MAX_REPLY:
+            self.entries.extend(entries)
         return ()
 
 

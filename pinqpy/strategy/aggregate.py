@@ -1,5 +1,6 @@
 """Noisy aggregates by group, in rounds: the keys where they are unknown, then each block of answers."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
@@ -42,7 +43,7 @@ class AggregateJob(Job):
     def __init__(self, query: Aggregate, context: Context) -> None:
         self._query = query = context.list_keys(query)
         self._bounding = bounding = Bounding.of(query.source, query.max_rows, context)
-        self._groups = self._settle_keys()
+        self._groups, self._searches = self._settle_keys(), context.searches
         aggs = list(dict.fromkeys(agg for _, agg in query.aggregates))
         if isinstance(self._groups, KeySearch) and not bounding.weighted:
             aggs = [agg for agg in aggs if agg != COUNT]  # the search for keys counts the rows
@@ -59,6 +60,23 @@ class AggregateJob(Job):
         blocks = sort_into_blocks([agg for agg in aggs if agg not in unbounded], schema)
         self._quantiles = [block for block in blocks if block.quantiles]
         self._moments = [block for block in blocks if not block.quantiles]
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether it only adds noise to totals that follow from the query, and searches for nothing."""
+        clipped = (
+            all(agg.function == "sum" for block in self._unbounded for agg in block.aggs) and self._query.max_total
+        )
+        searches = self.needs_delta or (self._distinct and self._bounding.searches) or (self._unbounded and not clipped)
+        return not (searches or self._quantiles or self._pairs)
+
+    def measure_the_rest(self) -> None:
+        """Let each noisy column end in one more cell, for the rows that are in no group."""
+        if isinstance(self._groups, Groups):
+            self._groups = replace(self._groups, rest=True)
+
+    def parts(self, cost: Cost) -> Mapping[Aggregate, Cost]:
+        return {self._query: cost}
 
     def _is_unbounded(self, agg: Agg) -> bool:
         """Whether it needs a bound on each person's total, in place of max_rows and bounds on each row."""
@@ -92,12 +110,14 @@ class AggregateJob(Job):
         return _Costs(replace(cost * keys_share, delta=cost.delta), each)
 
     def run(self, access: Access, cost: Cost) -> Answer:
-        findings, costs, groups = Findings(), self._divide(cost), self._groups
+        findings, costs, groups = Findings(searches=self._searches), self._divide(cost), self._groups
         estimates: dict[Agg, Estimate] = {}
         values = (value for _, agg in self._query.aggregates for value in agg.reads)
         access.expect(self._bounding.source, (*groups.by, *values))
         if isinstance(groups, KeySearch):
             groups, counts = groups.run(access, costs.keys, findings)
+            if len(groups):
+                self._searches.keep_keys(findings.answer({str(i): own for i, own in enumerate(groups.columns())}))
             if counts is not None:
                 estimates[COUNT] = counts
         if len(groups):

@@ -1,5 +1,6 @@
 """Queries that answer with a choice: the best candidate, the largest groups, or bounds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Answer, Estimate
 from pinqpy.expressions.tree import Literal
 from pinqpy.mechanisms.selection import best_score, describe_choice
-from pinqpy.plan.queries import FindBounds, Select, Top
+from pinqpy.plan.queries import Aggregate, FindBounds, Select, Top
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
@@ -51,7 +52,13 @@ class TopJob(Job):
         self.needs_delta = self._job.needs_delta
 
     def run(self, access: Access, cost: Cost) -> Answer:
-        answer = self._job.run(access, cost)
+        return self.assemble(access, {self._query.aggregate: self._job.run(access, cost)})
+
+    def parts(self, cost: Cost) -> Mapping[Aggregate, Cost]:
+        return self._job.parts(cost)
+
+    def assemble(self, public: Access, answers: Mapping[Aggregate, Answer]) -> Answer:
+        [answer] = answers.values()
         ranked = next(column for column in answer.columns.values() if isinstance(column, Estimate))
         return answer.take(np.argsort(-ranked.values, kind="stable")[: self._query.count])
 

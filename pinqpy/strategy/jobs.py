@@ -1,17 +1,18 @@
 """A job is a checked query. Making one reads no private row, and running one raises no error of the data's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any
 
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Answer, Columns
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan.queries import Aggregate, Query
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.totals import Access
+from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.sessions import Session
 
 
@@ -36,6 +37,30 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Sought:
+    """A bound that a job searches for."""
+
+    table: BoundedTable
+    values: tuple[Expr | None, ...]
+    what: object
+    by_group: bool
+    """Whether it depends on how the table's rows fall into groups."""
+
+
+class Searches:
+    """What earlier queries found in the same rows. This one remembers nothing."""
+
+    def recall(self, sought: Sought) -> Any:
+        return None
+
+    def keep(self, sought: Sought, found: Any) -> None:
+        pass
+
+    def keep_keys(self, found: Answer) -> None:
+        pass
+
+
+@dataclass(frozen=True)
 class Context:
     settle: Callable[[Plan], tuple[Plan, int]]
     """The plan that will run in place of this one, and its stability. The charge covers all that are settled."""
@@ -45,6 +70,7 @@ class Context:
     """The same query, with the keys listed that it takes from public tables."""
     count_rows: Callable[[Plan], int]
     """Of a public plan."""
+    searches: Searches = field(default_factory=Searches)
 
 
 @dataclass
@@ -55,6 +81,7 @@ class Findings:
     reasons: list[str] = field(default_factory=list)
     max_rows: int | None = None
     bounds: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    searches: Searches = field(default_factory=Searches)
 
     def answer(self, columns: Columns) -> Answer:
         return Answer(columns, tuple(self.notes), " ".join(self.reasons) or None, self.max_rows, self.bounds)
@@ -65,6 +92,8 @@ class Job(ABC):
     """What the job needs δ for, if it does, with the remedy for a budget that has none."""
     is_free = False
     """Whether it reads only public tables. Its purse is then empty."""
+    is_reusable = True
+    """Whether its answer is all that it gives."""
 
     @abstractmethod
     def run(self, access: Access, cost: Cost) -> Answer:
@@ -72,6 +101,15 @@ class Job(ABC):
 
     @abstractmethod
     def explain(self, cost: Cost) -> list[Step]: ...
+
+    def parts(self, cost: Cost) -> Mapping[Aggregate, Cost]:
+        """If its answer follows from those of some aggregates and from public tables, each one's share of `cost`."""
+        return {}
+
+    def assemble(self, public: Access, answers: Mapping[Aggregate, Answer]) -> Answer:
+        """From an answer to each of its `parts`."""
+        [answer] = answers.values()
+        return answer
 
 
 @singledispatch

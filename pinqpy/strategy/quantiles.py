@@ -22,7 +22,7 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.blocks import Block
 from pinqpy.strategy.bounding import MAX_ROWS_SHARE, Bounding
-from pinqpy.strategy.jobs import Findings
+from pinqpy.strategy.jobs import Findings, Sought
 from pinqpy.strategy.ranges import Range
 
 _SHARES = Fraction(1, 4), Fraction(1, 10), Fraction(3, 100)
@@ -38,16 +38,21 @@ def release_quantiles(
     access: Access, bounding: Bounding, groups: Groups, blocks: Sequence[Block], each: Cost, findings: Findings
 ) -> dict[Agg, Estimate]:
     """Blocks of quantiles that cost `each`, their part of any search for max_rows included."""
-    for effort in 1, 2:  # a search that fails is tried again, with twice the share of what is left
+    table = access.table(bounding.source).grouped(groups)
+    sought = Sought(table, tuple(block.value for block in blocks), "max_rows", by_group=True)
+    if earlier := bounding.searches and findings.searches.recall(sought):
+        table = table.grouped(groups, earlier)
+    for effort in () if earlier else (1, 2):  # a search that fails is tried again, with twice the share of what is left
         table = bounding.table(
             access, groups, each * (effort * len(blocks)), search := Findings(), len(blocks), _LEEWAY
         )
         each *= 1 - effort * MAX_ROWS_SHARE * bounding.searches
         if not search.reasons:
+            findings.searches.keep(sought, search.max_rows)
             break
-    else:
-        findings.reasons += search.reasons
-        return {}
+        if effort == 2:
+            findings.reasons += search.reasons
+            return {}
     if bounding.searches:
         findings.max_rows = max(findings.max_rows or 1, table.bound)
         findings.notes.append(

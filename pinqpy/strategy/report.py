@@ -47,8 +47,16 @@ class ReportJob(Job):
             return steps
         return [replace(step, margins=tuple(map(before_the_rest, step.margins))) for step in steps]
 
+    def parts(self, cost: Cost) -> Mapping[Aggregate, Cost]:
+        return {} if self._report.parameters else {own: self._share(job, cost) for own, job in self._jobs.items()}
+
+    def assemble(self, public: Access, answers: Mapping[Aggregate, Answer]) -> Answer:
+        return self._finish(public, Cost(), dict(answers))
+
     def run(self, access: Access, cost: Cost) -> Answer:
-        answers: dict[Aggregate, Answer] = {}
+        return self._finish(access, cost, {})
+
+    def _finish(self, access: Access, cost: Cost, answers: dict[Aggregate, Answer]) -> Answer:
         notes: list[str] = []
 
         def release(aggregate: Aggregate, known: Mapping[Plan, Sheet]) -> Columns:

@@ -1,6 +1,6 @@
 """Totals of people whom nobody has bounded: how a cost is divided between finding their scale and measuring them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import ceil, log2, sqrt
 
@@ -16,6 +16,7 @@ from pinqpy.plan.totals import FIXED_POINT, RUNGS, Contribution
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import BoundedTable
+from pinqpy.strategy.jobs import Searches, Sought
 
 _SEARCHES = {False: (Fraction(15, 100), Fraction(35, 100)), True: (Fraction(10, 100), Fraction(35, 100))}
 """The shares of a cost, in ε and in ρ, that look for the bound of totals by group. The second is a retry."""
@@ -41,6 +42,14 @@ class Measuring:
     """Whether totals can be above zero, and below it."""
     counts: bool = False
     """Whether they are whole numbers of rows."""
+    searches: Searches = field(default_factory=Searches)
+
+    @property
+    def sought(self) -> Sought:
+        table, per_row = self.table, self.contribution.per is not None
+        terms = [pair for pair in zip(self.contribution.factors, self.contribution.summands, strict=True) if pair[0]]
+        what = per_row, *((factor, own.power, own.low, own.high) for factor, own in terms)
+        return Sought(table, tuple(own.value for _, own in terms), what, table.euclidean and not per_row)
 
     @property
     def _squares(self) -> bool:
@@ -62,13 +71,16 @@ class Measuring:
         What was clipped is shared out by the groups' `sizes`, or else by their totals.
         """
         groups, left = len(self.table.groups), Fraction(1)
-        ladder = located = None
+        ladder = located = earlier = self.searches.recall(self.sought) if groups > 1 else None
         # For one group the ladder is the answer, and gets the whole cost.
-        for share in _SEARCHES[bool(cost.rho)] if groups > 1 else (left,):
+        for share in () if earlier else _SEARCHES[bool(cost.rho)] if groups > 1 else (left,):
             fresh, left = self.ladder(cost * share), left - share
             ladder = fresh if ladder is None else ladder.pooled(fresh)
             # A false alarm would ruin the answer, and a miss costs little while there is another try.
             if located := ladder.located(self.counts, 3 * (left > Fraction(3, 5))):
+                # Totals of one sign have the same sum in any groups.
+                by_group = self.table.euclidean or (self.table.weighted and None not in located.tops)
+                self.searches.keep(replace(self.sought, by_group=by_group), located)
                 break
         if ladder is None or (located is None and guess is None):
             return None

@@ -149,9 +149,8 @@ class _Rounds:
         given = {own[power]: float(factor) for power, factor in enumerate(factors) if factor}
         per = self.summands.index(own[0]) if per_row else None
         contribution = Contribution(self.summands, tuple(given.get(summand, 0.0) for summand in self.summands), per)
-        if factors == (1,):
-            return Measuring(self.table, contribution, (True, False), counts=True)
-        return Measuring(self.table, contribution, (high > 0, low < 0) if factors == (0, 1) else (True, True))
+        sides = (True, False) if factors == (1,) else (high > 0, low < 0) if factors == (0, 1) else (True, True)
+        return Measuring(self.table, contribution, sides, factors == (1,), self.findings.searches)
 
     def count(self, cost: Cost) -> tuple[Estimate, bool]:
         """And whether it is more than a lower bound."""
@@ -217,7 +216,10 @@ class _Rounds:
 
     def average(self, factors: tuple[float, ...], low: float, high: float, count: Estimate, cost: Cost) -> Mean | None:
         """Of a polynomial that lies from `low` to `high`."""
-        means = self.means(factors, low, high, cost * _CENTRE)
+        sought, searches = self._of(*factors, per_row=True).sought, self.findings.searches
+        if (means := searches.recall(sought)) is None:
+            means, cost = self.means(factors, low, high, cost * _CENTRE), cost * (1 - _CENTRE)
+            searches.keep(sought, means)
         centre = min(max(means.mean() if means else 0 if high - low == inf else (low + high) / 2, low), high)
         deviations = replace(self._of(factors[0] - centre, *factors[1:]), sides=(high > centre, low < centre))
         # With bounds, people too few to see deviate by no more than the rows that they may have, times the range.
@@ -225,7 +227,7 @@ class _Rounds:
         if (farthest := max(high - centre, centre - low)) == inf and means:
             farthest = 2 * float(LEVELS[max(top or 0 for top in means.tops)])
         guess = (self.table.max_rows or self.findings.max_rows or 1) * farthest
-        if (found := deviations.total(cost * (1 - _CENTRE), guess if guess < inf else None, count.values)) is None:
+        if (found := deviations.total(cost, guess if guess < inf else None, count.values)) is None:
             return None
         if len(factors) == 2:
             self._note_bounds(found, centre)

@@ -168,6 +168,8 @@ class Holdout(Session):
 
 
 class OpenHoldoutJob(Job):
+    is_reusable = False  # it opens a session
+
     def __init__(self, query: OpenHoldout, context: Context) -> None:
         self._query, self._keep, self._overfits = query, context.keep, int(query.overfits)
         self._bounding = Bounding.of(query.source, query.max_rows, context)

@@ -151,7 +151,7 @@ def population_average(
         raise QueryError(f"The score {scores.values[0]} needs bounds, such as bounds=(0, 1).")
     filled = Expression(scores.values[0]).cast("double").fill_null(0.0)
     noisy = table.noisy_average(filled, ends, epsilon=epsilon, rho=rho, max_rows=max_rows)
-    return Average.of(answer_behind(noisy), sample, ends, sample.share(noisy.cost))
+    return Average.of(answer_behind(noisy), sample, ends, sample.share(answer_behind(noisy).whole_cost))
 
 
 def check_table(table: object) -> PrivateTable:

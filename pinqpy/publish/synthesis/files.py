@@ -31,7 +31,12 @@ def encode(answer: SynthesisAnswer) -> bytes:
         tables[f"cells-{position}"] = pa.table({"bin": binning.bins, "share": binning.shares})
         tables[f"family-{position}"] = pa.table({"chance": chances.ravel()})
     header = {"columns": columns, "families": network.structure.families, "rows": answer.rows}
-    header |= {"cost": asdict(answer.cost), "notes": answer.notes, "reason": answer.reason, "max_rows": answer.max_rows}
+    header |= {
+        "cost": asdict(answer.whole_cost),
+        "notes": answer.notes,
+        "reason": answer.reason,
+        "max_rows": answer.max_rows,
+    }
     return pack(KIND, VERSION, header, tables)
 
 

@@ -22,6 +22,7 @@ from pinqpy.plan.windows import Window
 from pinqpy.privacy.cost import Cost
 from pinqpy.publish.job import SAMPLED, PublishHistogram
 from pinqpy.publish.layouts import pick_method
+from pinqpy.reuse.questions import Question
 from pinqpy.server.ceilings import Size
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.steps import StepModel, no_rule
@@ -43,6 +44,11 @@ class Model(StepModel):
 
     def query(self, query: q.Query, ready: PreparedQuery) -> Work:
         """The plans that its job derives, for distinct counts, are cut a few times."""
+        if reuse := ready.reuse:
+            # It is the same whether or not a colleague has asked. A smaller cost can take longer to draw noise for.
+            own = replace(ready, reuse=None, asked=min(ready.asked, reuse.due, key=lambda cost: cost.rho))
+            whole = self.query(query, replace(own, asked=ready.asked if ready.job.needs_delta else own.asked))
+            return sum((self._question(question, own) for question in reuse.rewritten), whole)
         work = self._query(query, ready)
         for plan in set(ready.prepared.stability) - self._sources:
             if plan.kind is not t.Kind.PUBLIC:
@@ -51,6 +57,13 @@ class Model(StepModel):
                 cutting += own.hashing_lists()
                 work += own.once + (own.each + Work(30 * own.rows)) * (1 + cuts) + (cutting * cuts if cuts else Work())
         return work
+
+    def _question(self, question: Question, ready: PreparedQuery) -> Work:
+        stability = dict.fromkeys(question.plans, max(ready.prepared.stability.values()))
+        asked = question.due if question.job.needs_delta else ready.asked
+        return self.query(
+            question.query, replace(ready, prepared=replace(ready.prepared, stability=stability), asked=asked)
+        )
 
     def scores(self, source: t.Plan, scores: Iterable[Expr]) -> Work:
         """A sum of each score, with a search for max_rows."""

@@ -1,0 +1,177 @@
+"""Names for rows and for values that do not depend on how a plan was spelt.
+
+Equal names must mean equal things, or a query would get another's answer. Unequal names for equal things cost budget.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from pinqpy.expressions.bind import Bound, bind
+from pinqpy.expressions.functions.table import Term
+from pinqpy.expressions.node import Node
+from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.tree import Column, Expr, Literal, columns_of, conjuncts, substitute
+from pinqpy.optimize.periods import holds_throughout
+from pinqpy.plan import tables as t
+from pinqpy.plan.aggregates import COUNTS, Agg
+from pinqpy.strategy.ranges import Range
+
+_SYNONYMS = {"gt": "lt", "ge": "le", "datetrunc": "date_trunc"}
+_COMMUTATIVE = ("and", "or", "eq", "ne", "is_distinct_from", "add", "multiply")
+_DEEPEST = 16
+"""Of a column's definition in terms of the time."""
+
+
+class _Name(Node):
+    parts: tuple[object, ...]
+
+
+def name_of(*parts: object) -> bytes:
+    return _Name(parts).digest
+
+
+def name_of_set(names: Iterable[bytes]) -> bytes:
+    return name_of(*sorted(set(names)))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of `base` that pass some conditions, with the name of each column as a function of those rows."""
+
+    base: bytes
+    schema: Schema
+    columns: Mapping[str, bytes]
+    conditions: frozenset[bytes] = frozenset()
+    timed: Mapping[str, Expr] = field(default_factory=dict)
+    """The columns that are worked out from one time column alone, in terms of that."""
+    during: t.During | None = None
+    """The periods of that time column, where there is just one."""
+
+    @property
+    def name(self) -> bytes:
+        return name_of(self.base, name_of_set(self.conditions))
+
+    def value(self, value: Expr | None) -> bytes:
+        if isinstance(value, Column):
+            return self.columns[value.name]
+        return b"" if value is None else self._term(bind(value, self.schema))
+
+    def aggregate(self, agg: Agg) -> bytes:
+        """Of a noisy one, whose bounds may be stated in the query or known of the column."""
+        bounded = agg.value is not None and agg.function not in COUNTS and Range.of(agg.value, self.schema, agg.bounds)
+        others = (getattr(agg, name) for name in agg.__match_args__ if name not in Agg.__match_args__)
+        ends = bounded and (bounded.low, bounded.high)
+        return name_of(agg.function, *map(self.value, agg.reads), ends, agg.fraction, *others)
+
+    def of_time(self, value: Expr) -> Expr | None:
+        read = columns_of(value)
+        if not read or not read <= self.timed.keys():
+            return None
+        return value if getattr(value := substitute(value, self.timed), "depth", 0) <= _DEEPEST else None
+
+    def where(self, condition: Expr) -> "Rows":
+        """A test that all rows of the periods pass is left out, so a period is the same in any range that has it."""
+
+        def matters(test: Expr) -> bool:
+            return not (self.during and (timed := self.of_time(test)) and holds_throughout(timed, self.during))
+
+        tests = set(map(self.value, filter(matters, conjuncts(condition)))) - {self.value(Literal(True))}
+        return replace(self, conditions=self.conditions | tests)
+
+    def _term(self, bound: Bound) -> bytes:
+        names: dict[Term, bytes] = {}
+        for term in bound.steps:
+            if term.is_column:
+                names[term] = self.columns[term.name]
+            elif term.is_constant:
+                names[term] = name_of(term.value, term.type)
+            else:
+                args, settings = [names[arg] for arg in term.args], term.settings
+                if term.name in ("gt", "ge"):
+                    args.reverse()
+                elif term.name in _COMMUTATIVE and (len(args) == 2 or term.name in ("and", "or")):
+                    args.sort()
+                elif term.name == "in":
+                    settings = tuple(sorted({repr(item) for items in settings for item in items}))
+                names[term] = name_of(_SYNONYMS.get(term.name, term.name), term.type, tuple(args), settings)
+        return names[bound.steps[-1]]
+
+
+def rows_of(plan: t.Plan, public: Mapping[str, bytes]) -> Rows:
+    """`public` names the public tables. Other tables are those of one version or opening."""
+
+    def visit(step: t.Plan, inputs: list[Rows]) -> Rows:
+        return replace(_scan(step, public) if isinstance(step, t.Scan) else _step(step, inputs), schema=step.schema)
+
+    return t.fold(plan, visit)
+
+
+def is_salted(plan: t.Plan) -> bool:
+    """Whether it chooses among rows, as it does anew in each opening."""
+
+    def chooses(step: t.Plan) -> bool:
+        if isinstance(step, t.Join):
+            return step.pairs_people
+        return not isinstance(step, t.Scan | t.During | t.Filter | t.Project | t.Group | t.Distinct | t.Allocation)
+
+    return any(map(chooses, t.walk(plan)))
+
+
+def _scan(scan: t.Scan, public: Mapping[str, bytes]) -> Rows:
+    base = name_of(public.get(scan.name, scan.name), scan.protects, scan.rows_per_unit)
+    columns = {own.name: name_of(own.name, own.type, own.single) for own in scan.schema}
+    return Rows(base, scan.schema, columns, timed={scan.time: Column(scan.time)} if scan.time else {})
+
+
+def _step(step: t.Plan, inputs: list[Rows]) -> Rows:
+    match step, inputs:
+        case t.During(), [rows]:
+            return replace(rows, base=name_of(rows.base, step.spans), during=step)
+        case t.Filter(), [rows]:
+            return rows.where(step.condition)
+        case t.Allocation(), [rows]:  # each has answers of its own, which its own cap has paid for
+            return replace(rows, conditions=rows.conditions | {name_of("allocation", step.nonce)})
+        case t.Project(), [rows]:
+            columns = {name: _column(rows, value) for name, value in step.listed}
+            timed = {name: own for name, value in step.listed if (own := rows.of_time(value))}
+            if step.extends:
+                timed |= {name: own for name, own in rows.timed.items() if name not in columns}
+                columns = {**rows.columns, **columns}
+            return replace(rows, columns=columns, timed=timed)
+        case t.Distinct(), [rows]:
+            base = name_of("distinct", rows.name, name_of_set(rows.columns.values()))
+            return replace(rows, base=base, conditions=frozenset())
+        case t.Group(), [rows]:
+            columns = {name: rows.columns[name] for name in step.keys}
+            base = name_of("group", rows.name, name_of_set(columns.values()))
+            for name, agg in step.aggregates:
+                columns[name] = name_of(base, agg.function, rows.value(agg.value), agg.bounds, agg.fraction)
+            timed = {name: own for name, own in rows.timed.items() if name in step.keys}
+            return Rows(base, step.schema, columns, timed=timed, during=rows.during)
+        case t.Join(), [left, right]:
+            return _join(step, left, right)
+    settings = (
+        getattr(step, name) for name in step.__match_args__ if name not in ("source", "sources", "left", "right")
+    )
+    base = name_of(type(step).__name__, *((own.name, *own.columns.items()) for own in inputs), *settings)
+    return Rows(base, step.schema, {name: name_of(base, name) for name in step.schema.names})
+
+
+def _column(rows: Rows, value: Expr) -> bytes:
+    """A constant means something else than a column that holds it."""
+    name = rows.value(value)
+    return name if columns_of(value) else name_of("column", name)
+
+
+def _join(join: t.Join, left: Rows, right: Rows) -> Rows:
+    sides = [left.name, name_of(right.name, "again") if right.name == left.name else right.name]
+    own = zip(sides, (left, right), strict=True)
+    columns = {name: name_of(side, column) for side, rows in own for name, column in rows.columns.items()}
+    both = Rows(b"", Schema(join.left.schema.fields + join.right.schema.fields), columns)
+    pairs = name_of_set(
+        name_of_set(map(both.value, pair)) for pair in zip(join.left_keys, join.right_keys, strict=True)
+    )
+    order = sorted(sides) if join.how == "inner" else sides
+    base = name_of(join.how, *order, pairs, both.value(join.condition), join.matches)
+    timed = {name: value for name, value in {**left.timed, **right.timed}.items() if name in join.schema}
+    return Rows(base, join.schema, {name: columns[name] for name in join.schema.names}, timed=timed)

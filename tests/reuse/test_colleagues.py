@@ -1,0 +1,124 @@
+"""Between analysts, reuse saves the dataset's budget and nothing else."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from pinqpy import BudgetExceeded, agg
+from pinqpy.api.extension import curator_of
+from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
+from pinqpy.server.schedule import Schedule
+from tests.served import Unscheduled
+
+AVERAGES = "SELECT shop, AVG(price) AS mean FROM t GROUP BY shop"
+
+
+@pytest.fixture
+def team(opened, serve):
+    def start(cap, schedule=None, **budget):
+        db = opened(unit="who", **budget)
+        server = serve(curator_of(db), schedule)
+        return db, server, *(server.connect(name, **cap) for name in ("ann", "bob"))
+
+    return start
+
+
+def test_a_colleagues_answer_costs_the_cap_and_not_the_dataset_and_looks_new(team):
+    db, _, ann, bob = team({"epsilon": 3})
+    before, first = repr(bob.explain_sql(AVERAGES, epsilon=1)), ann.sql(AVERAGES, epsilon=1)
+    assert repr(bob.explain_sql(AVERAGES, epsilon=1)) == before
+    start, second = datetime.now(UTC), bob.sql(AVERAGES, epsilon=1)
+    assert (repr(second), second.given) == (repr(first), None)
+    assert [own.budget.spent.epsilon for own in (db, ann, bob)] == [1, 1, 1]
+    [hers], [his] = ann.budget.history(), bob.budget.history()
+    assert (his.cost, repr(his.release), repr(his.measurements)) == (
+        hers.cost,
+        repr(hers.release),
+        repr(hers.measurements),
+    )
+    assert his.time >= start
+    assert bob.sql(AVERAGES, epsilon=1).cost.epsilon == 0
+
+
+def test_a_colleagues_answer_serves_only_at_exactly_the_cost_asked(team):
+    db, _, ann, bob = team({"epsilon": 9})
+    first = ann.sql(AVERAGES, epsilon=2)
+    assert bob.sql(AVERAGES, epsilon=1)["mean"] != first["mean"]
+    assert db.budget.spent.epsilon == 3
+
+
+def test_an_answer_that_rests_on_a_colleagues_searches_is_not_given(team):
+    db, _, ann, bob = team({"epsilon": 9})
+    ann["t"].noisy_sum("price", epsilon=1)
+    hers, his = (own["t"].group_by("shop").noisy_sum("price", epsilon=1) for own in (ann, bob))
+    assert ["earlier" in " ".join(own.notes) for own in (hers, his)] == [True, False]
+    assert db.budget.spent.epsilon == 3
+
+
+def test_no_name_of_a_colleagues_shows(team):
+    _, _, ann, bob = team({"epsilon": 9})
+    ann["t"].with_columns(merger="price").noisy_sum("merger", epsilon=1)
+    answer = bob["t"].noisy_sum("price", epsilon=1)
+    assert "merger" not in repr((answer, bob.budget.history()))
+
+
+def test_a_colleagues_noise_is_never_pooled_with_itself(team):
+    db, _, ann, bob = team({"rho": 5}, rho=9)
+
+    def ask(analyst, rho):
+        return analyst["t"].noisy_sum("age", rho=rho, max_rows=3)
+
+    hers, his = [ask(ann, 1)], [ask(bob, 1), ask(bob, 2)]
+    assert (db.budget.spent.rho, his[0]) == (2, hers[0])
+    assert (ask(ann, 2), db.budget.spent.rho, ann.budget.spent.rho) == (his[1], 2, 2)
+
+
+@pytest.mark.parametrize(("total", "cap"), [(3, 3), (9, 2)])
+def test_a_refusal_is_the_same_whether_or_not_a_colleague_has_asked(team, total, cap):
+    _, _, ann, bob = team({"epsilon": cap}, epsilon=total)
+    bob["t"].noisy_count(epsilon=0.5)
+    ann.sql(AVERAGES, epsilon=2)
+    refusals = []
+    for query in AVERAGES, "SELECT SUM(age) FROM t":
+        with pytest.raises(BudgetExceeded) as refusal:
+            bob.sql(query, epsilon=2)
+        refusals.append(str(refusal.value))
+    assert refusals[0] == refusals[1]
+
+
+def test_a_colleagues_answer_takes_a_whole_slot_and_ones_own_none(team):
+    slots = []
+
+    class Noted(Unscheduled):
+        def seconds(self, work, planning, memory):
+            return 60 + work.nanoseconds / 1e12
+
+        def end(self, seconds):
+            slots.append(seconds)
+            return Schedule.end(self, seconds)
+
+    _, server, *analysts = team({"epsilon": 3}, Noted())
+    for analyst in analysts * 2:
+        analyst.sql(AVERAGES, epsilon=1)
+    assert slots == [slots[0]] * 2
+    assert analysts[0].explain_sql(AVERAGES, epsilon=1).seconds is None
+    client = server.client(server.token("cy", epsilon=3))
+    replies = [client.post("sql", json={"sql": AVERAGES, "epsilon": 1}).json() for _ in range(2)]
+    assert [(own["cost"]["epsilon"], own["remaining"]["epsilon"]) for own in replies] == [(1, 2), (0, 2)]
+
+
+def test_an_analyst_gets_none_of_the_curators_answers_or_cells(team):
+    db, _, ann, _ = team({"epsilon": 3})
+    db["t"].group_by("shop").noisy_count(epsilon=9, max_rows=3)
+    db["t"].noisy_count(epsilon=9, max_rows=3)
+    assert ann["t"].explain(n=agg.count(), within=50, max_rows=3).cost.epsilon
+    assert ann["t"].noisy_count(epsilon=1, max_rows=3).cost.epsilon == 1
+
+
+def test_a_repeated_charge_grants_nothing_and_is_for_no_part():
+    ledger, cap = Ledger(Cost(9)), Cap("ann", Cost(5))
+    [charge] = ledger.charge_each([(Account((cap,)), True)], Cost(1), "again")
+    assert (charge.granted, ledger.spent(Account((cap,))), ledger.spent(Account())) == (Cost(), Cost(1), Cost())
+    with pytest.raises(PermissionError):
+        ledger.charge_each([(Account((cap, Part("p", 0))), True)], Cost(1), "again")
