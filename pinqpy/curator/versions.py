@@ -41,19 +41,20 @@ def check_version(engine: Engine, ledger: Ledger, terms: Terms, scan: Scan, clos
     stamp = name_of(closed, *((own.name, own.type) for own in scan.schema), *stamps).hex() if files else None
     if stamp and kept.get("files") == stamp:
         return
-    rows: Plan = Scan(scan.name, scan.schema, Kind.ROWS, periods=scan.periods, time=scan.time)
+    rows: Plan = (table := Scan(scan.name, scan.schema, Kind.ROWS, periods=scan.periods, time=scan.time))
     groups, labels = Groups(), [""]
     if scan.periods and scan.time:
         starts = list(map(scan.periods.start, range(closed)))
         groups = Groups((scan.periods.key(scan.time),), (pa.array(starts, DATE),))
-        rows, labels = During(rows, ((0, closed),)), [f" in the closed period from {start}" for start in starts]
+        rows, labels = During(table, ((0, closed),)), [f" in the closed period from {start}" for start in starts]
     # Columns may come and go. Each is compared by itself, and whole rows where the columns are the same.
     names = sorted(scan.schema.names)
     found = dict(zip([*map(repr, names), repr(names)], _checksums(engine, rows, groups).tolist(), strict=True))
     before = kept.get("columns", {})
     pairs = (zip(labels, before[name], found[name], strict=False) for name in found if name in before)
     changed = [label for own in pairs for label, old, new in own if old != new]
-    if changed and ledger.store.with_tables(partial(answers.any_under, version)):
+    has_answers = ledger.store.with_tables(partial(answers.any_under, version))
+    if changed and has_answers:
         late = ", so that every period pays again, or take the late changes out of the data" * bool(scan.time)
         raise DataError(
             f"The rows of {scan.name!r} have changed{min(changed)} since they were opened as data_version {version!r}, "

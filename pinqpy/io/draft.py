@@ -67,7 +67,7 @@ def draft(
     return TEMPLATE.format(
         version=settings["version"],
         ledger=_value(settings["ledger"]),
-        versioned=LIVE * (not periods and any(is_database(own["file"]) for _, own in tables)),
+        versioned=LIVE * (not periods and any(is_database(own.get("url") or own["file"]) for _, own in tables)),
         closing=CLOSING * periods,
         budget=_pairs(settings["budget"], "\n"),
         tables="".join(_table(name, own, *found[name], not place) for place, (name, own) in enumerate(tables)),

@@ -18,6 +18,7 @@ from pinqpy.strategy.ranges import Range
 
 _SYNONYMS = {"gt": "lt", "ge": "le", "datetrunc": "date_trunc"}
 _COMMUTATIVE = ("and", "or", "eq", "ne", "is_distinct_from", "add", "multiply")
+_INPUTS = ("source", "sources", "left", "right")
 _DEEPEST = 16
 """Of a column's definition in terms of the time."""
 
@@ -150,9 +151,8 @@ def _step(step: t.Plan, inputs: list[Rows]) -> Rows:
             return Rows(base, step.schema, columns, timed=timed, during=rows.during)
         case t.Join(), [left, right]:
             return _join(step, left, right)
-    settings = (
-        getattr(step, name) for name in step.__match_args__ if name not in ("source", "sources", "left", "right")
-    )
+    fields: tuple[str, ...] = step.__match_args__
+    settings = (getattr(step, own) for own in fields if own not in _INPUTS)
     base = name_of(type(step).__name__, *((own.name, *own.columns.items()) for own in inputs), *settings)
     return Rows(base, step.schema, {name: name_of(base, name) for name in step.schema.names})
 

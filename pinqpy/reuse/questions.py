@@ -243,7 +243,9 @@ class AggregateQuestion(Question):
         self.kept = Kept(answer, cost, now, self.request(spent), self._basis, self._layout)
 
     def entries(self) -> Iterator[Entry]:
-        yield Entry(self._name, self._layout and self._topic_of_cells, self.version, DOCUMENTS.dumps(self.kept))
+        yield Entry(
+            self._name, self._topic_of_cells if self._layout else None, self.version, DOCUMENTS.dumps(self.kept)
+        )
         for search in self._found:
             if isinstance(search.found, Answer) and self.kept:
                 found = Kept(search.found, self.cost, self.kept.given, self.kept.lineage)

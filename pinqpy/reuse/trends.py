@@ -52,7 +52,7 @@ class Trend:
         for start, day in zip(listed.to_pylist(), listed.cast(DATE, safe=False).to_pylist(), strict=True):
             if day in numbers:
                 parts[numbers[day]] = part = _within(query, key, start)
-                if setting.periods_of(setting.context.settle(part.source)[0]) != {numbers[day]}:
+                if setting.periods_of(setting.context.settle(part.source)[0]) != frozenset([numbers[day]]):
                     return None  # as after a window, a period's groups depend on other periods' rows
         return Trend(query, key, periods, parts) if parts else None
 

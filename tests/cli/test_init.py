@@ -22,6 +22,8 @@ def test_the_draft_has_names_and_types_and_nothing_from_the_rows(pinqpy):
     assert settings() == {
         "version": 2,
         "ledger": "people.ledger",
+        "reuse": True,
+        "data_version": "1",
         "budget": {"epsilon": 4, "delta": 1e-6},
         "tables": {"people": {"file": "people.csv", "unit": "id", **reading, "columns": columns}},
     }

@@ -34,7 +34,7 @@ def test_formats(query, noise_off):
     assert query(BY_CITY, "-e", "0.1", "--format", "csv").out == '"city","n"\n"Lima",1\n"Oslo",3\n'
     document = json.loads(query("-", "-e", "0.1", "--format", "json", "--intervals", stdin=COUNT).out)
     assert document["rows"] == [{"n": 4, "n_low": -26, "n_high": 34}]
-    assert (document["cost"]["epsilon"], document["remaining"]["epsilon"]) == (0.1, 0.7)
+    assert (document["cost"]["epsilon"], document["remaining"]["epsilon"]) == (0.1, 0.8)  # one was reused
 
 
 def test_max_total_bounds_a_sum_whose_margin_is_otherwise_unknown(pinqpy, noise_off):

@@ -126,4 +126,4 @@ def test_names_stay_text_in_a_draft():
     assert text.replace("\n", "").isprintable()
     drafted = tomllib.loads(text)
     assert drafted["tables"]["t.1"].pop("columns") == {name: {"type": "integer"} for name in names} | {"list": {}}
-    assert drafted == settings
+    assert drafted == settings | {"reuse": True, "data_version": "1"}

@@ -46,9 +46,9 @@ class Model(StepModel):
         """The plans that its job derives, for distinct counts, are cut a few times."""
         if reuse := ready.reuse:
             # It is the same whether or not a colleague has asked. A smaller cost can take longer to draw noise for.
-            own = replace(ready, reuse=None, asked=min(ready.asked, reuse.due, key=lambda cost: cost.rho))
-            whole = self.query(query, replace(own, asked=ready.asked if ready.job.needs_delta else own.asked))
-            return sum((self._question(question, own) for question in reuse.rewritten), whole)
+            less = replace(ready, reuse=None, asked=min(ready.asked, reuse.due, key=lambda cost: cost.rho))
+            whole = self.query(query, replace(less, asked=ready.asked if ready.job.needs_delta else less.asked))
+            return sum((self._question(question, less) for question in reuse.rewritten), whole)
         work = self._query(query, ready)
         for plan in set(ready.prepared.stability) - self._sources:
             if plan.kind is not t.Kind.PUBLIC:
