@@ -7,7 +7,6 @@ import tomllib
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict, replace
-from functools import partial
 from itertools import chain, count
 from pathlib import Path
 from typing import Annotated, Any
@@ -170,13 +169,17 @@ def _trial(dataset: Dataset, connections: Connections) -> dict[str, tuple[Iterab
 
     The ledger is in memory. The real one learns the unit at the first query, so the curator can still change it.
     """
-    database, found = Database(**asdict(dataset.budget)), {}
+    database = Database(**asdict(dataset.budget))
+    found: dict[str, tuple[Iterable[str], Settings]] = {}
     for table in dataset.tables:
         # Version 1 reads every column, and not only those that --set names.
         source = replace(table.source, version=1, is_draft=True)
         rows, judged = source.read(Kept(), table.named, connections=connections)
-        add = database.add_public if table.public else partial(database.add_private, **table.declaration())
-        found[table.name] = add(table.name, rows).schema.names, judged
+        if table.public:
+            added = database.add_public(table.name, rows)
+        else:
+            added = database.add_private(table.name, rows, **table.declaration())
+        found[table.name] = added.schema.names, judged
     return found
 
 

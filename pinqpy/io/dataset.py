@@ -172,7 +172,7 @@ def source_of(data: Any, read: Settings | None, table: str | None = None) -> Any
             raise DataError("read= and table= say how to read a file, and this data is not a path. Leave them out.")
         return data
     if only := isinstance(read, dict) and isinstance(read.get("columns"), list | tuple):
-        read = {**read, "columns": {name: {} for name in read["columns"]}}  # type: ignore[dict-item, index]
+        read = {**read, "columns": {name: {} for name in read["columns"]}}
     settings = _check({} if read is None else read, "read=", {**READING, "columns": SECTION})
     if table is not None:
         settings = settings | _check({"table": table}, "the arguments", READING)
@@ -248,7 +248,8 @@ def _table(name: str, settings: Any, folder: Path, version: int) -> Table:
 
 
 def _location(settings: dict[str, Any], folder: Path) -> str | Path:
-    refuse_password(stated := settings.get("url", settings.get("file")))
+    stated: str = settings.get("url", settings.get("file", ""))
+    refuse_password(stated)
     if {"url", "file"} <= settings.keys() or ("url" in settings) != bool(URL.match(stated)):
         raise DataError('give either url = "postgresql://user@host/database", or file = "..." with a path.')
     return stated if "url" in settings else folder / Path(stated).expanduser()

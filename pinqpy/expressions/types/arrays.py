@@ -113,13 +113,13 @@ def taken(values: NDArray[Any], at: NDArray[Any]) -> NDArray[Any]:
 def chosen(mask: Mask, values: Any, others: Any = 0) -> NDArray[Any]:
     """As `np.where`, whose branch for each row takes several times as long. Both have one dtype, or `others` is 0."""
     bits = np.dtype(f"i{values.dtype.itemsize}")
-    result: NDArray[Any]
     if isinstance(others, int):
         result = values.view(bits) * mask
     else:
         result = (values.view(bits) ^ others.view(bits)) * mask
         result ^= others.view(bits)
-    return result.view(values.dtype)
+    picked: NDArray[Any] = result.view(values.dtype)
+    return picked
 
 
 def only(keep: Value, value: Value) -> Value:

@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
 
 from pinqpy.io.databases.connection import Connection, ForeignKey, Relation
 
-SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+}
 SESSION = "SET enable_progress_bar = false; SET TimeZone = 'UTC'; SET streaming_buffer_size = '32MB'; BEGIN"
 RELATIONS = """
     SELECT table_schema, table_name, table_schema = 'main', table_type = 'BASE TABLE' FROM information_schema.tables
@@ -24,7 +28,7 @@ BATCH_ROWS = 2**17
 class DuckDB(Connection):
     @classmethod
     def open(cls, file: Path) -> Self:
-        return cls(duckdb.connect(file, read_only=True, config=dict(SETTINGS)).execute(SESSION))
+        return cls(duckdb.connect(file, read_only=True, config=SETTINGS).execute(SESSION))
 
     def relations(self) -> list[Relation]:
         return [Relation(*row) for row in self.rows(RELATIONS)]
