@@ -2,12 +2,13 @@
 
     python -m benchmarks.speed [NAME ...] [--rows N]
 
-A name is that of a workload or of a set: reference (the default), small, automatic, shapes, all.
+A name is that of a workload or of a set: untuned and reference (the defaults), small, automatic, shapes, all.
 """
 
 import argparse
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from statistics import geometric_mean
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from benchmarks import untuned
 from benchmarks.events import ITEMS, REGIONS, events
 from benchmarks.harness import best, machine, once, peak_bytes, print_table
 from pinqpy import PrivateTable, agg, col
@@ -161,13 +163,17 @@ def measure(workload: Workload, table: pa.Table) -> tuple[float, float, float, f
 
 
 def report(names: list[str], rows: int) -> None:
-    sizes = {name: WORKLOADS[name].rows or rows for name in names}
-    tables = {size: events(size) for size in set(sizes.values())}
-    ratios = {}
+    table_of, ratios = cache(events), {}
+    print(f"{rows:,} rows; times in milliseconds; {machine()}")
+    if asked := [name for name in names if name in untuned.QUERIES]:
+        untuned.report(asked, table_of(rows))
+    if not (names := [name for name in names if name in WORKLOADS]):
+        return
 
     def lines() -> Iterator[tuple[str, ...]]:
         for name in names:
-            theirs, ours, first, memory = measure(WORKLOADS[name], WORKLOADS[name].reshape(tables[sizes[name]]))
+            workload = WORKLOADS[name]
+            theirs, ours, first, memory = measure(workload, workload.reshape(table_of(workload.rows or rows)))
             ratios[name] = ours / theirs
             times = (f"{time:,.{2 if time < 10 else 0}f}" for time in (theirs, ours, first))
             yield (
@@ -180,7 +186,6 @@ def report(names: list[str], rows: int) -> None:
                 f"{memory:.0%}",
             )
 
-    print(f"{rows:,} rows; {machine()}")
     print_table(HEADER, lines())
     if ratios.keys() >= set(core := ("count", "grouped", "wide", "median")):
         mean = geometric_mean(ratios[name] for name in core)
@@ -188,9 +193,10 @@ def report(names: list[str], rows: int) -> None:
 
 
 def main() -> None:
-    choices = {"all": WORKLOADS} | SETS | {name: [name] for name in WORKLOADS}
+    every = [*untuned.QUERIES, *WORKLOADS]
+    choices = {"all": every, "untuned": untuned.QUERIES} | SETS | {name: [name] for name in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", default=["reference"], help=", ".join(choices))
+    parser.add_argument("names", nargs="*", metavar="NAME", default=["untuned", "reference"], help=", ".join(choices))
     parser.add_argument("--rows", type=int, default=10_000_000)
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - choices.keys():
