@@ -9,7 +9,7 @@ for peer; do
     case $peer in
         opendp) packages="opendp[polars]==0.16.0 pyarrow" ;;
         tmlt) packages="tmlt-analytics==0.21.0" ;;
-        snsql) packages="smartnoise-sql==1.0.10 duckdb pyarrow" ;;
+        snsql) packages="smartnoise-sql==1.0.10 duckdb psycopg2-binary pyarrow" ;;
         pipelinedp) packages="pipeline-dp==0.3.1 python-dp pyarrow" ;;
         diffprivlib) packages="diffprivlib==0.6.6 scikit-learn<1.7 pyarrow" ;;
         *) echo "There is no peer $peer. Choose from opendp, tmlt, snsql, pipelinedp and diffprivlib." >&2; exit 2 ;;
