@@ -72,7 +72,8 @@ def _iceberg(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
     whole = scan.projection()
     names = options.chosen([field.name for field in whole.fields])
     wanted = type(whole)(*(field for name in names for field in whole.fields if field.name == name))
-    schema, files = wanted.as_arrow(), ArrowScan(scan.table_metadata, scan.io, wanted, scan.row_filter)
+    files = ArrowScan(scan.table_metadata, scan.io, wanted, scan.row_filter)
+    schema = pa.schema((f.name, pa.string() if f.type == pa.large_string() else f.type) for f in wanted.as_arrow())
     try:
         tasks = list(scan.plan_files())
     except (ValueError, NotImplementedError) as error:
