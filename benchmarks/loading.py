@@ -13,10 +13,18 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from statistics import median
+from time import process_time
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import duckdb
+import polars as pl
+import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+import pyreadstat
+import xlsxwriter
+from python_calamine import CalamineWorkbook
 
 from benchmarks.events import events
 from benchmarks.harness import best, machine, once, print_table
@@ -27,18 +35,65 @@ GROUPED = "SELECT sex, COUNT(*) AS n, AVG(hours_per_week) AS hours FROM adult WH
 
 
 def files(folder: Path, rows: int) -> Iterator[list[str]]:
-    """DuckDB too reads all of the file into Arrow. It judges the types of a CSV file on every row, and on a sample."""
-    table, csv, parquet = events(rows), folder / "events.csv", folder / "events.parquet"
-    pyarrow.csv.write_csv(table, csv)
-    pq.write_table(table, parquet)
-    for file, readers in [
-        (csv, [partial(duckdb.read_csv, sample_size=-1), duckdb.read_csv]),
-        (parquet, [duckdb.read_parquet]),
+    """Beside each format's library, which reads the rows into Arrow. The slower formats get a share of the rows."""
+    table = events(rows)
+
+    def by_duckdb(file: Path, reader: Callable[..., Any] = duckdb.read_csv, **options: Any) -> object:
+        return reader(str(file), **options).to_arrow_table()
+
+    def by_calamine(file: Path) -> object:
+        names, *cells = CalamineWorkbook.from_path(file).get_sheet_by_index(0, load_merged_cells=False).to_python()
+        return pa.table(list(map(pa.array, zip(*cells, strict=True))), names)
+
+    def by_readstat(reader: Callable[..., Any], file: Path) -> object:
+        return pa.table(reader(file, output_format="dict")[0])
+
+    def unzipped(file: Path) -> object:
+        with ZipFile(file) as archive:
+            return by_duckdb(Path(archive.extract("rows.csv", folder / "unzipped")))
+
+    def zipped(part: pa.Table, file: Path) -> None:
+        with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive, archive.open("rows.csv", "w") as member:
+            pyarrow.csv.write_csv(part, member)
+
+    def sheet(part: pa.Table, file: Path) -> None:
+        with xlsxwriter.Workbook(file) as book:
+            cells = book.add_worksheet()
+            for i, name in enumerate(part.column_names):
+                cells.write_column(0, i, [name, *part[name].to_pylist()])
+
+    def survey(writer: Callable[..., None]) -> Callable[[pa.Table, Path], None]:
+        return lambda part, file: writer(part.to_pandas(), file)
+
+    for suffix, share, write, library, read in [
+        ("parquet", 1, pq.write_table, "pyarrow", pq.read_table),
+        ("csv", 1, pyarrow.csv.write_csv, "DuckDB, types from a sample", by_duckdb),
+        ("csv", 10, pyarrow.csv.write_csv, "DuckDB, types from every row", partial(by_duckdb, sample_size=-1)),
+        ("zip", 10, zipped, "zipfile and DuckDB", unzipped),
+        ("xlsx", 200, sheet, "calamine", by_calamine),
+        ("dta", 50, survey(pyreadstat.write_dta), "ReadStat", partial(by_readstat, pyreadstat.read_dta)),
+        ("sav", 50, survey(pyreadstat.write_sav), "ReadStat", partial(by_readstat, pyreadstat.read_sav)),
+        ("xpt", 50, survey(pyreadstat.write_xport), "ReadStat", partial(by_readstat, pyreadstat.read_xport)),
     ]:
-        ours = best(lambda file=file: PrivateTable(file, epsilon=1, rows_per_unit=1))
-        theirs = [best(lambda read=read, file=file: read(str(file)).to_arrow_table()) for read in readers]
-        size = f"{file.suffix[1:]}, {rows:,} rows, {file.stat().st_size / 1e6:.0f} MB"
-        yield [size, f"{ours:,.0f}", " / ".join(f"{time:,.0f}" for time in theirs)]
+        write(part := table[: rows // share], file := folder / f"events.{suffix}")
+        ours, theirs = _cpu(partial(PrivateTable, file, epsilon=1, rows_per_unit=1)), _cpu(partial(read, file))
+        yield [suffix, f"{len(part):,}", f"{ours:,.0f}", library, f"{theirs:,.0f}", f"{ours / theirs:.2f}"]
+    lazy = pl.scan_parquet(folder / "events.parquet")
+    ours, theirs = (
+        _cpu(partial(PrivateTable, lazy, epsilon=1, rows_per_unit=1)),
+        _cpu(lambda: lazy.collect().to_arrow()),
+    )
+    yield ["LazyFrame", f"{rows:,}", f"{ours:,.0f}", "Polars", f"{theirs:,.0f}", f"{ours / theirs:.2f}"]
+
+
+def _cpu(job: Callable[[], object]) -> float:
+    """Milliseconds on all cores together, in the quicker of two runs."""
+    times = []
+    for _ in range(2):
+        start = process_time()
+        job()
+        times.append(process_time() - start)
+    return 1000 * min(times)
 
 
 def command(folder: Path) -> Iterator[list[str]]:
@@ -82,12 +137,12 @@ def sql() -> Iterator[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["files", "command", "sql"])
-    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rows", type=int, default=10_000_000)
     arguments = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as folder:
         tables = {
-            "files": (["file", "opening, ms", "DuckDB, ms"], files(Path(folder), arguments.rows)),
+            "files": (["source", "rows", "opening, ms", "library", "ms", "ratio"], files(Path(folder), arguments.rows)),
             "command": (["command", "start to end, ms"], command(Path(folder))),
             "sql": (["query on Adult", "Python, ms", "SQL, ms", "added, ms"], sql()),
         }
