@@ -2,12 +2,13 @@
 
 import math
 import os
+from datetime import date, timedelta
 from unittest import mock
 
 import pyarrow as pa
 from hypothesis import strategies as st
 
-from pinqpy import Database, Via, agg, col, when, window
+from pinqpy import Database, Periods, Via, agg, col, expr, when, window
 from pinqpy.errors import QueryError
 from pinqpy.strategy.bounding import NO_MAX_ROWS
 
@@ -70,6 +71,42 @@ def open_database(records, budget, people, wrap=lambda table: table, rows_per_un
     return database
 
 
+WEEKS = Periods("week", since="2024-01-01")
+DAYS = [None, *(WEEKS.start(0) + timedelta(days) for days in (-1, 0, 6, 7, 14, 20, 21, 27, 28))]
+"""The first four weeks have begun, so the last of these is in no period, like the first two."""
+
+dated_rows = st.lists(
+    st.builds(lambda one, day: one | {"day": day}, row, st.sampled_from(DAYS)), min_size=1, max_size=12
+)
+times = spelt(
+    "day >= {d}", "day < {d}", "day = {d}", "day BETWEEN {d} AND DATE '2024-01-20'", "day = {d} OR k = 0",
+    "week(day) IN (1, 3)", "NOT (day + 7 > {d})", "true", d=st.sampled_from([f"DATE '{day}'" for day in DAYS[2:]]),
+)  # fmt: skip
+
+
+def open_dated(records, budget, people):
+    """As `open_database`, with a budget for each week. t has the time column day, and other has none."""
+    table = pa.Table.from_pylist(records, SCHEMA.append(pa.field("day", pa.date32())))
+    with (
+        mock.patch("secrets.randbits", return_value=7),
+        mock.patch.object(Periods, "today", lambda _: date(2024, 1, 25)),
+    ):
+        database = Database(**budget, periods=WEEKS)
+    person = {"unit": "u"} if people else {"rows_per_unit": 1}
+    if people:
+        database.add_private("persons", {"id": range(5)}, unit="id")
+    database.add_private("t", table, time="day", **person)
+    database.add_private("other", table.filter(table["x"].is_valid()), **person)
+    database.add_public("labels", {"k": [0, 0, 1, None, 5], "w": [1.0, 2.0, 3.0, 4.0, 5.0]})
+    return database
+
+
+def periods_of(records):
+    """Those of `open_dated` that these rows are in, by first day. None is that of other."""
+    days = (row["day"] for row in records if row["day"] in DAYS[2:-1])
+    return {day - timedelta(day.weekday()) for day in days} | {None for row in records if row["x"] is not None}
+
+
 def neighbours(records, people):
     """`records` without each of its people in turn."""
     if people:
@@ -109,23 +146,26 @@ window_calls = st.fixed_dictionaries({
 
 
 @st.composite
-def plans(draw, people, depth=3):
-    """A function from a database to a table: of people if `people`, else of rows, though perhaps cut from people."""
+def plans(draw, people, depth=3, dated=False):
+    """A function from a database to a table: of people if `people`, else of rows, though perhaps cut from people.
+
+    For `open_dated`, each use of a table has a filter on its days, and n is the day of the month, for later filters.
+    """
     if not depth or draw(st.integers(0, 5)) == 0:
         name, cap = draw(st.sampled_from(["t", "other"])), draw(st.integers(1, 3))
-        explode = draw(st.booleans())
+        explode, time = draw(st.booleans()), dated and draw(times)
 
         def source(db):
             table = db[name].select_many("items", max_rows=cap).with_columns(k="items") if explode else db[name]
-            table = table.select(*COLUMNS)
+            table = (table.where(time).with_columns(n=expr("day(day)")) if time else table).select(*COLUMNS)
             return table.limit_rows(cap) if "persons" in db and not people else table
 
         return source
-    left, count = draw(plans(people, depth - 1)), draw(st.integers(1, 3))
+    left, count = draw(plans(people, depth - 1, dated)), draw(st.integers(1, 3))
     kinds = ["where", "compute", "distinct", "group", "part", "allocate", "public", "join", "set"]
     match draw(st.sampled_from([*kinds, "window"] if people else [*kinds, "take", "skip"])):
         case "where":
-            condition = draw(conditions)
+            condition = draw(conditions | st.sampled_from(["n < 8", "n > 14", "n = 21"]) if dated else conditions)
             return lambda db: left(db).where(condition)
         case "compute":
             value = draw(values)
@@ -154,12 +194,12 @@ def plans(draw, people, depth=3):
             flipped = how == "inner" and draw(st.booleans())
             return lambda db: _public_join(left(db), db["labels"], how, flipped)
         case "join":
-            right, how = draw(plans(people, depth - 1)), draw(st.sampled_from(["inner", "left", "semi", "anti"]))
+            right, how = draw(plans(people, depth - 1, dated)), draw(st.sampled_from(["inner", "left", "semi", "anti"]))
             on, caps = ("u", None) if people else (draw(st.sampled_from(["k", "s"])), (count, draw(st.integers(1, 2))))
             return lambda db: _join(left(db), right(db), on, how, caps)
         case _:
             right, name = (
-                draw(plans(people, depth - 1)),
+                draw(plans(people, depth - 1, dated)),
                 draw(st.sampled_from(["concat", "union", "intersect", "except_"])),
             )
             return lambda db: getattr(left(db), name)(right(db))

@@ -9,8 +9,9 @@ from pinqpy.optimize import optimize
 
 def rows_of(table, optimised=True):
     catalog = table._curator.catalog
+    plan = catalog.restrict(optimize(table._plan, catalog.repeats)) if optimised else table._plan
     with catalog.engine.execution() as execution:
-        rows = execution.table(optimize(table._plan, catalog.repeats) if optimised else table._plan).to_pylist()
+        rows = execution.table(plan).to_pylist()
     return Counter(tuple(map(_hashable, row.values())) for row in rows)
 
 

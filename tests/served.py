@@ -87,7 +87,7 @@ class Host:
 
 def _move_to_file(ledger, path):
     """Workers read the ledger from their own processes."""
-    file = LedgerStore(path, ledger.store.total)
+    file = LedgerStore(path, ledger.store.read_total())
     tables = ledger.store.select("schema, name FROM pragma_table_list WHERE name NOT LIKE 'sqlite%'")
     with file.db:
         for schema, name in tables:

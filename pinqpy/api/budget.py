@@ -2,6 +2,8 @@
 
 from typing import Any, NoReturn
 
+import pyarrow as pa
+
 from pinqpy.api.display import a_person_is, html_table
 from pinqpy.api.release import Release
 from pinqpy.api.tables import Tables
@@ -10,6 +12,8 @@ from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Guarantee
 from pinqpy.plan.tables import Plan
 from pinqpy.spelling import legible
+
+FULLEST = "What is spent and what remains are those of the fullest period."
 
 
 class PastQuery(Record):
@@ -43,9 +47,29 @@ class Budget:
         """What a person is, in words: one row, up to so many rows, or all rows with one value of a column."""
         return self._curator.balance(self._plan).privacy_unit
 
-    def guarantee(self, delta: Any = None) -> Guarantee:
-        """The (ε, δ) of the whole budget. A budget in ρ has one for each `delta`, by default twice its own δ."""
-        return self._curator.guarantee(self._plan, delta)
+    @property
+    def periods(self) -> str:
+        """The guarantee by period, in words. Empty for a budget with no periods."""
+        return self._curator.balance(self._plan).periods
+
+    def by_period(self) -> pa.Table:
+        """Each `period` that the table reads, by its first day, with the ε or ρ `spent` and `remaining`.
+
+        Null is the period of the tables with no time column. A budget with a δ has two more columns for that.
+        """
+        rows, total = self._curator.by_period(self._plan), self.total
+        columns = {"period": pa.array([row.period for row in rows], pa.date32())}
+        for suffix, currency in [("", "rho" if total.rho else "epsilon"), *[("_delta", "delta")] * bool(total.delta)]:
+            for name in "spent", "remaining":
+                columns[name + suffix] = pa.array([getattr(getattr(row, name), currency) for row in rows], pa.float64())
+        return pa.table(columns)
+
+    def guarantee(self, delta: Any = None, *, periods: int | None = None) -> Guarantee:
+        """The (ε, δ) of the whole budget. A budget in ρ has one for each `delta`, by default twice its own δ.
+
+        With periods, it is for a person with rows in so many `periods`: by default, as many as one can be in so far.
+        """
+        return self._curator.guarantee(self._plan, delta, periods)
 
     def history(self) -> list[PastQuery]:
         """Oldest first, with `time`, `query`, `cost`, `answer`, `release` and `analyst`. An analyst sees their own."""
@@ -60,16 +84,19 @@ class Budget:
         amounts = balance.total, balance.spent, balance.remaining
         return [amount.describe(in_rho=bool(balance.total.rho)) for amount in amounts]
 
+    def _notes(self) -> list[str]:
+        fullest = [FULLEST, periods] if (periods := self.periods) else []
+        return [*a_person_is(self.privacy_unit), *fullest]
+
     def __reduce__(self) -> NoReturn:
         raise QueryError("A pickled budget would hold the private rows. Keep its total, spent or history() instead.")
 
     def __repr__(self) -> str:
         amounts = "Budget of {}: spent {}; remaining {}".format(*self._amounts())
-        return legible("\n".join([amounts, *a_person_is(self.privacy_unit)]))
+        return legible("\n".join([amounts, *self._notes()]))
 
     def _repr_html_(self) -> str:
         total, spent = self.total, self.spent
         share = spent.rho / total.rho if total.rho else spent.epsilon / total.epsilon
         meter = f'<progress value="{share:.4f}" style="width:20em"></progress> {share:.0%} spent'
-        notes = a_person_is(self.privacy_unit)
-        return html_table(["budget", "spent", "remaining"], [self._amounts()], [False] * 3, notes) + meter
+        return html_table(["budget", "spent", "remaining"], [self._amounts()], [False] * 3, self._notes()) + meter

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 from pinqpy.api.queryable import Queryable
 from pinqpy.api.table import PrivateTable
 from pinqpy.curator.local import LocalCurator
-from pinqpy.curator.pricing import start_ledger
+from pinqpy.curator.pricing import raise_ledger, start_ledger
 from pinqpy.curator.protocol import Curator, RequestedBudget
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.io.dataset import load, source_of
@@ -30,6 +30,21 @@ def create_ledger(
     if path is None:
         raise QueryError("create_ledger needs the path of a new file. For a budget in memory, leave out ledger=.")
     start_ledger(RequestedBudget(epsilon, delta, rho), zcdp, path)
+
+
+def raise_total(
+    path: str | PathLike[str],
+    *,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    rho: float | None = None,
+    zcdp: bool = False,
+    reason: str = "",
+) -> None:
+    """Raise the budget in a ledger file to this total, which weakens its guarantee for good. The history records it."""
+    if path is None:
+        raise QueryError("raise_total needs the path of a ledger file. A budget in memory cannot be raised.")
+    raise_ledger(RequestedBudget(epsilon, delta, rho), zcdp, path, str(reason))
 
 
 class Database(Queryable):
@@ -98,7 +113,8 @@ class Database(Queryable):
         error unless `missing_unit="drop"`. `bounds` and `keys` are public knowledge, by column: (low, high), and the
         list of values. They must not be read off the data. `one_person` names columns, such as an order, each
         of whose values has one owner: groups, joins and windows on them keep the person. `read` has a dataset file's
-        settings for reading a path, and `table` names a database's table or a workbook's sheet.
+        settings for reading a path, and `table` names a database's table or a workbook's sheet. `time` is the column
+        of dates or timestamps that puts each row in a period.
         """
         self._curator.add_private(
             name,

@@ -26,6 +26,11 @@ class Explanation:
         return self._forecast.cost
 
     @property
+    def remaining(self) -> Amount:
+        """The most that this query could spend now. With periods, that is in the fullest one that it reads."""
+        return self._forecast.remaining
+
+    @property
     def stability(self) -> int:
         """Of the table that the query reads; 1 for a table of people."""
         return self._forecast.trail[-1][1] or 1

@@ -1,7 +1,7 @@
 """What `pinqpy` offers at its top level."""
 
 from pinqpy.api import agg, window
-from pinqpy.api.database import Database, create_ledger
+from pinqpy.api.database import Database, create_ledger, raise_total
 from pinqpy.api.explanation import Explanation
 from pinqpy.api.expr import Expression, coalesce, col, expr, greatest, least, lit, when
 from pinqpy.api.public import public
@@ -38,6 +38,7 @@ __all__ = [
     "least",
     "lit",
     "public",
+    "raise_total",
     "when",
     "window",
 ]

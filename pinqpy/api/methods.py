@@ -26,19 +26,22 @@ def of_batch(text: str, answer: Answer, balance: Balance) -> str:
         *a_person_is(balance.privacy_unit),
         f"These tables together have {_guarantee(answer.whole_cost)}.",
         _PROMISE,
-        f"They were paid for from a budget that has {_guarantee(balance.total)}.",
+        balance.periods or f"They were paid for from a budget that has {_guarantee(balance.total)}.",
     ]
     return _page("Statement of methods", guarantee, [_READING], *_query(text, answer, ()))
 
 
 def of_ledger(records: Sequence[Record], balance: Balance, declared: Iterable[str]) -> str:
     """`declared` has a line for each public fact about the data."""
-    charges = f"{len(records):,} charge{'s' * (len(records) != 1)}"
+    count, spent = sum(not r.is_raise for r in records), balance.spent.describe(in_rho=bool(balance.total.rho))
+    charges = f"{count:,} charge{'s' * (count != 1)}"
     guarantee = [
         *a_person_is(balance.privacy_unit),
-        f"The whole budget has {_guarantee(balance.total)}.",
+        f"{'Each period' if balance.periods else 'The whole budget'} has {_guarantee(balance.total)}.",
+        *[balance.periods] * bool(balance.periods),
         _PROMISE,
-        f"Spent so far, in {charges}: {balance.spent.describe(in_rho=bool(balance.total.rho))}.",
+        f"Spent so far, in {charges}: {spent}{', in the fullest period' * bool(balance.periods)}.",
+        *(f"{record.time:%Y-%m-%d}: {plain(record.query)}" for record in records if record.is_raise),
     ]
     sections = [guarantee, [_READING], list(map(plain, declared))]
     for number, record in enumerate(records, 1):

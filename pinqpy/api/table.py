@@ -61,6 +61,8 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         table: str | None = None,
         name: str = "t",
     ) -> None:
+        if periods is not None and time is None:
+            raise QueryError("periods= needs time=, the column of dates or timestamps that puts each row in a period.")
         declared = Declaration(unit, rows_per_unit, missing_unit, bounds, keys, one_person, time)
         terms = Terms.of(reuse, data_version, closed_after)
         curator = LocalCurator.open(RequestedBudget(epsilon, delta, rho), zcdp, ledger, periods, terms)

@@ -1,19 +1,21 @@
-"""`pinqpy budget` and `pinqpy history`. They read the ledger, and never the data."""
+"""`pinqpy budget`, `history` and `raise-total`. They use the ledger, and never the data."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import pyarrow as pa
 from typer import Argument, BadParameter, Option
 
+from pinqpy.api import database
 from pinqpy.api.budget import Budget, PastQuery
 from pinqpy.api.display import a_person_is
-from pinqpy.api.extension import answer_behind
+from pinqpy.api.extension import answer_behind, curator_of
 from pinqpy.api.release import Release
 from pinqpy.api.tables import Tables
 from pinqpy.cli.options import DatasetFile, Format, Intervals, Output
 from pinqpy.cli.output import print_arrow, print_json, print_release
-from pinqpy.cli.terminal import open_ledger
+from pinqpy.cli.terminal import open_ledger, say
 from pinqpy.curator.protocol import Balance
 from pinqpy.errors import QueryError
 from pinqpy.io.dataset import load
@@ -24,8 +26,19 @@ Folder = Annotated[Path | None, Option("--output", metavar="FOLDER", help="Save 
 
 
 def budget(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
-    """Show the whole budget, what is spent, what remains, and what a person is."""
+    """Show the whole budget, what is spent, what remains, and what a person is. With periods, show each."""
     print_budget(open_ledger(dataset).budget, privacy_unit(dataset), format)
+
+
+def raise_total(dataset: DatasetFile, reason: Annotated[str, Option(help="Why, for the history.")] = "") -> None:
+    """Raise the ledger's total to the one that the dataset file now states. That weakens the guarantee for good."""
+    stated = load(dataset)
+    database.raise_total(stated.ledger, **asdict(stated.budget), reason=reason)
+    say(f"The total is now {open_ledger(dataset).budget.total}. The history records it.")
+
+
+def balance_of(dataset: Path) -> Balance:
+    return replace(curator_of(open_ledger(dataset)).balance(None), privacy_unit=privacy_unit(dataset))
 
 
 def privacy_unit(dataset: Path) -> str:
@@ -50,8 +63,7 @@ def history(
         return print_history(budget, number, format, intervals)
     if number is None:
         raise BadParameter("Give the number of the batch whose tables to save.", param_hint="--output")
-    balance = Balance(budget.total, budget.spent, budget.remaining, privacy_unit(dataset))
-    Tables.of(_numbered(budget.history(), number), balance).save(output)
+    Tables.of(_numbered(budget.history(), number), balance_of(dataset)).save(output)
 
 
 def _numbered(records: list[PastQuery], number: int) -> PastQuery:
@@ -67,14 +79,24 @@ def _currencies(budget: Budget) -> list[str]:
 
 def print_budget(budget: Budget, privacy_unit: str, format: Format) -> None:
     amounts = {"total": budget.total, "spent": budget.spent, "remaining": budget.remaining}
+    periods = {"periods": budget.periods, "by_period": budget.by_period()} if budget.periods else {}
     if format is Format.JSON:
-        return print_json(amounts | {"privacy_unit": privacy_unit})
-    columns = {name: [getattr(amount, name) for amount in amounts.values()] for name in _currencies(budget)}
-    print_arrow(pa.table({"budget": list(amounts), **columns}), format)
+        return print_json(amounts | {"privacy_unit": privacy_unit} | periods)
+    if periods:
+        print_periods(periods["by_period"], format)
+    else:
+        columns = {name: [getattr(amount, name) for amount in amounts.values()] for name in _currencies(budget)}
+        print_arrow(pa.table({"budget": list(amounts), **columns}), format)
     if format is Format.TABLE:
-        print(*a_person_is(privacy_unit))
+        print(*a_person_is(privacy_unit), *[budget.periods] * bool(periods), sep="\n")
     if format is Format.TABLE and budget.total.rho and budget.total.delta:
         print("All of it guarantees ε = {:.6g}, δ = {:.6g}.".format(*budget.guarantee()))
+
+
+def print_periods(periods: pa.Table, format: Format) -> None:
+    if format is Format.TABLE:
+        periods = periods.set_column(0, "period", periods["period"].cast(pa.string()).fill_null("no time column"))
+    print_arrow(periods, format)
 
 
 def print_history(budget: Budget, number: int | None, format: Format, intervals: bool = False) -> None:

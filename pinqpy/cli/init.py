@@ -44,6 +44,10 @@ def init(
     public: Annotated[
         list[str] | None, Option(metavar="NAME", help="A database's table that needs no protection. Repeatable.")
     ] = None,
+    time: Annotated[str | None, Option(metavar="COLUMN", help="The column that puts a row in a period.")] = None,
+    period: Annotated[str | None, Option(help="A budget for each day, week, month, quarter or year.")] = None,
+    since: Annotated[str | None, Option(metavar="DATE", help="The first day of the first period.")] = None,
+    zone: Annotated[str | None, Option(help="The time zone of the periods, if not UTC.")] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A table's setting: skip=2, columns.zip.type=text. Repeatable."),
@@ -52,8 +56,11 @@ def init(
 ) -> None:
     """Draft a dataset file for some data, and create its ledger. Nothing is overwritten."""
     refuse_password(data)
-    budget = given(epsilon=epsilon, delta=delta, rho=rho, zcdp=zcdp or None)
-    table = given(unit=unit) | _nested(settings or [])
+    periods = given(length=period, since=since, zone=zone)
+    budget = given(epsilon=epsilon, delta=delta, rho=rho, zcdp=zcdp or None, periods=periods or None)
+    table = given(unit=unit, time=time) | _nested(settings or [])
+    if (periods or time) and not (period and since and "time" in table):
+        raise BadParameter("Periods need three options, as in --period month --since 2024-01-01 --time COLUMN.")
     if data.lower().endswith(".toml"):
         if budget or table or output or tables or public:
             raise BadParameter(f"{data} states its own budget and settings. Give no options with it.")
@@ -169,7 +176,7 @@ def _trial(dataset: Dataset, connections: Connections) -> dict[str, tuple[Iterab
 
     The ledger is in memory. The real one learns the unit at the first query, so the curator can still change it.
     """
-    database = Database(**asdict(dataset.budget))
+    database = Database(**asdict(dataset.budget), periods=dataset.periods)
     found: dict[str, tuple[Iterable[str], Settings]] = {}
     for table in dataset.tables:
         # Version 1 reads every column, and not only those that --set names.

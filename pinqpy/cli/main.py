@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pinqpy.cli.budget import budget, history
+from pinqpy.cli.budget import budget, history, raise_total
 from pinqpy.cli.histogram import histogram
 from pinqpy.cli.init import init
 from pinqpy.cli.query import explain, query
@@ -20,7 +20,8 @@ from pinqpy.errors import PinqError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    init, query, explain, histogram, synthesize, release, budget, history, report, shell, serve, reopen, overruns,
+    init, query, explain, histogram, synthesize, release, budget, history, report, raise_total, shell, serve, reopen,
+    overruns,
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(token)

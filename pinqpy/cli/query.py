@@ -80,7 +80,7 @@ def answer(database: Database, sql: str, request: dict[str, Any], format: o.Form
     with after_charge(release.cost):
         remaining = Amount(0, 0, 0)  # nothing can be spent while the ledger cannot be read
         try:
-            remaining = database.budget.remaining
+            remaining = (database.explain_sql(sql, **request) if database.budget.periods else database.budget).remaining
         finally:
             print_release(release, remaining, format, intervals)
     return release

@@ -12,10 +12,9 @@ from pinqpy.api import methods
 from pinqpy.api.display import plain
 from pinqpy.api.tables import free_paths
 from pinqpy.cli import options as o
-from pinqpy.cli.budget import privacy_unit
+from pinqpy.cli.budget import balance_of, print_periods
 from pinqpy.cli.query import spending
 from pinqpy.cli.terminal import open_database, open_ledger
-from pinqpy.curator.protocol import Balance
 from pinqpy.errors import DataError, after_charge
 from pinqpy.io.dataset import load
 from pinqpy.storage.files import read_bytes
@@ -61,8 +60,10 @@ def release(
 def report(dataset: o.DatasetFile) -> None:
     """Print the methods of all that the ledger has paid for. It reads no data, and holds nothing private."""
     budget = open_ledger(dataset).budget
-    balance = Balance(budget.total, budget.spent, budget.remaining, privacy_unit(dataset))
-    print(printable(methods.of_ledger(budget.history(), balance, _declared(dataset))), end="")
+    print(printable(methods.of_ledger(budget.history(), balance_of(dataset), _declared(dataset))), end="")
+    if budget.periods:
+        print()
+        print_periods(budget.by_period(), o.Format.TABLE)
 
 
 def _declared(dataset: Path) -> Iterator[str]:

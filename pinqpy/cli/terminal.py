@@ -16,6 +16,8 @@ from pinqpy.waiting import elapsed, printable
 _IN_COMMANDS = {
     r"\b(keys|bounds)=": 'In the dataset file, they go by the type: { type = "text", keys = ["a"] }, bounds = [0, 9].',
     r"open .* with (delta|rho)=": r"A ledger's budget is fixed. For a new one, run pinqpy init with --\1.",
+    r"pinqpy\.raise_total": "For a dataset file, the command is: pinqpy raise-total DATASET",
+    r"\bperiods=": 'In the dataset file, they go in [budget]: periods = { length = "month", since = 2024-01-01 }',
     r"\bmissing_unit=": "That is a setting of the table in the dataset file, or for init: --set missing_unit=drop",
     r"\bmax_(rows|matches)=": r"The option is --max-\1, or .max_\1 in the shell.",
     r"\bparams=": "The option is --param NAME=VALUE.",

@@ -12,6 +12,7 @@ from pinqpy.cli.output import print_arrow
 from pinqpy.cli.terminal import open_ledger, say
 from pinqpy.curator.local import LocalCurator
 from pinqpy.curator.protocol import RequestedBudget
+from pinqpy.errors import QueryError
 from pinqpy.server.tokens import Tokens, loss
 
 token = Typer(name="token", no_args_is_help=True, help="Let analysts use `pinqpy serve`, each with a cap of their own.")
@@ -26,10 +27,13 @@ def add(
     epsilon: Annotated[float | None, Option("--epsilon", "-e", help="The most that they may spend.")] = None,
     delta: Annotated[float | None, Option(help="By default, the same share of the budget's delta.")] = None,
     rho: Annotated[float | None, Option(help="The most that they may spend of a zCDP budget.")] = None,
+    by_period: Annotated[bool, Option("--by-period", help="They may spend so much in each period.")] = False,
 ) -> None:
     """Print a new token, once. Only its hash is kept."""
     tokens = _tokens(dataset)
-    print(tokens.add(name, RequestedBudget(epsilon, delta, rho)))
+    if by_period and not open_ledger(dataset).budget.periods:
+        raise QueryError("--by-period needs a budget with periods. Add periods= to it, or leave the option out.")
+    print(tokens.add(name, RequestedBudget(epsilon, delta, rho), by_period))
     open_caps = [loss(a.cap) - loss(tokens.spent(a)) for a in tokens.all() if not a.revoked]
     if sum(max(cap, 0) for cap in open_caps) > loss(left := tokens.remaining()) * (1 + 1e-9):
         say(f"warning: the caps add up to more than the {left} that remains. Who spends first leaves others less.")
@@ -37,7 +41,7 @@ def add(
 
 @token.command("list")
 def list_(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
-    """List the analysts, with their caps and their spending."""
+    """List the analysts, with their caps and their spending. For a cap by period, it is that of the fullest."""
     analysts = (tokens := _tokens(dataset)).all()
     currency = "rho" if tokens.total.rho else "epsilon"
     columns = {
@@ -45,6 +49,7 @@ def list_(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
         "token": ["revoked" if analyst.revoked else "active" for analyst in analysts],
         currency: [loss(analyst.cap) for analyst in analysts],
         **({"delta": [float(analyst.cap.delta) for analyst in analysts]} if tokens.total.delta else {}),
+        **({"by_period": [a.by_period for a in analysts]} if any(a.by_period for a in analysts) else {}),
         "spent": [loss(tokens.spent(analyst)) for analyst in analysts],
         "remaining": [loss(tokens.remaining(analyst)) for analyst in analysts],
     }

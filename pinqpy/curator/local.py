@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 
 from pinqpy.curator.opening import OpenCatalog
+from pinqpy.curator.periods import PeriodView
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
-from pinqpy.curator.protocol import Balance, Forecast, Record, RequestedBudget
+from pinqpy.curator.protocol import Balance, Forecast, PeriodBalance, Record, RequestedBudget
 from pinqpy.curator.versions import check_version, name_by_content
 from pinqpy.errors import BudgetExceeded, DataError, QueryError, after_charge
 from pinqpy.estimate import stored
@@ -317,10 +318,15 @@ class LocalCurator:
     def balance(self, plan: Plan | None) -> Balance:
         account, ledger = self._account(plan), self.ledger
         total, spent, remaining = (Amount.of(read(account)) for read in (ledger.limit, ledger.spent, ledger.remaining))
-        return Balance(total, spent, remaining, privacy_unit(self.tables().values()))
+        promise = PeriodView(ledger, self.catalog, account).promise()
+        return Balance(total, spent, remaining, privacy_unit(self.tables().values()), promise)
 
-    def guarantee(self, plan: Plan | None, delta: Any) -> Guarantee:
-        return guarantee_of(self.ledger.limit(self._account(plan)), delta)
+    def by_period(self, plan: Plan | None) -> list[PeriodBalance]:
+        return PeriodView(self.ledger, self.catalog, self._account(plan)).balances()
+
+    def guarantee(self, plan: Plan | None, delta: Any, periods: Any = None) -> Guarantee:
+        view = PeriodView(self.ledger, self.catalog, self._account(plan))
+        return guarantee_of(self.ledger.limit(view.account) * view.budgets(periods), delta)
 
     def history(self, plan: Plan | None) -> list[Record]:
         account = self._account(plan)

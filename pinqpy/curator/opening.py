@@ -32,7 +32,10 @@ from pinqpy.plan.totals import Groups, KeyCounts, Tally, WeightedCount
 from pinqpy.plan.values import observed
 from pinqpy.privacy.catalog import Catalog
 from pinqpy.privacy.ledger import Ledger
+from pinqpy.storage.units import check_periods
 from pinqpy.strategy.sessions import Sessions
+
+_ZONES = dict.fromkeys(["Etc/UTC", "utc", "+00:00", "Z"], "UTC")
 
 
 @dataclass
@@ -54,8 +57,8 @@ class OpenCatalog(Catalog):
             raise QueryError(
                 f"periods= takes a Periods, such as Periods('month', since='2024-01-01'), not {periods!r}."
             )
-        kept = (Periods(*unit.periods.split()) for unit in ledger.store.units().values() if unit.periods)
-        periods = periods or next(kept, None)
+        if periods := periods or Periods.among(ledger.store.units()):
+            check_periods(ledger.store.units(), str(periods))
         return cls(periods=periods, today=periods.today()) if periods else cls()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -78,7 +81,7 @@ class OpenCatalog(Catalog):
 
     def add_public(self, name: str, data: Any) -> Scan:
         data = data.read_public(self.connections) if isinstance(data, Source) else data
-        scan = Scan(name, Schema(tuple(self._open(name, spark.on_driver(data)))), Kind.PUBLIC)
+        scan = Scan(name, Schema(tuple(self._open(name, to_arrow(spark.on_driver(data))))), Kind.PUBLIC)
         with self.engine.execution() as execution:
             table = execution.collect(scan)
         self.scans[name] = replace(
@@ -94,6 +97,7 @@ class OpenCatalog(Catalog):
         was_opened = source.version == 1 and name in ledger.store.units()
         data, judged = source.read(kept, declared.named, was_opened, self.connections) if source is data else (data, {})
         self.engine = spark.engine_for(data, self.engine, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
+        data = data if spark.is_frame(data) else to_arrow(data)
         fields = self._open(name, data, declared.unit if isinstance(declared.unit, str) else None)
         try:
             schema = Schema(tuple(fields))
@@ -113,7 +117,7 @@ class OpenCatalog(Catalog):
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
             if declared.time is not None:
                 self._check_time(name, schema[declared.time], data)
-            periods = f"{self.periods.length} {self.periods.since} {self.periods.zone}" if self.periods else None
+            periods = str(self.periods) if self.periods else None
             ledger.store.declare(name, replace(declared.privacy_unit, periods=periods, time=declared.time))
             if source.version and found != stored:
                 ledger.store.with_tables(partial(source.keep, name, stored, found), write=True)
@@ -130,7 +134,7 @@ class OpenCatalog(Catalog):
             raise QueryError(f"A table's name must be some text, not {name!r}.")
         if name.lower() in map(str.lower, self.scans):
             raise QueryError(f"There is already a table {name!r}. Give this one another name.")
-        return list(map(Field.of, self.engine.open(name, data if spark.is_frame(data) else to_arrow(data), unit)))
+        return list(map(Field.of, self.engine.open(name, data, unit)))
 
     def _set_unit(self, name: str, declared: Declaration, schema: Schema, known: dict[str, Field]) -> dict[str, Scan]:
         """Resolve each row's person, and mark in `known` what names one. Returns the parent, if it changes too."""
@@ -162,6 +166,13 @@ class OpenCatalog(Catalog):
             raise DataError(
                 f"The time column {time.name!r} of {table!r} is {type_name(time.type)}. Read it as dates or timestamps."
             )
+        # A column with a zone is read on that zone's clock. In another zone, rows would cross into other periods.
+        if (zone := _zone_of(data, time.name)) and zone != _ZONES.get(self.periods.zone, self.periods.zone):
+            raise DataError(
+                f"The time column {time.name!r} of {table!r} is in the zone {zone}, and the periods are in "
+                f"{self.periods.zone}. Give the periods zone={zone!r}, or convert the column."
+            )
+        self.engine.note_days(table, time.name)
 
     def _check_one_owner(self, table: Scan, column: str) -> None:
         """A shared value would be split between its people in every group and join, and nothing would say so."""
@@ -238,6 +249,14 @@ def use_one_thread() -> None:
 def ignore_new_files() -> None:
     """In this process, a table goes on with the files that it was opened with when others join them."""
     snapshot.NOTICE_NEW_FILES = False
+
+
+def _zone_of(data: Any, column: str) -> str | None:
+    if spark.is_frame(data):
+        return "UTC" if dict(data.dtypes)[column] == "timestamp" else None
+    kind = data.schema.field(column).type
+    zone: str | None = getattr(getattr(kind, "value_type", kind), "tz", None)
+    return zone and _ZONES.get(zone, zone)
 
 
 def _item_type(column: Field) -> pa.DataType:

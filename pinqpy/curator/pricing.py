@@ -8,7 +8,8 @@ from typing import Any
 
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.errors import QueryError
-from pinqpy.estimate.answers import Guarantee
+from pinqpy.estimate import stored
+from pinqpy.estimate.answers import Answer, Guarantee
 from pinqpy.privacy.conversion import epsilon_of, rho_for
 from pinqpy.privacy.cost import Cost, show
 from pinqpy.privacy.ledger import Ledger
@@ -30,6 +31,11 @@ def open_ledger(ask: RequestedBudget, zcdp: bool, path: File | None) -> Ledger:
 
 def start_ledger(ask: RequestedBudget, zcdp: bool, path: File) -> None:
     Ledger.create(_new_total(ask, zcdp), path)
+
+
+def raise_ledger(ask: RequestedBudget, zcdp: bool, path: File, reason: str) -> None:
+    ledger = Ledger(None, path)
+    ledger.record(ledger.raise_total(_new_total(ask, zcdp), reason), stored.encode(Answer({}), ()))
 
 
 def _new_total(ask: RequestedBudget, zcdp: bool) -> Cost:
@@ -54,8 +60,10 @@ def _total(ask: RequestedBudget, zcdp: bool) -> Cost:
 def guarantee_of(total: Cost, delta: Any) -> Guarantee:
     """The (ε, δ) that holds once all of `total` is spent. `delta` includes the budget's own."""
     if not total.rho:
-        return Guarantee(float(total.epsilon), float(total.delta))
+        return Guarantee(float(total.epsilon), float(min(total.delta, 1)))
     overall = 2 * total.delta if delta is None else Cost.of(1, delta).delta
+    if overall >= 1:
+        return Guarantee(inf, 1.0)
     if overall <= total.delta:
         raise QueryError(f"A budget in ρ has an ε for each δ above its own, {show(total.delta)}. Give such a delta=.")
     return Guarantee(float(epsilon_of(total.rho, overall - total.delta)), float(overall))

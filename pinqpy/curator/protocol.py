@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from fractions import Fraction
 from typing import Any, Protocol, Self
 
@@ -14,6 +14,7 @@ from pinqpy.plan.declaration import Declaration
 from pinqpy.plan.queries import CheckHoldout, Query
 from pinqpy.plan.tables import Plan, Scan
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.ledger import RAISED
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.strategy.jobs import Step
 
@@ -52,6 +53,16 @@ class Balance:
     spent: Amount
     remaining: Amount
     privacy_unit: str
+    periods: str = ""
+    """With periods, the guarantee in words. `spent` and `remaining` are then those of the fullest period."""
+
+
+@dataclass(frozen=True)
+class PeriodBalance:
+    period: date | None
+    """Its first day, or None for the tables with no time column."""
+    spent: Amount
+    remaining: Amount
 
 
 @dataclass(frozen=True)
@@ -71,6 +82,11 @@ class Record:
     def of(cls, time: datetime, query: str, cost: Amount, answer: bytes | None, analyst: str) -> Self:
         result, measurements = stored.decode(answer, cost) if answer else (None, ())
         return cls(time, query, cost, result, measurements, analyst)
+
+    @property
+    def is_raise(self) -> bool:
+        """Whether it is no query, but the curator's raising of the total."""
+        return not self.analyst and self.cost == Amount() and self.query.startswith(RAISED)
 
     @property
     def table(self) -> pa.Table | None:
@@ -109,6 +125,8 @@ class Curator(Protocol):
 
     def balance(self, plan: Plan | None) -> Balance: ...
 
-    def guarantee(self, plan: Plan | None, delta: Any) -> Guarantee: ...
+    def by_period(self, plan: Plan | None) -> list[PeriodBalance]: ...
+
+    def guarantee(self, plan: Plan | None, delta: Any, periods: Any = None) -> Guarantee: ...
 
     def history(self, plan: Plan | None) -> list[Record]: ...

@@ -107,6 +107,10 @@ class LocalEngine:
         self.sources[name] = MemorySource(table, person)
         return int(person.null_count)
 
+    def note_days(self, name: str, time: str) -> None:
+        if isinstance(source := self.sources[name], FileSource):
+            source.note_days(time)
+
     def rows(self, name: str) -> int:
         return self.sources[name].rows
 

@@ -72,6 +72,9 @@ class Engine(Protocol):
     def set_unit(self, name: str, column: str, via: tuple[str, str] | None, drop_missing: bool) -> None:
         """Mark each row with its person: the value of `column`, or the person of the row that it refers to in `via`."""
 
+    def note_days(self, name: str, time: str) -> None:
+        """Say which column `During` will test, so that files with no row in its periods need not be read."""
+
     def rows(self, name: str) -> int:
         """The exact number of rows, for opening alone."""
 

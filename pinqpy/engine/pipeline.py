@@ -1,7 +1,7 @@
 """The steps that look at one row at a time, as functions from a slice to slices."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class Test:
     columns: dict[str, str]
     """For each column that it reads, the column of the table below that this is a copy of."""
     passes: Callable[[Slice], Mask]
+    by_day: bool = False
+    """Whether it reads only the table's time column, and treats all times of one day alike."""
 
     @staticmethod
     def of(bound: Bound, test: Callable[[Slice], Mask] | None = None) -> "Test":
@@ -85,7 +87,8 @@ def compile_chain(plan: Plan, needs: Needs, where: Test | None = None) -> Chain:
             case Filter() | During():
                 steps.append(Keep(Test.of(plan.bound), needs.columns, plan))
                 needs = Needs(needs.columns | plan.bound.columns, needs.coded)
-                tests += map(Test.of, plan.bound.conjuncts(_TESTS))
+                own = map(Test.of, plan.bound.conjuncts(_TESTS))
+                tests += (replace(test, by_day=isinstance(plan, During)) for test in own)
             case Project():
                 step, needs = _compile_projection(plan, needs)
                 steps.append(step)

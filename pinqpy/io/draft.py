@@ -18,7 +18,7 @@ ledger = {ledger}
 reuse = true
 {versioned}data_version = "1"{closing}
 
-# For all queries together, ever. The ledger holds the same total, and refuses another.
+# For all queries together, {ever}. The ledger holds the same total, and refuses another.
 [budget]
 {budget}
 {tables}{left_out}"""
@@ -69,6 +69,7 @@ def draft(
         ledger=_value(settings["ledger"]),
         versioned=LIVE * (not periods and any(is_database(own.get("url") or own["file"]) for _, own in tables)),
         closing=CLOSING * periods,
+        ever="in each period" if periods else "ever",
         budget=_pairs(settings["budget"], "\n"),
         tables="".join(_table(name, own, *found[name], not place) for place, (name, own) in enumerate(tables)),
         left_out="".join(

@@ -1,6 +1,6 @@
 """The calendar by which a budget is divided."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from itertools import groupby
 from zoneinfo import ZoneInfo
@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, conjoin
+from pinqpy.storage.units import PrivacyUnit
 
 TIMELESS = -1
 """The period of all rows of the tables that have no time column."""
@@ -49,7 +50,13 @@ class Periods(Node):
         super().__post_init__()
 
     def __str__(self) -> str:
-        return f"{self.length}s since {self.since}, in {self.zone}"
+        """As a ledger keeps them."""
+        return f"{self.length} {self.since} {self.zone}"
+
+    @staticmethod
+    def among(units: Mapping[str, PrivacyUnit]) -> "Periods | None":
+        """Those of a ledger's tables."""
+        return next((Periods(*unit.periods.split()) for unit in units.values() if unit.periods), None)
 
     def today(self) -> date:
         return datetime.now(UTC if self.zone == "UTC" else ZoneInfo(self.zone)).date()

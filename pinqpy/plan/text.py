@@ -1,15 +1,20 @@
 """Plans and queries in words, for the history and for explanations."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from datetime import timedelta
 from functools import singledispatch
+from typing import cast
 
 from pinqpy.expressions.schema import UNIT
-from pinqpy.expressions.tree import Column
+from pinqpy.expressions.tree import Column, conjuncts
 from pinqpy.plan import tables as t
+from pinqpy.plan.periods import TIMELESS, Periods, spans_of
 from pinqpy.plan.queries import AboveThreshold, Aggregate, FindBounds, Query, Select, Top
 from pinqpy.plan.windows import Window
+from pinqpy.storage.units import PrivacyUnit
 
 _LONGEST = 2_000
+_RUNS_SHOWN = 5
 
 
 def describe_step(step: t.Plan) -> str:
@@ -18,7 +23,7 @@ def describe_step(step: t.Plan) -> str:
         case t.Scan():
             return step.name
         case t.During():
-            return f"periods where {step.condition}"
+            return f"pays for {describe_periods(cast(Periods, step.source.periods), step.numbers)}"
         case t.Filter():
             return f"where {step.condition}"
         case t.Project():
@@ -120,6 +125,33 @@ def describe_units(units: Mapping[str, int | str | None]) -> str:
     if len(units) == 1:
         return _list(tables)
     return "; ".join(f"{rows} in {_list(names)}" for rows, names in tables.items())
+
+
+def describe_periods(periods: Periods, numbers: Collection[int]) -> str:
+    """By their first and last days. Of many runs, it has the latest."""
+    spans = spans_of(number for number in numbers if number != TIMELESS)
+    ends = ((periods.start(first), periods.start(stop) - timedelta(1)) for first, stop in spans[-_RUNS_SHOWN:])
+    parts = [str(first) if first == last else f"{first} to {last}" for first, last in ends]
+    if earlier := sum(stop - first for first, stop in spans[:-_RUNS_SHOWN]):
+        parts.append(_some(earlier, f"earlier {periods.length}"))
+    return _list(parts + ["the tables with no time column"] * (TIMELESS in numbers)) or "no period"
+
+
+def spent_periods(units: Mapping[str, PrivacyUnit], fits: Mapping[int, bool], in_part: bool) -> str:
+    """For a refusal: which of a query's periods cannot pay, and how to leave them out."""
+    short = {number for number, enough in fits.items() if not enough}
+    periods = cast(Periods, Periods.among(units))
+    sentences = [f"Too little is left for {describe_periods(periods, short)}."]
+    spans = spans_of(fits.keys() - short - {TIMELESS})
+    if spans and short != {TIMELESS}:
+        times = sorted({unit.time for unit in units.values() if unit.time})
+        filters = (periods.condition(time, range(*spans[-1])) for time in times)
+        shown = ", or ".join(" AND ".join(map(str, conjuncts(one))) for one in filters)
+        place = "the partition" if in_part else "any window, limit or group"
+        sentences.append(f"With this filter before {place}, it would fit: {shown}.")
+    if TIMELESS in short and any(unit.column for unit in units.values()):
+        sentences.append("Those tables pay nothing in an inner join, on the unit, to a table that has a time column.")
+    return " ".join(sentences)
 
 
 def _named(pairs: Iterable[tuple[str, object]]) -> str:

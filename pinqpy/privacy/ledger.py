@@ -11,13 +11,14 @@ that names no periods, whenever it is made, counts against them all.
 The loss (ε or ρ, whichever the budget is in) and δ are two dimensions, each counted by itself.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
+from pinqpy.plan.text import spent_periods
 from pinqpy.privacy.conversion import pure_epsilon
 from pinqpy.privacy.cost import SMALLEST, ZERO, Cost, show
 from pinqpy.storage.files import File
@@ -29,6 +30,7 @@ from pinqpy.storage.timeline import Timeline
 GRID = 10**100
 BILLION = 10**9
 DIMENSIONS = (0, 1)
+RAISED = "The curator raised the total"
 
 
 @dataclass(frozen=True)
@@ -90,17 +92,24 @@ class _Payer(NamedTuple):
     def spent(self, dimension: int) -> int:
         return self.node.spent[dimension] - self.behind[dimension]
 
+    def each(self, dimension: int, count: int) -> list[int]:
+        """What each of those periods has spent."""
+        if not self.timeline:
+            return [self.node.spent[dimension]] * count
+        everywhere = self.node.spent[dimension] - self.timeline.peak(dimension)
+        return [everywhere + spent for spent in self.timeline.each(dimension)]
+
 
 class Ledger:
     """A new budget in memory, or the one in the file at `path`, whose total must be `total` if that is given."""
 
     def __init__(self, total: Cost | None, path: File | None = None) -> None:
         self.store = LedgerStore(path, (total.epsilon, total.delta, total.rho) if total and path is None else None)
-        self.total = Cost(*self.store.total)
+        self.total = Cost(*self.store.transact(self.store.read_total))
         if total not in (None, self.total):
             raise DataError(
-                f"The {self.store} keeps a budget of {self.total}, not {total}. "
-                "A budget cannot be changed: open it with the total that it has, or with none."
+                f"The {self.store} keeps a budget of {self.total}, not {total}. Opening cannot change a budget: give "
+                "the total that it has, or none. To raise it on purpose, call pinqpy.raise_total."
             )
 
     @staticmethod
@@ -111,7 +120,20 @@ class Ledger:
     def __reduce__(self) -> tuple[Any, ...]:
         if not self.store.path:
             raise self.store.unshareable("pickled or copied")
-        return Ledger, (self.total, self.store.path)
+        return Ledger, (None, self.store.path)
+
+    def raise_total(self, total: Cost, reason: str) -> int:
+        """From then on the guarantee is that of the new total. Returns its number in the history."""
+
+        def work() -> int:
+            old = Cost(*self.store.read_total())
+            if total == old or total.epsilon < old.epsilon or total.delta < old.delta or total.rho < old.rho:
+                raise QueryError(f"The total is {old}, and {total} does not raise it. Give more, in the same currency.")
+            self.store.set_total((total.epsilon, total.delta, total.rho))
+            text = f"{RAISED} from {old} to {total}{reason and ': '}{reason}"
+            return self.store.add_charge("", text, (ZERO, ZERO), [ROOT])
+
+        return self.store.transact(work, write=True)
 
     def price(self, asked: Cost) -> Cost:
         """`asked` in the ledger's currency."""
@@ -154,7 +176,8 @@ class Ledger:
                 # Taking exactly what remains forgives a float's rounding either way, and leaves no dust.
                 taken.append(room if abs(wanted[dimension] - room) * BILLION <= room else wanted[dimension])
                 if taken[dimension] > room:
-                    raise self._refusal(asked, self._remaining(payers), limit, dimension)
+                    advice = self._advice(account, payers, wanted)
+                    raise self._refusal(asked, self._remaining(payers), limit, dimension, advice)
             for node, slack, _, timeline, behind in payers:
                 reached[node.key] = None
                 if repeated and node.key == ROOT:
@@ -199,7 +222,29 @@ class Ledger:
 
     def limit(self, account: Account) -> Cost:
         """The limit of the account's innermost cap, or else the total."""
+        self.store.transact(self._reread_total)
         return self._innermost_cap(account)[1]
+
+    def is_by_period(self, account: Account) -> bool:
+        """Whether each period, if there are any, has the whole of `limit(account)`."""
+        return all(isinstance(cap, Cap) and cap.by_period for cap in self._innermost_cap(account)[0][-1:])
+
+    def by_period(self, account: Account) -> list[tuple[Cost, Cost]]:
+        """What `spent` and `remaining` would give for each of the account's periods by itself, in order."""
+        key, count = _keys(self._innermost_cap(account)[0])[-1], len(account.periods or ())
+
+        def work() -> list[list[int]]:
+            payers = self._payers(account)
+            own = next(payer for payer in payers if payer.node.key == key)
+            return [own.each(d, count) for d in DIMENSIONS] + [self._rooms(payers, d, count) for d in DIMENSIONS]
+
+        amounts = zip(*self.store.transact(work), strict=True)
+        return [(self._cost(loss, delta), self._usable(rooms)) for loss, delta, *rooms in amounts]
+
+    def _reread_total(self) -> None:
+        """Another process may have raised it."""
+        if self.store.path:
+            self.total = Cost(*self.store.read_total())
 
     def _innermost_cap(self, account: Account) -> tuple[Path, Cost]:
         caps = [
@@ -217,6 +262,7 @@ class Ledger:
         Let t be the m-th largest spending in a partition. A part that has spent s < t can spend t − s before it changes
         the sum of the m largest, and from then on adds to that sum in full. Such slacks add up on the way to the root.
         """
+        self._reread_total()
         payers: dict[bytes, _Payer] = {}
         slack: tuple[int, ...] = (0, 0)
         keys = _keys(account.path)
@@ -256,16 +302,34 @@ class Ledger:
         ]
 
     def _remaining(self, payers: list[_Payer]) -> Cost:
-        # Less than anyone can ask for is nothing.
-        return self._cost(*(room if room >= _steps(SMALLEST) else 0 for room, _ in self._room(payers)))
+        return self._usable(room for room, _ in self._room(payers))
 
-    def _refusal(self, asked: Cost, remaining: Cost, limit: Fraction, dimension: int) -> BudgetExceeded:
+    def _usable(self, rooms: Iterable[int]) -> Cost:
+        """Less than anyone can ask for is nothing."""
+        return self._cost(*(room if room >= _steps(SMALLEST) else 0 for room in rooms))
+
+    def _rooms(self, payers: list[_Payer], dimension: int, count: int) -> list[int]:
+        """Like `_room`, for each period. It is only ever shown."""
+        limits = ((payer, _steps(self._amounts(payer.limit)[dimension])) for payer in payers if payer.limit)
+        rooms = ([max(most - s, 0) + own.slack[dimension] for s in own.each(dimension, count)] for own, most in limits)
+        return list(map(min, zip(*rooms, strict=True)))
+
+    def _advice(self, account: Account, payers: list[_Payer], wanted: list[int]) -> str:
+        """Nothing where a cap on all periods together is in the way."""
+        periods, lasting = sorted(account.periods or ()), [own for own in payers if own.limit and not own.timeline]
+        if not periods or (lasting and not _fits(wanted, (room for room, _ in self._room(lasting)))):
+            return ""
+        rooms = zip(*(self._rooms(payers, d, len(periods)) for d in DIMENSIONS), strict=True)
+        fits = {period: _fits(wanted, room) for period, room in zip(periods, rooms, strict=True)}
+        return " " + spent_periods(self.store.read_units(), fits, any(isinstance(s, Part) for s in account.path))
+
+    def _refusal(self, asked: Cost, remaining: Cost, limit: Fraction, dimension: int, advice: str) -> BudgetExceeded:
         price = self.price(asked)
         request = f"δ = {show(asked.delta)}" if dimension else str(replace(price, delta=ZERO))
         if price != asked and not dimension:
             request = f"ε = {show(asked.epsilon)}, which costs {request}"
         left = f"{show(self._amounts(remaining)[dimension])} of {show(limit)}"
-        message = f"this query asks for {request}, and {left} remains. Nothing was charged."
+        message = f"this query asks for {request}, and {left} remains. Nothing was charged.{advice}"
         return BudgetExceeded(message, asked, remaining)
 
     def _amounts(self, cost: Cost) -> tuple[Fraction, Fraction]:
@@ -276,6 +340,10 @@ class Ledger:
 
     def _cost(self, loss: int, delta: int) -> Cost:
         return self._in_currency(Fraction(loss, GRID), Fraction(delta, GRID) if delta else ZERO)
+
+
+def _fits(wanted: Iterable[int], rooms: Iterable[int]) -> bool:
+    return all((amount - room) * BILLION <= room for amount, room in zip(wanted, rooms, strict=True))
 
 
 def _granted(asked: Cost, paid: Cost) -> Cost:

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from pinqpy.api.codec import METHODS
-from pinqpy.curator.protocol import Balance, Forecast
+from pinqpy.curator.protocol import Balance, Forecast, PeriodBalance
 from pinqpy.errors import DataError
 from pinqpy.server import messages as m
 from pinqpy.server.admission import Admission
@@ -96,6 +96,7 @@ def create_app(service: Service) -> FastAPI:
     route("POST", "explain", Forecast, "Show a query's cost, mechanisms and margins, for free", sql)
     route("GET", "schema", list[m.Table], "The tables, and what is public about their columns")
     route("GET", "budget", Balance, "Your cap, what you have spent, and what you can still spend")
+    route("GET", "periods", list[PeriodBalance], "The same for each period, if the budget has periods")
     latest = f"Your latest {m.HISTORY_SHOWN} queries, oldest first, each with the start of its answer"
     route("GET", "history", list[m.Past], latest, _parameters(m.HistoryPage, "query"))
     route("GET", "history/{number}", m.Past, "One query with its whole answer", _parameters(m.HistoryEntry, "path"))

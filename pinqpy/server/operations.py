@@ -64,6 +64,8 @@ class Operations:
                 return _json(self._schema())
             case "budget":
                 return _json(self.curator.balance(None))
+            case "periods":
+                return _json(self.curator.by_period(None))
             case "history":
                 return _json(self._history(_parse(m.HistoryPage, request.body)))
             case "history/{number}":

@@ -164,7 +164,9 @@ class _Turn:
         # Until its answer leaves, a key stands for none. After a crash, a retry is told so and pays nothing.
         purses = pay_bills(self.ledger, *booking.bill, self.analyst.name, also=partial(self._store, UNANSWERED))
         try:
-            return purses, Amount.of(self.ledger.remaining(Account(self.analyst.root)))
+            paying = [purse.account.periods for purse in purses]
+            periods = None if None in paying else frozenset(number for own in paying for number in own or ())
+            return purses, Amount.of(self.ledger.remaining(Account(self.analyst.root, periods=periods)))
         except DataError:
             return purses, NOTHING  # nothing can be spent while the ledger cannot be read
 

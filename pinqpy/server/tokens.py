@@ -16,6 +16,7 @@ from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 
 TABLE = "CREATE TABLE IF NOT EXISTS analysts (name TEXT PRIMARY KEY, token BLOB UNIQUE, cap TEXT, misses INTEGER)"
 """`misses` is unused. Ledgers of 0.1.0 have the column."""
+BY_PERIOD = " by period"
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ class Analyst:
     name: str
     revoked: bool
     cap: Cost
+    by_period: bool = False
 
     @property
     def root(self) -> Path:
         """All of the analyst's nodes lie below this one, and are named by their path from it."""
-        return (Cap(f"analyst {self.name}", self.cap),)
+        return (Cap(f"analyst {self.name}", self.cap, self.by_period),)
 
 
 class Tokens:
@@ -35,7 +37,7 @@ class Tokens:
         self._ledger, self.total = ledger, ledger.total
         ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
 
-    def add(self, name: str, ask: RequestedBudget) -> str:
+    def add(self, name: str, ask: RequestedBudget, by_period: bool = False) -> str:
         """A new token. A name whose token was revoked keeps its spending and its history."""
         if not re.fullmatch(r"\w[\w.@+' -]{0,99}", name):
             raise QueryError(f"{name!r} cannot name an analyst. Use up to 100 letters, digits, spaces and . @ + - _ '")
@@ -45,12 +47,14 @@ class Tokens:
             cap = with_share_of_delta(cap, cap, self._ledger.total)
         if cap.epsilon > total.epsilon or cap.rho > total.rho or cap.delta > total.delta:
             raise QueryError(f"A cap of {cap} is more than the dataset's whole budget, {total}. Give a smaller one.")
+        if not by_period and any(known.name == name and known.by_period for known in self.all()):
+            raise QueryError(f"What {name!r} has spent is kept by period, so their cap must be too. Add --by-period.")
         token = "pinq_" + token_urlsafe(32)
 
         def work(db: Connection) -> None:
             if db.execute("SELECT 1 FROM analysts WHERE name = ? AND token NOT NULL", [name]).fetchall():
                 raise QueryError(f"{name!r} has a token already. Revoke it first; the new one keeps their spending.")
-            row = name, _hashed(token), f"{cap.epsilon} {cap.delta} {cap.rho}"
+            row = name, _hashed(token), f"{cap.epsilon} {cap.delta} {cap.rho}{BY_PERIOD * by_period}"
             db.execute("REPLACE INTO analysts VALUES (?, ?, ?, 0)", row)
 
         self._ledger.store.with_tables(work, write=True)
@@ -80,7 +84,10 @@ class Tokens:
         rows = self._ledger.store.with_tables(
             lambda db: db.execute(f"SELECT * FROM analysts {clause}", parameters).fetchall()
         )
-        return [Analyst(name, not token, Cost(*map(Fraction, cap.split()))) for name, token, cap, _ in rows]
+        return [
+            Analyst(name, not token, Cost(*map(Fraction, cap.split()[:3])), cap.endswith(BY_PERIOD))
+            for name, token, cap, _ in rows
+        ]
 
 
 def loss(cost: Cost) -> float:

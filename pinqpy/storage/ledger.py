@@ -70,7 +70,6 @@ class LedgerStore(Store):
         super().__init__(path, None if total is None else lambda public: self._create_tables(public, total))
         if self.path:
             self.transact(self._audit)
-        self.total = tuple(map(Fraction, self.transact(self._terms)[0].split()))
 
     def transact(self, work: Callable[[], T], write: bool = False) -> T:
         def witnessed() -> tuple[T, Row | None]:
@@ -83,7 +82,7 @@ class LedgerStore(Store):
 
     def units(self) -> dict[str, PrivacyUnit]:
         """Those of the tables that have been opened."""
-        return decode_units(self.transact(self._terms)[1])
+        return self.transact(self.read_units)
 
     def with_tables(self, work: Callable[[Connection], T], write: bool = False) -> T:
         """A transaction on tables that share this database and have no bearing on its total, such as tokens."""
@@ -125,6 +124,15 @@ class LedgerStore(Store):
         return self.transact(lambda: [_entry(row, cost) for row in self.select(selection, holder, node or None)])
 
     # The methods below are called inside `transact`.
+
+    def read_total(self) -> tuple[Fraction, ...]:
+        return tuple(map(Fraction, self._terms()[0].split()))
+
+    def set_total(self, total: Iterable[Fraction]) -> None:
+        self._set_terms(" ".join(map(str, total)), self.read_units())
+
+    def read_units(self) -> dict[str, PrivacyUnit]:
+        return decode_units(self._terms()[1])
 
     def node(self, key: bytes, family: bytes | None = None) -> Node:
         row = self._row_at(key)

@@ -33,18 +33,13 @@ def check_agreement(units: Mapping[str, PrivacyUnit], table: str, unit: PrivacyU
 
     Once there are periods, they stay, and so does each table's time column. What was spent before counts in them all.
     """
+    check_periods(units, unit.periods)
     for other, known in units.items():
-        if known.periods not in (None, unit.periods):
-            length, since, zone = str(known.periods).split()
-            raise DataError(
-                f"This budget is for each {length} since {since}, in {zone}. In other periods, rows could be paid for "
-                "twice. Declare the same periods as before."
-            )
         if other == table and known.periods and known.time != unit.time:
             was, now = (f"time={own!r}" if own else "no time column" for own in (known.time, unit.time))
             raise DataError(
-                f"This budget has {was} for table {table!r}. With {now}, its rows would move to other periods and "
-                "be paid for twice. Declare the same as before."
+                f"This budget has {was} for table {table!r}. With {now}, its rows could leave the periods that "
+                "are spent. Declare the same as before."
             )
         person = replace(known, periods=unit.periods, time=unit.time)
         if (other == table and person != unit) or (known.column is None) != (unit.column is None):
@@ -52,6 +47,14 @@ def check_agreement(units: Mapping[str, PrivacyUnit], table: str, unit: PrivacyU
                 f"This budget protects {known} as a person in table {other!r}, so it cannot protect {unit} "
                 f"in table {table!r}. Declare the same unit as before."
             )
+
+
+def check_periods(units: Mapping[str, PrivacyUnit], periods: str | None) -> None:
+    for kept in {unit.periods for unit in units.values()} - {None, periods}:
+        raise DataError(
+            "This budget is for each {} since {}, in {}. Other periods would forget what these have spent. "
+            "Declare the same periods as before.".format(*str(kept).split())
+        )
 
 
 def encode_units(units: Mapping[str, PrivacyUnit]) -> str:

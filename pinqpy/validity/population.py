@@ -100,6 +100,8 @@ class Sample:
 def _obstacle(step: Plan, max_rows: int | None, pure: bool) -> str | None:
     if not isinstance(step, Scan | Filter | Project | Allocation):
         return "needs an opened table, changed only by where and select."
+    if isinstance(step, Scan) and step.periods:
+        return "needs one budget for all rows, and this one has periods."
     if isinstance(step, Filter) and not pure:
         return "of a filtered table needs a budget in ε alone. Ask the whole table."
     if isinstance(step, Scan) and (step.rows_per_unit > 1 or (step.kind is Kind.PEOPLE and max_rows != 1)):

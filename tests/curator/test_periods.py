@@ -1,12 +1,20 @@
 """Which periods a query pays, and which rows it then sees."""
 
+import pickle
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from pinqpy import BudgetExceeded, Database, Periods, PrivateTable, Via, col, expr
+from pinqpy import BudgetExceeded, Database, DataError, Periods, PrivateTable, QueryError, Via, col, create_ledger, expr
 from pinqpy.api.extension import curator_of, plan_of
+from pinqpy.engine.streamed.parquet import RowGroups
+from pinqpy.plan.tables import During
+from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.purse import Purse
+from pinqpy.stream import RunningCount
 
 MONTHS = Periods("month", since="2024-01-01")
 ALL = {0, 1, 2, 3, 4, 5}
@@ -102,3 +110,207 @@ def test_each_period_has_the_whole_budget():
     with pytest.raises(BudgetExceeded):
         table.noisy_count(epsilon=0.1, max_rows=1)
     assert table.where("month(day) = 4").budget.remaining.epsilon == 0.25
+
+
+def spent(owner):
+    """By month, with 0 for the tables that have no time column."""
+    rows = owner.budget.by_period().to_pylist()
+    return {row["period"].month if row["period"] else 0: row["spent"] for row in rows if row["spent"]}
+
+
+EVERY = [1, 2, 3, 4, 5, 6]
+WITH_CUSTOMERS = "SELECT COUNT(*) FROM customers c"
+
+
+@pytest.mark.parametrize(
+    ("sql", "months"),
+    [
+        ("SELECT COUNT(*) FROM customers", [0]),
+        (f"{WITH_CUSTOMERS} JOIN orders USING (who) WHERE {MARCH}", [3]),
+        (f"{WITH_CUSTOMERS} WHERE who IN (SELECT who FROM orders WHERE {MARCH})", [3]),
+        (f"SELECT COUNT(*) FROM items JOIN orders USING (id) JOIN customers USING (who) WHERE {MARCH}", [3]),
+        (f"SELECT COUNT(*) FROM orders JOIN holidays ON day = holiday WHERE {MARCH}", [3]),
+        ("SELECT COUNT(*) FROM orders a JOIN orders b USING (who, day) WHERE month(a.day) = 3", [3]),
+        (f"SELECT COUNT(*) FROM (SELECT who, day, COUNT(*) FROM orders GROUP BY 1, 2) WHERE {MARCH}", [3]),
+        (f"{WITH_CUSTOMERS} WHERE NOT EXISTS (SELECT 1 FROM orders o WHERE o.who = c.who AND {MARCH})", [0, 3]),
+        (f"{WITH_CUSTOMERS} LEFT JOIN orders o ON o.who = c.who AND {MARCH}", [0, 3]),
+        (f"{WITH_CUSTOMERS} JOIN (SELECT who FROM orders WHERE {MARCH} UNION SELECT who FROM customers) USING (who)", [0, 3]),
+        ("SELECT COUNT(*) FROM orders a JOIN orders b USING (who) WHERE month(a.day) = 3", EVERY),
+        (f"SELECT COUNT(*) FROM (SELECT who, MIN(day) AS day FROM orders GROUP BY 1) WHERE {MARCH}", EVERY),
+        (f"SELECT COUNT(*) FROM (SELECT day, lag(id) OVER (PARTITION BY who ORDER BY day) FROM orders) WHERE {MARCH}", EVERY),
+    ],
+)  # fmt: skip
+def test_a_query_pays_for_each_table_that_could_show_a_person(sql, months):
+    database = shop()
+    database.sql(sql, epsilon=1, max_rows=1)
+    assert spent(database) == dict.fromkeys(months, 1)
+
+
+def test_without_a_unit_a_joined_table_with_no_time_column_pays():
+    database = Database(epsilon=9, periods=MONTHS)
+    march = database.add_private("orders", orders(), rows_per_unit=1, time="day").where(MARCH)
+    march.join(database.add_private("notes", {"id": [1]}), on="id", max_matches=1).noisy_count(epsilon=1)
+    assert spent(database) == {0: 1, 3: 1}
+
+
+def test_parts_cost_their_maximum_in_the_periods_of_their_partition_even_after_midnight(monkeypatch):
+    database = shop(epsilon=2)
+    parts = database["orders"].where("month(day) >= 5").partition("who", keys=[1, 2], max_parts=1)
+    parts[1].where("month(day) = 5").noisy_count(epsilon=1, max_rows=1)
+    monkeypatch.setattr(Periods, "today", lambda _: date(2024, 7, 1))
+    parts[2].where("month(day) = 6").noisy_count(epsilon=1.5, max_rows=1)
+    assert spent(database) == {5: 1.5, 6: 1.5}
+    with pytest.raises(BudgetExceeded, match=r"Too little is left for 2024-05-01 to 2024-06-30\.$"):
+        parts[1].noisy_count(epsilon=1.25, max_rows=1)
+
+
+def test_a_cap_is_for_all_periods_together():
+    capped = shop(epsilon=9)["orders"].allocate(epsilon=1)
+    capped.where(MARCH).noisy_count(epsilon=1, max_rows=1)
+    with pytest.raises(BudgetExceeded, match=r"0 of 1 remains\. Nothing was charged\.$"):
+        capped.where("month(day) = 4").noisy_count(epsilon=0.1, max_rows=1)
+    assert capped.budget.guarantee() == (1, 0)
+
+
+def test_a_batch_pays_for_the_periods_of_all_its_queries():
+    database = shop()
+    queries = {f"m{month}": f"SELECT COUNT(*) AS n FROM orders WHERE month(day) = {month}" for month in (2, 4)}
+    tables = database.release(queries, epsilon=10**6, max_rows=50)
+    assert [round(table.to_arrow()["n"][0].as_py()) for table in tables.values()] == [29, 30]
+    assert spent(database) == {2: 10**6, 4: 10**6}
+
+
+def test_a_job_cannot_read_a_period_or_a_table_that_was_not_paid_for():
+    database = shop()
+    curator, march = curator_of(database), database["orders"].where(MARCH)
+    prepared = curator.gate.prepare([curator._settle(plan_of(march.join(database["customers"], on="who")))[0]])
+    scans = curator.tables()
+    with curator.gate.execute(prepared, Purse(prepared.account, Cost.of(1))) as access:
+        assert access._stability(During(scans["orders"], ((2, 3),))) == 1
+        for plan in scans["orders"], scans["customers"], During(scans["orders"], ((2, 4),)):
+            with pytest.raises(PermissionError):
+                access._stability(plan)
+
+
+@pytest.mark.parametrize("lie", [{"time": "at"}, {"time": None}, {"periods": Periods("year", "2024-01-01")}])
+def test_a_plan_cannot_misstate_how_rows_fall_into_periods(lie):
+    curator = curator_of(shop())
+    with pytest.raises(QueryError, match="another table"):
+        curator.gate.prepare([replace(curator.tables()["orders"], **lie)])
+
+
+def test_a_refusal_names_the_spent_periods_and_a_filter_that_fits():
+    table = shop(epsilon=1)["orders"]
+    table.where("month(day) IN (1, 2, 4)").noisy_count(epsilon=0.5, max_rows=1)
+    with pytest.raises(BudgetExceeded, match="for 2024-01-01 to 2024-02-29, 2024-04-01 to 2024-04-30") as refusal:
+        table.noisy_count(epsilon=1, max_rows=1)
+    table.where(str(refusal.value).rpartition("fit: ")[2].removesuffix(".")).noisy_count(epsilon=1, max_rows=1)
+    assert spent(table) == {1: 0.5, 2: 0.5, 4: 0.5, 5: 1, 6: 1}
+
+
+def test_a_query_that_reads_no_period_is_refused_for_free():
+    database = shop()
+    with pytest.raises(QueryError, match="leaves no period"):
+        count(database["orders"].where("day < '2024-01-01'"))
+    assert database.budget.history() == []
+
+
+def test_the_guarantee_grows_with_the_periods_that_a_person_can_be_in():
+    budget = shop(epsilon=2, delta=1e-6).budget
+    assert (budget.guarantee(), budget.guarantee(periods=2)) == ((14, 7e-6), (4, 2e-6))
+    assert "k months loses at most k times that. All tables with no time column count as one more" in repr(budget)
+    rows = PrivateTable(orders(), epsilon=2, rows_per_unit=3, time="day", periods=MONTHS)
+    assert rows.budget.guarantee() == (6, 0)
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    create_ledger(tmp_path / "ledger", epsilon=1)
+    return tmp_path / "ledger"
+
+
+def opened(ledger, **options):
+    return PrivateTable(orders(), ledger=ledger, unit="who", **options)
+
+
+def test_spending_without_periods_counts_against_every_period_also_those_to_come(ledger, monkeypatch):
+    (earlier := opened(ledger)).noisy_count(epsilon=0.125, max_rows=1)
+    table = opened(ledger, periods=MONTHS, time="day")
+    table.where(MARCH).noisy_count(epsilon=0.5, max_rows=1)
+    earlier.noisy_count(epsilon=0.125, max_rows=1)
+    RunningCount(epsilon=0.25, horizon=8, budget=table.where(MARCH))
+    with pytest.raises(BudgetExceeded):
+        earlier.noisy_count(epsilon=0.01, max_rows=1)
+    monkeypatch.setattr(Periods, "today", lambda _: date(2024, 7, 1))
+    assert spent(opened(ledger, time="day")) == dict.fromkeys([*EVERY, 7], 0.5) | {3: 1}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"periods": Periods("week", "2024-01-01"), "time": "day"},
+        {"periods": Periods("month", "2024-02-01"), "time": "day"},
+        {"periods": Periods("month", "2024-01-01", "Asia/Tokyo"), "time": "day"},
+        {"periods": MONTHS, "time": "at"},
+        {},
+    ],
+)
+def test_a_ledger_refuses_other_periods_and_another_time_column(ledger, other):
+    unaware = Database(ledger=ledger, periods=other.get("periods"))
+    opened(ledger, periods=MONTHS, time="day")
+    with pytest.raises(DataError, match="Declare the same"):
+        opened(ledger, **other)
+    with pytest.raises(DataError, match="Declare the same"):
+        unaware.add_private("t", orders(), unit="who", time=other.get("time"))
+
+
+def test_a_copy_keeps_the_periods_and_the_caps(ledger):
+    capped = opened(ledger, periods=MONTHS, time="day").allocate(epsilon=0.5)
+    pickle.loads(pickle.dumps(capped)).where(MARCH).noisy_count(epsilon=0.5, max_rows=1)
+    assert spent(opened(ledger, time="day")) == {3: 0.5}
+    assert capped.budget.remaining.epsilon == 0
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Periods("months", "2024-01-01"), "Did you mean 'month'"),
+        (lambda: Periods("week", "2024-01-03"), "Start the periods on 2024-01-01"),
+        (lambda: Periods("month", "1/1/2024"), "a date such as"),
+        (lambda: Periods("day", "1024-01-01"), "at most 50,000"),
+        (lambda: Periods("day", "2024-01-01", "Paris"), "no time zone 'Paris'"),
+        (lambda: Database(epsilon=1, periods="month"), "takes a Periods"),
+        (lambda: PrivateTable(orders(), epsilon=1, unit="who", time="day"), "needs periods="),
+        (lambda: PrivateTable(orders(), epsilon=1, unit="who", periods=MONTHS), "needs time="),
+        (lambda: PrivateTable(orders(), epsilon=1, unit="who", time="id", periods=MONTHS), "dates or timestamps"),
+        (lambda: PrivateTable(orders(), epsilon=1, unit="who").budget.by_period(), "has no periods"),
+    ],
+)
+def test_a_mistake_in_declaring_periods_names_its_remedy(monkeypatch, make, message):
+    monkeypatch.undo()
+    with pytest.raises((QueryError, DataError), match=message):
+        make()
+
+
+def test_a_column_with_a_zone_needs_periods_in_that_zone():
+    data = {"at": pa.array([datetime(2024, 2, 29, 16)], pa.timestamp("s", "Asia/Tokyo"))}  # March there
+    with pytest.raises(DataError, match="zone='Asia/Tokyo'"):
+        PrivateTable(data, epsilon=100, time="at", periods=MONTHS)
+    table = PrivateTable(data, epsilon=100, time="at", periods=replace(MONTHS, zone="Asia/Tokyo"))
+    assert table.where('month("at") = 3').noisy_count(epsilon=100) == 1
+    assert spent(table) == {3: 100}
+
+
+@pytest.mark.parametrize(("time", "folder"), [("at", "month"), ("day", "month"), ("day", "day")])
+def test_a_query_reads_only_the_files_with_rows_in_its_periods_wherever_a_row_was_filed(
+    tmp_path, monkeypatch, time, folder
+):
+    data = orders().append_column("month", pa.array([3 if day.day == 1 else day.month for day in DAYS]))
+    pq.write_to_dataset(data, tmp_path, partition_cols=[folder], write_statistics=False)
+    table = PrivateTable(tmp_path, epsilon=10**9, unit="who", time=time, periods=MONTHS)
+    folders, read = set(), RowGroups.read
+    monkeypatch.setattr(
+        RowGroups, "read", lambda own, names: folders.add(own.folder[folder][0].as_py()) or read(own, names)
+    )
+    assert count(table.where(f'month("{time}") = 2')) == 29
+    assert folders == ({2, 3} if folder == "month" else {day for day in DAYS if day.month == 2})

@@ -2,10 +2,11 @@
 
 from fractions import Fraction
 from functools import partial
+from unittest import mock
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from harness import generated
@@ -50,6 +51,53 @@ def test_a_person_changes_no_more_rows_than_the_stability(plan, records, unit):
     for other in others:
         theirs = rows_of(other)
         assert (ours - theirs).total() + (theirs - ours).total() <= table.stability == other.stability
+
+
+@pytest.mark.parametrize("unit, people", [(False, False), (True, False), (True, True)], ids=["rows", "cut", "people"])
+@settings(max_examples=generated.EXAMPLES // 2)
+@given(data=st.data(), records=generated.dated_rows)
+def test_a_person_loses_no_more_than_their_own_periods_have_spent(data, records, unit, people):
+    plan, question = data.draw(generated.plans(people, 2, dated=True)), data.draw(generated.questions(people, "delta"))
+    versions = [records, *generated.neighbours(records, unit)]
+    databases = [generated.open_dated(rows, generated.BUDGETS["delta"][0], unit) for rows in versions]
+    assume(plan(databases[0]).budget.by_period().num_rows)
+    answer, losses = replay(lambda database: question(plan(database)), *databases)
+    paid = {row["period"] for row in databases[0].budget.by_period().to_pylist() if row["spent"]}
+    for position, (fewer, loss) in enumerate(zip(versions[1:], losses, strict=True)):
+        theirs = [row for row in records if row not in fewer] if unit else [records[position]]
+        loss.check(answer.cost)
+        assert paid & generated.periods_of(theirs) or loss.spent(answer.cost) == loss.delta == 0
+
+
+@pytest.mark.parametrize("unit, people", [(False, False), (True, False), (True, True)], ids=["rows", "cut", "people"])
+@settings(max_examples=generated.EXAMPLES)
+@given(data=st.data(), records=generated.dated_rows, only=st.none() | st.sets(st.integers(0, 3)))
+def test_a_person_outside_the_periods_that_pay_changes_no_row_however_they_were_inferred(
+    data, records, only, unit, people
+):
+    plan = data.draw(generated.plans(people, dated=True))
+
+    def seen(rows):
+        table = plan(generated.open_dated(rows, {"epsilon": 1}, unit))
+        return table._then(table._curator.catalog.restrict(table._plan, only))
+
+    table = seen(records)
+    paid = set(table.budget.by_period()["period"].to_pylist())
+    for position, fewer in enumerate(generated.neighbours(records, unit)):
+        if not paid & generated.periods_of(
+            [row for row in records if row not in fewer] if unit else [records[position]]
+        ):
+            assert rows_of(seen(fewer)) == rows_of(table)
+
+
+@pytest.mark.parametrize("people", [False, True])
+@settings(max_examples=generated.EXAMPLES)
+@given(data=st.data(), records=generated.dated_rows)
+def test_the_periods_that_are_inferred_hold_every_row_that_matters(data, records, people):
+    table = data.draw(generated.plans(people, dated=True))(generated.open_dated(records, {"epsilon": 1}, people))
+    with mock.patch("pinqpy.optimize.periods._beneath", lambda step, _: [[]] * len(step.inputs)):
+        in_all_periods = rows_of(table)
+    assert rows_of(table) == in_all_periods
 
 
 def test_the_two_zeros_do_not_double_the_matches_that_a_join_keeps():

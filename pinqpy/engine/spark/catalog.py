@@ -103,6 +103,9 @@ class SparkEngine:
         job = partial(worker.enrol_via, rows, column, scan_of(parent, owners), homes)
         return self.cluster.union(sides).shuffle(width).map(partial(worker.stage, self.setting(inputs), job))
 
+    def note_days(self, name: str, time: str) -> None:
+        """Spark's rows are not read from their files again."""
+
     def rows(self, name: str) -> int:
         return self.tables[name].snapshot.rows
 

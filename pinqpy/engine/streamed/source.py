@@ -6,7 +6,9 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pinqpy.engine import intake, offsets
 from pinqpy.engine.codebook import Codebook, is_text
@@ -18,7 +20,7 @@ from pinqpy.engine.streamed.pieces import Piece
 from pinqpy.engine.streamed.snapshot import Snapshot
 from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.schema import opened
-from pinqpy.expressions.types import INT, conform
+from pinqpy.expressions.types import DATE, INT, conform
 from pinqpy.expressions.types.arrays import present
 from pinqpy.expressions.types.kinds import MAX_TEXT
 
@@ -46,6 +48,7 @@ class FileSource:
         self._owner: Owner | None = None
         self._unit = self._problem = ""
         self._people: Kept = {}
+        self._days: dict[Piece, pa.Array] = {}
         self._encoded: dict[str, tuple[Kept, pa.Array] | None] = {}
         with _opening():
             self._snapshots = [
@@ -65,7 +68,7 @@ class FileSource:
         names = {*columns, self._unit} - {PERSON, ""}
         pieces = self._pieces
         for test in where:
-            pieces = self._passing(pieces, test)
+            pieces = self._on_days(pieces, test) if test.by_day and self._days else self._passing(pieces, test)
         keys = coded & names if self._keeps_codes and len(pieces) == len(self._pieces) else ()
         encoded = {name: codes for name in keys if is_text(self._types[name]) and (codes := self._codes(name))}
         long = [name for name, (_, dictionary) in encoded.items() if offsets.longest(dictionary) > MAX_TEXT]
@@ -109,6 +112,16 @@ class FileSource:
         """Leaves out the rows for whose `column` the `owner` knows no person."""
         self._unit, self._owner, self._people = column, owner, {}
 
+    def note_days(self, time: str) -> None:
+        """From each row's own time, as a query reads it. A footer's statistics could be wrong about some rows."""
+
+        def days(piece: Piece) -> pa.Array:
+            found = (pc.unique(rows.columns[time].cast(DATE, safe=False)) for rows in self._slices(piece, {time}))
+            return pc.unique(pa.chunked_array(found)).cast(self._types[time])
+
+        if not all(time in piece.folder for piece in self._pieces) and len(self._pieces) > 1:
+            self._days = dict(zip(self._pieces, in_parallel(days, self._pieces), strict=True))
+
     def inspect_unit(self) -> None:
         with _opening():
             in_parallel(partial(self._inspect, {self._unit}, self._unit), self._pieces)
@@ -134,6 +147,13 @@ class FileSource:
         }
         failed = set(compress(judged, ~test.passes(Slice(values, len(judged)))))
         return [piece for piece in pieces if piece not in failed]
+
+    def _on_days(self, pieces: list[Piece], test: Test) -> list[Piece]:
+        """Without the pieces in which every row would fail the test by itself."""
+        days = pa.chunked_array([self._days[piece] for piece in self._pieces]).combine_chunks()
+        owners = np.repeat(np.arange(len(self._pieces)), [len(self._days[piece]) for piece in self._pieces])
+        passing = np.unique(owners[test.passes(Slice(dict.fromkeys(test.columns, days), len(days)))])
+        return list(filter({self._pieces[position] for position in passing}.__contains__, pieces))
 
     def _conformed(self, name: str, column: pa.Array) -> pa.Array:
         return conform(column.view(INT) if column.type == pa.uint64() else column, self._types[name])

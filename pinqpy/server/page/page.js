@@ -1,5 +1,5 @@
 // Signing in and out, the budget, and the wires between the page's parts.
-import { $, button, say } from "./dom.js";
+import { $, button, say, show, table } from "./dom.js";
 import { setCurrency, setQuery, setSpending } from "./editor.js";
 import { roundDown, short } from "./format.js";
 import { showHistory } from "./history.js";
@@ -17,14 +17,22 @@ function showDesk(signedIn) {
 }
 
 async function showBudget() {
-  const { total, remaining, privacy_unit: unit } = await ask("budget");
+  const { total, privacy_unit: unit, periods: promise, ...whole } = await ask("budget");
+  const periods = promise ? (await ask("periods")).reverse() : [];
+  const { remaining, period: latest } = periods[0] ?? whole;
   const [currency, symbol] = total.rho ? ["rho", "ρ"] : ["epsilon", "ε"];
   const left = (name, sign) => `${sign} = ${short(roundDown(remaining[name]))} left of ${short(total[name])}`;
   save("total", total);
   setCurrency(total);
-  say($("remaining"), left(currency, symbol), total.delta > 0 && `; ${left("delta", "δ")}`);
+  say($("remaining"), left(currency, symbol), total.delta > 0 && `; ${left("delta", "δ")}`, latest && `, for the period from ${latest}`);
   $("meter").value = remaining[currency] / total[currency];
   say($("person"), unit && `A person is ${unit}.`);
+  $("periods").hidden = !promise;
+  show($("promise"), promise);
+  const currencies = [[currency, symbol], ...(total.delta > 0 ? [["delta", "δ"]] : [])];
+  const amounts = (row) => currencies.flatMap(([name]) => [short(row.spent[name]), short(roundDown(row.remaining[name]))]);
+  const header = ["From", ...currencies.flatMap(([, sign]) => [`${sign} spent`, `${sign} left`])];
+  show($("by-period"), table(header, periods.map((row) => [row.period ?? "No time column", ...amounts(row)]), (i) => i > 0));
   return Math.min(Number((total[currency] * FIRST_SHARE).toPrecision(2)), roundDown(remaining[currency]));
 }
 

@@ -5,6 +5,8 @@ import { amount, roundDown, short } from "./format.js";
 import { ask } from "./server.js";
 
 const TYPING_PAUSE = 300;
+const SPENT = "Your budget is spent. The answers in the history stay free to open.";
+const PERIOD_SPENT = "A period that this query reads is spent. Filter it to periods that have some left, as listed below.";
 let [timer, edits, asking] = [0, 0, Promise.resolve()];
 
 // Shows `content` in place of a preview.
@@ -40,7 +42,7 @@ function forecast({ cost, remaining, steps, seconds }) {
       `Would cost ${amount(cost)}`, seconds && `, and take ${short(seconds)} s`, ".",
       margins.length > 0 && [" 95% margins: ", margins.map(chip)]),
     (over(currency) || over("delta")) && html("p", { class: "warning" },
-      left ? "That is more than remains. " : "Your budget is spent. The answers in the history stay free to open.",
+      left ? "That is more than remains. " : $("periods").hidden ? SPENT : PERIOD_SPENT,
       left > 0 && over(currency) && button(`Spend the remaining ${short(left)}`, () => setSpending(left), "link")),
   ];
 }
