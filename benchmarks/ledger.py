@@ -1,4 +1,5 @@
 """What a charge and its recorded answer take, on a new ledger and after 100,000 charges to as many parts.
+Then what a charge takes with periods.
 
 Run: python benchmarks/ledger.py
 """
@@ -11,10 +12,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.ledger import Account, Ledger, Part
+from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
 
 TOTAL, ASKED = Cost.of(1e6, 1e-3), Cost.of(0.1, 1e-9)
-CHARGES, REPEATS = 100_000, 300
+CHARGES, REPEATS, DAYS = 100_000, 300, 3653
 
 
 def pay(ledger: Ledger, account: Account) -> None:
@@ -37,6 +38,17 @@ def report(name: str, ledger: Ledger, path: Path | None = None) -> None:
     print(f"| {name} | {whole} | {part} | {opening} |")
 
 
+def report_periods(name: str, ledger: Ledger) -> None:
+    """For an analyst whose cap is by period too, when every day has spent another amount."""
+    root = (Cap("ann", TOTAL, by_period=True),)
+    with patch.object(ledger.store, "_adopt"):
+        ledger.store.db.execute("PRAGMA synchronous = OFF")
+        for day in range(DAYS):
+            ledger.charge(Account(root, periods=frozenset([day])), Cost.of(1 / (day + 3), 1e-9 / (day + 3)), "")
+    accounts = [Account(root, periods=frozenset(days)) for days in (range(DAYS - 1, DAYS), range(1, DAYS))]
+    print(f"| {name} |", *(f"{median_time(lambda _, own=own: ledger.charge(own, ASKED, ''))} |" for own in accounts))  # type: ignore[misc]
+
+
 def main() -> None:
     print("| ledger | whole table | one part | opening |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
@@ -56,5 +68,14 @@ def main() -> None:
         print(f"\nThe file takes {old.stat().st_size / CHARGES:.0f} bytes a charge.")
 
 
+def periods() -> None:
+    print("\n| ledger of ten years of days | a charge to one day | to all but one |\n|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        Ledger.create(TOTAL, path := Path(folder, "days.ledger"))
+        report_periods("memory", Ledger(TOTAL))
+        report_periods("file", Ledger(TOTAL, path))
+
+
 if __name__ == "__main__":
     main()
+    periods()

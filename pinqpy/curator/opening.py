@@ -97,8 +97,11 @@ class OpenCatalog(Catalog):
         was_opened = source.version == 1 and name in ledger.store.units()
         data, judged = source.read(kept, declared.named, was_opened, self.connections) if source is data else (data, {})
         self.engine = spark.engine_for(data, self.engine, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
+        codebook = source.codebook(data)
         data = data if spark.is_frame(data) else to_arrow(data)
         fields = self._open(name, data, declared.unit if isinstance(declared.unit, str) else None)
+        given = data.schema
+        del data  # the engine has its own copy
         try:
             schema = Schema(tuple(fields))
             found = Kept(judged, source.schema(kept, fields), source.spellings)
@@ -106,7 +109,7 @@ class OpenCatalog(Catalog):
             for column, bounds in (declared.bounds or {}).items():
                 bounds = as_bounds(bounds, _item_type(schema[column]), f"The bounds of {column!r}")
                 known[column] = replace(known[column], bounds=bounds)
-            for column, labels in source.codebook(data).items():
+            for column, labels in codebook.items():
                 known[column] = replace(known[column], keys=schema[column].as_keys(labels))
             for column, keys in (declared.keys or {}).items():
                 keys = replace(schema[column], type=_item_type(schema[column])).as_keys(keys)
@@ -116,7 +119,7 @@ class OpenCatalog(Catalog):
                 self._ask_for_unit(name, schema, was_opened)
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
             if declared.time is not None:
-                self._check_time(name, schema[declared.time], data)
+                self._check_time(name, schema[declared.time], given)
             periods = str(self.periods) if self.periods else None
             ledger.store.declare(name, replace(declared.privacy_unit, periods=periods, time=declared.time))
             if source.version and found != stored:
@@ -159,15 +162,17 @@ class OpenCatalog(Catalog):
             known[owned] = replace(known[owned], identifies=True)
         return parents
 
-    def _check_time(self, table: str, time: Field, data: Any) -> None:
+    def _check_time(self, table: str, time: Field, given: Any) -> None:
         if not self.periods:
             raise QueryError("time= needs periods=, such as Periods('month', since='2024-01-01'). Give both.")
         if time.type not in (DATE, TIMESTAMP):
+            read = {"columns": {time.name: {"type": "date"}}}
             raise DataError(
-                f"The time column {time.name!r} of {table!r} is {type_name(time.type)}. Read it as dates or timestamps."
+                f"The time column {time.name!r} of {table!r} is {type_name(time.type)}, and must hold dates or "
+                f"timestamps. For a path, give read={read}, or that type in the dataset file."
             )
         # A column with a zone is read on that zone's clock. In another zone, rows would cross into other periods.
-        if (zone := _zone_of(data, time.name)) and zone != _ZONES.get(self.periods.zone, self.periods.zone):
+        if (zone := _zone_of(given, time.name)) and zone != _ZONES.get(self.periods.zone, self.periods.zone):
             raise DataError(
                 f"The time column {time.name!r} of {table!r} is in the zone {zone}, and the periods are in "
                 f"{self.periods.zone}. Give the periods zone={zone!r}, or convert the column."
@@ -251,10 +256,11 @@ def ignore_new_files() -> None:
     snapshot.NOTICE_NEW_FILES = False
 
 
-def _zone_of(data: Any, column: str) -> str | None:
-    if spark.is_frame(data):
-        return "UTC" if dict(data.dtypes)[column] == "timestamp" else None
-    kind = data.schema.field(column).type
+def _zone_of(schema: Any, column: str) -> str | None:
+    """`schema` is Arrow's or Spark's."""
+    if not isinstance(schema, pa.Schema):
+        return "UTC" if schema[column].dataType.typeName() == "timestamp" else None
+    kind = schema.field(column).type
     zone: str | None = getattr(getattr(kind, "value_type", kind), "tz", None)
     return zone and _ZONES.get(zone, zone)
 

@@ -60,7 +60,7 @@ def _total(ask: RequestedBudget, zcdp: bool) -> Cost:
 def guarantee_of(total: Cost, delta: Any) -> Guarantee:
     """The (ε, δ) that holds once all of `total` is spent. `delta` includes the budget's own."""
     if not total.rho:
-        return Guarantee(float(total.epsilon), float(min(total.delta, 1)))
+        return Guarantee(float(total.epsilon), min(float(total.delta), 1.0))
     overall = 2 * total.delta if delta is None else Cost.of(1, delta).delta
     if overall >= 1:
         return Guarantee(inf, 1.0)

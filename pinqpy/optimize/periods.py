@@ -13,12 +13,12 @@ from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.evaluate import evaluate
 from pinqpy.expressions.facts import number, ranges_of
 from pinqpy.expressions.functions.table import Term
-from pinqpy.expressions.tree import Call, Column, Expr, conjoin, conjuncts, post_order, substitute
+from pinqpy.expressions.tree import Call, Column, Expr, conjoin, conjuncts, post_order
 from pinqpy.expressions.types import BOOL, DATE
 from pinqpy.expressions.types.arrays import Mask, truth, wrap
 from pinqpy.expressions.types.kinds import DAY, LIMITS
 from pinqpy.optimize.filters import implied, through
-from pinqpy.optimize.joins import pairs_of, reads
+from pinqpy.optimize.joins import reads
 from pinqpy.plan import tables as t
 from pinqpy.plan.periods import Periods, spans_of
 
@@ -86,21 +86,13 @@ def _beneath(step: t.Plan, conditions: Conditions) -> list[list[Expr]]:
             own = [] if step.condition is None else [step.condition]
             left = [*conditions, *own] if step.how in ("inner", "semi") else [*conditions]
             right = [*conditions, *own] if step.how == "inner" else own
-            left, right, pairs = _on(left, step.left.schema.names), _on(right, step.right.schema.names), pairs_of(step)
-            back = _across(right, [pair[::-1] for pair in pairs]) if step.how in ("inner", "semi") else []
-            return [left + back, right + _across(left, pairs)]
+            return [_on(left, step.left.schema.names), _on(right, step.right.schema.names)]
     # A window or a limit compares a row with those of other times. All parts of a partition must have the same input.
     return [[]] * len(step.inputs)
 
 
 def _on(conditions: Iterable[Expr], names: Collection[str]) -> list[Expr]:
     return [part for condition in conditions for part in implied(condition, names)]
-
-
-def _across(conditions: list[Expr], pairs: list[tuple[Expr, Expr]]) -> list[Expr]:
-    """What follows for the other side of a join."""
-    equal = {own.name: theirs for own, theirs in pairs if isinstance(own, Column)}
-    return [substitute(condition, equal) for condition in _on(conditions, equal)]
 
 
 def _during(scan: t.Scan, periods: Periods, numbers: set[int], conditions: Conditions) -> t.During:

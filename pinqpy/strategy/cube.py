@@ -25,7 +25,7 @@ from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_GROUPS
 from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.report import Report
-from pinqpy.plan.tables import Filter, Plan, field_of
+from pinqpy.plan.tables import Filter, Plan, Scan, field_of, walk
 from pinqpy.strategy.ranges import Range
 
 MAX_AXES = 10
@@ -97,6 +97,9 @@ class Cube:
         tests = {query: unfiltered(query.source)[1] for query in queries}
         common = [test for test in first if all(test in own for own in tests.values())]
         self.source = Filter(base, conjoin(common)) if common else base
+        apart = dict.fromkeys(tuple(test for test in own if test not in common) for own in tests.values())
+        if all(apart) and any(isinstance(step, Scan) and step.time for step in walk(base)):
+            self.source = Filter(self.source, Call("or", tuple(map(conjoin, apart))))  # so other periods pay nothing
         self.axes: list[Axis] = []
         self._numbers: dict[Expr, int] = {}
         self._add_keys(queries)

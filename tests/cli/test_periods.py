@@ -15,7 +15,8 @@ COUNT = "SELECT COUNT(*) AS n FROM orders"
 def orders(pinqpy, monkeypatch):
     monkeypatch.setattr(Periods, "today", lambda _: date(2024, 3, 9))
     Path("orders.csv").write_text("who,day\n1,2024-01-05\n1,2024-02-05\n2,2024-03-01\n")
-    pinqpy(*["init", "orders.csv", "-e", "2", "--unit", "who", "--time", "day", "--period", "month", "--since", "2024-01-01"])
+    periods = "--time", "day", "--period", "month", "--since", "2024-01-01"
+    pinqpy("init", "orders.csv", "-e", "2", "--unit", "who", *periods)
 
 
 def test_the_budget_shows_each_period_and_the_guarantee(pinqpy):

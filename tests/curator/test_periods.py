@@ -130,14 +130,16 @@ WITH_CUSTOMERS = "SELECT COUNT(*) FROM customers c"
         (f"{WITH_CUSTOMERS} WHERE who IN (SELECT who FROM orders WHERE {MARCH})", [3]),
         (f"SELECT COUNT(*) FROM items JOIN orders USING (id) JOIN customers USING (who) WHERE {MARCH}", [3]),
         (f"SELECT COUNT(*) FROM orders JOIN holidays ON day = holiday WHERE {MARCH}", [3]),
-        ("SELECT COUNT(*) FROM orders a JOIN orders b USING (who, day) WHERE month(a.day) = 3", [3]),
+        ("SELECT COUNT(*) FROM orders a JOIN orders b USING (who) WHERE month(a.day) = 3 AND month(b.day) = 5", [3, 5]),
         (f"SELECT COUNT(*) FROM (SELECT who, day, COUNT(*) FROM orders GROUP BY 1, 2) WHERE {MARCH}", [3]),
         (f"{WITH_CUSTOMERS} WHERE NOT EXISTS (SELECT 1 FROM orders o WHERE o.who = c.who AND {MARCH})", [0, 3]),
         (f"{WITH_CUSTOMERS} LEFT JOIN orders o ON o.who = c.who AND {MARCH}", [0, 3]),
-        (f"{WITH_CUSTOMERS} JOIN (SELECT who FROM orders WHERE {MARCH} UNION SELECT who FROM customers) USING (who)", [0, 3]),
+        (f"{WITH_CUSTOMERS} JOIN (SELECT who FROM orders WHERE {MARCH} UNION SELECT who FROM customers) USING (who)",
+         [0, 3]),
         ("SELECT COUNT(*) FROM orders a JOIN orders b USING (who) WHERE month(a.day) = 3", EVERY),
         (f"SELECT COUNT(*) FROM (SELECT who, MIN(day) AS day FROM orders GROUP BY 1) WHERE {MARCH}", EVERY),
-        (f"SELECT COUNT(*) FROM (SELECT day, lag(id) OVER (PARTITION BY who ORDER BY day) FROM orders) WHERE {MARCH}", EVERY),
+        (f"SELECT COUNT(*) FROM (SELECT day, lag(1) OVER (PARTITION BY who ORDER BY day) FROM orders) WHERE {MARCH}",
+         EVERY),
     ],
 )  # fmt: skip
 def test_a_query_pays_for_each_table_that_could_show_a_person(sql, months):
@@ -175,7 +177,7 @@ def test_a_cap_is_for_all_periods_together():
 def test_a_batch_pays_for_the_periods_of_all_its_queries():
     database = shop()
     queries = {f"m{month}": f"SELECT COUNT(*) AS n FROM orders WHERE month(day) = {month}" for month in (2, 4)}
-    tables = database.release(queries, epsilon=10**6, max_rows=50)
+    tables = database.batch(queries, epsilon=10**6, max_rows=50)
     assert [round(table.to_arrow()["n"][0].as_py()) for table in tables.values()] == [29, 30]
     assert spent(database) == {2: 10**6, 4: 10**6}
 
@@ -238,7 +240,7 @@ def test_spending_without_periods_counts_against_every_period_also_those_to_come
     table = opened(ledger, periods=MONTHS, time="day")
     table.where(MARCH).noisy_count(epsilon=0.5, max_rows=1)
     earlier.noisy_count(epsilon=0.125, max_rows=1)
-    RunningCount(epsilon=0.25, horizon=8, budget=table.where(MARCH))
+    RunningCount(epsilon=0.25, steps=8, rows_per_unit=1, budget=table.where(MARCH))
     with pytest.raises(BudgetExceeded):
         earlier.noisy_count(epsilon=0.01, max_rows=1)
     monkeypatch.setattr(Periods, "today", lambda _: date(2024, 7, 1))
@@ -307,7 +309,8 @@ def test_a_query_reads_only_the_files_with_rows_in_its_periods_wherever_a_row_wa
 ):
     data = orders().append_column("month", pa.array([3 if day.day == 1 else day.month for day in DAYS]))
     pq.write_to_dataset(data, tmp_path, partition_cols=[folder], write_statistics=False)
-    table = PrivateTable(tmp_path, epsilon=10**9, unit="who", time=time, periods=MONTHS)
+    types = {"columns": {"day": {"type": "date"}}}
+    table = PrivateTable(tmp_path, epsilon=10**9, unit="who", time=time, periods=MONTHS, read=types)
     folders, read = set(), RowGroups.read
     monkeypatch.setattr(
         RowGroups, "read", lambda own, names: folders.add(own.folder[folder][0].as_py()) or read(own, names)

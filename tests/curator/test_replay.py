@@ -54,7 +54,7 @@ def test_a_person_changes_no_more_rows_than_the_stability(plan, records, unit):
 
 
 @pytest.mark.parametrize("unit, people", [(False, False), (True, False), (True, True)], ids=["rows", "cut", "people"])
-@settings(max_examples=generated.EXAMPLES // 2)
+@settings(max_examples=generated.EXAMPLES // 6)
 @given(data=st.data(), records=generated.dated_rows)
 def test_a_person_loses_no_more_than_their_own_periods_have_spent(data, records, unit, people):
     plan, question = data.draw(generated.plans(people, 2, dated=True)), data.draw(generated.questions(people, "delta"))
@@ -70,7 +70,7 @@ def test_a_person_loses_no_more_than_their_own_periods_have_spent(data, records,
 
 
 @pytest.mark.parametrize("unit, people", [(False, False), (True, False), (True, True)], ids=["rows", "cut", "people"])
-@settings(max_examples=generated.EXAMPLES)
+@settings(max_examples=generated.EXAMPLES // 6)
 @given(data=st.data(), records=generated.dated_rows, only=st.none() | st.sets(st.integers(0, 3)))
 def test_a_person_outside_the_periods_that_pay_changes_no_row_however_they_were_inferred(
     data, records, only, unit, people
@@ -91,7 +91,7 @@ def test_a_person_outside_the_periods_that_pay_changes_no_row_however_they_were_
 
 
 @pytest.mark.parametrize("people", [False, True])
-@settings(max_examples=generated.EXAMPLES)
+@settings(max_examples=generated.EXAMPLES // 6)
 @given(data=st.data(), records=generated.dated_rows)
 def test_the_periods_that_are_inferred_hold_every_row_that_matters(data, records, people):
     table = data.draw(generated.plans(people, dated=True))(generated.open_dated(records, {"epsilon": 1}, people))

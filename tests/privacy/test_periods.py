@@ -87,7 +87,7 @@ def test_a_raised_total_reaches_a_program_that_is_running_and_is_in_the_history(
 @pytest.mark.parametrize(
     "total", [{"epsilon": 1}, {"epsilon": 0.5, "delta": 1e-6}, {"rho": 9}, {"epsilon": 2, "delta": 0.5}]
 )
-def test_a_total_is_never_lowered_moved_to_another_currency_or_given_a_large_delta(path, total):
+def test_a_total_is_never_lowered_moved_to_another_currency_or_given_a_large_delta(path, total, limited_delta):
     with pytest.raises(QueryError):
         raise_total(path, **total)
     budget = Database(ledger=path, epsilon=1).budget

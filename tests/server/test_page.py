@@ -11,7 +11,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness.noiseless import switch_noise_off
-from pinqpy import Database
+from pinqpy import Database, Periods
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account
 from pinqpy.server import messages
@@ -320,6 +321,23 @@ def test_a_budget_in_rho_with_a_unit_pays_for_a_margin(browser, serve):
         expect(ann["#amount"]).to_be_empty()
         ann.run("SELECT COUNT(*) FROM orders", 20)
         expect(ann["#answer dd"]).to_contain_text("± 20")
+
+
+def test_a_budget_with_periods_shows_each_and_the_guarantee(browser, serve, monkeypatch):
+    monkeypatch.setattr(Periods, "today", lambda _: date(2024, 2, 9))
+    database = Database(epsilon=4, periods=Periods("month", "2024-01-01"))
+    database.add_private("orders", {"day": [date(2024, 1, 5)]}, time="day")
+    server = serve(database._curator)
+    with browser.new_page() as page:
+        page.goto(server.url)
+        (ann := Analyst(page, server)).sign_in(server.service.tokens.add("ann", RequestedBudget(2), by_period=True))
+        ann.run("SELECT COUNT(*) FROM orders WHERE month(day) = 1", 2)
+        ann["#periods summary"].click()
+        expect(ann["#by-period td"]).to_have_text(["2024-02-01", "0", "2", "2024-01-01", "2", "0"])
+        expect(ann["#promise"]).to_contain_text("A person with rows in k months loses at most k times that")
+        expect(ann["#remaining"]).to_have_text("ε = 2 left of 2, for the period from 2024-02-01")
+        ann.write("SELECT COUNT(*) FROM orders")
+        expect(ann["#preview"]).to_contain_text("A period that this query reads is spent")
 
 
 def test_the_preview_tells_when_the_answer_would_come(ann):
