@@ -97,7 +97,10 @@ PUBLISHED = spelt(
     "SELECT {key}, {t} AS key, {a} AS a FROM t GROUP BY 1, 2",
     "SELECT {key}, {a} AS a FROM t WHERE {t} GROUP BY ROLLUP (1)",
     "SELECT {a} AS a, {c} AS c FROM other WHERE {t}",
-    key=st.sampled_from(["k", "x > 0", "CASE WHEN s = 'a' THEN 'a' ELSE 'b' END"]), t=TEST, c=AGGREGATE,
+    "SELECT {key}, SUM(x) AS a FROM t GROUP BY 1",
+    "SELECT SUM(x) AS a, COUNT(*) AS b FROM t WHERE {t}",
+    key=st.sampled_from(["k", "k // 2", "k > 1", "s", "x > 0", "CASE WHEN s = 'a' THEN 'a' ELSE 'b' END"]),
+    t=TEST, c=AGGREGATE,
     **dict.fromkeys("ab", st.sampled_from(["COUNT(*)", "COUNT(x)", "SUM(least(greatest(x, -2), 5))", "AVG(n % 3)"])),
 )  # fmt: skip
 

@@ -72,6 +72,11 @@ def _query(text: str, answer: Answer | None, measurements: Sequence[Measurement]
             [plain(own.asked), f"{float((own.cost.epsilon + own.cost.rho) / whole):.1%}", _cost(own), _mechanism(own)]
             for own in measurements
         ]
+    if not answer.cost.rho and (rho := sum(own.cost.rho for own in measurements)):
+        yield [
+            f"Its mechanisms were combined under zCDP, with ρ = {float(rho):.6g} in all. That implies the ε and δ that",
+            "were charged, and gives less noise than dividing ε would. The shares below are of that ρ.",
+        ]
     if rows:
         yield [text_table(["measured", "share", "cost", "mechanism"], rows, [False, True, False, False])]
     yield list(map(plain, Release(answer).notes))

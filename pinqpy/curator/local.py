@@ -224,7 +224,7 @@ class LocalCurator:
             return listed
 
         keep = partial(self.catalog.sessions.keep, self.holder)
-        job = prepare(query, context := Context(settle, keep, list_keys, self._count_rows))
+        job = prepare(query, context := Context(settle, keep, list_keys, self._count_rows, bool(self.terms)))
         prepared = self.gate.prepare(settled)
         if job.is_free:
             asked = Cost()

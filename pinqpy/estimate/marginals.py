@@ -13,6 +13,7 @@ from math import prod, sqrt
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pinqpy.estimate.answers import Estimate, Floats, Interval
 
@@ -79,12 +80,26 @@ class Reconciled(Estimate):
     unbiased: Estimate
     """By least squares, assuming nothing of the data. Its intervals hold whatever was then done to the values."""
 
+    @property
+    def clipped(self) -> float | None:
+        return self.unbiased.clipped
+
     def interval(self, confidence: float) -> Interval:
         lows, highs = self.unbiased.interval(confidence)
         lows, highs = np.minimum(lows, self.values), np.maximum(highs, self.values)
         if self.values.dtype.kind != "i":
             return lows, highs
         return np.floor(lows).clip(0).astype(np.int64), np.ceil(highs).clip(max=2**62).astype(np.int64)
+
+
+def without_padding(table: NDArray[Any], masks: Sequence[tuple[int, NDArray[np.bool_]]]) -> NDArray[Any]:
+    """Along each dimension, move what is outside its mask into it: evenly, or for whole counts to the first cell."""
+    for dimension, mask in masks:
+        whole, room = table.dtype.kind == "i", mask.sum(axis=dimension, keepdims=True)
+        stray = np.where(mask, 0, table).sum(axis=dimension, keepdims=True)
+        moved = stray * (mask.cumsum(axis=dimension) == 1) if whole else stray / np.maximum(room, 1)
+        table = np.where(mask, table + moved, table * (room == 0))
+    return table
 
 
 def _blocks(axes: Axes) -> Iterator[tuple[Axes, tuple[slice | int, ...]]]:

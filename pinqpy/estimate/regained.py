@@ -18,11 +18,17 @@ class Regained(Estimate):
     scaled: Estimate
     noise: Noise
     tail: Tail
+    lost: float
+    """The share of all rows that was taken."""
     shares: Floats
     """Of all rows, by line of cells and then by answer."""
     slopes: Floats
     """What one more row in each of those cells adds to its answer."""
     ends: tuple[float, float] = (-np.inf, np.inf)
+
+    @property
+    def clipped(self) -> float:
+        return self.lost
 
     def interval(self, confidence: float) -> Interval:
         stds, shares = NoiseModel(self.noise, 1, 0).margin(confidence), self.shares.ravel()

@@ -2,9 +2,10 @@
 
 Clipping cells at zero would add to every total. So first comes the nearest fit that is both consistent and
 non-negative, with the grand total held. Then each table is rounded to the whole margins that earlier ones have fixed.
+Margins that overlap in a cycle need be those of no table of whole numbers, so there a wider table is rounded instead.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,18 +20,21 @@ Counts = NDArray[np.int64]
 
 _MOST = 2**40  # sums of floats stay exact to well under a row
 FITS, _SCALINGS = 60, 20
+_MAX_ADDED, _MAX_CELLS = 30, 2_000_000
+"""Of the wider tables, in all."""
 
 
 @dataclass(frozen=True)
 class Rounding:
     margins: dict[Axes, list[Axes]]
-    """The widest tables in the order of their rounding, each with the margins that are fixed by then."""
+    """The tables in the order of their rounding, each with the margins that are fixed by then."""
+    widest: list[Axes]
+    """Those that were asked for, and are no margin of another."""
 
     @classmethod
-    def of(cls, tables: Iterable[Axes], names: Sequence[str]) -> Self:
-        """Refuses margins that make a cycle: no table of whole numbers need have those."""
+    def of(cls, tables: Iterable[Axes], names: Sequence[str], sizes: Sequence[int]) -> Self:
         margins: dict[Axes, list[Axes]] = {}
-        waiting = _widest(tables)
+        waiting, added = list(widest := _widest(tables)), []
         while waiting:
             for table in waiting:
                 shared = (tuple(axis for axis in table if axis in earlier) for earlier in margins)
@@ -39,14 +43,19 @@ class Rounding:
                     waiting.remove(table)
                     break
             else:
-                raise QueryError(
-                    f"whole=True cannot round the table by {', '.join(names[axis] for axis in waiting[0])}: other "
-                    "tables fix margins of it that overlap in a cycle. Add one table by all the columns of those "
-                    "tables, or leave whole= out."
-                )
-        return cls(margins)
+                unions = (tuple(sorted({*waiting[0], *own})) for own in margins if len({*own} & {*waiting[0]}) > 1)
+                added.append(union := min(unions, key=lambda own: cells_of(own, sizes)))
+                if len(added) > _MAX_ADDED or sum(cells_of(own, sizes) for own in added) > _MAX_CELLS:
+                    raise QueryError(
+                        f"whole=True cannot round the table by {', '.join(names[axis] for axis in waiting[0])}: too "
+                        "many tables overlap with it in cycles. Drop some of the tables by three or more columns, or "
+                        "leave whole= out."
+                    )
+                margins, waiting = {}, _widest([union, *margins, *waiting])
+        return cls(margins, widest)
 
-    def tables(self, fit: Fit, wanted: Iterable[Axes]) -> dict[Axes, Counts]:
+    def tables(self, fit: Fit, wanted: Iterable[Axes], possible: Callable[[Axes], Any]) -> dict[Axes, Counts]:
+        """Rows are kept to the `possible` cells of each table, but for a stray one here and there."""
         total = int(np.rint(fit.table(()).clip(0, _MOST)))
         done: dict[Axes, Counts] = {(): np.array(total)}
 
@@ -56,8 +65,10 @@ class Rounding:
                 done[axes] = _summed(done[wider], wider, axes)
             return done[axes]
 
-        for table, near in _non_negative(fit, list(self.margins), total).items():
-            near = near + 1e-3  # any cell may have to take a row
+        fitted = _non_negative(fit, {table: possible(table) for table in self.widest}, total)
+        for table in self.margins:
+            near = fitted[table] if table in fitted else _joined(table, fitted, fit.sizes)
+            near = near + min(1e-3, 1 / near.size)  # any cell may have to take a row
             for axis in (axis for axis in table if not any(axis in earlier for earlier in done)):
                 running = _summed(near, table, (axis,)).cumsum()
                 done[axis,] = np.diff(np.rint(running / running[-1] * total), prepend=0).astype(np.int64)
@@ -99,20 +110,32 @@ def _chained(margins: list[Axes]) -> list[Axes] | None:
     return chain
 
 
-def _non_negative(fit: Fit, tables: list[Axes], total: int) -> dict[Axes, Floats]:
+def _non_negative(fit: Fit, possible: dict[Axes, Any], total: int) -> dict[Axes, Floats]:
     """By the alternating direction method of multipliers: clip, then fit again with a pull toward what was clipped."""
-    pulls = {table: 2 / fit.std(table) ** 2 for table in tables}
-    fitted = {table: fit.table(table) for table in tables}
-    duals = {table: np.zeros_like(values) for table, values in fitted.items()}
-    for _ in range(FITS if any(values.min() < 0 for values in fitted.values()) else 0):
+    pulls = {table: 2 / fit.std(table) ** 2 for table in possible}
+    shifted = {table: fit.table(table) for table in possible}
+    clipped = {table: np.maximum(values, 0) * possible[table] for table, values in shifted.items()}
+    for _ in range(FITS * any((clipped[table] != shifted[table]).any() for table in possible)):
         pulled = Fit(fit.sizes, dict(fit.precisions), dict(fit.sums))
-        for table in tables:
-            shifted = fitted[table] + duals[table]
-            duals[table] = np.minimum(shifted, 0)
-            pulled.add(table, pulls[table], abs(shifted))  # the clipped table, less the dual
+        for table in possible:
+            shifted[table] -= clipped[table]  # the dual
+            pulled.add(table, pulls[table], clipped[table] - shifted[table])
         pulled.sums[()] = total * pulled.precisions[()]
-        fitted = {table: pulled.table(table) for table in tables}
-    return {table: np.maximum(fitted[table] + duals[table], 0) for table in tables}
+        for table in possible:
+            shifted[table] += pulled.table(table)
+            clipped[table] = np.maximum(shifted[table], 0) * possible[table]
+    return clipped
+
+
+def _joined(axes: Axes, tables: dict[Axes, Floats], sizes: Sequence[int]) -> Floats:
+    """A table with nearly the margins that `tables` give it, by iterative proportional fitting."""
+    margins = {tuple(axis for axis in own if axis in axes): own for own in tables}
+    wanted = {part: _summed(tables[margins[part]], margins[part], part) for part in _widest(margins)}
+    joined = np.ones([sizes[axis] for axis in axes])
+    for part, values in [*wanted.items()] * _SCALINGS:
+        factors = (values + 1e-3) / np.maximum(_summed(joined, axes, part), 1e-200)
+        joined *= factors.reshape([sizes[axis] if axis in part else 1 for axis in axes])
+    return joined
 
 
 def _summed(values: NDArray[Any], axes: Axes, kept: Axes) -> NDArray[Any]:

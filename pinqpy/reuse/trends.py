@@ -21,7 +21,7 @@ from pinqpy.plan.periods import Periods
 from pinqpy.plan.queries import Aggregate, Key
 from pinqpy.plan.tables import During, Filter, walk
 from pinqpy.reuse.questions import Setting
-from pinqpy.strategy.report import with_findings
+from pinqpy.strategy.division import with_findings
 
 
 @dataclass(frozen=True)

@@ -1,138 +1,179 @@
-"""A batch's job. Counts, sums and averages of the same rows are measured together, and other queries by themselves.
+"""A batch's job: keys are selected once, and then the tables' aggregates divide what is left of the cost."""
 
-Each mechanism pays its own share from the purse, so the batch is private by sequential composition.
-"""
-
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
+from math import prod, sqrt
 
 import pyarrow as pa
 
+from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Answer, Columns
-from pinqpy.estimate.postprocessing import Postprocessing
+from pinqpy.expressions.tree import Expr
 from pinqpy.plan.batch import Batch
 from pinqpy.plan.queries import Aggregate
-from pinqpy.plan.report import Report
+from pinqpy.plan.report import Report, answer_of
 from pinqpy.plan.text import dropped_rows
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
-from pinqpy.strategy.cube import misfit, unfiltered
-from pinqpy.strategy.jobs import Context, Findings, Job, Margin, Step, prepare
-from pinqpy.strategy.marginals import Marginals
-from pinqpy.strategy.report import before_the_rest, with_findings
-from pinqpy.strategy.shares import as_fractions
+from pinqpy.strategy.cube import misfit, shared_rows, some_keys
+from pinqpy.strategy.division import Answers, Division, agreement, has_keys, rows_of, with_findings
+from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
+from pinqpy.strategy.report import Reading, remembering
 
-_SHOWN_KEYS = 12
+SELECTED_CELLS = 500_000
+"""Of all tables whose keys are selected together. One that passes its part of these selects its own combinations."""
+_ONLY = "only counts, bounded averages, and sums that are bounded or in several tables are"
+_SHOWN_KEYS = _EXPECTED_KEYS = 12
+
+_Axis = tuple[object, Expr]
+"""Some rows, and a key of theirs."""
 
 
 class BatchJob(Job):
     def __init__(self, batch: Batch, context: Context) -> None:
-        context = replace(context, settle=cache(context.settle), list_keys=cache(context.list_keys))
-        self._queries = {name: query for name, query, _ in batch.tables}
-        self._listed: dict[str, dict[Aggregate, Aggregate]] = {}
-        self._alone: dict[Aggregate | Report, tuple[Job, float]] = {}
-        self._why: dict[str, str | None] = {}
-        alike: dict[object, dict[Aggregate, float]] = {}
+        self._context, self._whole = remembering(context), batch.whole
+        self._readings: dict[str, Reading] = {}
+        self._weights: dict[Aggregate, float] = {}
         for name, query, weight in batch.tables:
-            asked = query.asked if isinstance(query, Report) else {query: query}
-            listed = self._listed[name] = {own: context.list_keys(priced) for own, priced in asked.items()}
-            waits = isinstance(query, Report) and query.parameters
-            self._why[name] = (
-                "a subquery comes first" if waits else next(filter(None, map(misfit, listed.values())), None)
-            )
-            if self._why[name]:
-                job, before = self._alone.get(query) or (prepare(query, context), 0)
-                self._alone[query] = job, before + weight
-                continue
-            for own in listed.values():
-                weights = alike.setdefault((unfiltered(own.source)[0], own.max_rows), {})
-                weights[own] = weights.get(own, 0) + weight / len(listed)
-        self.cubes = [Marginals(weights, batch.whole, context) for weights in alike.values()]
-        reports = {name: q for name, q in self._queries.items() if isinstance(q, Report) and not self._why[name]}
-        self._rests = {name: Postprocessing(q, self._listed[name], context.count_rows) for name, q in reports.items()}
-        self._public = {plan: context.settle(plan)[0] for report in reports.values() for plan in report.public}
-        self._whole = batch.whole
-        self.needs_delta = next((job.needs_delta for job, _ in self._alone.values() if job.needs_delta), None)
-        self.is_free = not (self.cubes or self._alone)
+            report = query if isinstance(query, Report) else Report(answer_of(query), (query,))
+            self._readings[name] = reading = Reading(report, self._context)
+            for own in reading.aggregates:
+                self._weights[own] = self._weights.get(own, 0) + weight / len(reading.aggregates)
+        readings = self._readings.values()
+        self.reports = [own.report for own in readings]
+        self._joint = dict.fromkeys(q for own in readings if not own.report.parameters for q in own.aggregates)
+        self.searches = {axis: self._search(axis[1], queries) for axis, queries in self._unknown().items()}
+        """For each key that is not public, the query that selects its values."""
+        self._searching = {axis: prepare(query, self._context) for axis, query in self.searches.items()}
+        # Unless the selected keys will do, the tables are answered as they were asked.
+        self._as_asked = Division(self._weights, self._joint, batch.whole, self._context)
+        types = {axis: query.schema.fields[0].type for axis, query in self.searches.items()}
+        self._listed, self.division = self._with_keys({a: some_keys(_EXPECTED_KEYS, t) for a, t in types.items()})
+        """As `explain` expects it to be."""
+        self.needs_delta = self._as_asked.needs_delta
+        self.is_free = not self._weights
 
-    def _divide(self, cost: Cost) -> tuple[dict[Marginals, Cost], dict[Aggregate | Report, Cost]]:
-        """For the least sum of errors, each in units of its own noise at the whole cost. δ is divided equally."""
-        errors = [cube.design(not cost.rho)[1] for cube in self.cubes] + [weight for _, weight in self._alone.values()]
-        shares = iter(as_fractions([error ** (2 / 3 if cost.rho else 1 / 2) for error in errors]))
-        loss, takers = replace(cost, delta=Fraction()), sum(bool(job.needs_delta) for job, _ in self._alone.values())
-        return {cube: loss * next(shares) for cube in self.cubes}, {
-            query: loss * next(shares) + Cost(delta=cost.delta / takers if job.needs_delta else Fraction())
-            for query, (job, _) in self._alone.items()
-        }
+    def _unknown(self) -> dict[_Axis, list[Aggregate]]:
+        """The keys to select, each with the queries that need it. One that shares its rows with none needs none."""
+        queries = [query for query in self._joint if not misfit(query)]
+        alike, unknown = Counter(map(rows_of, queries)), dict[_Axis, list[Aggregate]]()
+        for query in queries:
+            for key in query.keys:
+                if query.schema[key.name].keys is None and alike[rows_of(query)] > 1:
+                    unknown.setdefault((rows_of(query), key.value), []).append(query)
+        return unknown
+
+    @staticmethod
+    def _search(value: Expr, queries: list[Aggregate]) -> Aggregate:
+        key = next(key for key in queries[0].keys if key.value == value and key.listed is None)
+        return Aggregate(shared_rows(queries)[0], queries[0].max_rows, (key,), ())
+
+    def _with_keys(self, found: Mapping[_Axis, pa.Array]) -> tuple[dict[Aggregate, Aggregate], Division]:
+        """Each query with these keys, if they make a table of a fit size; and the division of the cost among them."""
+        listed = {query: query for query in self._weights}
+        waiting = [query for query in self._joint if not has_keys(query) and not misfit(query)]
+        for query in waiting:
+            lists = [query.schema[key.name].keys or found.get((rows_of(query), key.value), ()) for key in query.keys]
+            if 0 < prod(map(len, lists)) <= SELECTED_CELLS // len(waiting):
+                keys = (replace(key, listed=own) for key, own in zip(query.keys, lists, strict=True))
+                listed[query] = replace(query, keys=tuple(keys))
+        weights = dict.fromkeys(listed.values(), 0.0)
+        for query, own in listed.items():
+            weights[own] += self._weights[query]
+        with suppress(QueryError):  # their cube may pass a limit, and the charge has been made
+            if found:
+                return listed, Division(weights, {listed[query] for query in self._joint}, self._whole, self._context)
+        return {query: query for query in listed}, self._as_asked
+
+    def _divide(self, cost: Cost) -> tuple[Cost, Cost]:
+        """For each selection of keys, and for the tables. Those keep half of δ, for any that select their own."""
+        if not (searches := len(self.searches)):
+            return Cost(), cost
+        percent = min(max(round(100 / (1 + sqrt(len(self._weights) / searches))), 1), 50)
+        each = replace(cost * Fraction(percent, 100 * searches), delta=cost.delta / (2 * searches))
+        return each, replace(cost * Fraction(100 - percent, 100), delta=cost.delta / 2)
+
+    def _selecting(self, each: Cost) -> list[Step]:
+        return [
+            replace(step, purpose=f"select the keys of {self.searches[axis].keys[0].name}")
+            for axis, job in self._searching.items()
+            for step in job.explain(each)
+        ]
+
+    def _tables(self, listed: Mapping[Aggregate, Aggregate]) -> Iterator[tuple[str, Reading, Aggregate]]:
+        return ((name, own, listed[query]) for name, own in self._readings.items() for query in own.aggregates)
+
+    def _alone(self, listed: Mapping[Aggregate, Aggregate], steps: dict[Aggregate, list[Step]]) -> list[Step]:
+        return [
+            replace(step, purpose=f"{name}: {step.purpose}", margins=_of(name, reading.margins(step.margins)))
+            for name, reading, query in self._tables(listed)
+            for step in steps.pop(query, ())
+        ]
 
     def explain(self, cost: Cost) -> list[Step]:
-        cubes, alone = self._divide(cost)
-        steps = [step for cube, share in cubes.items() for step in cube.steps(share)]
-        known = {query: own for cube, share in cubes.items() for query, own in cube.margins(share).items()}
+        each, rest = self._divide(cost)
+        steps, known, alone = self.division.explain(rest)
+        caveat = f"if {_EXPECTED_KEYS} values are selected for each key that is not public" * bool(self.searches)
         margins = [
-            _of(name, margin if name not in self._rests or self._rests[name].keeps_margins else before_the_rest(margin))
-            for name, listed in self._listed.items()
-            for query in (() if self._why[name] else listed.values())
-            for margin in known[query]
+            replace(margin, given=", ".join(filter(None, [margin.given, caveat])))
+            for name, reading, query in self._tables(self._listed)
+            for margin in _of(name, reading.margins(known[query]))
         ]
-        fit = [Step("make the tables agree", Amount(), "least squares on those answers", tuple(margins))]
-        return steps + fit * bool(cubes) + self._steps_alone(alone)
-
-    def _steps_alone(self, shares: dict[Aggregate | Report, Cost]) -> list[Step]:
-        names = {query: name for name, query in reversed(self._queries.items())}
-        return [
-            replace(step, purpose=f"{name}: {step.purpose}", margins=tuple(_of(name, own) for own in step.margins))
-            for query, share in shares.items()
-            for name in [names[query]]
-            for step in self._alone[query][0].explain(share)
-        ]
+        return self._selecting(each) + steps + agreement(margins) + self._alone(self._listed, alone)
 
     def run(self, access: Access, cost: Cost) -> Answer:
-        cubes, alone = self._divide(cost)
-        steps: list[Step] = []
-        parts: dict[Aggregate, Answer] = {}
-        for cube, share in cubes.items():
-            findings = Findings()
-            parts |= {query: findings.answer(own) for query, own in cube.run(access, share, findings).items()}
-            steps += cube.steps(share, findings.max_rows)
-        answers = {query: self._alone[query][0].run(access, share) for query, share in alone.items()}
-        public = {plan: access.public_rows(settled) for plan, settled in self._public.items()}
+        each, rest = self._divide(cost)
+        selected = {axis: job.run(access, each) for axis, job in self._searching.items()}
+        listed, division = self._with_keys({axis: own.to_arrow()[0].combine_chunks() for axis, own in selected.items()})
+        answers = Answers(division, access, rest)
 
-        def table(name: str, query: Aggregate | Report) -> Answer:
-            if why := self._why[name]:
-                apart = (
-                    f"Answered by itself, so it is not made to agree with the others{' or to be whole' * self._whole}"
-                )
-                return with_findings(answers[query].columns, [answers[query], Answer({}, (f"{apart}: {why}.",))])
-            own = {aggregate: parts[listed] for aggregate, listed in self._listed[name].items()}
-            if isinstance(query, Aggregate):
-                return own[query]
-            needed = {plan: public[plan] for plan in query.public}
-            columns, notes = self._rests[name].run(lambda aggregate, _: own[aggregate].columns, needed)
-            return with_findings(columns, [*own.values(), Answer({}, tuple(notes))])
+        def measured(query: Aggregate, context: Context | None) -> Answer:
+            answer = answers.of(own := listed[query], context)
+            axes = [(rows_of(query), key.value) for key in query.keys if query.schema[key.name].keys is None]
+            found = [selected[axis] for axis in axes if own is not query]
+            return with_findings(
+                answer.columns, [*found, answer, Answer({}, self._apart(query, division.apart.get(own)))]
+            )
 
-        tables = {name: table(name, query) for name, query in self._queries.items()}
-        tables = {n: replace(t, notes=dropped_rows(self._queries[n].sources) + t.notes) for n, t in tables.items()}
-        return Answer(_methods(steps + self._steps_alone(alone), cost), self._stated(), tables=tables)
+        tables = {}
+        for name, reading in self._readings.items():
+            table = reading.answer(access, measured)
+            tables[name] = replace(table, notes=dropped_rows(reading.report.sources) + table.notes)
+        steps = self._selecting(each) + answers.steps + self._alone(listed, division.alone(answers.shares))
+        return Answer(_methods(steps, cost), self._stated(listed, bool(division.cubes)), tables=tables)
 
-    def _stated(self) -> tuple[str, ...]:
-        """The public facts that the tables rest on."""
-        agreed = "Tables of the same rows were then made to agree by least squares, which costs nothing."
-        notes: dict[str, None] = dict.fromkeys([agreed] * bool(self.cubes))
-        for query in (query for listed in self._listed.values() for query in listed.values()):
+    def _apart(self, query: Aggregate, part: Aggregate | None) -> tuple[str, ...]:
+        """A note on the part of a query that was answered by itself."""
+        if part is None or len(self._weights) == 1:
+            return ()
+        why = "a subquery comes first" if query not in self._joint else misfit(part)
+        why = why or ("it selects keys of its own" if not has_keys(part) else _ONLY)
+        names = ", ".join(name for name, _ in part.aggregates) or "this table"
+        return (f"Answered {names} apart, so it is not made to agree with other tables: {why}.",)
+
+    def _stated(self, listed: Mapping[Aggregate, Aggregate], agreed: bool) -> tuple[str, ...]:
+        """The facts that the tables rest on."""
+        fit = "Tables of the same rows were then made to agree by least squares, which costs nothing."
+        notes: dict[str, None] = dict.fromkeys([fit] * agreed)
+        for asked, query in listed.items():
             if query.max_rows:
                 notes[f"max_rows = {query.max_rows:,}, as stated: no person's rows weigh more in a table."] = None
+            if query.max_total:
+                notes[f"max_total = {query.max_total:,.10g}, as stated: no person adds more to a table's sums."] = None
             for key in query.keys:
                 if (keys := query.schema[key.name].keys) is not None:
                     first = ", ".join("null" if own is None else str(own) for own in keys[:_SHOWN_KEYS].to_pylist())
                     more = f" and {len(keys) - _SHOWN_KEYS:,} more" * (len(keys) > _SHOWN_KEYS)
-                    notes[f"Public keys of {key.value}: {first}{more}."] = None
+                    kind = "Privately selected" if asked.schema[key.name].keys is None else "Public"
+                    notes[f"{kind} keys of {key.value}: {first}{more}."] = None
         return tuple(notes)
 
 
-def _of(table: str, margin: Margin) -> Margin:
-    return replace(margin, name=f"{table}.{margin.name}")
+def _of(table: str, margins: tuple[Margin, ...]) -> tuple[Margin, ...]:
+    return tuple(replace(margin, name=f"{table}.{margin.name}") for margin in margins)
 
 
 def _methods(steps: list[Step], cost: Cost) -> Columns:

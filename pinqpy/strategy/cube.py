@@ -2,10 +2,14 @@
 
 Every row is in exactly one cell of each axis, so all marginal tables are of the same rows, with the same weights.
 Privacy rests on nothing here: the engine bounds each person across whatever cells it is given.
+
+Bins that lie within coarser ones are laid out on two axes: the coarse bin, and the place within it. So a table by the
+coarse bins is a margin of one by the fine bins. Where a coarse bin has fewer places than another, the rest are padding.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
 from math import prod
 from typing import Any
 
@@ -25,12 +29,20 @@ from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_GROUPS
 from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.report import Report
-from pinqpy.plan.tables import Filter, Plan, Scan, field_of, walk
+from pinqpy.plan.tables import Filter, Plan, field_of
+from pinqpy.strategy.nesting import Bins, Positions, positions
 from pinqpy.strategy.ranges import Range
 
 MAX_AXES = 10
 """Of one marginal table, which has a residual for each subset of them."""
-_MAX_KEYS = 6
+_MAX_KEYS, _MAX_CELLS = 6, MAX_GROUPS // 8
+_MAX_PADDED = 3
+"""Cells for each fine bin. More padding would add more noise to their totals than nesting saves."""
+_MAX_NESTING = 40
+"""Axes that are compared with each other."""
+_MAX_EITHER = 200
+"""Filters that are joined by OR, which has to stay within the size of an expression."""
+SELECTABLE = (STRING, INT, FLOAT, DATE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +54,19 @@ class Axis:
     """Whether it is a column whose last cell, which no table shows, has the rows outside its keys."""
     range: Range | None = None
     """For a value that is summed. A row is shared between its two ends, or is in a last cell for null."""
+    parent: int | None = None
+    """The axis of the coarser bins in which its keys lie."""
+    parents: Any = None
+    places: Any = None
+    """For each key, the position of its coarse bin, and its place within that. A hidden cell has −1 and the last."""
+
+    @property
+    def size(self) -> int:
+        return len(self.keys) if self.parent is None else int(self.places.max()) + 1
+
+    @property
+    def shown(self) -> pa.Array:
+        return self.keys[: len(self.keys) - self.hidden]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,42 +89,64 @@ def unfiltered(plan: Plan) -> tuple[Plan, list[Expr]]:
     return plan, list(dict.fromkeys(tests))
 
 
+def shared_rows(queries: Sequence[Aggregate]) -> tuple[Plan, list[Expr]]:
+    """The rows that any of these reads, and the tests that all of them have. With periods, only those rows pay."""
+    tests = [unfiltered(query.source)[1] for query in queries]
+    common = [test for test in tests[0] if all(test in own for own in tests)]
+    others = dict.fromkeys(tuple(test for test in own if test not in common) for own in tests)
+    either = [Call("or", tuple(map(conjoin, others)))] if all(others) and len(others) <= _MAX_EITHER else []
+    base = unfiltered(queries[0].source)[0]
+    return Filter(base, conjoin(common + either)) if common or either else base, common
+
+
 def misfit(query: Aggregate) -> str | None:
-    """Why it cannot be part of a cube, if so."""
-    rows, fields = query.source.schema, query.schema.fields[: len(query.keys)]
-    if any(field.keys is None for field in fields):
-        return "its keys are not public"
-    if not query.aggregates or any(agg.function not in ("count", "sum", "average") for _, agg in query.aggregates):
-        return "it asks for more than counts, sums and averages"
-    if query.max_total or not all(own.known for _, agg in query.aggregates if (own := _range(agg, rows))):
-        return "it has a sum or an average that is not bounded by the row"
-    keys = [field.keys for field in fields if field.keys is not None]
-    if not query.crossed or len({key.value for key in query.keys}) < len(keys):
+    """Why its groups cannot be part of a cube, if so. Keys that are not public are still to be selected."""
+    fields = query.schema.fields[: len(query.keys)]
+    if not query.aggregates:
+        return "it asks for keys alone"
+    if not query.crossed or len({key.value for key in query.keys}) < len(fields):
         return "its groups are not all the combinations of its keys"
-    if len(keys) > _MAX_KEYS or prod(len(own) + 1 for own in keys) > MAX_GROUPS // 8:
+    if len(fields) > _MAX_KEYS or prod(len(own.keys) + 1 for own in fields if own.keys is not None) > _MAX_CELLS:
         return "it has too many keys"
     base = unfiltered(query.source)[0].schema
-    for key, own in zip(query.keys, keys, strict=True):
-        spare = own.type in (STRING, INT) or (own.type in (BOOL, FLOAT, DATE) and not own.null_count)
+    for key, field in zip(query.keys, fields, strict=True):
+        if (own := field.keys) is None:
+            if field.type in SELECTABLE:
+                continue
+            return f"the keys of {key.name} are not public"
+        spare = own.type in SELECTABLE or (own.type == BOOL and not own.null_count)
         if len(own) == own.null_count or not (spare or _covers(own, field_of(key.name, key.value, base))):
             return f"the keys of {key.name} leave no cell for other values"
     return None
 
 
+def unbounded_sum(query: Aggregate, agg: Agg) -> Range | None:
+    """Its value, if it is a sum that is bounded by the person's total, and not by the row."""
+    own = _range(agg, query.source.schema) if agg.function == "sum" else None
+    return own if own and (query.max_total or not own.known) else None
+
+
+def weighs_rows(query: Aggregate, agg: Agg) -> bool:
+    """Whether it follows from the weights of rows in cells: a count, or a sum or an average of a bounded value."""
+    if agg.function not in ("count", "sum", "average") or unbounded_sum(query, agg):
+        return False
+    return (own := _range(agg, query.source.schema)) is None or own.known
+
+
 def reconciles(report: Report) -> bool:
-    return not report.parameters and not any(map(misfit, report.aggregates))
+    return not report.parameters and all(
+        not misfit(query)
+        and not (query.awaits_public_keys and any(query.schema[key.name].keys is None for key in query.keys))
+        and all(weighs_rows(query, agg) or unbounded_sum(query, agg) for _, agg in query.aggregates)
+        for query in report.aggregates
+    )
 
 
 class Cube:
     def __init__(self, queries: Sequence[Aggregate]) -> None:
         """They differ in their filters, keys and aggregates alone, and none is a `misfit`."""
-        base, first = unfiltered(queries[0].source)
+        self.source, common = shared_rows(queries)
         tests = {query: unfiltered(query.source)[1] for query in queries}
-        common = [test for test in first if all(test in own for own in tests.values())]
-        self.source = Filter(base, conjoin(common)) if common else base
-        apart = dict.fromkeys(tuple(test for test in own if test not in common) for own in tests.values())
-        if all(apart) and any(isinstance(step, Scan) and step.time for step in walk(base)):
-            self.source = Filter(self.source, Call("or", tuple(map(conjoin, apart))))  # so other periods pay nothing
         self.axes: list[Axis] = []
         self._numbers: dict[Expr, int] = {}
         self._add_keys(queries)
@@ -109,17 +156,95 @@ class Cube:
             for _, agg in query.aggregates
         }
         conditions = self._add_filters(dict.fromkeys(rest for *_, rest in places.values() if rest))
+        cells = {key: at | (conditions[rest] if rest else {}) for key, (at, _, rest) in places.items()}
+        self._nest(list(dict.fromkeys(map(tuple, cells.values()))))
         ranges: dict[Range, int] = {}
         self.views: dict[Aggregate, dict[Agg, View]] = {query: {} for query in queries}
-        for (query, agg), (at, passes, rest) in places.items():
-            at = dict(sorted((at | (conditions[rest] if rest else {})).items()))
-            if (bounded := _range(agg, query.source.schema)) and bounded not in ranges:
+        for (query, agg), (_, passes, _) in places.items():
+            at: dict[int, Any] = {}
+            for number, cell in (pair for own in cells[query, agg].items() for pair in self._coordinates(*own)):
+                passes = passes & (at.setdefault(number, cell) == cell)  # a fine bin is in just one coarse one
+            shape = np.broadcast_shapes(*map(np.shape, cells[query, agg].values()))
+            at = dict(sorted(at.items()))
+            bounded = _range(agg, query.source.schema) if weighs_rows(query, agg) else None
+            if bounded and bounded not in ranges:
                 ranges[bounded] = len(self.axes)
-                cells = pa.nulls(2 + bind(bounded.value, self.source.schema).field.nullable)
+                ends = pa.nulls(2 + bind(bounded.value, self.source.schema).field.nullable)
                 name = f"{bounded.value} clamped to ({bounded.low:,}, {bounded.high:,})"
-                self.axes.append(Axis(name, bounded.value, cells, range=bounded))
+                self.axes.append(Axis(name, bounded.value, ends, range=bounded))
             axes = (*at, ranges[bounded]) if bounded else tuple(at)
+            passes = np.broadcast_to(passes, shape)
             self.views[query][agg] = View(axes, tuple(at.values()), passes, agg.function, bounded)
+
+    def _nest(self, tables: list[tuple[int, ...]]) -> None:
+        """Put each axis in the finest other one whose bins hold its own, unless that makes a table too large."""
+        values = [*self._numbers, *(axis.value for axis in self.axes[len(self._numbers) :])][:_MAX_NESTING]
+        bins = [Bins(value, axis.shown, self.source.schema) for value, axis in zip(values, self.axes, strict=False)]
+        order = sorted(range(len(bins)), key=lambda number: -len(bins[number].keys))
+        for (first, fine), (second, coarse) in permutations(enumerate(order), 2):
+            axis = self.axes[fine]
+            if first > second or axis.parent is not None or (parents := bins[fine].within(bins[coarse])) is None:
+                continue
+            counts = np.bincount(parents, minlength=len(bins[coarse].keys))
+            places = np.argsort(parents.argsort(kind="stable")) - (counts.cumsum() - counts)[parents]
+            if axis.hidden:
+                parents, places = np.append(parents, -1), np.append(places, counts.max())
+            self.axes[fine] = replace(axis, parent=coarse, parents=parents, places=places)
+            wide = [{own for number in table for own in self.chain(number)} for table in tables]
+            if (
+                (counts.min() == 0 and not axis.hidden)
+                or len(counts) * counts.max() > _MAX_PADDED * counts.sum()
+                or any(fine in own and (len(own) >= MAX_AXES or self.groups(own) > _MAX_CELLS) for own in wide)
+            ):
+                self.axes[fine] = axis
+
+    def chain(self, number: int) -> list[int]:
+        """An axis, after those that it lies within."""
+        return [number] if (parent := self.axes[number].parent) is None else [*self.chain(parent), number]
+
+    def groups(self, axes: Iterable[int]) -> int:
+        """The combinations of their keys."""
+        return prod(len(self.axes[number].keys) for number in axes)
+
+    def _coordinates(self, number: int, keys: Any) -> Iterator[tuple[int, Any]]:
+        """Where the keys at these positions lie, on each axis of the chain."""
+        if (axis := self.axes[number]).parent is None:
+            yield number, keys
+        else:
+            yield from self._coordinates(axis.parent, axis.parents[keys])
+            yield number, axis.places[keys]
+
+    def cells(self, axes: Axes, keys: Mapping[int, Positions]) -> Any:
+        """In the flattened table by `axes`, the cell of the rows that have the keys at these positions."""
+        cells: Any = 0
+        for number in axes:
+            axis, own = self.axes[number], keys[number]
+            if axis.parent is not None:
+                own = np.where(axis.parents[own] == keys[axis.parent], axis.places[own], axis.size - 1)
+            cells = cells * axis.size + own
+        return cells
+
+    def can_spare(self, number: int, sizes: Sequence[int]) -> bool:
+        """Whether an axis can do without its hidden cell: each coarse bin that `sizes` keep must have a fine one."""
+        if (parent := self.axes[number].parent) is None:
+            return True
+        coarse = self.axes[parent]
+        return len(set(self.axes[number].parents[:-1])) == len(coarse.keys) - (coarse.size - sizes[parent])
+
+    def unpadded(self, axes: Axes, sizes: Sequence[int]) -> list[tuple[int, NDArray[np.bool_]]]:
+        """For each nested axis of a table, coarsest first: its dimension, and the cells that are no padding.
+
+        `sizes` may leave out hidden cells.
+        """
+        masks = []
+        for number in sorted((own for own in axes if self.axes[own].parent is not None), key=self.chain):
+            axis, chain = self.axes[number], self.chain(number)
+            mask = np.zeros([self.axes[own].size if own in chain else 1 for own in axes], bool)
+            at = dict(self._coordinates(number, np.arange(len(axis.shown))))
+            mask[tuple(at.get(own, 0) for own in axes)] = True
+            np.moveaxis(mask, axes.index(number), 0)[-1] |= axis.hidden
+            masks.append((axes.index(number), mask[tuple(slice(sizes[own]) for own in axes)]))
+        return masks
 
     def _add_keys(self, queries: Sequence[Aggregate]) -> None:
         lists: dict[Expr, list[pa.Array]] = {}
@@ -139,7 +264,7 @@ class Cube:
         """Its cells on the axes of keys, which of them pass its filter, and the part of the filter that is left."""
         numbers = [self._numbers[key.value] for key in query.keys]
         lists = [query.schema[key.name].keys for key in query.keys]
-        cells = (self._positions(number, keys) for number, keys in zip(numbers, lists, strict=True))
+        cells = (positions(keys, self.axes[number].shown) for number, keys in zip(numbers, lists, strict=True))
         at: dict[int, Any] = dict(zip(numbers, np.ix_(*cells), strict=True))
         shown = {key.value: keys for key, keys in zip(query.keys, lists, strict=True)}
         passes, rest = np.array(True), []
@@ -152,12 +277,6 @@ class Cube:
                     rest.append(test)
         return at, passes, conjoin(rest) if rest else None
 
-    def _positions(self, number: int, keys: pa.Array) -> NDArray[np.intp]:
-        """−1 for a key that the axis lacks."""
-        axis = self.axes[number]
-        found = pc.index_in(keys, axis.keys[: len(axis.keys) - axis.hidden])
-        return np.asarray(found.fill_null(-1), np.intp)
-
     def _pick(self, test: Expr, at: dict[int, Any]) -> bool:
         """Place a test for one key of an axis at that key, so that it agrees with the tables that show the axis."""
         match test:
@@ -166,7 +285,7 @@ class Cube:
             ) >= 0 and number not in at:
                 kind = self.axes[number].keys.type
                 if len(at) < MAX_AXES - 2 and (type(key), kind) in ((str, STRING), (int, INT)):
-                    [position] = self._positions(number, pa.array([key], kind))
+                    [position] = positions(pa.array([key], kind), self.axes[number].shown)
                     if position >= 0:
                         at[number] = position
                         return True
@@ -209,13 +328,18 @@ def _covers(keys: pa.Array, field: Field) -> bool:
     return field.implied and field.keys is not None and bool(truth(pc.is_in(field.keys, keys)).all())
 
 
+def some_keys(count: int, type: pa.DataType) -> pa.Array:
+    """Distinct values of a `SELECTABLE` type."""
+    return pa.array(range(count), pa.int32()).cast(type)
+
+
 def _with_others(value: Expr, keys: pa.Array) -> tuple[Expr, pa.Array]:
     """`value`, but one spare value for all that are outside `keys`; and the keys with that one last."""
     known = keys.drop_null().to_pylist()
     inside = Call("in", (value, Literal(tuple(known))))
     other: Any = None
-    if keys.type == STRING and keys.null_count:
-        other = min(set(map(str, range(len(keys)))).difference(known))
+    if keys.null_count and keys.type != INT:
+        other = min(set(some_keys(len(keys), keys.type).to_pylist()).difference(known))
     elif keys.type == INT:  # the engine is quickest with a range of keys and no null
         low, high = min(known), max(known)
         other = high + 1 if high < 2**62 else min(set(range(len(known) + 1)).difference(known))

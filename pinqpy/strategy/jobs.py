@@ -70,6 +70,8 @@ class Context:
     """The same query, with the keys listed that it takes from public tables."""
     count_rows: Callable[[Plan], int]
     """Of a public plan."""
+    reuses: bool = False
+    """Whether each aggregate's answer is kept, to be given again."""
     searches: Searches = field(default_factory=Searches)
 
 

@@ -1,23 +1,28 @@
 """Measures some marginal tables of a cube, and answers all of its aggregates from one fit."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache
-from math import hypot, inf, nan
+from math import hypot, inf, nan, prod
 from statistics import harmonic_mean
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pyarrow as pa
 
 from pinqpy.estimate.answers import Amount, Columns, Estimate, Exact, Floats
 from pinqpy.estimate.estimates import Average, Cells, Total
-from pinqpy.estimate.ladders import LEVELS, ONE, Tail
-from pinqpy.estimate.marginals import Axes, Fit, Reconciled, cells_of, exposure
+from pinqpy.estimate.ladders import LEVELS, ONE, Ladder, Tail
+from pinqpy.estimate.marginals import Axes, Fit, Reconciled, cells_of, exposure, without_padding
 from pinqpy.estimate.noise import NoiseModel, margin_factor
 from pinqpy.estimate.regained import Regained
 from pinqpy.estimate.rounding import Rounding
-from pinqpy.mechanisms.moments import Moments, noisy_moments
+from pinqpy.estimate.unbounded import Restored, SharedTail
+from pinqpy.expressions.tree import Call, Literal
+from pinqpy.mechanisms.moments import Moments
+from pinqpy.mechanisms.subtotals import Clipped, Subtotals, noisy_subtotals
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate, Key, check_cells, check_groups
 from pinqpy.plan.totals import FIXED_POINT, Contribution, Groups, Summand
@@ -25,10 +30,11 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import Noise, calibrate
 from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.blocks import COUNT
-from pinqpy.strategy.bounding import MAX_ROWS_SHARE, NO_MAX_ROWS, Bounding, tolerated_people
+from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding, tolerated_people
 from pinqpy.strategy.cube import MAX_AXES, Cube, View
 from pinqpy.strategy.jobs import Context, Findings, Margin, Step
 from pinqpy.strategy.moments import MomentsPlan
+from pinqpy.strategy.ranges import Range
 from pinqpy.strategy.shares import best_shares, check_size, unions
 from pinqpy.strategy.totals import Measuring
 from pinqpy.strategy.unbounded import percent
@@ -36,24 +42,47 @@ from pinqpy.strategy.unbounded import percent
 _FALSE_ALARM = 1e-3
 """The chance that a cube seems to have rows outside its keys when it has none."""
 _EXAMPLE = 1_000  # rows in the group whose average `margins` describes
+_SEARCHES: tuple[Fraction, ...] = Fraction(15, 100), Fraction(35, 100)
+"""The shares of a cost that look for a bound. The second is a retry."""
+_GROUPS_A_PASS = 2**16
+
+
+class _Pass(NamedTuple):
+    """Tables that are measured from the same exact totals, each with its share of the cost."""
+
+    keys: Axes
+    value: Axes
+    """The axis of the value that is summed, if any."""
+    shares: dict[Axes, Fraction]
 
 
 @dataclass(frozen=True)
-class Marginal:
-    """One measurement."""
+class _Bound:
+    """On what one person adds to a table."""
 
-    axes: Axes
-    groups: Groups
-    cells: Moments
-    share: Fraction
+    size: float
+    searches: tuple[Fraction, ...] = ()
+    tails: tuple[Tail | None, ...] = ()
+    """What it takes away, above zero and below it, if it was found and not stated."""
+    kept: float = 0
+    """Roughly, the size of what it leaves."""
+
+    @property
+    def lost(self) -> list[float]:
+        return [max(tail.at(0.5), 0) if tail else 0 for tail in self.tails]
 
 
-class Marginals:
+class Marginals(ABC):
+    """A subclass says what the cells hold, and how a person is bounded."""
+
+    _bound_name: str
+    _stated: float | None
+
     def __init__(self, weights: Mapping[Aggregate, float], whole: bool, context: Context) -> None:
         self._cube = cube = Cube(list(weights))
-        self._max_rows = next(iter(weights)).max_rows
-        self._bounding = Bounding.of(cube.source, self._max_rows, context)
-        self._sizes = [len(axis.keys) for axis in cube.axes]
+        self._first = next(iter(weights))
+        self._bounding = Bounding.of(cube.source, self._first.max_rows, context)
+        self._sizes = [axis.size for axis in cube.axes]
         self._wanted: dict[tuple[Axes, tuple[float, ...]], float] = {}
         for query, views in cube.views.items():
             for view in views.values():
@@ -61,16 +90,37 @@ class Marginals:
                 direction = view.axes, tuple(level / hypot(*levels) for level in levels) if any(levels) else ()
                 self._wanted[direction] = self._wanted.get(direction, 0) + weights[query] / len(views)
         self._tables = list(dict.fromkeys(axes for axes, _ in self._wanted))
-        check_groups(max(cells_of(axes, self._sizes) for axes in self._tables))
+        check_groups(max(map(cube.groups, self._tables)))
         check_cells(sum(cells_of(axes, self._sizes) for axes in self._tables))
         check_size(len(self._wanted), len({s for axes in self._tables for s in exposure(axes, self._sizes)}))
         self.residuals = sum(2 ** len(axes) for axes in self._tables)
-        self._counts = [axes for axes in self._tables if not self._ranges(axes)]
-        self._rounding = Rounding.of(self._counts, [axis.name for axis in cube.axes]) if whole else None
+        self._counts = [axes for axes in self._tables if not self._values(axes)]
+        self._rounding = Rounding.of(self._counts, [axis.name for axis in cube.axes], self._sizes) if whole else None
         self.design = cache(self._design)
 
-    def _ranges(self, axes: Axes) -> int:
-        return sum(self._cube.axes[axis].range is not None for axis in axes)
+    @abstractmethod
+    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> _Bound | None: ...
+
+    @abstractmethod
+    def _totals(self, table: BoundedTable, own: _Pass, bound: float) -> tuple[BoundedTable, Moments | Clipped]:
+        """What to ask the engine for. The table's groups begin with those of the pass."""
+
+    @abstractmethod
+    def _noise(self, own: _Pass, cost: Cost, bound: float) -> tuple[Noise, float]:
+        """And what one step of it stands for."""
+
+    @abstractmethod
+    def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: _Bound, scale: float) -> Estimate:
+        """`table` is the fit's by the view's axes, and `scale` makes up for what the bound took."""
+
+    @abstractmethod
+    def _name(self, by: str) -> str: ...
+
+    @abstractmethod
+    def _asked(self, own: _Pass) -> Agg: ...
+
+    def _values(self, axes: Axes) -> Axes:
+        return tuple(axis for axis in axes if self._cube.axes[axis].range)
 
     def _levels(self, view: View) -> tuple[float, ...]:
         """The weights of the cells of its value: those that make a sum, or whose noise bounds an average's."""
@@ -79,166 +129,297 @@ class Marginals:
         ends = (float(view.range.low), float(view.range.high)) if view.function == "sum" else (0.5**0.5, -(0.5**0.5))
         return (*ends, 0.0)[: self._sizes[view.axes[-1]]]
 
-    def _design(self, pure: bool) -> tuple[list[Marginal], float]:
+    def _design(self, pure: bool) -> tuple[list[_Pass], float]:
         """What to measure under ε or else ρ, and the error that it gives. Hidden cells are expected to be empty."""
         # But a lone key must still be told from the other rows.
-        sizes = [size - (axis.hidden and size > 2) for size, axis in zip(self._sizes, self._cube.axes, strict=True)]
+        sizes = [axis.size - (axis.hidden and axis.size > 2) for axis in self._cube.axes]
         wanted = [(exposure(axes, sizes, levels), weight) for (axes, levels), weight in self._wanted.items()]
-        wider = unions(self._tables, self._sizes) if pure else []
-        wider = [axes for axes in wider if self._ranges(axes) <= 1 and len(axes) <= MAX_AXES]
+        wider = unions(self._tables, [len(axis.keys) for axis in self._cube.axes]) if pure else []
+        wider = [axes for axes in wider if len(self._values(axes)) <= 1 and len(axes) <= MAX_AXES]
         shares, error = best_shares(wanted, self._tables + wider, sizes, pure)
-        return [self._marginal(axes, share) for axes, share in shares.items()], error
-
-    def _marginal(self, axes: Axes, share: Fraction) -> Marginal:
-        by = [self._cube.axes[axis] for axis in axes]
-        cells = Moments(None, FIXED_POINT if self._bounding.weighted else 1)
-        if by and by[-1].range:
-            last = by.pop()
-            aggs = Agg("average", last.value), COUNT
-            cells = cast(Moments, MomentsPlan(last.value, len(last.keys) > 2, aggs, last.range, weighted=True).cells)
-        return Marginal(axes, Groups(tuple(a.value for a in by), tuple(a.keys for a in by)), cells, share)
+        passes: list[_Pass] = []
+        while shares:  # each pass starts with the largest table that is left, and takes in those that widen it least
+            value = self._values(first := max(shares, key=self._cube.groups))
+            keys, own = set(first).difference(value), dict[Axes, Fraction]()
+            while widths := {
+                axes: self._cube.groups(keys.union(axes).difference(value))
+                for axes in shares
+                if self._values(axes) == value
+            }:
+                if (least := min(widths.values())) > max(_GROUPS_A_PASS, self._cube.groups(keys)):
+                    break
+                keys |= set(min(widths, key=widths.__getitem__)).difference(value)
+                own |= {
+                    axes: shares.pop(axes) for axes in widths if widths[axes] == least and {*axes} <= {*keys, *value}
+                }
+            passes.append(_Pass(tuple(sorted(keys)), value, own))
+        return passes, error
 
     def passes(self, cost: Cost) -> tuple[list[Aggregate], int]:
         """For forecasts of time: queries that read the rows as this does, and the cells of all tables."""
-        marginals, queries = self.design(not cost.rho)[0], []
-        for own in marginals:
-            groups, grid = own.groups, own.cells.grid
-            keys = tuple(Key(str(i), *pair) for i, pair in enumerate(zip(groups.by, groups.keys, strict=True)))
-            agg = Agg("average", own.cells.value, (grid.low, grid.high)) if grid else COUNT
-            queries.append(Aggregate(self._cube.source, self._max_rows, keys, (("answer", agg),)))
-        return queries, sum(cells_of(axes, self._sizes) for axes in (*self._tables, *(own.axes for own in marginals)))
+        passes, queries = self.design(not cost.rho)[0], []
+        for own in passes:
+            keys = tuple(Key(str(i), self._cube.axes[i].value, self._cube.axes[i].keys) for i in own.keys)
+            queries.append(
+                replace(self._first, source=self._cube.source, keys=keys, aggregates=(("n", self._asked(own)),))
+            )
+        tables = [*self._tables, *(axes for own in passes for axes in own.shares)]
+        return queries, sum(cells_of(axes, self._sizes) for axes in (*tables, *getattr(self._rounding, "margins", ())))
 
-    def _noise(self, cost: Cost, max_rows: int | None) -> Iterator[tuple[Marginal, Cost, Noise]]:
-        for marginal in self.design(not cost.rho)[0]:
-            own = self._bounding.left_of(cost) * marginal.share
-            yield marginal, own, calibrate(own, (max_rows or self._bounding.bound) * marginal.cells.steps)
+    def _measurements(self, cost: Cost, bound: _Bound) -> Iterator[tuple[Axes, Cost, Noise, float]]:
+        """Each table, with its cost, its noise, and the standard deviation of that."""
+        for own in self.design(not cost.rho)[0]:
+            for axes, share in own.shares.items():
+                noise, step = self._noise(own, part := cost * ((1 - sum(bound.searches)) * share), bound.size)
+                yield axes, part, noise, max(noise.std, 1e-6) * step
 
-    def steps(self, cost: Cost, max_rows: int | None = None) -> list[Step]:
-        """`max_rows` is the one that was found, once there is one."""
-        search = "noise on counts of people by their number of rows; margins grow with max_rows"
-        steps = [Step("find max_rows", Amount.of(cost * MAX_ROWS_SHARE), search)] * self._bounding.searches
-        unknown = self._bounding.searches and not max_rows
-        for marginal, own, noise in self._noise(cost, max_rows):
-            by = ", ".join(self._cube.axes[axis].name for axis in marginal.axes)
-            std, cells = noise.std / marginal.cells.steps, cells_of(marginal.axes, self._sizes)
-            mechanism = f"{noise}, standard deviation {std:,.3g}{' · max_rows' * unknown}, on {cells:,} cell"
-            steps.append(Step(f"rows{by and f' by {by}'}", Amount.of(own), mechanism + "s" * (cells > 1)))
+    def _expected(self) -> _Bound:
+        return _Bound(self._stated) if self._stated else _Bound(1, _SEARCHES[:1])
+
+    def _by(self, axes: Axes) -> str:
+        return self._name(" by " * bool(axes) + ", ".join(self._cube.axes[axis].name for axis in axes))
+
+    def steps(self, cost: Cost, found: _Bound | None = None) -> list[Step]:
+        bound, name = found or self._expected(), self._bound_name
+        search = "noise on counts of people by the size of their totals; margins grow with what is found"
+        steps = [Step(f"find {name}", Amount.of(cost * share), search) for share in bound.searches]
+        times = " times what is found" * (not found and not self._stated)
+        for axes, own, noise, std in self._measurements(cost, bound):
+            cells = cells_of(axes, self._sizes)
+            mechanism = f"{noise}, standard deviation {std:,.3g}{times}, on {cells:,} cell{'s' * (cells > 1)}"
+            steps.append(Step(self._by(axes), Amount.of(own), mechanism))
         return steps
 
     def margins(self, cost: Cost) -> dict[Aggregate, list[Margin]]:
-        fit = Fit(self._sizes)
-        for marginal, _, noise in self._noise(cost, None):
-            fit.add(marginal.axes, _precision(noise, marginal))
+        fit, bound = Fit(self._sizes), self._expected()
+        for axes, _, noise, std in self._measurements(cost, bound):  # noqa: B007 (the noise is of one kind)
+            fit.add(axes, std**-2)
 
         def margin(name: str, view: View) -> Margin:
-            masses = np.full((self._sizes[view.axes[-1]] if view.range else 1, 1), _EXAMPLE / 2)
-            lows, highs = self._estimate(view, masses * (view.function == "average"), fit, noise).interval(0.95)
+            table = np.full(
+                self._sizes[view.axes[-1]] if view.range else (), _EXAMPLE / 2 * (view.function == "average")
+            )
+            one = replace(view, at=(), passes=np.array(True))
+            lows, highs = self._estimate(one, table, fit, noise, bound, 1).interval(0.95)
             given = [f"with {_EXAMPLE:,} rows"] * (view.function == "average")
-            given += ["times the max_rows that is found"] * self._bounding.searches
+            given += [f"times {self._bound_name}, once found"] * (not self._stated)
             return Margin(name, float(highs[0] - lows[0]) / 2, ", ".join(given))
 
         return {q: [margin(name, views[agg]) for name, agg in q.aggregates] for q, views in self._cube.views.items()}
 
-    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> tuple[Tail | None, float]:
-        """Find max_rows. Gives the rows that it takes away, and roughly how many it keeps."""
-        rows = Measuring(table, Contribution((Summand(None),), (1.0,), None), (True, False))
-        if not (ladder := rows.ladder(cost * MAX_ROWS_SHARE).located(counts=True)):
-            findings.reasons.append(NO_MAX_ROWS)
-            return None, 0
-        # What is weighted away falls hardest on the tables with few cells, so max_rows is chosen for a harmonic mean.
-        cells = (cells_of(axes[: len(axes) - self._ranges(axes)], self._sizes) for axes, _ in self._wanted)
-        noise = calibrate(self._bounding.left_of(cost) * Fraction(1, len(self.design(not cost.rho)[0])), 1)
-        tolerated = tolerated_people(noise, round(harmonic_mean(cells, self._wanted.values())))
-        rung = min(max(ladder.rung_exceeded_by(tolerated), ONE), ONE + 20)
-        findings.max_rows = bound = int(LEVELS[rung])
-        return ladder.tail(0, rung, bound), float(ladder.seen()[0] @ np.minimum(LEVELS, bound))
-
-    def run(self, access: Access, cost: Cost, findings: Findings) -> dict[Aggregate, Columns]:
-        table = access.table(self._bounding.source)
-        tail, kept = self._search(table, cost, findings) if self._bounding.searches else (None, 0)
-        max_rows = findings.max_rows or self._bounding.max_rows
-        if findings.reasons:
-            return {query: _columns(query, {}) for query in self._cube.views}
-        measured = []
-        for marginal, own, noise in self._noise(cost, findings.max_rows):
-            [noisy] = noisy_moments(table.grouped(marginal.groups, max_rows), [(marginal.cells, own)])
-            rows = noisy.values.astype(float).T.reshape([self._sizes[axis] for axis in marginal.axes])
-            measured.append((marginal.axes, _precision(noise, marginal), rows / noisy.steps))
-        if tail:  # one factor for all tables, so that they still agree
-            # The total of many small shares may be mostly noise.
-            kept, lost = max(float(_fitted(self._sizes, measured).table(())), kept / 2, 1), max(tail.at(0.5), 0)
-            scale, everyone = 1 + lost / kept, kept + lost
-            measured = [(axes, precision / scale**2, rows * scale) for axes, precision, rows in measured]
-            findings.notes.append(
-                f"Chose max_rows = {max_rows:,}, which took {percent(lost / everyone)} of the rows. Answers and "
-                "intervals allow for it, assuming that people too few to see follow the trend of the rest, and that "
-                "the rows taken are like the others."
+    def _find(self, measuring: Measuring, cost: Cost) -> tuple[Ladder, int, tuple[Fraction, ...]] | None:
+        """A ladder of people's totals, the rung to bound them at, and the shares of the cost that it took."""
+        ladder = measuring.ladder(cost * _SEARCHES[0])
+        located, searches = ladder.located(measuring.counts, 3), _SEARCHES[:1]
+        if not located:
+            located, searches = (
+                ladder.pooled(measuring.ladder(cost * _SEARCHES[1])).located(measuring.counts),
+                _SEARCHES,
             )
-        unbiased = _fitted(self._sizes, measured)
-        shown = (
-            _fitted(sizes, measured) if (sizes := self._in_use(unbiased, noise, findings)) != self._sizes else unbiased
-        )
-        counts = self._rounding.tables(shown, self._counts) if self._rounding else {}
-        tables = {
-            axes: (unbiased.table(axes), counts[axes] if axes in counts else shown.table(axes)) for axes in self._tables
-        }
+        if not located:
+            return None
+        # What is taken away falls hardest on the tables with few cells, so the bound is chosen for a harmonic mean.
+        cells = (cells_of(axes[: len(axes) - len(self._values(axes))], self._sizes) for axes, _ in self._wanted)
+        tables = sum(len(own.shares) for own in self.design(not cost.rho)[0])
+        noise = calibrate(cost * Fraction(1 - sum(searches), tables), self._bounding.stability)
+        tolerated = tolerated_people(noise, round(harmonic_mean(cells, self._wanted.values())))
+        return located, located.rung_exceeded_by(tolerated), searches
+
+    def _measure(self, table: BoundedTable, cost: Cost, bound: _Bound) -> list[tuple[Axes, float, Floats]]:
+        """Each table, with the precision of its cells and their noisy values."""
+        planned, measured = {axes: (own, std) for axes, own, _, std in self._measurements(cost, bound)}, []
+        for own in self.design(not cost.rho)[0]:
+            by = [self._cube.axes[axis] for axis in own.keys]
+            groups = Groups(tuple(axis.value for axis in by), tuple(axis.keys for axis in by))
+            grouped, what = self._totals(table.grouped(groups), own, bound.size)
+            shape, asked = [len(keys) for keys in grouped.groups.keys], []
+            keys = dict(zip(own.keys, np.indices(shape, sparse=True), strict=False))
+            for axes in own.shares:
+                cells = np.broadcast_to(self._cube.cells(listed := axes[: len(axes) - len(own.value)], keys), shape)
+                asked.append(Subtotals(self._by(axes), cells, cells_of(listed, self._sizes), planned[axes][0]))
+            step = self._noise(own, cost, bound.size)[1]
+            for axes, noisy in zip(own.shares, noisy_subtotals(grouped, what, asked), strict=True):
+                values = noisy.values.astype(float).T.reshape([self._sizes[axis] for axis in axes])
+                measured.append((axes, planned[axes][1] ** -2, values * step))
+        return measured
+
+    def run(self, access: Access, cost: Cost, findings: Findings) -> tuple[dict[Aggregate, Columns], list[Step]]:
+        table = access.table(self._bounding.source)
+        if not (bound := _Bound(self._stated) if self._stated else self._search(table, cost, findings)):
+            searches = self.steps(cost, _Bound(1, _SEARCHES))[: len(_SEARCHES)]
+            return {query: _columns(query, {}) for query in self._cube.views}, searches
+        measured = self._measure(table, cost, bound)
+        noise, unbiased, scale = next(self._measurements(cost, bound))[2], _fitted(self._sizes, measured), 1.0
+        if bound.tails:  # one factor for all tables, so that they still agree
+            # The total of many small shares may be mostly noise, and one of both signs may be near 0.
+            total, (above, below) = float(unbiased.table(())), bound.lost
+            scale += (above - below) * total / max(total**2, bound.kept**2 / 4, bound.size**2)
+            bound = replace(bound, kept=max(abs(total), bound.kept / (1 if below and above else 2), bound.size))
+            findings.notes.append(
+                f"Chose {self._bound_name} = {bound.size:,.10g}, which took "
+                f"{percent((above + below) / (above + below + bound.kept))} of the {self._name('')}. Answers and "
+                "intervals allow for it, assuming that people too few to see follow the trend of the rest, and that "
+                "what was taken is like the rest."
+            )
+        shown = self._shown(measured, self._in_use(unbiased, noise, findings), scale)
+        tables = {axes: unbiased.table(axes) for axes in self._tables}
 
         def column(view: View) -> Estimate:
-            lines = self._sizes[view.axes[-1]] if view.range else 1
-            passes = view.passes[..., None] if view.range else view.passes
-            parts = [np.reshape(np.where(passes, own[view.at], 0), (-1, lines)).T for own in tables[view.axes]]
-            sure, adjusted = (self._estimate(view, masses, unbiased, noise) for masses in parts)
-            if tail:
-                shares = ((np.maximum(parts[0], 0) + 0.4 * unbiased.std(view.axes)) / everyone).clip(max=1)
-                sure = Regained(sure.values, sure, noise, tail, shares, *self._slopes(view, parts[0], sure.values))
-            return Reconciled(adjusted.values, sure)
+            values = self._estimate(view, shown[view.axes], unbiased, noise, _Bound(bound.size), 1).values
+            return Reconciled(values, self._estimate(view, tables[view.axes], unbiased, noise, bound, scale))
 
         return {
             query: _columns(query, {agg: column(view) for agg, view in views.items()})
             for query, views in self._cube.views.items()
-        }
+        }, self.steps(cost, bound)
 
-    def _estimate(self, view: View, masses: Floats, fit: Fit, noise: Noise) -> Estimate:
-        """`masses` has a line for each cell of the value, or one for a count."""
-        std = fit.std(view.axes, levels := self._levels(view))
-        if view.range is None:
-            return Total(masses[0], NoiseModel(noise, std, 1))
-        if view.function == "sum":
-            return Total(np.array(levels) @ masses, NoiseModel(noise, std, view.range.integral))
-        # Counts inform only the sum of the cells. So no mix of them has more noise than their difference has.
-        return Average.of(Cells(masses[:2], NoiseModel(noise, std, 0)), float(view.range.low), float(view.range.high))
+    def _shown(self, measured: list[tuple[Axes, float, Floats]], sizes: list[int], scale: float) -> dict[Axes, Any]:
+        """The tables whose cells add up: with no rows in padding, or in the hidden cells that `sizes` leave out."""
+        masks = cache(lambda axes: self._cube.unpadded(axes, sizes))
 
-    def _slopes(self, view: View, masses: Floats, values: Floats) -> tuple[Floats, tuple[float, float]]:
-        """What a row in each line of `masses` adds to the answers, and the ends of those."""
-        if view.range is None or view.function == "sum":
-            return np.array(self._levels(view) or [1.0])[:, None], (-inf, inf)
-        ends, slopes = (float(view.range.low), float(view.range.high)), np.zeros(masses.shape)
-        slopes[:2] = (np.array(ends)[:, None] - values) / np.maximum(masses[:2].sum(axis=0), 1)
-        return slopes, ends
+        def possible(axes: Axes) -> Any:
+            return prod(mask for _, mask in masks(axes))
+
+        fit = Fit(sizes)
+        for axes, precision, values in measured:
+            fit.add(axes, precision, values[tuple(slice(sizes[axis]) for axis in axes)] * (possible(axes) * scale))
+        counts = self._rounding.tables(fit, self._counts, possible) if self._rounding else {}
+        return {t: without_padding(counts[t] if t in counts else fit.table(t), masks(t)) for t in self._tables}
 
     def _in_use(self, fit: Fit, noise: Noise, findings: Findings) -> list[int]:
         """The sizes of the axes, without the hidden cells that seem empty. Then the rows shown add up to the totals."""
-        hidden = [(number, axis) for number, axis in enumerate(self._cube.axes) if axis.hidden]
+        hidden = [number for number, axis in enumerate(self._cube.axes) if axis.hidden]
         sizes, far = list(self._sizes), margin_factor(noise, 1 - _FALSE_ALARM / max(len(hidden), 1))
-        for number, axis in hidden:
-            if (rows := fit.table((number,))[-1]) > far * fit.std((number,)) + 0.5:
+        for number in sorted(hidden, key=self._cube.chain):
+            axis, rest = self._cube.axes[number], fit.table((number,))[-1]
+            if abs(rest) > far * fit.std((number,)) + 0.5 * isinstance(self, Rows):
                 findings.notes.append(
-                    f"About {rows:,.0f} rows are outside the keys of {axis.name}. Tables by {axis.name} leave them "
-                    "out, and the others count them."
+                    f"Outside the keys of {axis.name}, the {self._name('')} come{'s' * (not isinstance(self, Rows))} "
+                    f"to about {rest:,.0f}. Tables by {axis.name} leave that out, and the others count it."
                 )
-            else:
+            elif self._cube.can_spare(number, sizes):
                 sizes[number] -= 1
         return sizes
 
 
-def _precision(noise: Noise, marginal: Marginal) -> float:
-    return max(noise.std / marginal.cells.steps, 1e-6) ** -2
+class Rows(Marginals):
+    """Cells hold the weights of rows, which give counts, and the sums and averages of bounded values."""
+
+    _bound_name = "max_rows"
+
+    def __init__(self, weights: Mapping[Aggregate, float], whole: bool, context: Context) -> None:
+        super().__init__(weights, whole, context)
+        self._stated = None if self._bounding.searches else self._bounding.bound
+
+    def _name(self, by: str) -> str:
+        return f"rows{by}"
+
+    def _moments(self, own: _Pass) -> Moments:
+        for axis in map(self._cube.axes.__getitem__, own.value):
+            aggs = Agg("average", axis.value), COUNT
+            return cast(Moments, MomentsPlan(axis.value, axis.size > 2, aggs, axis.range, weighted=True).cells)
+        return Moments(None, FIXED_POINT if self._bounding.weighted else 1)
+
+    def _asked(self, own: _Pass) -> Agg:
+        cells = self._moments(own)
+        return Agg("average", cells.value, (cells.grid.low, cells.grid.high)) if cells.grid else COUNT
+
+    def _totals(self, table: BoundedTable, own: _Pass, bound: float) -> tuple[BoundedTable, Moments]:
+        return table.grouped(table.groups, int(bound) if table.weighted else None), self._moments(own)
+
+    def _noise(self, own: _Pass, cost: Cost, bound: float) -> tuple[Noise, float]:
+        steps = self._moments(own).steps
+        return calibrate(cost, int(bound) * steps), 1 / steps
+
+    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> _Bound | None:
+        rows = Measuring(table, Contribution((Summand(None),), (1.0,), None), (True, False), counts=True)
+        if not (found := self._find(rows, cost)):
+            findings.reasons.append(NO_MAX_ROWS)
+            return None
+        ladder, rung, searches = found
+        bound = _bound_at(ladder, min(max(rung, ONE), ONE + 20), searches)
+        findings.max_rows = int(bound.size)
+        return bound
+
+    def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: _Bound, scale: float) -> Estimate:
+        masses = _masses(view, table if scale == 1 else table * scale)
+        std, ends = fit.std(view.axes, levels := self._levels(view)) * scale, (-inf, inf)
+        slopes = np.array(levels or [1.0])[:, None]  # what a row in each line of `masses` adds to the answers
+        if view.range is None:
+            found: Estimate = Total(masses[0], NoiseModel(noise, std, 1))
+        elif view.function == "sum":
+            found = Total(np.array(levels) @ masses, NoiseModel(noise, std, view.range.integral))
+        else:  # counts inform only the sum of the cells, so no mix of them has more noise than their difference has
+            ends, slopes = (float(view.range.low), float(view.range.high)), np.zeros(masses.shape)
+            found = Average.of(Cells(masses[:2], NoiseModel(noise, std, 0)), *ends)
+            slopes[:2] = (np.array(ends)[:, None] - found.values) / np.maximum(masses[:2].sum(axis=0), 1)
+        for tail in filter(None, bound.tails):
+            everyone = bound.kept + bound.lost[0]
+            shares = ((np.maximum(masses, 0) + 0.4 * fit.std(view.axes) * scale) / everyone).clip(max=1)
+            return Regained(found.values, found, noise, tail, bound.lost[0] / everyone, shares, slopes, ends)
+        return found
+
+
+class Sums(Marginals):
+    """Cells hold the sums of one value. Each person's are scaled down until their absolute values add up to a bound."""
+
+    def __init__(self, weights: Mapping[Aggregate, float], summed: Range, context: Context) -> None:
+        super().__init__(weights, False, context)
+        self._summed, (low, high) = summed, summed.ends
+        self._stated, self._bound_name = self._first.max_total, f"max_total for {summed.value}"
+        self._contribution = Contribution((Summand(summed.as_float, 1, low, high),), (1.0,))
+        self._sides = high > 0, low < 0
+
+    def _name(self, by: str) -> str:
+        return f"sum of {self._summed.value}{by}"
+
+    def _asked(self, own: _Pass) -> Agg:
+        return Agg("sum", self._summed.value)
+
+    def _totals(self, table: BoundedTable, own: _Pass | None, bound: float) -> tuple[BoundedTable, Clipped]:
+        groups = table.groups
+        if table.weighted and all(self._sides):  # or a person's values would cancel in some tables and not in others
+            sign = Call("coalesce", (Call("lt", (self._summed.as_float, Literal(0.0))), Literal(False)))
+            groups = Groups((*groups.by, sign), (*groups.keys, pa.array([False, True])))
+        return table.grouped(groups, self._bounding.max_rows), Clipped(self._contribution, bound)
+
+    def _noise(self, own: _Pass, cost: Cost, bound: float) -> tuple[Noise, float]:
+        return calibrate(cost, self._bounding.stability * FIXED_POINT), bound / FIXED_POINT
+
+    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> _Bound | None:
+        if found := self._find(Measuring(self._totals(table, None, 0)[0], self._contribution, self._sides), cost):
+            return _bound_at(*found)
+        findings.reasons.append(
+            f"Too few people to find the scale of {self._summed.value} at this cost. Give bounds, or spend more."
+        )
+        return None
+
+    def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: _Bound, scale: float) -> Estimate:
+        std, tails = fit.std(view.axes), []
+        for side, tail in enumerate(bound.tails):
+            if tail:  # shared out as for one query's groups
+                sizes = np.maximum(table * (-1) ** side, 0) + 0.2 * abs(table) + 0.4 * std
+                tails.append(SharedTail(tail, _masses(view, sizes / sizes.sum())[0], bool(side)))
+        sums = _masses(view, table)[0]
+        return Restored.of(sums, noise, std, tails, bound.kept) if tails else Total(sums, NoiseModel(noise, std, 0))
+
+
+def _bound_at(ladder: Ladder, rung: int, searches: tuple[Fraction, ...]) -> _Bound:
+    size = float(LEVELS[rung])
+    tails = tuple(ladder.tail(side, rung, size) for side in (0, 1))
+    return _Bound(size, searches, tails, float(ladder.seen().sum(axis=0) @ np.minimum(LEVELS, size)))
+
+
+def _masses(view: View, table: Floats) -> Floats:
+    """The view's cells: a line for each cell of its value, or one line."""
+    passes = view.passes[..., None] if view.range else view.passes
+    return np.reshape(np.where(passes, table[view.at], 0), (view.passes.size, -1)).T
 
 
 def _fitted(sizes: list[int], measured: list[tuple[Axes, float, Floats]]) -> Fit:
     fit = Fit(sizes)
-    for axes, precision, rows in measured:
-        fit.add(axes, precision, rows[tuple(slice(sizes[axis]) for axis in axes)])
+    for own in measured:
+        fit.add(*own)
     return fit
 
 

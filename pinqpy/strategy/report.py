@@ -1,81 +1,68 @@
 """A report's job: its aggregates split the cost, and the rest of its plan sees only their answers and public tables."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from fractions import Fraction
 from functools import cache
+from itertools import chain
 
 from pinqpy.estimate.answers import Answer, Columns
 from pinqpy.estimate.postprocessing import Postprocessing
 from pinqpy.estimate.sheets import Sheet
+from pinqpy.estimate.unbounded import Whole
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.build import spare_name
 from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.report import Report, replaced
-from pinqpy.plan.tables import Plan, walk
+from pinqpy.plan.tables import Kind, Plan, walk
 from pinqpy.plan.values import Values
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
+from pinqpy.strategy.cube import misfit, weighs_rows
+from pinqpy.strategy.division import Answers, Division, agreement, has_keys, rows_of, with_findings
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
 
 
-class ReportJob(Job):
+class Reading:
+    """What a report asks of the rows, and what it makes of the answers."""
+
     def __init__(self, report: Report, context: Context) -> None:
-        self._report, self._settled = report, cache(context.settle)
-        self._context = replace(context, settle=self._settled, list_keys=cache(context.list_keys))
-        self._public = {plan: self._settled(plan)[0] for plan in report.public}
-        self._listed = {aggregate: self._context.list_keys(asked) for aggregate, asked in report.asked.items()}
+        """`context` has to remember what it settles."""
+        self.report, self._context = report, context
+        self._public = {plan: context.settle(plan)[0] for plan in report.public}
+        self._listed = {aggregate: context.list_keys(asked) for aggregate, asked in report.asked.items()}
         alike: dict[object, list[Aggregate]] = {}
         for aggregate in self._listed.values():
             keys = tuple(replace(key, name="") for key in aggregate.keys)
             alike.setdefault((aggregate.source, aggregate.max_rows, keys, aggregate.crossed), []).append(aggregate)
         self._merged = {own: merged for group in alike.values() for merged in [_merge(group)] for own in group}
-        self._jobs = {merged: prepare(merged, self._context) for merged in dict.fromkeys(self._merged.values())}
-        self.needs_delta = next((job.needs_delta for job in self._jobs.values() if job.needs_delta), None)
-        self.is_free = not self._jobs
-        self._rest = Postprocessing(report, self._listed, context.count_rows)  # now, to refuse before the charge
+        self.aggregates = list(dict.fromkeys(self._merged.values()))
+        self.rest = Postprocessing(report, self._listed, context.count_rows)  # now, to refuse before the charge
 
-    def _share(self, job: Job, cost: Cost) -> Cost:
-        """Equal shares, of δ among those that need it. They add up to at most `cost`."""
-        takers = sum(bool(other.needs_delta) for other in self._jobs.values())
-        delta = cost.delta / takers if job.needs_delta else Fraction()
-        return replace(cost * Fraction(1, len(self._jobs)), delta=delta)
+    def margins(self, margins: Iterable[Margin]) -> tuple[Margin, ...]:
+        """Those of its aggregates, with a caveat unless the answer has them as they are."""
+        caveat = "" if self.rest.keeps_margins else "before arithmetic and the choice of rows"
+        return tuple(replace(own, given=", ".join(filter(None, [own.given, caveat]))) for own in margins)
 
-    def explain(self, cost: Cost) -> list[Step]:
-        steps = [step for job in self._jobs.values() for step in job.explain(self._share(job, cost))]
-        if self._rest.keeps_margins:
-            return steps
-        return [replace(step, margins=tuple(map(before_the_rest, step.margins))) for step in steps]
-
-    def parts(self, cost: Cost) -> Mapping[Aggregate, Cost]:
-        return {} if self._report.parameters else {own: self._share(job, cost) for own, job in self._jobs.items()}
-
-    def assemble(self, public: Access, answers: Mapping[Aggregate, Answer]) -> Answer:
-        return self._finish(public, Cost(), dict(answers))
-
-    def run(self, access: Access, cost: Cost) -> Answer:
-        return self._finish(access, cost, {})
-
-    def _finish(self, access: Access, cost: Cost, answers: dict[Aggregate, Answer]) -> Answer:
+    def answer(self, access: Access, measured: Callable[[Aggregate, Context | None], Answer]) -> Answer:
+        answers: dict[Aggregate, Answer] = {}
         notes: list[str] = []
 
         def release(aggregate: Aggregate, known: Mapping[Plan, Sheet]) -> Columns:
             merged = self._merged[self._listed[aggregate]]
             if merged not in answers:
-                job, parameters = self._jobs[merged], self._report.parameters
-                share, read = self._share(job, cost), set(walk(merged.source))
-                if given := {stand_in: known[plan] for plan, stand_in in parameters.items() if stand_in in read}:
-                    job = self._with_values(merged, given)
-                    notes.extend(map(_answered_first, given.values()))
-                answers[merged] = job.run(access, share)
+                parameters, read = self.report.parameters, set(walk(merged.source))
+                given = {stand_in: known[plan] for plan, stand_in in parameters.items() if stand_in in read}
+                notes.extend(map(_answered_first, given.values()))
+                answers[merged] = measured(merged, self._with_values(given) if given else None)
             return _part_of(answers[merged], merged, self._listed[aggregate])
 
         public = {plan: access.public_rows(settled) for plan, settled in self._public.items()}
-        columns, more = self._rest.run(release, public)
+        columns, more = self.rest.run(release, public)
         return with_findings(columns, [*answers.values(), Answer({}, (*notes, *more))])
 
-    def _with_values(self, aggregate: Aggregate, given: Mapping[Values, Sheet]) -> Job:
-        """The job that was priced, on the very plans that were settled, but for the rows of their parameters.
+    def _with_values(self, given: Mapping[Values, Sheet]) -> Context:
+        """For the job that was priced, on the very plans that were settled, but for the rows of their parameters.
 
         Those rows are public by now, so this is adaptive composition. The gate analyses the new plans as any others.
         """
@@ -85,10 +72,54 @@ class ReportJob(Job):
         }
 
         def settle(plan: Plan) -> tuple[Plan, int]:
-            settled, stability = self._settled(plan)
+            settled, stability = self._context.settle(plan)
             return replaced(settled, values).described(settled.schema), stability
 
-        return prepare(aggregate, replace(self._context, settle=settle))
+        return replace(self._context, settle=settle)
+
+
+class ReportJob(Job):
+    def __init__(self, report: Report, context: Context) -> None:
+        self._reading = reading = Reading(report, context := remembering(context))
+        # Answers that are just stacked, as by UNION ALL, are measured together where that takes no search and no
+        # weighting. Arithmetic needs to know which noise its answers share, and reuse keeps them one by one.
+        stacked = reading.rest.keeps_margins and not context.reuses and not report.parameters
+        joint = [own for own in reading.aggregates if stacked and _is_plain(own)]
+        alike = Counter(map(rows_of, joint))
+        self._joint = [own for own in joint if alike[rows_of(own)] > 1]
+        self.division = Division(dict.fromkeys(reading.aggregates, 1), self._joint, False, context)
+        self.needs_delta, self.is_free = self.division.needs_delta, not reading.aggregates
+
+    def explain(self, cost: Cost) -> list[Step]:
+        steps, margins, alone = self.division.explain(cost)
+        steps += chain(agreement([*chain(*margins.values())]), *alone.values())
+        return [replace(step, margins=self._reading.margins(step.margins)) for step in steps]
+
+    def parts(self, cost: Cost) -> Mapping[Aggregate, Cost]:
+        shares = self.division.shares(cost)
+        return {} if self._reading.report.parameters else {part: shares[part] for part in self.division.jobs}
+
+    def assemble(self, public: Access, answers: Mapping[Aggregate, Answer]) -> Answer:
+        return self._reading.answer(public, lambda query, _: answers[self.division.apart[query]])
+
+    def run(self, access: Access, cost: Cost) -> Answer:
+        answers = Answers(self.division, access, cost)
+
+        def measured(query: Aggregate, context: Context | None) -> Answer:
+            answer = answers.of(query, context)
+            counts = [name for name, agg in query.aggregates if agg.function == "count" and query in self._joint]
+            return replace(answer, columns=answer.columns | {name: Whole.of(answer.columns[name]) for name in counts})
+
+        return self._reading.answer(access, measured)
+
+
+def remembering(context: Context) -> Context:
+    return replace(context, settle=cache(context.settle), list_keys=cache(context.list_keys))
+
+
+def _is_plain(query: Aggregate) -> bool:
+    fits = query.source.kind is Kind.ROWS and has_keys(query) and not misfit(query)
+    return fits and all(weighs_rows(query, agg) for _, agg in query.aggregates)
 
 
 def _answered_first(table: Sheet) -> str:
@@ -116,18 +147,6 @@ def _part_of(answer: Answer, merged: Aggregate, aggregate: Aggregate) -> Columns
     names = {agg: name for name, agg in merged.aggregates}
     keys = {own.name: answer.columns[key.name] for own, key in zip(aggregate.keys, merged.keys, strict=True)}
     return keys | {name: answer.columns[names[agg]] for name, agg in aggregate.aggregates}
-
-
-def with_findings(columns: Columns, answers: list[Answer]) -> Answer:
-    notes = tuple(dict.fromkeys(note for answer in answers for note in answer.notes))
-    reason = " ".join(dict.fromkeys(answer.reason for answer in answers if answer.reason)) or None
-    chosen = {answer.max_rows for answer in answers} - {None}
-    bounds = {name: pair for answer in answers for name, pair in answer.bounds.items()}
-    return Answer(columns, notes, reason, chosen.pop() if len(chosen) == 1 else None, bounds)
-
-
-def before_the_rest(margin: Margin) -> Margin:
-    return replace(margin, given=", ".join(filter(None, [margin.given, "before arithmetic and the choice of rows"])))
 
 
 prepare.register(Report, ReportJob)

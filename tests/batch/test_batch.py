@@ -116,7 +116,7 @@ def test_rows_outside_the_keys_stay_in_the_totals():
     assert margin(tables["all"], "") == pytest.approx({(): 3000}, abs=15) == margin(tables["a"], "")
     assert margin(tables["ab"], "b") == pytest.approx(margin(tables["b"], "b"))
     assert margin(tables["b"], "b")["x",] == pytest.approx(ROWS["b"].to_pylist().count("x"), abs=15)
-    assert "outside the keys of b" in tables["b"].notes[0]
+    assert "Outside the keys of b" in tables["b"].notes[0]
 
 
 def test_a_batch_has_less_error_than_an_even_split():
@@ -138,7 +138,7 @@ def test_subtotals_are_planned_as_tables_unless_their_query_stands_alone():
     apart = people.explain_batch(counts("ad", "a", ""), epsilon=1).margins
     together = people.batch({"r": rollup.format("d")}, epsilon=1)["r"].intervals().to_pylist()
     assert (together[-1]["n_high"] - together[-1]["n_low"]) / 2 == pytest.approx(apart[-1].size, rel=0.05)
-    assert len(people.explain_batch({"r": rollup.format("x")}, epsilon=1).steps) == 1
+    assert len(people.explain_batch({"r": rollup.format("d").replace("COUNT(*)", "VAR_POP(x)")}, epsilon=1).steps) == 3
 
 
 @pytest.mark.parametrize("keys", [[3, 2, None], [1, 5], [2, 2**63 - 1, None]])
@@ -160,7 +160,8 @@ def test_disjoint_filters_cost_as_one_table():
 
 
 @pytest.mark.parametrize(
-    "tables", [("", "ab", "ac", "bc", "cd", "c"), ("abc", "bcd", "ad", "b"), ("abcd", "ac"), ("",)]
+    "tables",
+    [("", "ab", "ac", "bc", "cd"), ("abc", "bcd", "ad", "b"), ("abcd", "ac"), ("",), ("abc", "abd", "acd", "bcd")],
 )
 @pytest.mark.parametrize("epsilon", [1e-9, 0.02, 1])
 def test_whole_counts_are_never_negative_and_still_add_up(tables, epsilon):
@@ -210,6 +211,13 @@ def test_a_person_is_bounded_once_for_all_tables():
     assert scant["n"].null_count == 2 and "max_rows" in scant.reason
 
 
+def test_rounding_is_refused_where_too_many_tables_overlap_in_cycles():
+    people = PrivateTable({name: [0] for name in "abcd"}, keys=dict.fromkeys("abcd", range(40)), epsilon=1)
+    with pytest.raises(QueryError, match="cycles"):
+        people.batch(counts("abc", "abd", "acd", "bcd"), epsilon=1, whole=True)
+    assert people.budget.spent.epsilon == 0
+
+
 def test_other_queries_take_their_share_of_one_charge():
     database = Database(epsilon=10, delta=1e-5)
     database.add_private("t", ROWS, keys={"a": KEYS["a"]}, bounds={"x": (-10, 50)})
@@ -220,7 +228,7 @@ def test_other_queries_take_their_share_of_one_charge():
     assert past.cost == tables.cost == tables["a"].cost and tables.cost.epsilon == 5
     assert sum(measurement.cost.epsilon for measurement in past.measurements) == 5
     assert tables["median"].to_arrow()[0][0].as_py() == pytest.approx(20, abs=3) and len(tables["d"]) == 3
-    assert "its keys are not public" in tables["d"].notes[-1] and tables["public"]["k"].to_pylist() == [1, 2]
+    assert "not made to agree" in tables["median"].notes[-1] and tables["public"]["k"].to_pylist() == [1, 2]
     again = database.budget.tables(past)
     assert all(again[name].intervals() == tables[name].intervals() for name in tables)
     assert again.methods == tables.methods
@@ -239,7 +247,6 @@ def test_other_queries_take_their_share_of_one_charge():
         (counts("a"), {"weights": {"a": 0}}, "weight of 'a'"),
         (counts("a"), {"max_rows": 2}, "max_rows is for"),
         (counts("a", "u"), {}, "public keys"),
-        (counts("abc", "abd", "acd", "bcd"), {"whole": True}, "cycle"),
         (counts("a"), {"epsilon": 2}, "remain"),
     ],
 )

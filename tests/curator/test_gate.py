@@ -11,6 +11,7 @@ from pinqpy.curator.local import LocalCurator
 from pinqpy.expressions.tree import Column
 from pinqpy.mechanisms.additive import noisy_totals
 from pinqpy.mechanisms.moments import Moments, noisy_moments
+from pinqpy.mechanisms.subtotals import Subtotals, noisy_subtotals
 from pinqpy.plan.tables import Kind
 from pinqpy.plan.totals import Grid, Groups, Octaves, PowerSum, WeightedCount
 from pinqpy.privacy import door
@@ -114,6 +115,11 @@ def test_a_job_cannot_make_up_cells_or_powers_or_people():
     with paid(table, Cost(1)) as access:
         with pytest.raises(PermissionError, match="no proof"):
             noisy_moments(access.table(table._plan), [(Doubled(None, 1), Cost(1))])
+        everyone = [Subtotals("all", np.zeros(1, int), 1, Cost(1))]
+        with pytest.raises(PermissionError, match="no proof"):
+            noisy_subtotals(access.table(table._plan), Doubled(None, 1), everyone)
+        with pytest.raises(PermissionError, match="lengthen"):
+            noisy_subtotals(access.table(table._plan).grouped(Groups(), euclidean=True), Moments(None, 1), everyone)
         with pytest.raises(PermissionError, match="privacy unit"):
             access.table(table._plan).activity((0, 1))
     with pytest.raises(PermissionError, match="powers"):

@@ -27,13 +27,17 @@ from pinqpy.server.ceilings import Size
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.steps import StepModel, no_rule
 from pinqpy.server.work.units import CALL, Work, call_time, combinations
-from pinqpy.strategy.batch import BatchJob
+from pinqpy.strategy.batch import SELECTED_CELLS, BatchJob
 from pinqpy.strategy.bounding import Bounding
+from pinqpy.strategy.division import Division
 from pinqpy.strategy.jobs import Context
+from pinqpy.strategy.report import ReportJob
 from pinqpy.validity.job import OpenHoldout
 
 HELD_ROWS = 2**26
 """The most totals of people that the engine works out in one pass, and keeps for later rounds."""
+SEARCH = 500_000_000
+"""To choose the shares of a few tables."""
 ANSWER_CELL = 1_200
 """To draw a number's noise, work out its interval, and write it for the reply and for the history."""
 
@@ -92,7 +96,7 @@ class Model(StepModel):
             case q.Top():
                 return self._query(query.aggregate, ready)
             case Report():
-                return self._report(query, ready)
+                return self._report(query, ready) + self._division(cast(ReportJob, ready.job).division, False, ready)
             case Batch():
                 return self._batch(query, ready)
             case q.Select():
@@ -186,15 +190,26 @@ class Model(StepModel):
         return work, Shape(query.schema, groups, sizes, unique)
 
     def _batch(self, batch: Batch, ready: PreparedQuery) -> Work:
-        """What its cubes measure and fit. Each table also counts as if asked alone, which covers writing it out."""
-        work = sum((self._query(query, ready) for _, query, _ in batch.tables), Work())
-        for cube in cast(BatchJob, ready.job).cubes:
-            measured, cells = cube.passes(ready.asked)
-            work = sum((self._aggregate(query, ready)[0] for query in measured), work)
-            work += Work((200 * cells + CALL * cube.residuals) * (4 + FITS * batch.whole), 100 * cells)
+        job, work = cast(BatchJob, ready.job), Work()
+        for report in job.reports:
+            work += self._report(report, ready)
+        work += self._division(job.division, batch.whole, ready)
+        if job.searches:  # the keys decide on the plan: at worst each table has a pass of its own, and falls back
+            asked = (query for report in job.reports for query in report.asked.values())
+            work = sum((self._aggregate(query, ready)[0] for query in (*job.searches.values(), *asked)), work)
+            work += _fit(3 * SELECTED_CELLS, 0, batch.whole) + Work(SEARCH + SEARCH / 50 * len(job.reports))
+        return work
+
+    def _division(self, division: Division, whole: bool, ready: PreparedQuery) -> Work:
+        work = sum((self._aggregate(query, ready)[0] for query in division.jobs), Work())
+        for cube in division.cubes:
+            passes, cells = cube.passes(ready.asked)
+            work = sum((self._aggregate(query, ready)[0] for query in passes), work)
+            work += _fit(cells, cube.residuals, whole)
         return work
 
     def _report(self, report: Report, ready: PreparedQuery) -> Work:
+        """All but its measurements."""
         work, given = Work(), {}
         for plan in report.public:
             shape = self._whole(self.settle(plan))
@@ -202,8 +217,9 @@ class Model(StepModel):
             given[plan] = replace(shape, once=Work(), each=Work())
         for step in report.noisy:  # a parameter comes before the aggregates that read it
             if step in report.answers:
-                own, shape = self._aggregate(report.asked[report.answers[step]], ready)
-                work, given[step] = work + own, replace(shape, schema=step.schema)
+                shape = self._aggregate(report.asked[report.answers[step]], ready)[1]
+                given[step] = replace(shape, schema=step.schema)
+                work += _written(shape.rows * len(step.schema), sum(size.total for size in shape.columns.values()))
             if stand_in := report.parameters.get(step):
                 shape = self.shape(step, map(Column, step.schema.names), given)
                 work += (shape.once + shape.each) * 6 + Work(CALL * 200)
@@ -216,6 +232,11 @@ class Model(StepModel):
         written = max(rest.rows * len(rest.schema) - sum(own.rows * len(own.schema) for own in given.values()), 0)
         text = sum(size.total for size in rest.columns.values())
         return work + (rest.once + rest.each) * 6 + _written(written, text)
+
+
+def _fit(cells: float, residuals: int, whole: bool) -> Work:
+    """Of marginal tables with so many cells in all: their noise, least squares, and any rounding."""
+    return Work((200 * cells + CALL * residuals) * (4 + FITS * whole), 100 * cells)
 
 
 def _formulas(step: t.Plan) -> int:

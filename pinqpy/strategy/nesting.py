@@ -1,0 +1,96 @@
+"""Finds groupings whose bins lie within those of another, such as months within years, by trying public values."""
+
+from collections.abc import Iterator
+from datetime import date
+from math import inf, nextafter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pinqpy.estimate.derived import compute
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold, post_order
+from pinqpy.expressions.types import DATE, FLOAT, INT, STRING
+from pinqpy.expressions.types.arrays import numbers, wrap
+
+Positions = NDArray[np.intp]
+
+_TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "is_distinct_from", "in", "bin", "is_null")
+_SPAN = {INT: (-20_000, 20_000), DATE: (-36_500, 73_000)}
+"""The integers and the days that are all tried."""
+
+
+def positions(values: pa.Array, keys: pa.Array) -> Positions:
+    """−1 for a value that is no key."""
+    return np.asarray(pc.index_in(values, keys).fill_null(-1), np.intp)
+
+
+class Bins:
+    """An expression, and some of its values."""
+
+    def __init__(self, value: Expr, keys: pa.Array, schema: Schema) -> None:
+        self.value, self.keys, self._schema, self.reads = value, keys, schema, columns_of(value)
+
+    def within(self, other: "Bins") -> Positions | None:
+        """For each key, the position of the one key of `other` that its rows have. None if the plan cannot tell."""
+        if not other.reads or not other.reads <= self.reads or len(other.keys) > len(self.keys):
+            return None
+        own = Column(self.value.digest.hex())
+
+        def rewritten(part: Expr, args: list[Expr]) -> Expr:
+            return own if part == self.value else Call(part.function, tuple(args)) if isinstance(part, Call) else part
+
+        if columns_of(formula := fold(other.value, rewritten)) == {own.name}:
+            schema = Schema((Field(own.name, self.keys.type),))
+            parents = positions(compute(formula, schema, {own.name: self.keys}, len(self.keys)), other.keys)
+            return parents if parents.min() >= 0 else None
+        [field, *more] = map(self._schema.__getitem__, self.reads)
+        if more or (trials := _trials(field, self.value, other.value)) is None:
+            return None
+        values, complete = trials
+        schema = Schema((Field(field.name, field.type),))
+        fine, coarse = (
+            positions(compute(bins.value, schema, {field.name: values}, len(values)), bins.keys)
+            for bins in (self, other)
+        )
+        if not complete and max(fine[0], fine[-1]) >= 0:  # a bin may go on beyond the values tried
+            return None
+        fine, coarse, parents = fine[fine >= 0], coarse[fine >= 0], np.full(len(self.keys), -1)
+        parents[fine] = coarse
+        return parents if parents.min() >= 0 and np.array_equal(parents[fine], coarse) else None
+
+
+def _trials(field: Field, *values: Expr) -> tuple[pa.Array, bool] | None:
+    """Values of a column, and whether every other value falls in the same bins as one of them."""
+    if field.implied and field.keys is not None:
+        return field.keys, True
+    null, constants = pa.nulls(field.nullable, field.type), [own for value in values for own in _compared(value)]
+    if field.type == STRING and all(isinstance(own, str) for own in constants):
+        return pa.concat_arrays([pa.array(["", *constants, *(f"{own}\0" for own in constants)], STRING), null]), True
+    if field.type == DATE and all(type(own) is date for own in constants):
+        days = numbers(pa.array(constants, DATE))
+        return pa.concat_arrays([wrap(np.concatenate([days - 1, days, days + 1]), DATE), null]), True
+    points = [own for own in constants if isinstance(own, int | float) and abs(own) < 2**53]
+    if field.type in (INT, FLOAT) and len(points) == len(constants):
+        near = [int(x) + step for x in points for step in (-1, 0, 1)]
+        if field.type == FLOAT:
+            near = [nextafter(x, toward) for x in points for toward in (-inf, x, inf)]  # type: ignore[misc]
+        return pa.concat_arrays([pa.array(near, field.type), null]), True
+    if field.type in _SPAN:
+        span = wrap(np.arange(*_SPAN[field.type]), field.type)
+        return pa.concat_arrays([span[:1], null, span[1:]]), False
+    return None
+
+
+def _compared(value: Expr) -> Iterator[object]:
+    """The constants that its column is compared with, and `...` for each other use of the column."""
+    root: Expr = Call("coalesce", (value,))
+    for part in post_order(root, lambda part: part.args if isinstance(part, Call) else ()):
+        if isinstance(part, Call) and any(isinstance(arg, Column) for arg in part.args):
+            others = [arg for arg in part.args if not isinstance(arg, Column)]
+            if part.function not in _TESTS or not all(isinstance(arg, Literal) for arg in others):
+                yield ...
+            for constant in (arg.value for arg in others if isinstance(arg, Literal) and arg.value is not None):
+                yield from constant if isinstance(constant, tuple) else [constant]
