@@ -49,7 +49,8 @@ class LocalEngine:
                 f"The unit {unit!r} is {kind}, which is rounded as it is read, so two people could become one. "
                 "Cast it to integers or text."
             )
-        self.sources[name] = MemorySource(data) if isinstance(data, pa.Table) else FileSource(name, data, unit)
+        in_memory = isinstance(data, pa.Table)
+        self.sources[name] = MemorySource(data, packed=True) if in_memory else FileSource(name, data, unit)
         self._openings[name], self._is_spool[name] = [data, unit], is_spool
         return self.sources[name].schema
 
@@ -104,7 +105,7 @@ class LocalEngine:
             for column in columns:
                 columns[column] = ready[column] if column in ready else layout.moved(columns[column], order)
             table = self._openings[name][0] = pa.table(columns)
-        self.sources[name] = MemorySource(table, person)
+        self.sources[name] = MemorySource(table, person, packed=True)
         return int(person.null_count)
 
     def note_days(self, name: str, time: str) -> None:

@@ -115,7 +115,8 @@ def _copied(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A copy that is quick to read: one chunk, with decimals and times converted, and integers in few bytes.
 
-    The width depends on all the rows. It changes no value, and no schema shows it.
+    The width depends on all the rows. It changes no value, and no schema shows it. Unless it is of lists, a column
+    that comes out in its logical type needs no more converting.
     """
     stored, kind = column.type, logical(column.type)
     if len(column) and (pa.types.is_decimal(stored) or pa.types.is_temporal(stored)):
@@ -123,10 +124,13 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_integer(column.type) and kind == INT:
         low, high = (end.as_py() or 0 for end in pc.min_max(column).values())
         column = column.cast(pa.from_numpy_dtype(np.min_scalar_type(min(low, -1 - max(high, 0)))), safe=False)
-    is_short = stored in _TEXTS and column.get_total_buffer_size() <= offsets.MAX_BYTES
-    if len(column) and (pa.types.is_primitive(column.type) or is_short):
+    if len(column) and pa.types.is_primitive(column.type):
         return pa.chunked_array([pa.concat_arrays(column.chunks)])
-    return _copied(column)
+    column = column.cast(VIEWS[stored]) if stored in VIEWS else column
+    if len(column) and column.type in _TEXTS and column.get_total_buffer_size() <= offsets.MAX_BYTES:
+        return pa.chunked_array([conform(pa.concat_arrays(column.chunks), kind)])
+    column = _copied(column)
+    return pa.chunked_array([conform(chunk, kind) for chunk in column.chunks]) if stored in _TEXTS[:2] else column
 
 
 def _validate(name: str, column: pa.ChunkedArray) -> None:

@@ -16,7 +16,7 @@ from pinqpy.engine.dictionaries import encode, variety
 from pinqpy.engine.slices import PERSON, Slice, Stream, whole
 from pinqpy.expressions.schema import opened
 from pinqpy.expressions.types import INT, conform, logical
-from pinqpy.expressions.types.arrays import present
+from pinqpy.expressions.types.arrays import present, widened
 
 _Make = Callable[[pa.ChunkedArray], pa.Array]
 
@@ -41,8 +41,9 @@ class MemorySource:
 
     is_large = False
 
-    def __init__(self, table: pa.Table, person: pa.ChunkedArray | None = None) -> None:
-        self.table, self.rows = table, len(table)
+    def __init__(self, table: pa.Table, person: pa.ChunkedArray | None = None, packed: bool = False) -> None:
+        """`packed` says that the table is from `intake.snapshot`, which has converted what it could."""
+        self.table, self.rows, self._packed = table, len(table), packed
         self.person = None if person is None else pa.chunked_array([whole(person)])
         """The code of each row's person, in any type of integer. A row with null here is left out."""
         self._types = {field.name: logical(field.type) for field in table.schema}
@@ -63,7 +64,8 @@ class MemorySource:
         def read(start: int, length: int, at: Codes | None = None) -> Iterator[Slice]:
             if owners is not None and (owned := present(whole(owners.slice(start, length)))) is not None:
                 at = owned.nonzero()[0] if at is None else owned.nonzero()[0].take(at)
-            arrays = {name: _made(column.slice(start, length), make, at) for name, (column, make) in readers.items()}
+            rows = None if at is None else pa.array(at)
+            arrays = {name: _made(column.slice(start, length), make, rows) for name, (column, make) in readers.items()}
             yield Slice(arrays, length if at is None else len(at))
 
         return [partial(read, *span) for span in self._spans(slices.SLICE_ROWS)]
@@ -86,11 +88,11 @@ class MemorySource:
         if is_text(kind) and (encoded := self._codes(name, is_key)):
             indices, dictionary = encoded
             return indices, lambda part: pa.DictionaryArray.from_arrays(whole(part), dictionary, safe=False)
-        if narrow and pa.types.is_signed_integer(column.type):
+        if pa.types.is_integer(column.type) and column.type != pa.uint64():
+            return column, whole if narrow else lambda part: widened(whole(part))
+        if self._packed and column.type == kind and not pa.types.is_nested(kind):
             return column, whole
-        return column, partial(conform, type=kind) if _has_dictionary(column) else lambda part: conform(
-            whole(part), kind
-        )
+        return column, lambda part: conform(part if _has_dictionary(part) else whole(part), kind)
 
     def _codes(self, name: str, is_key: bool) -> tuple[pa.ChunkedArray, pa.Array] | None:
         """Text gets a dictionary when it is a key or has one already, or has few values and is read a second time."""
@@ -121,10 +123,10 @@ def _has_dictionary(part: pa.ChunkedArray) -> bool:
     return "dictionary" in str(part.type)
 
 
-def _made(part: pa.ChunkedArray, make: _Make, at: Codes | None) -> pa.Array:
+def _made(part: pa.ChunkedArray, make: _Make, at: pa.Array | None) -> pa.Array:
     if at is None:
         return make(part)
     if not _has_dictionary(part):
         with suppress(pa.ArrowNotImplementedError):  # a matter of the type alone
-            return make(pa.chunked_array([pc.take(whole(part), at, boundscheck=False)]))
+            return make(pc.take(whole(part), at, boundscheck=False))
     return make(part).take(at)

@@ -73,18 +73,22 @@ class Streams:
         coded: Iterable[str] = (),
         held: bool = False,
         where: Test | None = None,
+        narrow: bool = False,
     ) -> Stream:
         """Just `columns`, of the rows that pass `where`. Text among `coded` is worth one dictionary.
 
         For files that takes a pass of its own, which pays only if the rows will be `held` and compared with each other.
+        With `narrow`, integers may come as they are stored, to a reader that drops rows before it widens them.
         """
         chain = pipeline.compile_chain(plan, Needs(frozenset(columns), frozenset(coded)), where)
         base, needs, steps, tests = chain
         if first := self._filter_in_memory(chain):
-            tasks, steps = self._filtered(*first, needs.coded), steps[1:]
+            tasks, steps = self._filtered(*first, needs.coded, narrow), steps[1:]
         elif isinstance(base, t.Scan) and isinstance(source := self.sources[base.name], FileSource):
             self.files.add(source)
             tasks = source.stream(needs.columns, needs.coded if held else set(), tests)
+        elif isinstance(base, t.Scan) and isinstance(source := self.sources[base.name], MemorySource):
+            tasks = list(source.stream(needs.columns, needs.coded, narrow))
         elif isinstance(base, t.Scan):
             tasks = self.sources[base.name].stream(needs.columns, needs.coded)
         elif isinstance(base, Values):
@@ -142,7 +146,7 @@ class Streams:
         source = self.sources[chain.base.name] if isinstance(chain.base, t.Scan) and chain.steps else None
         return (source, keep) if isinstance(source, MemorySource) and isinstance(keep := chain.steps[0], Keep) else None
 
-    def _filtered(self, source: MemorySource, keep: Keep, coded: frozenset[str]) -> Stream:
+    def _filtered(self, source: MemorySource, keep: Keep, coded: frozenset[str], narrow: bool) -> Stream:
         """The rows are kept for later rounds if one slice suggests that they are few. They are the same either way."""
         sifted = partial(_sifted, source, keep.test, self._masks[keep.plan] if keep.plan else {}, coded)
         if keep.plan and (columns := self._expected.pop(keep.plan, None)) and keep.plan not in self._results:
@@ -151,16 +155,23 @@ class Streams:
                 self._results[keep.plan] = columns, remembered(sifted(columns))
         if keep.plan in self._results and keep.columns <= self._results[keep.plan][0]:
             return each_slice(self._results[keep.plan][1], partial(pipeline.only, keep.columns))
-        return sifted(keep.columns)
+        return sifted(keep.columns, narrow)
 
 
-def _sifted(source: MemorySource, test: Test, masks: _Masks, coded: frozenset[str], columns: frozenset[str]) -> Stream:
+def _sifted(
+    source: MemorySource,
+    test: Test,
+    masks: _Masks,
+    coded: frozenset[str],
+    columns: frozenset[str],
+    narrow: bool = False,
+) -> Stream:
     """The tested columns are read first, and once a query. Where few rows pass, only they are read of the others.
 
     A task of a table in memory always yields the same rows, so each bit of a mask stays with its own row.
     """
     tested = frozenset(() if len(masks) == len(source.stream(set(), set())) else test.columns)
-    tests, others = source.stream(tested, coded, narrow=True), source.stream(columns - tested, coded)
+    tests, others = source.stream(tested, coded, narrow=True), source.stream(columns - tested, coded, narrow)
 
     def read(position: int) -> Iterator[Slice]:
         (rows,) = tests[position]()

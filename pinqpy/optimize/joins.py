@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from pinqpy.errors import QueryError
-from pinqpy.expressions.tree import Column, Expr, columns_of
+from pinqpy.expressions.tree import Call, Column, Expr, columns_of, conjuncts
 from pinqpy.plan import tables as t
 from pinqpy.plan.values import has_parameter
 from pinqpy.privacy.stability import stabilities
@@ -55,11 +55,13 @@ class Joins:
                 first, second, on_first, on_second = second, first, on_second, on_first
             return self.inner(self.inner(first, right, on_first), second, [(theirs, own) for own, theirs in on_second])
         if _is_filtered(right):
-            # Two selective joins with one table keep their order, unless the later one is between public tables.
+            # Two selective joins with one table keep their order, unless the later one is between public tables,
+            # or it alone names values.
             narrowed = first.kind is t.Kind.PUBLIC and _is_filtered(first)
             if on_second == pairs and (not narrowed or second.kind is right.kind is t.Kind.PUBLIC):
                 return self.inner(first, self.inner(second, right, pairs), between)
-            if on_first == pairs and (not _is_filtered(second) or first.kind is right.kind is t.Kind.PUBLIC):
+            sooner = not _is_filtered(second) or (_is_pinned(right) and not _is_pinned(second))
+            if on_first == pairs and (sooner or first.kind is right.kind is t.Kind.PUBLIC):
                 return self._plain(self.inner(first, right, pairs), second, between)
         return None
 
@@ -108,3 +110,9 @@ def reads(value: Expr, names: Collection[str]) -> bool:
 
 def _is_filtered(plan: t.Plan) -> bool:
     return any(isinstance(step, t.Filter) for step in t.walk(plan))
+
+
+def _is_pinned(plan: t.Plan) -> bool:
+    """Whether a filter in it names the values that pass, which as a rule keeps fewer rows than a range does."""
+    tests = (test for step in t.walk(plan) if isinstance(step, t.Filter) for test in conjuncts(step.condition))
+    return any(isinstance(test, Call) and test.function in ("eq", "in") for test in tests)

@@ -83,7 +83,7 @@ def test_nulls_among_dictionary_codes_find_the_null_key(entries):
     assert Lookup(pa.array(keys)).find(values, np.arange(0, ROWS, 2)).tolist() == expected[::2]
 
 
-@pytest.mark.parametrize("spread", [1, 2**40 + 1])
+@pytest.mark.parametrize("spread", [1, 3, 2**40 + 1])
 def test_a_search_finds_just_the_marked_rows_whose_keys_are_held(spread):
     random = np.random.default_rng(2)
     held, sought = (random.integers(-300, 300, (2, ROWS)) * spread for _ in range(2))

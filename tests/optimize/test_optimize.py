@@ -238,6 +238,15 @@ def test_a_selective_join_comes_first(link):
     assert engine.rows(optimize(plan, engine.repeats)) == engine.rows(plan)
 
 
+def test_a_join_that_names_its_values_comes_before_one_with_a_range():
+    engine, (a, b, c) = scans("a", "b", "c")
+    joined = Join(Join(a, b, columns("aa"), columns("b")), c, columns("a"), columns("c"))
+    plan = Filter(joined, call("and", call("gt", Column("bb"), 0), call("eq", Column("cc"), 1)))
+    first = next(step for step in walk(optimize(plan, engine.repeats)) if isinstance(step, Join))
+    assert first.schema.names == ["a", "aa", "c", "cc"]
+    assert engine.rows(optimize(plan, engine.repeats)) == engine.rows(plan)
+
+
 def test_a_long_chain_that_doubles_an_expression_stays_small():
     engine, (a,) = scans("a")
     doubled = {"a": call("add", Column("a"), Column("a"))}

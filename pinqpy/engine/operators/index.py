@@ -1,5 +1,6 @@
 """Numbers the distinct keys of a table, and finds other rows' keys among them. Null equals null."""
 
+from functools import cached_property
 from secrets import randbits
 
 import numpy as np
@@ -67,8 +68,13 @@ class Index:
     def search(self, keys: list[pa.Array], length: int, mask: Mask | None) -> tuple[Rows, Rows]:
         """The rows of `mask` whose keys are there, in order, and their codes."""
         level = self._levels[0]
-        codes = taken(level.table, level.slots(keys, length))
-        rows, codes = _found(codes, mask)
+        slots = level.slots(keys, length)
+        if len(level.table) < _CACHED_SLOTS // 4:
+            rows, codes = _found(taken(level.table, slots), mask)
+        else:
+            used = (taken(level.used, slots >> 3) >> (slots.astype(np.uint8) & 7) & 1).view(np.bool_)
+            rows = np.flatnonzero(used if mask is None else used & mask)
+            codes = taken(level.table, taken(slots, rows))
         if level.checked and len(lost := np.flatnonzero(level.differs(keys, rows, codes))):
             codes[lost] = self.find([key.take(rows.take(lost)) for key in keys], len(lost), 1)
             found, codes = _found(codes)
@@ -111,6 +117,11 @@ class _Level:
         else:
             size = int(np.prod([digit.base for digit in digits]))
         self.table: Rows = np.full(size, -1, np.int32 if max(size, 2 * len(keys)) < 2**31 else np.int64)
+
+    @cached_property
+    def used(self) -> NDArray[np.uint8]:
+        """A bit for each slot that has a key. A miss reads only this, which stays in the cache."""
+        return np.packbits(self.table >= 0, bitorder="little")
 
     def slots(self, keys: list[pa.Array], length: int) -> NDArray[np.int64]:
         if self._digits is None:

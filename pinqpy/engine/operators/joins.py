@@ -19,7 +19,7 @@ from pinqpy.expressions.evaluate import passes
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import columns_of
 from pinqpy.expressions.types import INT
-from pinqpy.expressions.types.arrays import Mask, wrap
+from pinqpy.expressions.types.arrays import Mask, widened, wrap
 from pinqpy.plan import limits
 from pinqpy.plan.tables import Join, Kind
 
@@ -37,8 +37,10 @@ def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
     left_keys, right_keys = (hidden("key", (pair[side] for pair in pairs)) for side in (0, 1))
     keys = [*left_keys, *([PERSON] if same_person else [])]
     needed = {*columns, *keys, *(() if plan.condition is None else columns_of(plan.condition))}
-    left = read(inputs, plan.left, left_keys, needed & {*plan.left.schema.names, *person(plan.left)})
-    right = read(inputs, plan.right, right_keys, needed & {*plan.right.schema.names, *person(plan.right)})
+    left, right = (
+        read(inputs, side, own_keys, needed & {*side.schema.names, *person(side)}, narrow=True)
+        for side, own_keys in ((plan.left, left_keys), (plan.right, right_keys))
+    )
     pairing = _Pairing(plan, columns, keys, left, right)
     if plan.pairs_people and (crowded := pairing.crowded_keys()).any():
         names = plan.right.schema.names
@@ -48,7 +50,11 @@ def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
         quotas = np.where(np.append(False, crowded), limits.MAX_MATCHES, len(table))
         kept = first_rows(codes, quotas, inputs.shuffle.criteria(table.select([*names, PERSON])))
         pairing = _Pairing(plan, columns, keys, left, stream_of(table, kept))
-    return pairing.stream()
+    return each_slice(pairing.stream(), _widened)
+
+
+def _widened(rows: Slice) -> Iterator[Slice]:
+    yield Slice({name: widened(column) for name, column in rows.columns.items()}, rows.length, rows.mask)
 
 
 def _holds_left(plan: Join, left: Stream, right: Stream) -> bool:
@@ -56,7 +62,9 @@ def _holds_left(plan: Join, left: Stream, right: Stream) -> bool:
         return plan.left.kind is Kind.PUBLIC
     # A sample of the left side runs all the joins before this one, so a small right side is held without one.
     # Holding the left side of an outer join costs a pass of its own, to find the rows that have no match.
-    return (size := _estimate(right)) > _SMALL and _estimate(left) * (2 if plan.how == "left" else 1) < size
+    # Holding people's rows beside a public table takes them out of their order, which later steps gain by.
+    handicap = 4 if (plan.left.kind, plan.right.kind) == (Kind.PEOPLE, Kind.PUBLIC) else 2 if plan.how == "left" else 1
+    return (size := _estimate(right)) > _SMALL and _estimate(left) * handicap < size
 
 
 def _estimate(stream: Stream) -> float:

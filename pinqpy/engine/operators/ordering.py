@@ -16,11 +16,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
-from pinqpy.engine.buffers import starts_of
 from pinqpy.engine.hashing import hash_rows, rehash
 from pinqpy.engine.operators.blocks import Rows, in_blocks, in_shares, pick
 from pinqpy.engine.operators.index import Index, count_codes, number, rows_by_code
 from pinqpy.engine.operators.ranks import Ordinals, nth_smallest, ordinals
+from pinqpy.engine.operators.unique import sort
 from pinqpy.engine.slices import PERSON
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types.arrays import Mask
@@ -56,16 +56,11 @@ class Shuffle:
 
     def _hashes_of_copies(self, table: pa.Table, rows: Rows) -> Ordinals:
         """Hashes that differ between duplicates too, so that each copy has the same chance as any other row."""
-        hashes, repeats = self._hashes(table, rows), np.zeros(len(rows), np.bool_)
-
-        def find_repeats(share: Rows, _: slice) -> None:
-            index = Index(pa.table([hashes.take(share).view(np.int64)], ["hash"]))
-            repeats[share] = (count_codes(index.codes, len(index)) > 1).take(index.codes)
-
-        if len(rows) > 2 * slices.SLICE_ROWS or len(starts_of(np.sort(hashes))) < len(rows):  # a quick look first
-            in_shares(pa.chunked_array([hashes]), 2**64, find_repeats)
-        numbers = np.zeros(len(rows), np.int64)
-        if repeats.any():  # by value, or a new row would renumber the others that share its hash
+        hashes, numbers = self._hashes(table, rows), np.zeros(len(rows), np.int64)
+        sort(ordered := hashes.view(np.int64).copy(), slices.THREADS)
+        if len(shared := ordered[1:].compress(ordered[1:] == ordered[:-1])):
+            repeats = Index(pa.table([shared], ["hash"])).find_all(pa.table([hashes.view(np.int64)], ["hash"])) >= 0
+            # By value, or a new row would renumber the others that share its hash.
             numbers[repeats] = _occurrences(number(pick(table, rows.compress(repeats))))
         return rehash(hashes, numbers)
 

@@ -24,7 +24,7 @@ class Inputs(Protocol):
     shuffle: Shuffle
 
     def stream(
-        self, plan: Plan, columns: Iterable[str], coded: Iterable[str], held: bool, where: Test | None
+        self, plan: Plan, columns: Iterable[str], coded: Iterable[str], held: bool, where: Test | None, narrow: bool
     ) -> Stream: ...
 
     def is_large(self, plan: Plan) -> bool: ...
@@ -55,6 +55,7 @@ def read(
     columns: Iterable[str],
     keys: Iterable[str] = (),
     where: Test | None = None,
+    narrow: bool = False,
 ) -> Stream:
     """`columns` as they are, and `values`. Those named in `keys` are dictionary-encoded, if the source has them so."""
     columns = list(columns)
@@ -66,4 +67,4 @@ def read(
         yield Slice({name: rows.columns[name] for name in columns} | computed, rows.length, rows.mask)
 
     needed = set(columns).union(*map(columns_of, values.values()))
-    return each_slice(inputs.stream(plan, needed, coded, held=True, where=where), compute)
+    return each_slice(inputs.stream(plan, needed, coded, held=True, where=where, narrow=narrow), compute)

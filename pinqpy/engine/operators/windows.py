@@ -5,7 +5,7 @@ so the other columns are never moved.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine.operators.aggregates import aggregate, frame_totals, prepared
-from pinqpy.engine.operators.blocks import Rows, gather, in_shares, pick, stream_of, table_of
+from pinqpy.engine.operators.blocks import Rows, in_shares, pick, stream_of, table_of
 from pinqpy.engine.operators.index import number
-from pinqpy.engine.operators.ordering import Criterion, stated
+from pinqpy.engine.operators.ordering import Criterion, Shuffle, stated
 from pinqpy.engine.operators.ranks import Ordinals, ordinals, sorted_rows
 from pinqpy.engine.operators.reading import Inputs, hidden, is_unit, own, person, read
 from pinqpy.engine.operators.store import Store
-from pinqpy.engine.slices import Stream
+from pinqpy.engine.shares import on_tables
+from pinqpy.engine.slices import Stream, whole
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
-from pinqpy.expressions.types.arrays import Mask
+from pinqpy.expressions.types.arrays import Mask, chosen, taken, truth
 from pinqpy.plan.aggregates import EXTREMES, Agg
 from pinqpy.plan.windows import Frame, Framed, Nth, Window, WindowCall
 
@@ -32,15 +33,34 @@ Spans = tuple[Rows, Rows]
 
 def window(plan: Window, columns: set[str], inputs: Inputs) -> Stream:
     calls = {name: call for name, call in plan.calls if name in columns}
-    framed = {name: call for name, call in calls.items() if not isinstance(call, Framed) or call.frame.ends}
     schema = plan.source.schema  # the unit adds nothing to the hidden person, unless an outer join left nulls in it
     per = hidden("key", (key for key in plan.per if not is_unit(key, plan.source) or bind(key, schema).field.nullable))
     orders = hidden("order", (order.value for order in plan.order_by))
     values = hidden("value", dict.fromkeys(value for call in calls.values() for value in call.reads))
     # Ties fall by all the columns, whichever are asked for, so that every request finds the same rows.
-    whole_rows = [*plan.source.schema.names, *person(plan)] if any(map(_tells_ties_apart, framed.values())) else []
-    copied = own(name for name in plan.source.schema.names if name in whole_rows or name in columns)
-    table = gather(read(inputs, plan.source, copied | per | orders | values, person(plan), per))
+    whole_rows = [*schema.names, *person(plan)] if any(map(_tells_ties_apart, calls.values())) else []
+    copied = own(name for name in schema.names if name in whole_rows or name in columns)
+    rows = read(inputs, plan.source, copied | per | orders | values, person(plan), per)
+    ties = partial(_ties, inputs.shuffle, whole_rows)
+    return on_tables(rows, person(plan), partial(_windowed, plan, columns, list(per), list(orders), values, ties))
+
+
+def _ties(shuffle: Shuffle, names: list[str], table: pa.Table) -> list[Criterion]:
+    return shuffle.criteria(table.select(names)) if names else []
+
+
+def _windowed(
+    plan: Window,
+    columns: set[str],
+    per: list[str],
+    orders: list[str],
+    values: dict[str, Expr],
+    ties: Callable[[pa.Table], list[Criterion]],
+    table: pa.Table,
+) -> Stream:
+    """`table` has whole partitions."""
+    calls = {name: call for name, call in plan.calls if name in columns}
+    framed = {name: call for name, call in calls.items() if not isinstance(call, Framed) or call.frame.ends}
     named = {value: table.select([name]) for name, value in values.items()}
     partitions = number(table.select([*per, *person(plan)]))
 
@@ -53,12 +73,11 @@ def window(plan: Window, columns: set[str], inputs: Inputs) -> Stream:
     found = {name: _Results(len(table)) for name in framed}
 
     def work(rows: Rows, _: slice) -> None:
-        keys = [criterion(rows) for criterion in stated(table.select(list(orders)), plan.order_by)]
+        keys = [criterion(rows) for criterion in stated(table.select(orders), plan.order_by)]
         share = _Share(rows, partitions.codes.take(rows).astype(np.uint64), keys)
-        if whole_rows:
-            share.break_ties(inputs.shuffle.criteria(table.select(whole_rows)))
+        share.break_ties(ties(table))
         for name, call in framed.items():
-            spans = share.spans(call.frame, lambda end: _ranks(plan, table.select(list(orders)), named[end], share))
+            spans = share.spans(call.frame, lambda end: _ranks(plan, table.select(orders), named[end], share))
             found[name].put(share.rows, *_evaluate(call, share, spans, named))
 
     if framed and len(table):
@@ -112,9 +131,11 @@ class _Share:
         for criterion in criteria:
             if not len(tied := np.flatnonzero(~(opens & np.append(opens[1:], [True])))):
                 return
-            ascending = sorted_rows([self._order.take(tied).view(np.uint64)])
-            own = np.empty(len(tied), np.uint64)
-            own[ascending] = criterion(self.rows.take(tied.take(ascending)))
+            places, ranks = self._order.take(tied), np.zeros(len(opens), np.uint64)
+            ranks[places] = 1
+            ascending = np.flatnonzero(ranks > 0)
+            ranks[ascending] = criterion(self._ascending.take(ascending))
+            own = ranks.take(places)
             order = sorted_rows([opens.take(tied).cumsum().view(np.uint64), own])
             moved = tied.take(order)
             self._order[tied], self.rows[tied] = self._order.take(moved), self.rows.take(moved)
@@ -132,7 +153,7 @@ class _Share:
     @cached_property
     def edges(self) -> Spans:
         starts = np.flatnonzero(np.append(self._opens_partition, [True]))
-        return starts.take(self.partitions), starts.take(self.partitions + 1)
+        return taken(starts, self.partitions), taken(starts[1:], self.partitions)
 
     def column(self, whole: pa.Table) -> pa.Table:
         """These rows of a table, as they are there."""
@@ -164,7 +185,7 @@ def _changes(values: NDArray[Any]) -> Mask:
 
 
 def _known(column: pa.Table) -> Mask:
-    return np.asarray(column.column(0).is_valid().to_numpy(zero_copy_only=False))
+    return np.asarray(truth(whole(column.column(0).is_valid())))
 
 
 def _ranks(plan: Window, values: pa.Table, ends: pa.Table, share: _Share) -> tuple[Rows, Rows, Mask]:
@@ -201,8 +222,10 @@ def _evaluate(
 def _aggregate(agg: Agg, column: pa.Table, share: _Share, spans: Spans) -> tuple[NDArray[Any], Mask | None]:
     # Only the rows that have a value count, so frames are measured among those.
     known = share.sorted(_known(column))
-    before, places = np.append([0], known.cumsum()), np.flatnonzero(known)
-    start, stop = (before.take(ends) for ends in spans)
+    (start, stop), places = spans, share.places
+    if not known.all():
+        before, places = np.append([0], known.cumsum()), np.flatnonzero(known)
+        start, stop = before.take(start), before.take(stop)
     if agg.function == "count":
         return stop - start, None
     present = share.sorted(share.places).take(places)
@@ -215,10 +238,12 @@ def _aggregate(agg: Agg, column: pa.Table, share: _Share, spans: Spans) -> tuple
 
 def _extremes(values: Ordinals, start: Rows, stop: Rows, greatest: bool) -> Rows:
     """The place of the best value of each frame. Two runs of a length 2**k, which overlap, cover a frame."""
-    order = sorted_rows([~values if greatest else values])
-    runs, best, length = np.empty_like(order), np.zeros_like(start), 1
-    runs[order] = np.arange(len(order))
-    while len(at := np.flatnonzero(stop - start >= length)):
-        best[at] = order.take(np.minimum(runs.take(start.take(at)), runs.take(stop.take(at) - length)))
-        runs, length = np.minimum(runs[:-length], runs[length:]), 2 * length
+    values, places = ~values if greatest else values, np.arange(len(values))  # the best of the run from each place
+    sizes, best, length = stop - start, np.zeros_like(start), 1
+    while (fits := sizes >= length).any():
+        at = np.flatnonzero(fits & (sizes < 2 * length))
+        first, last = taken(start, at), taken(stop, at) - length
+        best[at] = places.take(chosen(values.take(last) < values.take(first), last, first))
+        places = chosen(values[length:] < values[:-length], places[length:], places[:-length])
+        values, length = np.minimum(values[length:], values[:-length]), 2 * length
     return best
