@@ -137,9 +137,16 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def collect(stream: Stream) -> pa.Table:
-    """The rows that count, in any order. A column stays dictionary-encoded if it is so in every slice."""
-    states: list[list[Slice]] = fold(stream, list, lambda kept, rows: kept.append(rows.compact()))
-    slices = [rows for kept in states for rows in kept]
+    """The rows that count, in the order of the tasks. A column stays dictionary-encoded if it is so in every slice."""
+
+    def run(task: Task, kept: list[Slice]) -> Iterator[Slice]:
+        for rows in task():
+            kept.append(rows.compact())
+            yield rows  # the fold's chance to stop
+
+    by_task: list[list[Slice]] = [[] for _ in stream]
+    fold([partial(run, *pair) for pair in zip(stream, by_task, strict=True)], list, lambda state, rows: None)
+    slices = [rows for kept in by_task for rows in kept]
     slices = [rows for rows in slices if rows.length] or slices[:1]
     if not slices or not slices[0].columns:
         return pa.table({"": pa.nulls(sum(rows.length for rows in slices))}).select([])

@@ -1,5 +1,6 @@
 """Rows in the order of their people, and work on a slice at a time: neither may show in a result."""
 
+import time
 from collections import Counter
 from dataclasses import replace
 from datetime import date
@@ -15,12 +16,23 @@ from hypothesis import strategies as st
 
 from harness.rows import totals_by_key
 from pinqpy.engine import layout
+from pinqpy.engine.operators.blocks import stream_of
 from pinqpy.engine.shares import by_person
-from pinqpy.engine.slices import PERSON, Slice
+from pinqpy.engine.slices import PERSON, Slice, collect
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.tables import Distinct, Filter, Group, Project, Take, Truncation
-from pinqpy.plan.totals import Activity, Clipping, Contribution, Groups, KeyCounts, Summand, Tally, WeightedCount
+from pinqpy.plan.totals import (
+    FIXED_POINT,
+    Activity,
+    Clipping,
+    Contribution,
+    Groups,
+    KeyCounts,
+    Summand,
+    Tally,
+    WeightedCount,
+)
 from tests.engine.opened import opened, tiny_slices
 from tests.engine.operators.harness import call, rows_of, tables
 
@@ -67,6 +79,25 @@ def results(table, slice_rows):
 @pytest.mark.parametrize("slice_rows", [2, 30], ids=["people outgrow slices", "slices hold people"])
 def test_slices_of_whole_people_give_what_the_table_gives_as_one(ids, slice_rows):
     assert results(purchases(ids), slice_rows) == results(purchases(ids), 1000)
+
+
+def test_each_key_keeps_its_own_weight_whichever_thread_gathers_it(monkeypatch):
+    def slowly(table):
+        return [lambda task=task: time.sleep(0.002) or task() for task in stream_of(table)]
+
+    monkeypatch.setattr("pinqpy.engine.operators.keys.stream_of", slowly)
+    shops = np.arange(12).repeat(np.arange(1, 13))  # shop k has k + 1 people
+    with tiny_slices(4):
+        catalog, scan = opened(pa.table({"who": np.arange(len(shops)), "shop": shops}), "who")
+        with catalog.execution() as execution:
+            found = totals_by_key(execution.key_counts(KeyCounts(scan, (Column("shop"),), 1)))
+    assert found == {(shop,): (shop + 1) * FIXED_POINT for shop in range(12)}
+
+
+def test_collected_rows_keep_the_order_of_their_tasks():
+    with tiny_slices():
+        tasks = stream_of(table := pa.table({"x": range(40)}))
+        assert collect([lambda task=task: time.sleep(0.002) or task() for task in tasks]) == table
 
 
 @pytest.mark.parametrize("ids", IDS)

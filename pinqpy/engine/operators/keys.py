@@ -62,11 +62,10 @@ def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, lis
             shares = by_person(rows := stream(), _pairs_of_slice) or _in_shares(gather(rows), inputs)
             known_pairs[name] = shares
         parts = in_parallel(lambda pairs: pairs.first(*bounding).votes(), shares)
-    keys, totals = parts[0]
-    if len(parts) > 1:
-        keys = gather([task for part in parts for task in stream_of(part[0])])
-        keys, totals = add_up(keys, np.concatenate([part[1] for part in parts]))
-    return HeldKeys(keys, totals)
+    if len(parts) == 1:
+        return HeldKeys(*parts[0])
+    table = gather([task for keys, totals in parts for task in stream_of(keys.append_column(_ROWS, [totals]))])
+    return HeldKeys(*add_up(table.drop_columns(_ROWS), table[_ROWS].to_numpy()))
 
 
 def _pairs_of_slice(rows: Slice) -> Pairs:
