@@ -6,8 +6,7 @@ import numpy as np
 
 from pinqpy.estimate.answers import Estimate, Floats, Interval
 from pinqpy.estimate.ladders import Tail
-from pinqpy.estimate.noise import NoiseModel
-from pinqpy.estimate.unbounded import SharedTail
+from pinqpy.estimate.unbounded import SharedTail, widened
 from pinqpy.privacy.noise import Noise
 
 
@@ -31,10 +30,8 @@ class Regained(Estimate):
         return self.lost
 
     def interval(self, confidence: float) -> Interval:
-        stds, shares = NoiseModel(self.noise, 1, 0).margin(confidence), self.shares.ravel()
-        swings = np.hypot(SharedTail(self.tail, shares).swings(confidence, stds), stds * shares * self.tail.std)
+        swings = SharedTail(self.tail, self.shares.ravel()).doubts(confidence, self.noise)
         swings = swings.reshape(2, *self.shares.shape)
         moves = (abs(self.slopes) * np.where(self.slopes > 0, swings, swings[::-1])).sum(axis=1)
-        margins = abs(np.array(self.scaled.interval(confidence)) - self.values)
-        down, up = (margins**1.4 + moves**1.4) ** (1 / 1.4)  # as in `Restored`
+        down, up = widened(abs(np.array(self.scaled.interval(confidence)) - self.values), moves)
         return np.maximum(self.values - down, self.ends[0]), np.minimum(self.values + up, self.ends[1])

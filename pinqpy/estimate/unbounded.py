@@ -22,6 +22,8 @@ class SharedTail:
     tail: Tail
     shares: Floats
     negative: bool = False
+    among: Floats | None = None
+    """How many groups like it each one is among, if these are not all the groups."""
 
     @property
     def size(self) -> float:
@@ -35,11 +37,22 @@ class SharedTail:
         shares, size = self.shares, self.size
         least, most = self.tail.at((1 - confidence) / 2), self.tail.at((1 + confidence) / 2)
         likely, utmost, uneven = max(size, 0), max(most, 0), stds * np.sqrt(shares * (1 - shares))
-        lumps, favoured = 0.9 * uneven * self.tail.lumps, 0.45 * uneven * (likely + utmost) / len(shares) ** 0.5
+        among = len(shares) if self.among is None else self.among
+        lumps, favoured = 0.9 * uneven * self.tail.lumps, 0.45 * uneven * (likely + utmost) / among**0.5
         less = np.minimum(shares * likely, np.hypot(lumps, 0.33 * stds * shares * (1 - shares) * likely))
         more = np.minimum((1 - shares) * utmost, np.hypot(lumps, favoured))
         down, up = np.hypot(shares * (size - least), less), np.hypot(shares * (most - size), more)
         return (up, down) if self.negative else (down, up)
+
+    def doubts(self, confidence: float, noise: Noise) -> Floats:
+        """`swings`, with the noise on the part of the tail that was seen."""
+        stds = NoiseModel(noise, 1, 0).margin(confidence)
+        return np.asarray(np.hypot(self.swings(confidence, stds), stds * self.shares * self.tail.std))
+
+
+def widened(margins: Floats, doubts: Floats) -> Floats:
+    """Doubt about a tail is far from normal, so it adds to the noise by more than as a square."""
+    return np.asarray((margins**1.4 + doubts**1.4) ** (1 / 1.4))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +85,7 @@ class Restored(Estimate):
         stds = NoiseModel(self.noise, 1, 0).margin(confidence)
         noise = stds**2 * (self.std**2 + sum((own.shares * own.tail.std) ** 2 for own in self.tails))
         swings = [own.swings(confidence, stds) for own in self.tails]
-        # Doubt about a tail is far from normal, so it adds to the noise by more than as a square.
-        down, up = ((noise**0.7 + sum(swing[end] ** 2 for swing in swings) ** 0.7) ** (1 / 1.4) for end in (0, 1))
+        down, up = widened(np.sqrt(noise), np.sqrt(sum(map(np.square, swings), np.zeros((2, 1)))))
         return self.values - (np.inf if self.endless[1] else down), self.values + (np.inf if self.endless[0] else up)
 
 

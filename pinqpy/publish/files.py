@@ -1,7 +1,7 @@
 """A histogram's file: its bins, its noisy counts and their noise."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from fractions import Fraction
 from itertools import pairwise
 from math import prod
@@ -12,15 +12,17 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.estimate.answers import Amount
+from pinqpy.estimate.ladders import Tail
 from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.types import FLOAT, type_name, type_named
 from pinqpy.mechanisms.histograms.axes import Axis, Categories, Edges, Even
 from pinqpy.privacy.noise import Gaussian, Laplace
 from pinqpy.publish.archives import opened, pack, table_in
-from pinqpy.publish.job import DENSE, Design, HistogramAnswer, check_axes
+from pinqpy.publish.job import DENSE, Design, HistogramAnswer, Shortfall, check_axes
 from pinqpy.storage.files import File
 
-KIND, VERSION = "histogram", 1
+KIND, VERSION = "histogram", 2
+"""Version 1 had no `taken`."""
 
 T = TypeVar("T")
 
@@ -42,6 +44,9 @@ def encode(axes: Iterable[Axis], answer: HistogramAnswer) -> bytes:
         "reason": answer.reason,
         "max_rows": answer.max_rows,
     }
+    if taken := answer.taken:
+        header["taken"] = {"kept": taken.kept, "std": taken.tail.std, "lumps": taken.tail.lumps}
+        tables["taken"] = pa.table({"sizes": taken.tail.sizes, "chances": taken.tail.chances})
     return pack(KIND, VERSION, header, tables)
 
 
@@ -49,7 +54,15 @@ def read(path: File, build: Callable[[tuple[Axis, ...], HistogramAnswer], T]) ->
     with opened(path, KIND, VERSION) as (header, archive):
         axes = tuple(_axis(archive, *item) for item in enumerate(header["axes"]))
         check_axes(axes)
-        return build(axes, _answer(header, table_in(archive, "counts"), axes))
+        taken = _taken(table_in(archive, "taken"), **header["taken"]) if "taken" in header else None
+        return build(axes, replace(_answer(header, table_in(archive, "counts"), axes), taken=taken))
+
+
+def _taken(table: pa.Table, kept: float, std: float, lumps: float) -> Shortfall:
+    sizes, chances = (table[name].to_numpy().astype(np.float64) for name in ("sizes", "chances"))
+    if not (len(sizes) and kept > 0 and np.isfinite([*sizes, *chances, kept, std, lumps]).all()):
+        raise ValueError("what max_rows took is no number")
+    return Shortfall(Tail(sizes, chances, std, lumps), kept)
 
 
 def _axis(archive: ZipFile, position: int, described: dict[str, Any]) -> Axis:

@@ -27,6 +27,7 @@ from pinqpy.publish.boxes import Boxes, Filtered, Partition, Sampled
 from pinqpy.publish.derived import Derived, derived
 from pinqpy.publish.grids import Grid
 from pinqpy.publish.job import DENSE, HistogramAnswer, PublishHistogram
+from pinqpy.publish.scaled import Scaled
 from pinqpy.publish.slices import Slices, place, select
 from pinqpy.spelling import legible
 from pinqpy.storage.files import File, write_new
@@ -64,12 +65,13 @@ class Histogram(Answered):
         shape, design = [len(axis) for axis in axes], answer.design
         table = answer.to_arrow()
         columns = {name: table[name].to_numpy() for name in table.column_names}
-        self._model: Grid | Boxes
+        self._bounded: Grid | Boxes
         if design.method in DENSE:
-            self._model = Grid(shape, design, columns["count"])
+            self._bounded = Grid(shape, design, columns["count"])
         else:
             ends = columns["first"], columns.get("last", columns["first"])
-            self._model = _BOXES[design.method](shape, design, columns["count"], *ends)
+            self._bounded = _BOXES[design.method](shape, design, columns["count"], *ends)
+        self._model = Scaled(self._bounded, answer.taken, design.noise.noise) if answer.taken else self._bounded
 
     @property
     def method(self) -> str:
@@ -82,12 +84,13 @@ class Histogram(Answered):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        if not isinstance(self._model, Filtered):
+        if not isinstance(self._bounded, Filtered):
             return super().notes
         design, shown = self._answer.design, self._model.counts
+        scale = self._answer.taken.scale if self._answer.taken else 1
         hidden = (
-            f"Cells with a noisy count under {design.threshold:,.4g} are left out. "
-            f"The {len(shown):,} shown hold {shown.sum():,.0f} of about {max(design.total, 0):,.0f} rows."
+            f"Cells with a noisy count under {design.threshold * scale:,.4g} are left out. "
+            f"The {len(shown):,} shown hold {shown.sum():,.0f} of about {max(design.total, 0) * scale:,.0f} rows."
         )
         return (hidden, *super().notes)
 
@@ -136,8 +139,8 @@ class Histogram(Answered):
         It refuses where they would mislead. For more than a few columns, use `synthesize`."""
         rows = max(int(self.count()), 0) if rows is None else rows
         rows = whole(rows, "The number of synthetic rows, rows=,", 0, synthetic.MAX_ROWS)
-        synthetic.check(self._model, list(self._axes.values()), self._answer.design)
-        return synthetic.draw(self._model, list(self._axes.values()), rows)
+        synthetic.check(self._bounded, list(self._axes.values()), self._answer.design)
+        return synthetic.draw(self._bounded, list(self._axes.values()), rows)
 
     def to_arrow(self) -> pa.Table:
         """Each cell or box that the release lists: each column's key, or its lower edge and NAME_end, and a count.

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.estimate.answers import Amount, Answer, Floats
+from pinqpy.estimate.ladders import Tail
 from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.tree import Column, conjoin
 from pinqpy.expressions.types import type_name
@@ -22,9 +23,11 @@ from pinqpy.plan.text import question
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.measurement import Measurement
+from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.publish import layouts
-from pinqpy.strategy.bounding import Bounding
+from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding, tolerated_people
+from pinqpy.strategy.found_bounds import SEARCHES, Bound, find_rows
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 
 DENSE, SPARSE = ("flat", "tree"), ("filter", "sample")
@@ -90,6 +93,20 @@ def _(query: PublishHistogram) -> str:
 
 
 @dataclass(frozen=True)
+class Shortfall:
+    """The rows that a max_rows took away, where the query chose it."""
+
+    tail: Tail
+    kept: float
+    """Roughly, the rows that it left."""
+
+    @property
+    def scale(self) -> float:
+        """From the rows that were left to all."""
+        return 1 + max(self.tail.at(0.5), 0) / self.kept
+
+
+@dataclass(frozen=True)
 class Design:
     """What it takes to read a histogram's noisy counts."""
 
@@ -110,6 +127,7 @@ class HistogramAnswer(Answer):
     first. The others have `first` too, the number of each box's first cell, and a partition has `last`."""
 
     design: Design
+    taken: Shortfall | None = None
 
 
 class HistogramJob(Job):
@@ -126,12 +144,27 @@ class HistogramJob(Job):
             (*(Column(axis.name) for axis in keyed), conjoin(axis.holds() for axis in ordered)),
             (*(axis.keys for axis in keyed), pa.array([True])),
         )
-        # A range has the noise of many cells, which calls for a lower max_rows than one count would.
-        table = self._bounding.table(access, groups, cost, findings, min(isqrt(prod(map(len, ordered))), 16))
+        table, taken = access.table(self._bounding.source).grouped(groups, self._query.max_rows), None
+        if self._bounding.searches:
+            bound, taken = self._search(table, cost, findings)
+            table, cost = table.grouped(groups, int(bound.size)), bound.left_of(cost)
         measure = self._dense if method in DENSE else self._sparse if method in SPARSE else self._partition
-        design, places, counts = measure(table, self._bounding.left_of(cost))
+        design, places, counts = measure(table, cost)
         columns = {name: pa.array(place) for name, place in places.items()} | {"count": pa.array(_rows(counts))}
-        return HistogramAnswer(**vars(findings.answer(columns)), design=design)
+        return HistogramAnswer(**vars(findings.answer(columns)), design=design, taken=taken)
+
+    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> tuple[Bound, Shortfall | None]:
+        # A range has the noise of many cells, which calls for a lower max_rows than one count would.
+        ways = min(isqrt(prod(len(axis) for axis in self._axes if isinstance(axis, Ordered))), 16)
+        bound = find_rows(
+            table, cost, lambda left: tolerated_people(calibrate(left * Fraction(1, ways), 1), len(table.groups))
+        )
+        if bound is None:
+            findings.reasons.append(NO_MAX_ROWS)
+            return Bound(1, SEARCHES), None
+        findings.max_rows = int(bound.size)
+        findings.notes.append(bound.note("max_rows", "rows"))
+        return bound, bound.tails[0] and Shortfall(bound.tails[0], max(bound.kept, bound.size))
 
     def _dense(self, table: BoundedTable, cost: Cost) -> tuple[Design, dict[str, Ints], Measurement]:
         levels = layouts.tree_levels(self._axes, cost) if self._method == "tree" else ((1,),) * len(self._axes)
@@ -154,8 +187,9 @@ class HistogramJob(Job):
         return Design(self._method, _noise(counts)), {"first": first, "last": last}, counts
 
     def explain(self, cost: Cost) -> list[Step]:
-        step = Step("histogram", Amount.of(self._bounding.left_of(cost)), f"the {self._method} method")
-        return [*self._bounding.explain(cost), step]
+        bound = Bound(1, SEARCHES[: self._bounding.searches])
+        step = Step("histogram", Amount.of(bound.left_of(cost)), f"the {self._method} method")
+        return [*bound.steps("max_rows", cost), step]
 
 
 def _rows(counts: Measurement) -> Floats:

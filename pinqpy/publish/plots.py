@@ -12,15 +12,14 @@ from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP
 from pinqpy.expressions.types.arrays import numbers
 from pinqpy.mechanisms.histograms.axes import Axis, Categories, Ordered
-from pinqpy.publish.boxes import Boxes
-from pinqpy.publish.grids import Grid
+from pinqpy.publish.scaled import Model
 from pinqpy.publish.slices import Slices
 
 _BARS, _PIXELS, _LABELS, _LINES = 128, 256, 30, 6
 
 
 def plot_histogram(
-    model: Grid | Boxes, shape: Any, axes: Sequence[Axis], marginal: Callable[[str], Release], caption: str
+    model: Model, shape: Any, axes: Sequence[Axis], marginal: Callable[[str], Release], caption: str
 ) -> Chart:
     first, *others = sorted(axes, key=lambda axis: not isinstance(axis, Ordered))
     view, bands = _View(model, shape), "95% intervals; "
@@ -38,7 +37,7 @@ def plot_histogram(
 class _View:
     """Counts between cuts of one or two columns, with a row for each slice of the first."""
 
-    model: Grid | Boxes
+    model: Model
     shape: dict[str, int]
 
     def estimate(self, cuts: dict[str, Any]) -> Floats:

@@ -8,13 +8,12 @@ import numpy as np
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Floats, Interval
 from pinqpy.mechanisms.histograms.axes import Ordered
-from pinqpy.publish.boxes import Boxes
 from pinqpy.publish.derived import Derived
-from pinqpy.publish.grids import Grid
+from pinqpy.publish.scaled import Model
 from pinqpy.publish.slices import Slices, value_at
 
 
-def find(model: Grid | Boxes, slices: Mapping[str, Slices], axis: Ordered, fraction: float) -> Derived:
+def find(model: Model, slices: Mapping[str, Slices], axis: Ordered, fraction: float) -> Derived:
     if isinstance(fraction, bool) or not isinstance(fraction, Real) or not 0 <= fraction <= 1:
         raise QueryError(f"A quantile's fraction lies from 0 to 1, such as 0.5, not {fraction!r}.")
     for name in (name for name, part in slices.items() if not part.bins().any()):

@@ -60,5 +60,5 @@ def read_bytes(path: File) -> bytes:
 
 
 def check_version(path: File, found: object, known: int) -> None:
-    if found != known:
-        raise DataError(f"{path} has format version {found!r}, and this pinqpy reads {known}. Upgrade pinqpy.")
+    if found not in range(1, known + 1):
+        raise DataError(f"{path} has format version {found!r}, and this pinqpy reads up to {known}. Upgrade pinqpy.")

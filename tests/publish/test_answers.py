@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.shops import cdnow
 from pinqpy import PrivateTable, QueryError
 from pinqpy.expressions.types import FLOAT, INT
 from pinqpy.mechanisms.histograms.axes import Even
@@ -94,6 +95,17 @@ def test_a_person_is_weighed_by_their_rows_in_the_bins():
     for method in METHODS[:4]:
         cells = exact(data, {"x": range(3), "k": ["a"]}, method, unit="u", max_rows=2).to_arrow()
         assert cells["count"].to_pylist() == pytest.approx([1.5, 1.5])
+
+
+def test_a_found_max_rows_leaves_counts_and_intervals_that_are_for_all_the_rows():
+    orders = cdnow()
+    table = PrivateTable(orders[["customer_id", "number_of_cds"]], unit="customer_id", epsilon=1e6)
+    exact_count, errors, held = (orders.number_of_cds < 6).sum(), [], 0
+    for _ in range(40):
+        count = release_histogram(table, {"number_of_cds": range(200)}, epsilon=0.2).count(number_of_cds=(0, 6))
+        errors.append(count / exact_count - 1)
+        held += count.interval()[0] <= exact_count <= count.interval()[1]
+    assert held >= 36 and abs(np.mean(errors)) < 0.02  # the bounded data has about 4% fewer
 
 
 def test_max_rows_is_found():

@@ -60,7 +60,7 @@ def test_damage_is_an_error_or_harmless(tmp_path):
 @pytest.mark.parametrize(
     "method, edit, words",
     [
-        ("flat", lambda header: header.update(version=2), "version 2"),
+        ("flat", lambda header: header.update(version=3), "version 3"),
         ("flat", lambda header: header["axes"][0].update(size=10**12), "do not fit"),
         (
             "flat",

@@ -135,7 +135,9 @@ class Model(StepModel):
                     cells = min(bins, shape.rows + 2 * spurious)
                     time = 600 + 150 * bins.bit_length() * (method == "partition")
                 noise = Work((time + _draw(query, ready)) * cells + 30 * shape.rows, 120 * cells)
-                return shape.once + (shape.each + binning) * 2 + _weighing(source, shape) + noise
+                searches = source.kind is t.Kind.PEOPLE and not query.max_rows
+                search = (shape.each + binning + _weighing(source, shape)) * 2 * searches
+                return shape.once + (shape.each + binning) * 2 + _weighing(source, shape) + search + noise
         raise no_rule(query)
 
     def _aggregate(self, query: q.Aggregate, ready: PreparedQuery) -> tuple[Work, Shape]:
