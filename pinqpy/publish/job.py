@@ -164,7 +164,7 @@ class HistogramJob(Job):
             return Bound(1, SEARCHES), None
         findings.max_rows = int(bound.size)
         findings.notes.append(bound.note("max_rows", "rows"))
-        return bound, bound.tails[0] and Shortfall(bound.tails[0], max(bound.kept, bound.size))
+        return bound, Shortfall(tail, max(bound.kept, bound.size)) if (tail := bound.tails[0]) else None
 
     def _dense(self, table: BoundedTable, cost: Cost) -> tuple[Design, dict[str, Ints], Measurement]:
         levels = layouts.tree_levels(self._axes, cost) if self._method == "tree" else ((1,),) * len(self._axes)

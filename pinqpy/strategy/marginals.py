@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from math import hypot, inf, nan, prod
@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from pinqpy.estimate.answers import Amount, Columns, Estimate, Exact, Floats
 from pinqpy.estimate.estimates import Average, Cells, Total
-from pinqpy.estimate.ladders import LEVELS, ONE, Ladder, Tail
 from pinqpy.estimate.marginals import Axes, Fit, Reconciled, cells_of, exposure, without_padding
 from pinqpy.estimate.noise import NoiseModel, margin_factor
 from pinqpy.estimate.regained import Regained
@@ -32,18 +31,16 @@ from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.blocks import COUNT
 from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding, tolerated_people
 from pinqpy.strategy.cube import MAX_AXES, Cube, View
+from pinqpy.strategy.found_bounds import SEARCHES, Bound, find_rows, find_rung
 from pinqpy.strategy.jobs import Context, Findings, Margin, Step
 from pinqpy.strategy.moments import MomentsPlan
 from pinqpy.strategy.ranges import Range
 from pinqpy.strategy.shares import best_shares, check_size, unions
 from pinqpy.strategy.totals import Measuring
-from pinqpy.strategy.unbounded import percent
 
 _FALSE_ALARM = 1e-3
 """The chance that a cube seems to have rows outside its keys when it has none."""
 _EXAMPLE = 1_000  # rows in the group whose average `margins` describes
-_SEARCHES: tuple[Fraction, ...] = Fraction(15, 100), Fraction(35, 100)
-"""The shares of a cost that look for a bound. The second is a retry."""
 _GROUPS_A_PASS = 2**16
 
 
@@ -54,22 +51,6 @@ class _Pass(NamedTuple):
     value: Axes
     """The axis of the value that is summed, if any."""
     shares: dict[Axes, Fraction]
-
-
-@dataclass(frozen=True)
-class _Bound:
-    """On what one person adds to a table."""
-
-    size: float
-    searches: tuple[Fraction, ...] = ()
-    tails: tuple[Tail | None, ...] = ()
-    """What it takes away, above zero and below it, if it was found and not stated."""
-    kept: float = 0
-    """Roughly, the size of what it leaves."""
-
-    @property
-    def lost(self) -> list[float]:
-        return [max(tail.at(0.5), 0) if tail else 0 for tail in self.tails]
 
 
 class Marginals(ABC):
@@ -99,7 +80,7 @@ class Marginals(ABC):
         self.design = cache(self._design)
 
     @abstractmethod
-    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> _Bound | None: ...
+    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> Bound | None: ...
 
     @abstractmethod
     def _totals(self, table: BoundedTable, own: _Pass, bound: float) -> tuple[BoundedTable, Moments | Clipped]:
@@ -110,7 +91,7 @@ class Marginals(ABC):
         """And what one step of it stands for."""
 
     @abstractmethod
-    def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: _Bound, scale: float) -> Estimate:
+    def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: Bound, scale: float) -> Estimate:
         """`table` is the fit's by the view's axes, and `scale` makes up for what the bound took."""
 
     @abstractmethod
@@ -166,23 +147,22 @@ class Marginals(ABC):
         tables = [*self._tables, *(axes for own in passes for axes in own.shares)]
         return queries, sum(cells_of(axes, self._sizes) for axes in (*tables, *getattr(self._rounding, "margins", ())))
 
-    def _measurements(self, cost: Cost, bound: _Bound) -> Iterator[tuple[Axes, Cost, Noise, float]]:
+    def _measurements(self, cost: Cost, bound: Bound) -> Iterator[tuple[Axes, Cost, Noise, float]]:
         """Each table, with its cost, its noise, and the standard deviation of that."""
         for own in self.design(not cost.rho)[0]:
             for axes, share in own.shares.items():
                 noise, step = self._noise(own, part := cost * ((1 - sum(bound.searches)) * share), bound.size)
                 yield axes, part, noise, max(noise.std, 1e-6) * step
 
-    def _expected(self) -> _Bound:
-        return _Bound(self._stated) if self._stated else _Bound(1, _SEARCHES[:1])
+    def _expected(self) -> Bound:
+        return Bound(self._stated) if self._stated else Bound(1, SEARCHES[:1])
 
     def _by(self, axes: Axes) -> str:
         return self._name(" by " * bool(axes) + ", ".join(self._cube.axes[axis].name for axis in axes))
 
-    def steps(self, cost: Cost, found: _Bound | None = None) -> list[Step]:
+    def steps(self, cost: Cost, found: Bound | None = None) -> list[Step]:
         bound, name = found or self._expected(), self._bound_name
-        search = "noise on counts of people by the size of their totals; margins grow with what is found"
-        steps = [Step(f"find {name}", Amount.of(cost * share), search) for share in bound.searches]
+        steps = bound.steps(name, cost)
         times = " times what is found" * (not found and not self._stated)
         for axes, own, noise, std in self._measurements(cost, bound):
             cells = cells_of(axes, self._sizes)
@@ -207,25 +187,14 @@ class Marginals(ABC):
 
         return {q: [margin(name, views[agg]) for name, agg in q.aggregates] for q, views in self._cube.views.items()}
 
-    def _find(self, measuring: Measuring, cost: Cost) -> tuple[Ladder, int, tuple[Fraction, ...]] | None:
-        """A ladder of people's totals, the rung to bound them at, and the shares of the cost that it took."""
-        ladder = measuring.ladder(cost * _SEARCHES[0])
-        located, searches = ladder.located(measuring.counts, 3), _SEARCHES[:1]
-        if not located:
-            located, searches = (
-                ladder.pooled(measuring.ladder(cost * _SEARCHES[1])).located(measuring.counts),
-                _SEARCHES,
-            )
-        if not located:
-            return None
+    def _tolerated(self, cost: Cost) -> float:
         # What is taken away falls hardest on the tables with few cells, so the bound is chosen for a harmonic mean.
         cells = (cells_of(axes[: len(axes) - len(self._values(axes))], self._sizes) for axes, _ in self._wanted)
         tables = sum(len(own.shares) for own in self.design(not cost.rho)[0])
-        noise = calibrate(cost * Fraction(1 - sum(searches), tables), self._bounding.stability)
-        tolerated = tolerated_people(noise, round(harmonic_mean(cells, self._wanted.values())))
-        return located, located.rung_exceeded_by(tolerated), searches
+        noise = calibrate(cost * Fraction(1, tables), self._bounding.stability)
+        return tolerated_people(noise, round(harmonic_mean(cells, self._wanted.values())))
 
-    def _measure(self, table: BoundedTable, cost: Cost, bound: _Bound) -> list[tuple[Axes, float, Floats]]:
+    def _measure(self, table: BoundedTable, cost: Cost, bound: Bound) -> list[tuple[Axes, float, Floats]]:
         """Each table, with the precision of its cells and their noisy values."""
         planned, measured = {axes: (own, std) for axes, own, _, std in self._measurements(cost, bound)}, []
         for own in self.design(not cost.rho)[0]:
@@ -245,8 +214,8 @@ class Marginals(ABC):
 
     def run(self, access: Access, cost: Cost, findings: Findings) -> tuple[dict[Aggregate, Columns], list[Step]]:
         table = access.table(self._bounding.source)
-        if not (bound := _Bound(self._stated) if self._stated else self._search(table, cost, findings)):
-            searches = self.steps(cost, _Bound(1, _SEARCHES))[: len(_SEARCHES)]
+        if not (bound := Bound(self._stated) if self._stated else self._search(table, cost, findings)):
+            searches = self.steps(cost, Bound(1, SEARCHES))[: len(SEARCHES)]
             return {query: _columns(query, {}) for query in self._cube.views}, searches
         measured = self._measure(table, cost, bound)
         noise, unbiased, scale = next(self._measurements(cost, bound))[2], _fitted(self._sizes, measured), 1.0
@@ -255,17 +224,12 @@ class Marginals(ABC):
             total, (above, below) = float(unbiased.table(())), bound.lost
             scale += (above - below) * total / max(total**2, bound.kept**2 / 4, bound.size**2)
             bound = replace(bound, kept=max(abs(total), bound.kept / (1 if below and above else 2), bound.size))
-            findings.notes.append(
-                f"Chose {self._bound_name} = {bound.size:,.10g}, which took "
-                f"{percent((above + below) / (above + below + bound.kept))} of the {self._name('')}. Answers and "
-                "intervals allow for it, assuming that people too few to see follow the trend of the rest, and that "
-                "what was taken is like the rest."
-            )
+            findings.notes.append(bound.note(self._bound_name, self._name("")))
         shown = self._shown(measured, self._in_use(unbiased, noise, findings), scale)
         tables = {axes: unbiased.table(axes) for axes in self._tables}
 
         def column(view: View) -> Estimate:
-            values = self._estimate(view, shown[view.axes], unbiased, noise, _Bound(bound.size), 1).values
+            values = self._estimate(view, shown[view.axes], unbiased, noise, Bound(bound.size), 1).values
             return Reconciled(values, self._estimate(view, tables[view.axes], unbiased, noise, bound, scale))
 
         return {
@@ -331,17 +295,14 @@ class Rows(Marginals):
         steps = self._moments(own).steps
         return calibrate(cost, int(bound) * steps), 1 / steps
 
-    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> _Bound | None:
-        rows = Measuring(table, Contribution((Summand(None),), (1.0,), None), (True, False), counts=True)
-        if not (found := self._find(rows, cost)):
+    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> Bound | None:
+        if not (bound := find_rows(table, cost, self._tolerated)):
             findings.reasons.append(NO_MAX_ROWS)
             return None
-        ladder, rung, searches = found
-        bound = _bound_at(ladder, min(max(rung, ONE), ONE + 20), searches)
         findings.max_rows = int(bound.size)
         return bound
 
-    def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: _Bound, scale: float) -> Estimate:
+    def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: Bound, scale: float) -> Estimate:
         masses = _masses(view, table if scale == 1 else table * scale)
         std, ends = fit.std(view.axes, levels := self._levels(view)) * scale, (-inf, inf)
         slopes = np.array(levels or [1.0])[:, None]  # what a row in each line of `masses` adds to the answers
@@ -386,15 +347,16 @@ class Sums(Marginals):
     def _noise(self, own: _Pass, cost: Cost, bound: float) -> tuple[Noise, float]:
         return calibrate(cost, self._bounding.stability * FIXED_POINT), bound / FIXED_POINT
 
-    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> _Bound | None:
-        if found := self._find(Measuring(self._totals(table, None, 0)[0], self._contribution, self._sides), cost):
-            return _bound_at(*found)
+    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> Bound | None:
+        measuring = Measuring(self._totals(table, None, 0)[0], self._contribution, self._sides)
+        if found := find_rung(measuring, cost, self._tolerated):
+            return Bound.at(*found)
         findings.reasons.append(
             f"Too few people to find the scale of {self._summed.value} at this cost. Give bounds, or spend more."
         )
         return None
 
-    def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: _Bound, scale: float) -> Estimate:
+    def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: Bound, scale: float) -> Estimate:
         std, tails = fit.std(view.axes), []
         for side, tail in enumerate(bound.tails):
             if tail:  # shared out as for one query's groups
@@ -402,12 +364,6 @@ class Sums(Marginals):
                 tails.append(SharedTail(tail, _masses(view, sizes / sizes.sum())[0], bool(side)))
         sums = _masses(view, table)[0]
         return Restored.of(sums, noise, std, tails, bound.kept) if tails else Total(sums, NoiseModel(noise, std, 0))
-
-
-def _bound_at(ladder: Ladder, rung: int, searches: tuple[Fraction, ...]) -> _Bound:
-    size = float(LEVELS[rung])
-    tails = tuple(ladder.tail(side, rung, size) for side in (0, 1))
-    return _Bound(size, searches, tails, float(ladder.seen().sum(axis=0) @ np.minimum(LEVELS, size)))
 
 
 def _masses(view: View, table: Floats) -> Floats:
