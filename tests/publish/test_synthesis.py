@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks import synthetic as benchmark
+from benchmarks import synthetic_scores as benchmark
 from pinqpy import DataError, PrivateTable, QueryError
 from pinqpy.cli.main import run
 from pinqpy.publish import Synthesizer, release_histogram, synthesize
@@ -119,9 +119,9 @@ def test_whole_floats_and_midnights_stay_so_and_others_do_not():
 
 
 def test_the_census_keeps_its_marginals_and_the_bounds_hold(adult):
-    keys = {name: adult[name].unique().to_pylist() for name in benchmark.TEXT}
-    model = synthesize(PrivateTable(adult, rho=0.015), benchmark.EDGES | keys, rho=0.015)
-    real, made = (benchmark.codes(rows, keys) for rows in (adult, model.sample(seed=0)))
+    binned = benchmark.adult()
+    model = synthesize(PrivateTable(adult, rho=0.015), binned.edges | binned.keys, rho=0.015)
+    real, made = map(binned.codes, (adult, model.sample(seed=0)))
     assert benchmark.error(real, made, 3) < 0.13 and model.quality().warning is None
     for single in model.quality().to_arrow().to_pylist()[: len(real)]:
         at = [model.columns.index(*single["columns"])]
@@ -224,6 +224,6 @@ def test_one_command_writes_rows_a_model_and_a_page(mixed, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("method", ["auto", "partition", "filter", "sample"])
 def test_a_histogram_of_many_columns_refuses_to_give_rows(adult, method):
-    bins = {name: set(adult[name].unique().to_pylist()) for name in benchmark.TEXT[:6]} | {"age": range(17, 93, 3)}
+    bins = dict(list(benchmark.adult().keys.items())[:6]) | {"age": range(17, 93, 3)}
     with pytest.raises(QueryError, match="synthesize"):
         release_histogram(PrivateTable(adult, epsilon=1), bins, method=method, epsilon=1).synthetic()
