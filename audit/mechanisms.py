@@ -18,7 +18,7 @@ from pinqpy.mechanisms.quantiles.intervals import Intervals
 from pinqpy.mechanisms.quantiles.splitting import SHARE_BITS, Places
 from pinqpy.mechanisms.sparse_vector import SparseVector
 from pinqpy.privacy.cost import Cost
-from pinqpy.publish import release_histogram
+from pinqpy.publish import release_histogram, synthesize
 from pinqpy.stream import RunningHistogram, RunningSum
 from pinqpy.validity import ReusableHoldout
 
@@ -209,6 +209,12 @@ def tree(table, cost):
     return model.candidates.feature[model.splits[0]] == 1 and model.counts[leaf, 1] <= 0
 
 
+def synthetic(present, trials, cost):
+    """All that a model is fitted to: the count of one key, of whose rows the newcomer has one."""
+    table = opened([0] * 99, [0], present, cost).select(x=col("x") > 0)
+    return [synthesize(table, **cost).rows for _ in range(trials)]
+
+
 # The rest have no public call of their own, or one that is too slow for enough trials, or show a secret state.
 
 
@@ -286,6 +292,7 @@ SUBJECTS = [
     *each("histogram, sample", MANY, partial(histogram, "sample", 0), [EPSILON]),
     *each("histogram, partition", 3 * FEW, repeated([], [0], boxes), [{"epsilon": 2}]),
     *each("decision tree", FEW, repeated([0] * 5, [1], tree), [{"epsilon": 2}]),
+    *each("synthetic table", FEW, synthetic),
     *each("running totals", 5 * SOME, running),
     *each("running totals, nine events cut to two", 5 * SOME, running_capped, [EPSILON]),
     *each("running sum", FEW, running_sum, [EPSILON]),

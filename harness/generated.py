@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pinqpy import Database, Periods, Via, agg, col, expr, when, window
 from pinqpy.errors import QueryError
+from pinqpy.publish import synthesize
 from pinqpy.strategy.bounding import NO_MAX_ROWS
 
 EXAMPLES = int(os.environ.get("PINQPY_EXAMPLES", "250"))
@@ -223,9 +224,19 @@ def questions(draw, people, budget):
     options = {currency: draw(st.sampled_from([0.3, 1, 500]))}
     if people:
         options["max_rows"] = draw(st.sampled_from([None, 1, 2, 5]))
-    kind = draw(
-        st.sampled_from(["whole", "public keys", "select", "bounds", "top"] + ["unknown keys"] * 2 * ("delta" in total))
-    )
+    kinds = ["whole", "public keys", "select", "bounds", "top", "synthesis"]
+    kind = draw(st.sampled_from(kinds + ["unknown keys"] * 2 * ("delta" in total)))
+    if kind == "synthesis":
+        choices = {"k": [{0, 1, None}, None], "x": [[0, 1, 10], None], "n": [None], "s": [["a", ""], None]}
+        if "delta" not in total:
+            choices["s"].pop()
+        names = draw(st.lists(st.sampled_from(list(choices)), min_size=1, max_size=3, unique=True))
+        bins, marginals = (
+            {name: draw(st.sampled_from(choices[name])) for name in names},
+            [names[:2]] * draw(st.booleans()),
+        )
+        options |= {"delta": 0.01} if "delta" in total else {}
+        return lambda table: _Synthesized(synthesize(table, bins, marginals=marginals, **options))
     if kind == "select":
         scores, limits = draw(st.lists(values, min_size=2, max_size=3)), draw(bounds) or (0, 1)
         return lambda table: _Chosen(
@@ -261,6 +272,16 @@ def or_reason(choose):
         if str(error) != NO_MAX_ROWS:
             raise
         return NO_MAX_ROWS
+
+
+class _Synthesized:
+    """A model, shown by its notes and by rows from it."""
+
+    def __init__(self, model):
+        self.shown, self.cost = (repr(model.quality()), model.sample(20, seed=0).to_pydict()), model.cost
+
+    def __repr__(self):
+        return repr(self.shown)
 
 
 class _Chosen:

@@ -14,7 +14,7 @@ from pinqpy.io.dataset import Ceilings
 from pinqpy.learn import DecisionTree
 from pinqpy.plan.declaration import Declaration
 from pinqpy.privacy.ledger import Ledger
-from pinqpy.publish import release_histogram
+from pinqpy.publish import release_histogram, synthesize
 from pinqpy.server.ceilings import table_sizes
 from pinqpy.server.messages import Request
 from pinqpy.server.operations import Operations
@@ -155,6 +155,10 @@ QUERIES = {
         "SELECT w, MEDIAN(crowded) FROM t GROUP BY 1",
         lambda db: db["t"].noisy_select(range(30), lambda cut: col("f") > cut, epsilon=1),
         lambda db: DecisionTree(epsilon=1, max_depth=8).fit(db["t"], "label", ["f", "crowded"]),
+    ],
+    "synthetic tables": [
+        lambda db: synthesize(db["t"], ["u", "w", "skew", "crowded", "name"], epsilon=50),
+        lambda db: synthesize(db["giants"], {"f": range(101), "crowded": None, "w": range(0, 5_001, 100)}, epsilon=50),
     ],
     "large answers": [
         "SELECT w, label, COUNT(*), AVG(f), STDDEV(f), SUM(f) / COUNT(*) FROM t GROUP BY 1, 2",

@@ -1,4 +1,4 @@
-"""Shows that something slow is running, and for how long. Never how far it has come: that would tell of the rows."""
+"""Shows that something slow is running, and for how long. Never how many rows it has read, which is private."""
 
 import logging
 import shutil
@@ -14,7 +14,7 @@ from pinqpy.spelling import legible
 PATIENCE = 0.5
 """Seconds before a wait is shown."""
 
-_showing = threading.Lock()
+_showing: list["Ticker"] = []
 
 
 class Ticker(logging.Handler):
@@ -42,18 +42,25 @@ class Ticker(logging.Handler):
 def elapsed(label: str) -> Iterator[Ticker]:
     """Count the seconds on a terminal or in a notebook: for the outermost wait, and not for a server's threads."""
     ticker = Ticker(label)
-    if threading.current_thread() is not threading.main_thread() or _showing.locked() or not _is_watched(sys.stderr):
+    if threading.current_thread() is not threading.main_thread() or _showing or not _is_watched(sys.stderr):
         yield ticker
         return
     thread = threading.Thread(target=ticker.tick, args=[sys.stderr], daemon=True)
-    with _showing:
-        try:
-            thread.start()
-            yield ticker
-        finally:
-            ticker.done.set()
-            if thread.is_alive():
-                thread.join()
+    try:
+        _showing.append(ticker)
+        thread.start()
+        yield ticker
+    finally:
+        ticker.done.set()
+        _showing.clear()
+        if thread.is_alive():
+            thread.join()
+
+
+def show_step(step: str) -> None:
+    """Beside the seconds, if they are shown. It must follow from public or noisy numbers."""
+    for ticker in _showing:
+        ticker.step = step
 
 
 def printable(text: str) -> str:

@@ -11,7 +11,7 @@ from pinqpy.engine import layout
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.contract import T
 from pinqpy.engine.execution import Execution
-from pinqpy.engine.intake import snapshot
+from pinqpy.engine.intake import flat_schema, snapshot
 from pinqpy.engine.people import Owner, People, follow, owners
 from pinqpy.engine.slices import PERSON, collect, fold, whole
 from pinqpy.engine.sources import MemorySource
@@ -19,6 +19,7 @@ from pinqpy.engine.streamed import units
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, QueryError, did_you_mean
+from pinqpy.expressions.schema import with_stored
 from pinqpy.expressions.types import INT
 from pinqpy.expressions.types.arrays import numbers
 
@@ -52,7 +53,7 @@ class LocalEngine:
         in_memory = isinstance(data, pa.Table)
         self.sources[name] = MemorySource(data, packed=True) if in_memory else FileSource(name, data, unit)
         self._openings[name], self._is_spool[name] = [data, unit], is_spool
-        return self.sources[name].schema
+        return with_stored(self.sources[name].schema, flat_schema(given))
 
     def drop(self, name: str) -> None:
         """Undo an opening that failed."""

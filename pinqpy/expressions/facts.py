@@ -241,11 +241,8 @@ def merge(a: Field, b: Field) -> Field:
 
     same = a.origin == b.origin and a.type == b.type
     shared = Field(a.name, type, origin=a.origin if same else None, identifies=same and a.identifies and b.identifies)
-    return (
-        either(cast(a), cast(b))
-        .completed()
-        .onto(replace(shared, single=a.single and b.single, ranked=a.ranked or b.ranked))
-    )
+    shared = replace(shared, single=a.single and b.single, ranked=a.ranked or b.ranked)
+    return either(cast(a), cast(b)).completed().onto(replace(shared, stored=a.stored if a.stored == b.stored else ""))
 
 
 def with_nulls(field: Field) -> Field:

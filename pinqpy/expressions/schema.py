@@ -19,6 +19,8 @@ SINGLE = {b"bits": b"32"}
 """The metadata of an opened column of 32-bit floats."""
 RANKED = {b"order": b"own"}
 """That of a column of text whose categories have an order of their own."""
+_STORED = b"stored"
+"""In the metadata of an opened column: see `Field.stored`."""
 
 
 def opened(types: Mapping[str, pa.DataType], stored: pa.Schema) -> pa.Schema:
@@ -26,6 +28,15 @@ def opened(types: Mapping[str, pa.DataType], stored: pa.Schema) -> pa.Schema:
     marks = {field.name: SINGLE for field in stored if field.type == pa.float32()}
     marks |= {f.name: RANKED for f in stored if getattr(f.type, "ordered", False) and types.get(f.name) == STRING}
     return pa.schema(pa.field(name, type, metadata=marks.get(name)) for name, type in types.items())
+
+
+def with_stored(schema: pa.Schema, given: pa.Schema) -> pa.Schema:
+    """Mark the types that the curator gave. Never pass those of a packed table: its widths depend on the rows."""
+    kinds = {own.name: own.type for own in given if pa.types.is_integer(own.type) or pa.types.is_temporal(own.type)}
+    return pa.schema(
+        own.with_metadata({_STORED: str(kinds[own.name])}) if kinds.get(own.name, own.type) != own.type else own
+        for own in schema
+    )
 
 
 class Field(Node):
@@ -51,11 +62,15 @@ class Field(Node):
     ranked: bool = False
     """Whether it is text in an order of its own, as low < medium < high. Its categories may come from the rows, so
     that order is not known here, and nothing may put it in the order of text."""
+    stored: str = ""
+    """Arrow's name for the source's type, if that is another width of integer, or another unit or zone of time."""
 
     @staticmethod
     def of(column: pa.Field) -> "Field":
         """From a column of an opened table."""
-        return Field(column.name, column.type, single=column.metadata == SINGLE, ranked=column.metadata == RANKED)
+        marks = column.metadata or {}
+        stored = marks.get(_STORED, b"").decode()
+        return Field(column.name, column.type, single=marks == SINGLE, ranked=marks == RANKED, stored=stored)
 
     def check_order(self) -> None:
         if self.ranked:

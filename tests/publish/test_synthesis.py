@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks import synthetic_scores as benchmark
-from pinqpy import DataError, PrivateTable, QueryError
+from pinqpy import DataError, PrivateTable, QueryError, col
 from pinqpy.cli.main import run
 from pinqpy.publish import Synthesizer, release_histogram, synthesize
 from pinqpy.publish.synthesis.network import Inference, Structure
+from pinqpy.waiting import Ticker
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -137,7 +138,70 @@ def test_named_marginals_are_measured_and_impossible_rows_never_drawn(mixed):
         assert (row["rich"] or row["gain"] < 1) and row["year"] != 2010
         assert row["town"] not in ("Dale", None) or row["year"] >= 2003
     assert any(row["town"] == "Port" and row["year"] < 2003 for row in rows)
-    assert "no row that can occur" in synthesize(table, "rich", impossible=[{"rich": [True, False]}], rho=0.1).reason
+
+
+def test_combinations_that_only_the_rows_show_to_be_wrong_come_with_a_warning(mixed):
+    table = PrivateTable(mixed, rho=1, delta=1e-6)
+    assert "no row that can occur" in synthesize(table, "year", impossible=[{"year": (0, 10**4)}], rho=0.1).reason
+    misspelt = synthesize(table, ["town", "rich"], impossible=[{"town": "Dael", "rich": True}], rho=0.1)
+    assert "'Dael', which is no key of 'town'" in misspelt.quality().warning and "Dale" in misspelt.reason
+    assert synthesize(table, ["town", "rich"], impossible=[{"town": "Dale", "rich": True}], rho=0.1).reason is None
+
+
+@pytest.mark.parametrize("spending", [{"rho": 0.02}, {"epsilon": 2}])
+def test_codes_and_prices_stay_exact_with_nothing_declared(spending):
+    random, size = np.random.default_rng(0), 30_000
+    columns = {
+        "zip": random.choice([2139, 10001, 10003, 60601, 94105], size),
+        "product": random.choice([40_170_725, 40_170_731, 87_654_321], size),
+        "price": random.choice([0.99, 4.99, 129.5], size),
+        "rate": random.choice(np.float32([0.07, 0.19]), size),
+    }
+    model = synthesize(PrivateTable(columns, **spending), **spending)
+    rows = model.sample(seed=0)
+    assert all(set(rows[name].to_numpy()) == set(own) for name, own in columns.items())
+    assert "5 of 'zip', 3 of 'product'" in repr(model)
+
+
+def test_a_popular_value_stays_exact_among_others_that_keep_their_decimals():
+    random = np.random.default_rng(0)
+    paid = np.where(random.random(30_000) < 0.1, 19.99, random.lognormal(3, 1, 30_000).round(2))
+    made = synthesize(PrivateTable({"paid": paid}, rho=0.001), rho=0.001).sample(seed=0)["paid"].to_numpy()
+    assert (made == 19.99).mean() == pytest.approx(0.1, abs=0.01)
+    assert (made == made.round(2)).all() and len(set(made)) > 5_000
+
+
+def test_a_thin_tail_that_holds_half_of_the_mean_is_kept(adult):
+    """At the cost that a column gets when the whole census has ε = 1."""
+    table = PrivateTable(adult.select(["capital_gain"]), rho=1)
+    gains = [synthesize(table, rho=0.0009).sample(seed=0)["capital_gain"].to_numpy() for _ in range(40)]
+    assert sum(own.max() > 50_000 for own in gains) >= 33 and min(own.min() for own in gains) == 0
+    assert np.median([own.mean() for own in gains]) == pytest.approx(1_078, rel=0.1)
+
+
+def test_rows_come_back_in_the_widths_units_and_zones_of_the_source(tmp_path):
+    steps = np.arange(4_000)
+    moments = pa.array(1_711_800_000 + 60 * steps, pa.timestamp("s"))  # across a change of the clocks
+    data = pa.table({
+        "byte": steps.astype(np.uint8), "small": (steps % 3 * 127 - 127).astype(np.int8),
+        "wide": steps.astype(np.uint32), "local": moments.cast(pa.timestamp("ns", "Europe/Paris")), "second": moments,
+        "clock": pa.array(steps.astype(np.int32), pa.time32("s")), "wait": pa.array(steps, pa.duration("ms")),
+    })  # fmt: skip
+    table = PrivateTable(data, rho=9)
+    synthesize(table.where("byte >= 0"), rho=1).save(tmp_path / "model")
+    rows = Synthesizer.load(tmp_path / "model").sample(seed=0)
+    assert rows.schema == data.schema and pc.max(rows["byte"]).as_py() == 255
+    assert abs(pc.mean(rows["local"].cast("int64")).as_py() / 1e9 - 1_711_920_000) < 1_800
+    assert synthesize(table, {"byte": [0, 200, 999]}, rho=1).sample()["byte"].type == pa.uint8()
+    assert pc.max(synthesize(table.select(byte=col("byte") + col("wide")), rho=1).sample()["byte"]).as_py() > 4_000
+
+
+def test_a_long_fit_shows_how_far_it_has_come(mixed, monkeypatch):
+    shown = []
+    monkeypatch.setattr("pinqpy.waiting._is_watched", lambda _: True)
+    monkeypatch.setattr(Ticker, "step", property(lambda _: "", lambda _, new: shown.append(new)), raising=False)
+    synthesize(PrivateTable(mixed, rho=1), ["rich", "year"], rho=1)
+    assert shown[-3:] == ["each column's bins", "marginal 1 of 1", "the last fit"]
 
 
 def test_a_target_gets_more_of_the_marginals():
@@ -152,7 +216,7 @@ def test_a_person_counts_for_max_rows_at_most_and_is_not_drawn():
     data = {"u": [0] * 5_000 + [*range(1, 1_001)] * 2, "x": [True] * 5_000 + [False] * 2_000, "y": [True] * 7_000}
     table = PrivateTable(data, rho=2, unit="u")
     for model in synthesize(table, rho=1, max_rows=2), synthesize(table, rho=1):
-        assert model.columns == ["x", "y"] and "Rows stand for rows" in repr(model)
+        assert model.columns == ["x", "y"] and "Rows stand for rows" in repr(model) and "interval" not in repr(model)
         assert abs(model.rows - 2_000) < 100 and share(model.sample()["x"]) < 0.02
 
 
@@ -175,7 +239,11 @@ def test_too_few_rows_come_with_a_warning(mixed, size):
         ({"target": "ritch"}, "rich"),
         ({"impossible": {"rich": True}}, "list of dicts"),
         ({"impossible": [{"year": (5, 3)}]}, "must rise"),
+        ({"impossible": [{"year": range(5, 3)}]}, "must rise"),
         ({"bins": {"town": ["Dale", "Hill"]}, "impossible": [{"town": "Dael"}]}, "no key of 'town'.*Dale"),
+        ({"impossible": [{"rich": [True, False]}]}, "no row that can occur"),
+        ({"impossible": [{"rich": True}, {"rich": False, "year": (None, 5)}, {"year": (5, None)}]}, "no row that"),
+        ({"impossible": [{"year": list(range(5_000))}]}, "number of values of 'year'"),
         ({"max_rows": 2}, "with a unit"),
     ],
 )

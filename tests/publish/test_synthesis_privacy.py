@@ -1,3 +1,4 @@
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -8,6 +9,7 @@ from harness.replay import replay
 from pinqpy import PrivateTable, QueryError, connect
 from pinqpy.api.extension import curator_of, plan_of
 from pinqpy.curator.protocol import RequestedBudget
+from pinqpy.engine.streamed.source import LARGE
 from pinqpy.expressions.tree import Column
 from pinqpy.mechanisms.exchange import in_rho
 from pinqpy.mechanisms.marginals import Candidate, Marginals
@@ -16,6 +18,9 @@ from pinqpy.plan.queries import TableQuery
 from pinqpy.privacy.conversion import epsilon_of
 from pinqpy.privacy.cost import Cost
 from pinqpy.publish import synthesize
+from pinqpy.publish.synthesis.cells import Among
+from pinqpy.publish.synthesis.query import query_for
+from pinqpy.server.work.synthesis import KEPT_ROWS
 from pinqpy.strategy.jobs import Findings, Job, prepare
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -42,12 +47,49 @@ def test_a_newcomer_takes_most_of_the_cost_and_no_more(budget, unit):
     assert loss.spent(cost) > 0.8
 
 
-def test_a_server_refuses_for_free(serve):
-    table = PrivateTable(people(0), epsilon=1)
+def test_the_width_in_which_a_column_is_packed_does_not_show():
+    small, large = (PrivateTable({"x": [1] * 99 + [last]}, epsilon=1) for last in (1, 10**6))
+    assert plan_of(small).schema == plan_of(large).schema
+    assert synthesize(small, epsilon=1).sample(1)["x"].type == pa.int64()
+
+
+def test_a_server_allows_for_binning_anew_wherever_the_engine_does_so():
+    assert KEPT_ROWS <= LARGE
+
+
+def test_a_server_gives_a_model_of_every_type(serve):
+    steps = np.arange(3_000)
+    data = pa.table({
+        "text": np.where(steps % 3, "a", "b"), "byte": (steps % 3).astype(np.uint8), "price": steps % 3 + 0.99,
+        "day": pa.array(steps.astype("M8[D]")), "at": steps.astype("M8[s]"), "wait": steps.astype("m8[us]"),
+        "clock": pa.array(steps, pa.time64("us")),
+    })  # fmt: skip
+    table = PrivateTable(data, epsilon=9, delta=1e-6)
     server = serve(curator_of(table))
-    with pytest.raises(QueryError, match=r"server.*[Ss]ynthe|[Ss]ynthe.*server"):
-        synthesize(connect(server.url, token=server.token(epsilon=1))["t"], ["a", "b"], epsilon=1)
-    assert not table.budget.history()
+    remote = connect(server.url, token=server.token(epsilon=9, delta=1e-6))["t"]
+    model = synthesize(remote, marginals=[["text", "byte"]], impossible=[{"text": "a", "byte": 0}], epsilon=8)
+    rows = model.sample(seed=0)
+    assert rows.schema == data.schema and model.quality().warning is None and table.budget.spent.epsilon == 8
+    assert {tuple(row.values()) for row in rows.select(["text", "byte"]).to_pylist()} >= {("b", 0), ("a", 1), ("a", 2)}
+    assert set(rows["price"].to_pylist()) == {0.99, 1.99, 2.99}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda query: {"marginals": ((0, 7),)},
+        lambda query: {"target": -1},
+        lambda query: {"columns": query.columns[:1] * 2},
+        lambda query: {"columns": (replace(query.columns[0], search="range"),)},
+        lambda query: {"columns": (replace(query.columns[1], cells=replace(query.columns[1].cells, name="a")),)},
+        lambda query: {"impossible": ((Among("x", pa.array(["7"]), False),),)},
+        lambda query: {"impossible": ((Among("x", pa.array([7.0]), True),),)},
+    ],
+)
+def test_a_query_that_would_fail_on_the_rows_cannot_be_made(change):
+    query = query_for(plan_of(PrivateTable(people(0), epsilon=1)), None, ["a", "x"], (), None, ())
+    with pytest.raises(QueryError):
+        replace(query, **change(query))
 
 
 def test_the_engine_gives_the_same_model_when_it_cannot_keep_the_rows(monkeypatch):

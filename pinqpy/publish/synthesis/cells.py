@@ -15,12 +15,15 @@ from numpy.typing import NDArray
 from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types import FLOAT
+from pinqpy.expressions.types import FLOAT, TIMESTAMP, logical
 from pinqpy.expressions.types.arrays import numbers, wrap
 from pinqpy.expressions.types.kinds import DAY
+from pinqpy.mechanisms.histograms.axes import ORDERED, rising
 from pinqpy.mechanisms.trees.features import Feature
+from pinqpy.publish.synthesis.types import restored, stored_type
 
 Mask = NDArray[np.bool_]
+MOST_DECIMALS = 4
 
 
 class ColumnCells(Node):
@@ -30,8 +33,20 @@ class ColumnCells(Node):
     ordered: bool
     single: bool = False
     """Whether the column holds 32-bit floats."""
-    whole: bool = False
-    """Whether its floats are all whole numbers, or its timestamps all at midnight."""
+    decimals: int | None = None
+    """The most that its floats have, if they are few. 0 for timestamps that are all at midnight."""
+    stored: str = ""
+    """As in `Field`."""
+
+    def check(self) -> None:
+        """Cells can come from a file or a request."""
+        values = self.values
+        if self.ordered and not (values.type in ORDERED and len(values) > 1 and rising(numbers(values))):
+            raise ValueError("a column's edges do not rise")
+        if self.decimals not in (None, *range(MOST_DECIMALS + 1)):
+            raise ValueError("a column has too many decimals")
+        if self.stored and logical(stored_type(self.stored)) != values.type:
+            raise ValueError("a column's values are not of its type")
 
     @property
     def feature(self) -> Feature:
@@ -47,10 +62,21 @@ class ColumnCells(Node):
         return self.valued + (1 if self.ordered else 2)
 
     @property
+    def may_be_rounded(self) -> bool:
+        return self.ordered and self.values.type in (FLOAT, TIMESTAMP)
+
+    @property
     def units(self) -> NDArray[Any]:
-        """The edges as they are stored; or if `whole`, rounded up to whole numbers or days."""
+        """The edges as they are stored; or with `decimals`, rounded up to a number of last digits or of days."""
         edges = np.asarray(numbers(self.values))
-        return edges if not self.whole else np.ceil(edges) if self.values.type == FLOAT else -(-edges // DAY)
+        if self.decimals is None or self.values.type != FLOAT:
+            return edges if self.decimals is None else -(-edges // DAY)
+        nearest = np.round(edges * 10**self.decimals)
+        return np.asarray(nearest + ((nearest / 10**self.decimals).astype(self._floats) < edges))
+
+    @property
+    def _floats(self) -> Any:
+        return np.float32 if self.single else np.float64
 
     def draw(self, cells: NDArray[Any], random: np.random.Generator) -> pa.Array:
         """Values that are spread evenly over these cells."""
@@ -61,13 +87,14 @@ class ColumnCells(Node):
         edges = self.units
         starts, stops = edges[:-1].take(cells, mode="clip"), edges[1:].take(cells, mode="clip")
         if kind != FLOAT:
-            return wrap(
-                random.integers(starts, np.maximum(stops, starts + 1)) * (DAY if self.whole else 1), kind, known
-            )
-        floats = np.float32 if self.single else np.float64
-        drawn = (starts + random.random(len(cells)) * (stops - starts)).astype(floats)
-        drawn = np.minimum(drawn, np.nextafter(stops.astype(floats), floats(-np.inf)))
-        return pa.array(np.floor(drawn) + 0 if self.whole else drawn, mask=~known)  # adding 0 turns −0 into 0
+            unit = 1 if self.decimals is None else DAY
+            return wrap(random.integers(starts, np.maximum(stops, starts + 1)) * unit, kind, known)
+        drawn, floats = starts + random.random(len(cells)) * (stops - starts), self._floats
+        if self.decimals is None:
+            drawn = np.minimum(drawn.astype(floats), np.nextafter(stops.astype(floats), floats(-np.inf)))
+        else:  # adding 0 turns −0 into 0
+            drawn = (np.minimum(np.floor(drawn), stops - 1) / 10**self.decimals + 0).astype(floats)
+        return pa.array(drawn, mask=~known)
 
 
 class Among(Node):
@@ -109,4 +136,4 @@ class Binning:
             [members] = np.nonzero((self.bins == position) & (self.shares > 0))
             evenly = (random.permutation(len(own)) + random.random()) / max(len(own), 1)
             cells[own] = members[self.shares[members].cumsum()[:-1].searchsorted(evenly, "right")]
-        return self.cells.draw(cells, random)
+        return restored(self.cells.draw(cells, random), self.cells.stored)

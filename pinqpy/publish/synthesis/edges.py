@@ -1,7 +1,6 @@
-"""Edges for an ordered column that was given none: a wide start, and round cuts where noisy counts show rows."""
+"""Edges for an ordered column that was given none: a wide start, and round cuts."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 from math import floor, log10
@@ -9,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.schema import Field
 from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP
 from pinqpy.expressions.types.arrays import numbers, wrap
 from pinqpy.expressions.types.constants import MICROSECONDS_IN
 from pinqpy.expressions.types.kinds import DAY, INT_MAX, LIMITS
-from pinqpy.publish.synthesis.cells import ColumnCells
+from pinqpy.publish.synthesis.cells import ColumnCells, Mask
 
-_PIECES = 48
-"""About how many cells the rows are spread over, where noise allows."""
-_CLOCK = [MICROSECONDS_IN[unit] for unit in ("day", "hour", "minute", "second")]
+_CLOCK = [MICROSECONDS_IN[unit] for unit in ("day", "hour", "minute", "second")] + [1]
 
 
 def with_edges(field: Field | ColumnCells, kind: Any, edges: Iterable[Any]) -> ColumnCells:
     stored = np.array(list(edges), np.float64 if kind == FLOAT else np.int64)
     if field.single:
         stored = stored.clip(-3e38, 3e38).astype(np.float32).astype(np.float64)
-    return ColumnCells(field.name, wrap(np.unique(stored), kind), True, field.single)
+    if kind != FLOAT:
+        stored = stored.clip(*LIMITS[kind])
+    decimals = field.decimals if isinstance(field, ColumnCells) else None
+    return ColumnCells(field.name, wrap(np.unique(stored), kind), True, field.single, decimals, field.stored)
 
 
 def after(value: Any, single: bool) -> Any:
@@ -35,6 +34,14 @@ def after(value: Any, single: bool) -> Any:
         return min(value + 1, INT_MAX)
     floats = np.float32 if single else np.float64
     return float(np.nextafter(floats(value), floats(np.inf)))
+
+
+def hold_one_value(cells: ColumnCells) -> Mask:
+    lows, highs = cells.units[:-1], cells.units[1:]
+    if cells.values.type == FLOAT and cells.decimals is None:
+        floats = np.float32 if cells.single else np.float64
+        return np.asarray(np.nextafter(lows.astype(floats), floats(np.inf)) >= highs)
+    return np.asarray(lows + 1 >= highs)
 
 
 def ladder(field: Field) -> ColumnCells:
@@ -69,34 +76,19 @@ def with_points(cells: ColumnCells, values: Iterable[Any]) -> ColumnCells:
 def divided(cells: ColumnCells, pieces: Iterable[float]) -> ColumnCells:
     """Each cell in at most about so many pieces, at the multiples of a round step."""
     kind, cuts = cells.values.type, list[Any]()
-    for ends, count in zip(pairwise(numbers(cells.values).tolist()), pieces, strict=True):
-        if count < 2 or after(ends[0], cells.single) >= ends[1]:
+    finest = Fraction(1, 10 ** (300 if cells.decimals is None else cells.decimals) if kind == FLOAT else 1)
+    clock = _CLOCK if cells.decimals is None else _CLOCK[:1]
+    for ends, count, single in zip(
+        pairwise(numbers(cells.values).tolist()), pieces, hold_one_value(cells), strict=True
+    ):
+        if count < 2 or single:
             continue
-        low, high = (Fraction(f"{end:.7g}" if cells.single else str(end)) for end in ends)
+        low, high = (Fraction(str(np.float32(end) if cells.single else end)) for end in ends)
         least = (high - low) / int(count)
-        unit = 1 if kind in (INT, FLOAT, DATE) else next((unit for unit in _CLOCK if unit <= 2 * least), 1)
-        least = max(least / unit, Fraction(1, 10**300) if kind == FLOAT else Fraction(1))
+        unit = 1 if kind in (INT, FLOAT, DATE) else next((unit for unit in clock if unit <= 2 * least), clock[-1])
+        least = max(least / unit, finest)
         decade = Fraction(10) ** floor(log10(least))
         step = unit * next(decade * digit for digit in (1, 2, 5, 10, 20) if decade * digit * 1.3 >= least)
-        cuts += [(float if kind == FLOAT else int)(i * step) for i in range(low // step + 1, -(-high // step))]
+        multiples, (above, below) = range(low // step + 1, -(-high // step)), step.as_integer_ratio()
+        cuts += [i * above / below if kind == FLOAT else i * above for i in multiples]
     return with_cuts(cells, cuts)
-
-
-def refined(cells: ColumnCells, counts: Floats, noise: float, clear: float, toll: float) -> ColumnCells:
-    """Without the outer cells that seem empty, and with the heavy ones divided. `counts` are noisy, by cell."""
-    start, stop = occupied(counts, clear, toll)
-    kept = counts[start:stop]
-    pieces = np.where(kept > clear, kept / max(kept.sum() / _PIECES, 2 * noise), 0)
-    for end in 0, -1:  # the rows of an outer cell may all lie near its inner edge
-        pieces[end] = max(pieces[end], min(kept[end] / clear, 6))
-    return divided(replace(cells, values=cells.values[start : stop + 1]), np.minimum(pieces, _PIECES))
-
-
-def occupied(counts: Floats, clear: float, toll: float) -> tuple[int, int]:
-    """The cells from the first to the last over `clear`, and as far beyond as they average more than `toll`."""
-    [sure] = np.nonzero(counts >= min(clear, counts.max()))
-    first, last = int(sure[0]), int(sure[-1])
-    before, beyond = (
-        np.append([0], side - toll).cumsum().argmax() for side in (counts[:first][::-1], counts[last + 1 :])
-    )
-    return first - int(before), last + 1 + int(beyond)

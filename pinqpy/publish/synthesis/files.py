@@ -8,8 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.estimate.answers import Amount, Floats
-from pinqpy.expressions.types.arrays import numbers
-from pinqpy.mechanisms.histograms.axes import ORDERED, rising
 from pinqpy.publish.archives import opened, pack, table_in
 from pinqpy.publish.synthesis.cells import Binning, ColumnCells
 from pinqpy.publish.synthesis.job import SynthesisAnswer
@@ -26,7 +24,7 @@ def encode(answer: SynthesisAnswer) -> bytes:
     tables, columns, network = {"marginals": answer.to_arrow()}, [], answer.network
     for position, (binning, chances) in enumerate(zip(answer.binnings, network.conditionals, strict=True)):
         cells = binning.cells
-        columns.append({"name": cells.name, "ordered": cells.ordered, "single": cells.single, "whole": cells.whole})
+        columns.append({name: getattr(cells, name) for name in ("name", "ordered", "single", "decimals", "stored")})
         tables[f"values-{position}"] = pa.table({"values": cells.values})
         tables[f"cells-{position}"] = pa.table({"bin": binning.bins, "share": binning.shares})
         tables[f"family-{position}"] = pa.table({"chance": chances.ravel()})
@@ -69,11 +67,11 @@ def read(path: File) -> SynthesisAnswer:
 
 def _binning(archive: ZipFile, position: int, described: dict[str, Any]) -> Binning:
     values = table_in(archive, f"values-{position}")["values"].combine_chunks()
+    ordered, single = bool(described["ordered"]), bool(described["single"])
     cells = ColumnCells(
-        str(described["name"]), values, *(bool(described[name]) for name in ("ordered", "single", "whole"))
+        str(described["name"]), values, ordered, single, described["decimals"], str(described["stored"])
     )
-    if cells.ordered and not (values.type in ORDERED and len(values) > 1 and rising(numbers(values))):
-        raise ValueError("a column's edges do not rise")
+    cells.check()
     table = table_in(archive, f"cells-{position}")
     bins, shares = table["bin"].to_numpy(), table["share"].to_numpy()
     if not bins.max() < len(bins) == cells.width < 2**16:

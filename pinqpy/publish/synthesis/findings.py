@@ -23,15 +23,15 @@ def of_rows(rows: float, std: float, max_rows: int | None, findings: Findings) -
         findings.reasons.append("There are too few rows for this cost: the model is mostly noise. Spend more.")
     if max_rows:
         findings.notes.append(
-            f"Rows stand for rows, not people, and nothing links those of one person. A person with over {max_rows:,} "
-            f"counts for {max_rows:,}."
+            f"Rows stand for rows, not people, and nothing links those of one person. A person counts for at most "
+            f"max_rows = {max_rows:,}."
         )
 
 
 def of_columns(
     asked: Sequence[Wanted], columns: Sequence[Surveyed], binnings: Sequence[Binning], fit: Fit, findings: Findings
 ) -> None:
-    noisy, alone, ranges = [], [], []
+    noisy, alone, ranges, discrete = [], [], [], []
     linked = {position for subset in fit.observed if len(subset) > 1 for position in subset}
     for position, (wanted, column, binning) in enumerate(zip(asked, columns, binnings, strict=True)):
         cells, counts, name = binning.cells, column.counts, repr(binning.cells.name)
@@ -47,7 +47,9 @@ def of_columns(
             (findings.reasons if share > POOR else findings.notes).append(told)
         if sqrt(2 / pi) * counts.std * column.live.sum() / 2 > POOR * fit.rows:
             noisy.append(name)
-        if wanted.search and cells.ordered and column.live[:-1].any():
+        if column.is_discrete:
+            discrete.append(f"{column.live[:-1].sum():,} of {name}")
+        elif wanted.search and cells.ordered and column.live[:-1].any():
             [live] = np.nonzero(column.live[:-1])
             ends = cells.values.take([live[0], live[-1] + 1])
             if ends.type == FLOAT:
@@ -64,8 +66,12 @@ def of_columns(
         )
     if ranges:
         findings.notes.append(
-            f"Found ranges, which leave out thin tails: {', '.join(ranges)}. Values are spread evenly between edges, "
-            "so a column of codes or of fixed prices needs its keys, or to be text."
+            f"Found ranges, which leave out tails too thin to tell from noise: {', '.join(ranges)}. Values that many "
+            "share are exact, and rarer ones are spread between edges. To keep rare codes, list their keys."
+        )
+    if discrete:
+        findings.notes.append(
+            f"Found values, beside which there are too few to tell from noise: {', '.join(discrete)}."
         )
     if alone:
         findings.notes.append(f"Drawn with no tie to any other column: {', '.join(alone)}.")

@@ -1,6 +1,7 @@
 """Fits a network to noisy marginals, by least squares, with mirror descent and momentum."""
 
 from collections.abc import Mapping, Sequence
+from math import ceil, inf
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Fit:
         self.observed: dict[Subset, tuple[Floats, Floats]] = {}
         """Noisy shares of the rows, and the inverse of each one's variance."""
         self._potentials: dict[Subset, Any] = {subset: _NEVER * cells for subset, cells in forbidden.items()}
-        self._rate = 1.0
+        self._rate, self._forbidden = 1.0, forbidden
         self._blurs = {column: _blur(size) for column, size in enumerate(sizes) if ordered[column] and size > 2}
 
     def observe(self, subset: Subset, counts: Floats, variance: Floats | float) -> None:
@@ -46,9 +47,15 @@ class Fit:
             found = (Structure.of(self.structure.sizes, self._potentials, order) for order in orders)
             self.structure = min(found, key=lambda structure: structure.cells)
 
-    def improve(self, steps: int) -> None:
-        """Go on from the last fit. It sets `network` and `marginals`."""
+    def is_impossible(self) -> bool:
+        """Whether every row is forbidden."""
+        marginals = Inference(self.structure, self._potentials).run(self._potentials)[1]
+        return any(marginals[subset][cells].sum() > 0 for subset, cells in self._forbidden.items())
+
+    def improve(self, steps: int, work: float = inf) -> None:
+        """Go on from the last fit. It sets `network` and `marginals`. If a step takes over `work`, there are fewer."""
         inference, subsets = Inference(self.structure, self._potentials), list(self.observed)
+        steps = ceil(steps * min(work / inference.work, 1))
         shares, precision = (np.concatenate([own[i].ravel() for own in self.observed.values()]) for i in (0, 1))
         precision, ends = precision / precision.max(), np.cumsum([own.size for own, _ in self.observed.values()])[:-1]
         shapes = [self.structure.shape(subset) for subset in subsets]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import reduce
+from math import inf
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 from pinqpy.estimate.answers import Amount, Answer
 from pinqpy.expressions.tree import Column
 from pinqpy.mechanisms.exchange import in_rho
-from pinqpy.mechanisms.marginals import Marginals, Subset
+from pinqpy.mechanisms.marginals import Marginals
 from pinqpy.mechanisms.selection import describe_choice
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.conversion import rho_for
@@ -19,12 +19,13 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import Access
 from pinqpy.publish.synthesis import findings as tell
-from pinqpy.publish.synthesis.cells import Binning, Mask
+from pinqpy.publish.synthesis import impossible
+from pinqpy.publish.synthesis.cells import Binning
 from pinqpy.publish.synthesis.fitting import Fit
 from pinqpy.publish.synthesis.network import Network
 from pinqpy.publish.synthesis.query import Synthesize
-from pinqpy.publish.synthesis.rounds import Rounds, count_rounds
-from pinqpy.publish.synthesis.survey import count_rows, effort, survey
+from pinqpy.publish.synthesis.rounds import Pace, Rounds, count_rounds
+from pinqpy.publish.synthesis.survey import Survey, count_rows, effort
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 
@@ -43,6 +44,7 @@ class SynthesisAnswer(Answer):
 
 class SynthesisJob(Job):
     def __init__(self, query: Synthesize, context: Context) -> None:
+        impossible.check(query)
         self._query, self._bounding = query, Bounding.of(query.source, query.max_rows, context)
         if unlisted := [repr(column.cells.name) for column in query.columns if column.search == "keys"]:
             self.needs_delta = (
@@ -50,40 +52,53 @@ class SynthesisJob(Job):
                 "bins=, declare them, leave those columns out, or open the data with delta=1e-6."
             )
         first = sum(map(effort, query.columns), Fraction(0))
-        self._for_survey = first / (first + _ROUNDS_EFFORT * (len(query.columns) - 1) + len(query.marginals))
+        self._efforts = first + _ROUNDS_EFFORT * (len(query.columns) - 1) + len(query.marginals)
+        self._for_survey = first / self._efforts
 
     def run(self, access: Access, cost: Cost) -> Answer:
         query, findings = self._query, Findings()
         access.expect(self._bounding.source, map(Column, query.names))
-        kept = cost.delta / 2 if self.needs_delta else Fraction(0)
+        kept = self._for_keys(cost)
         if self._gains_by_rho(cost, kept):
             access, cost = in_rho(access.table(self._bounding.source), cost, kept)
         delta, cost = cost.delta, replace(cost, delta=Fraction(0))
         # A marginal has the noise of many cells, which calls for a lower max_rows than one count would.
         ways = len(query.columns) * (3_600 if cost.rho else 120)
         table = self._bounding.table(access, Groups(), cost, findings, ways)
+        findings.notes.clear()  # `tell.of_rows` says what max_rows means here
         cost, parts = self._bounding.left_of(cost), [part for rule in query.impossible for part in rule]
-        columns = survey(table, query.columns, parts, replace(cost * self._for_survey, delta=delta))
-        (rows, std), left = count_rows(columns), cost * (1 - self._for_survey)
+        survey = Survey(table, query.columns, replace(cost, delta=delta), self._efforts)
+        columns = survey.run(parts)
+        (rows, std), left = count_rows(columns), survey.left
         rounds = count_rounds(len(columns), rows, cost, table.bound)
         each = left * Fraction(1, max(rounds + 2 * len(query.marginals), 1))
         noise = calibrate(each, table.bound).std if rounds else 0
         binnings = [column.binning(noise, parts) for column in columns]
-        forbidden = self._forbidden(binnings)
         sizes, ordered = [own.size for own in binnings], [own.cells.ordered for own in binnings]
-        fit = Fit(sizes, ordered, max(rows, std, 1), forbidden)
+        fit = Fit(sizes, ordered, max(rows, std, 1), impossible.forbidden(query, binnings))
         for position, (column, binning) in enumerate(zip(columns, binnings, strict=True)):
             by_cell = column.counts.values, column.counts.std**2
             fit.observe((position,), *(np.bincount(binning.bins, column.live * own).astype(float) for own in by_cell))
         marginals = Marginals(table, [own.cells.feature for own in binnings], [own.bins for own in binnings])
         Rounds(table, marginals, fit, query.target).run(query.marginals, rounds, each)
-        if any(fit.marginals[subset][cells].sum() > 0 for subset, cells in forbidden.items()):
-            findings.reasons.append("The impossible combinations leave no row that can occur, so the rows break them.")
+        if query.impossible and fit.is_impossible():
+            findings.reasons.append(f"{impossible.NO_ROW} among the values that were found, so the rows break them.")
+        for position, binning in enumerate(binnings):
+            findings.reasons += impossible.strays(binning.cells, query.parts(position))
         tell.of_rows(rows, std, table.max_rows, findings)
         tell.of_columns(query.columns, columns, binnings, fit, findings)
         measured: pa.Table = tell.measured(columns, binnings, fit)
         answer = findings.answer({name: measured[name].combine_chunks() for name in measured.column_names})
         return SynthesisAnswer(**vars(answer), binnings=binnings, network=fit.network, rows=max(round(rows), 0))
+
+    def most_rounds(self, cost: Cost, rows: float) -> Pace:
+        """For a table of so many rows at most, before any is read. More rounds take more steps in all."""
+        kept, rounds = self._for_keys(cost), count_rounds(len(self._query.columns), inf, cost, 1)
+        cost = Cost(rho=rho_for(cost.epsilon, cost.delta - kept)) if self._gains_by_rho(cost, kept) else cost
+        return Pace(rounds, rows / max(calibrate(cost * Fraction(1, max(rounds, 1)), 1).std, 1))
+
+    def _for_keys(self, cost: Cost) -> Fraction:
+        return cost.delta / 2 if self.needs_delta else Fraction(0)
 
     def _gains_by_rho(self, cost: Cost, kept: Fraction) -> bool:
         """Whether an (ε, δ) buys less noise as a ρ, for about as many marginals as there will be."""
@@ -92,20 +107,11 @@ class SynthesisJob(Job):
         share, bought = Fraction(1, 4 * len(self._query.columns)), Cost(rho=rho_for(cost.epsilon, cost.delta - kept))
         return bool(bought.rho) and calibrate(bought * share, 1).std < calibrate(cost * share, 1).std
 
-    def _forbidden(self, binnings: Sequence[Binning]) -> dict[Subset, Mask]:
-        forbidden: dict[Subset, Mask] = {}
-        for rule in self._query.impossible:
-            subset = self._query.subset(rule)
-            owners = zip(rule, (binnings[position] for position in subset), strict=True)
-            sides = [np.bincount(own.bins, own.shares * part.holds(own.cells)) > 0 for part, own in owners]
-            forbidden[subset] = forbidden.get(subset, False) | reduce(np.logical_and.outer, sides)
-        return forbidden
-
     def explain(self, cost: Cost) -> list[Step]:
         left = self._bounding.left_of(cost)
         return [
             *self._bounding.explain(cost),
-            Step("find each column's bins", Amount.of(left * self._for_survey), "noise on each column's counts"),
+            Step("find each column's bins", Amount.of(left * self._for_survey), "about this much, for noisy counts"),
             Step("marginals", Amount.of(left * (1 - self._for_survey)), f"{describe_choice(cost)}, and noise on each"),
         ]
 

@@ -6,15 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.estimate.answers import Floats
-from pinqpy.expressions.types.arrays import numbers
 from pinqpy.publish.synthesis.cells import Binning, ColumnCells, Mask
-from pinqpy.publish.synthesis.edges import after
+from pinqpy.publish.synthesis.edges import hold_one_value
 from pinqpy.publish.synthetic import without_negatives
 
 MOST_KEYS = 100
 """With a bin of their own."""
-MOST_RUNS = 48
-"""About how many bins an ordered column has at most."""
+_RUNS = 48
+"""About how many bins an ordered column has, where noise allows."""
+MOST_RUNS = 3 * _RUNS // 2 + 2
+"""Two runs in a row hold 4/3 of a full one or more, and null has a bin."""
 
 
 def merged(
@@ -29,7 +30,7 @@ def merged(
     labels = np.arange(cells.width)
     if cells.ordered:
         counts[:valued] = _without_false_peaks(cells, counts[:valued], live, clear)
-        labels[:valued] = _runs(counts[:valued], max(least, counts.sum() / MOST_RUNS))
+        labels[:valued] = _runs(counts[:valued], max(least, counts.sum() / _RUNS))
     else:
         labels[(counts < least) | ((-counts).argsort(kind="stable").argsort() >= MOST_KEYS)] = -1
     bins, shares = np.zeros(cells.width, np.int64), np.zeros(cells.width)
@@ -44,8 +45,7 @@ def merged(
 
 def _without_false_peaks(cells: ColumnCells, counts: Floats, live: Mask, clear: float) -> Floats:
     """A cell of one value that does not stand out shares its rows with the wider cell beside it, by their widths."""
-    edges, counts = numbers(cells.values).tolist(), counts.copy()
-    points = [after(edges[i], cells.single) >= edges[i + 1] for i in range(len(counts))]
+    edges, counts, points = cells.units.tolist(), counts.copy(), hold_one_value(cells)
     for i in np.flatnonzero(points).tolist():
         beside = i + 1 if i + 1 < len(counts) else max(i - 1, 0)
         if not points[beside] and live[i] and live[beside]:

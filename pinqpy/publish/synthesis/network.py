@@ -136,6 +136,8 @@ class Inference:
             later = [i for i in range(position + 1, len(cells)) if part and set(part).issubset(self._tables[i])]
             host = min(later, key=cells.__getitem__, default=None)
             self._hosts.append(None if host is None else (host, _Link(structure, part, self._tables[host])))
+        self.work = sum(cells) + sum(cells[host[0]] for host in self._hosts if host)
+        """The cells that a run goes through."""
 
     def run(self, potentials: Mapping[Subset, Floats]) -> tuple[Network, dict[Subset, Floats]]:
         """The law, and the marginal of each subset."""

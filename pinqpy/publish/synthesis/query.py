@@ -1,6 +1,7 @@
 """The query for a synthesizer, from arguments as users write them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -25,6 +26,7 @@ from pinqpy.publish.synthesis import edges
 from pinqpy.publish.synthesis.cells import Among, ColumnCells
 from pinqpy.publish.synthesis.merging import MOST_KEYS, MOST_RUNS
 from pinqpy.publish.synthesis.network import Structure
+from pinqpy.publish.synthesis.types import limits
 
 MAX_COLUMNS = 100
 MAX_BINS = MAX_VALUES - 1_000
@@ -32,6 +34,7 @@ MAX_NAMED = 200
 """Marginals, and impossible combinations."""
 MAX_MODEL = 3_000_000
 """The cells that those may need."""
+_MAX_RUNGS = 400
 _FIRST_CELLS = 32
 _FEW = 128
 """So many whole numbers get a cell each."""
@@ -46,20 +49,31 @@ class Wanted(Node):
     null: bool | None = None
     """Whether it has nulls. None leaves that to their noisy count."""
 
-    @property
-    def most_bins(self) -> int:
-        most = MOST_RUNS if self.cells.ordered else MOST_KEYS + 1
-        return min(self.cells.width, most) if self.search in ("", "ends") else most
+    def most_bins(self, parts: Sequence[Among]) -> int:
+        """Each of `parts` can split bins."""
+        most, named = MOST_RUNS if self.cells.ordered else MOST_KEYS + 1, 2 * sum(len(part.values) for part in parts)
+        most = min(most + named, most * 2 ** len(parts))
+        return min(self.cells.width + named * self.cells.ordered, most) if self.search in ("", "ends") else most
 
-    def check_keys(self, part: Among) -> None:
-        """A misspelt key would forbid nothing, and the rows that it was meant for would be published."""
-        if self.cells.ordered or self.search or part.ranged:
-            return
-        keys = dict.fromkeys(self.cells.values.to_pylist())
-        for value in part.values.drop_null().to_pylist():
-            if value not in keys:
-                hint = did_you_mean(str(value), list(map(str, keys)))
-                raise QueryError(f"An impossible combination has {value!r}, which is no key of {part.name!r}. {hint}")
+    def check(self, field: Field, parts: Sequence[Among]) -> None:
+        """A query can come from a client, and none may fail once it has been charged."""
+        cells, searches = self.cells, ("range", "edges", "ends") if self.cells.ordered else ("keys",)
+        cells.check()
+        whole(
+            len(cells.values), f"The number of edges of {field.name!r}", 0, _MAX_RUNGS if self.search else MAX_BINS + 3
+        )
+        named = sum(len(part.values) for part in parts) * cells.ordered
+        whole(named, f"The number of values of {field.name!r} in impossible combinations", 0, _MAX_RUNGS)
+        if (
+            self.search not in ("", *searches)
+            or pa.types.is_nested(field.type)
+            or cells.values.type != field.type
+            or any(part.values.type != field.type for part in parts)
+            or any(part.ranged and (len(part.values) != 2 or field.type not in ORDERED) for part in parts)
+            or (cells.ordered and field.type == FLOAT and not (abs(numbers(cells.values)) < 2e300).all())
+        ):
+            raise QueryError(f"These bins or impossible combinations do not suit the column {field.name!r}.")
+        _ = cells.feature
 
 
 class Synthesize(TableQuery):
@@ -73,22 +87,46 @@ class Synthesize(TableQuery):
         whole(
             len(self.marginals + self.impossible), "The number of marginals and impossible combinations", 0, MAX_NAMED
         )
-        for part in (part for rule in self.impossible for part in rule):
-            self.columns[self.names.index(part.name)].check_keys(part)
-        subsets = [*self.marginals, *map(self.subset, self.impossible)]
-        if (cells := Structure.of([column.most_bins for column in self.columns], subsets).cells) > MAX_MODEL:
+        for position, column in enumerate(self.columns):
+            column.check(self.source.schema[column.cells.name], self.parts(position))
+        positions = range(len(set(self.names)))
+        if (
+            len(positions) < len(self.columns)
+            or self.target not in (None, *positions)
+            or any(not own or list(own) != sorted(set(own).intersection(positions)) for own in self.named)
+        ):
+            raise QueryError("A column, a marginal or a combination must name each of its columns once, in order.")
+        if self.least_cells > MAX_MODEL:
             raise QueryError(
-                f"These marginals and impossible combinations may need a model of {cells:,} cells, and the limit is "
-                f"{MAX_MODEL:,}. Name fewer, or fewer columns in each, or give wider bins."
+                f"These marginals and impossible combinations may need a model of {self.least_cells:,} cells, and the "
+                f"limit is {MAX_MODEL:,}. Name fewer, or fewer columns in each, or give wider bins."
             )
         super().__post_init__()
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [column.cells.name for column in self.columns]
 
     def subset(self, rule: tuple[Among, ...]) -> Subset:
-        return tuple(sorted(self.names.index(part.name) for part in rule))
+        return tuple(self.names.index(part.name) for part in rule)
+
+    def parts(self, position: int) -> list[Among]:
+        """The conditions on one column."""
+        name = self.columns[position].cells.name
+        return [part for rule in self.impossible for part in rule if part.name == name]
+
+    @property
+    def named(self) -> list[Subset]:
+        return [*self.marginals, *map(self.subset, self.impossible)]
+
+    @cached_property
+    def most_bins(self) -> list[int]:
+        return [column.most_bins(self.parts(position)) for position, column in enumerate(self.columns)]
+
+    @cached_property
+    def least_cells(self) -> int:
+        """Of a model with the most bins, before it chooses any marginal."""
+        return Structure.of(self.most_bins, self.named).cells
 
 
 @question.register
@@ -146,7 +184,8 @@ def _wanted(field: Field, bins: Any) -> Wanted:
     whole(len(axis), f"The number of bins of {name!r}", most=MAX_BINS)
     if isinstance(axis, Categories):
         return Wanted(
-            ColumnCells(name, axis.keys.drop_null(), False, field.single), "", bool(axis.keys.null_count) or null
+            ColumnCells(name, axis.keys.drop_null(), False, field.single, stored=field.stored),
+            null=bool(axis.keys.null_count) or null,
         )
     listed = axis.edge(np.arange(len(axis) + 1)).tolist() if isinstance(axis, Ordered) else []
     return Wanted(edges.with_points(edges.with_edges(field, kind, listed), [0.0 if kind == FLOAT else 0]), "", null)
@@ -164,6 +203,8 @@ def _first_edges(field: Field) -> tuple[ColumnCells, str]:
     if kind == TIME:
         low, high = low or 0, DAY - 2 if high is None else high
     rungs = numbers(ladder.values).tolist()
+    if ends := limits(field.stored):
+        rungs = [ends[0], *(rung for rung in rungs if ends[0] < rung < ends[1]), ends[1]]
     first = min(rungs[0], rungs[0] if high is None else high) if low is None else low
     last = max(first, rungs[-1] if high is None else high)
     whole_range = edges.with_edges(field, kind, [first, edges.after(last, field.single)])
@@ -178,6 +219,8 @@ def _first_edges(field: Field) -> tuple[ColumnCells, str]:
 
 def _among(field: Field, given: Any) -> Among:
     """A tuple is a range, as in `Histogram.count`."""
+    if isinstance(given, range) and given.step == 1 and field.type in ORDERED:
+        given = given.start, given.stop
     if not (isinstance(given, tuple) and field.type in ORDERED):
         return Among(field.name, field.as_keys(given if isinstance(given, list | set | tuple) else [given]), False)
     if len(given) != 2:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import combinations
 from math import comb, log2, pi, prod, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,15 +18,19 @@ from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import BoundedTable
 from pinqpy.publish.synthesis.fitting import Fit
 from pinqpy.publish.synthesis.network import cells_of
-from pinqpy.publish.synthesis.survey import Counts
+from pinqpy.publish.synthesis.search import Counts
+from pinqpy.waiting import show_step
 
 CHOICE_SHARE = Fraction(1, 10)
-_CELLS = 25_000
+CELLS = 25_000
 """Of the model, for each column."""
-_CANDIDATES = 500
+WORK = 5
+"""The cells that a step of the fit goes through, for each that the model may have. Past that it takes fewer steps."""
+CANDIDATES, CANDIDATE_CELLS = 500, 2_000_000
+"""In a round."""
 _TRUST = 0.5
 """The share of a measurement's noise that is expected to stay in the model. The fit removes the rest."""
-_DRAWN = 8_000, 50_000
+DRAWN = 8_000, 50_000
 """The least and most rows that stand for the model when candidates are scored."""
 
 
@@ -34,6 +39,30 @@ def count_rounds(columns: int, rows: float, cost: Cost, bound: int) -> int:
     signal = rows / max(calibrate(cost, bound).std, 1e-3)
     each = min(max((0.5 if cost.rho else 0.25) * log2(max(signal, 1) / 160), 0.5), 3)
     return min(max(round(columns * each), 1), comb(columns, 2) + comb(columns, 3))
+
+
+class Pace(NamedTuple):
+    rounds: int
+    signal: float
+    """The rows, in standard deviations of a marginal's noise."""
+
+    @property
+    def steps(self) -> int:
+        """Each step of a fit reaches smaller cells, and to stop before those that are mostly noise is better."""
+        return round(min(max(self.signal / 30, 25), 400))
+
+    @property
+    def steps_a_round(self) -> int:
+        return round(sqrt(2.5 * self.steps))
+
+    @property
+    def last_steps(self) -> int:
+        return self.steps + 200 // self.rounds if self.rounds else 100
+
+    @property
+    def widest(self) -> float:
+        """The allowance of a marginal with more cells is over any error that it can have."""
+        return 2 * self.signal / (sqrt(2 / pi) * _TRUST)
 
 
 class Rounds:
@@ -47,25 +76,24 @@ class Rounds:
         """Each named marginal costs twice `each`."""
         fit = self._fit
         self._measure(named, each * 2)
-        room = fit.structure.cells + _CELLS * len(fit.structure.sizes)
-        if not rounds:
-            return fit.improve(100)
-        noise = calibrate(each * (1 - CHOICE_SHARE), self._table.bound * self._steps).std / self._steps
-        # Each step fits smaller cells. To stop before those that are mostly noise makes a better model.
-        steps = round(min(max(fit.rows / max(noise, 1) / 30, 25), 400))
-        for _ in range(rounds):
-            fit.improve(round(sqrt(2.5 * steps)))
-            candidates = list(self._candidates(room - fit.structure.cells, noise))
+        room = fit.structure.cells + CELLS * len(fit.structure.sizes)
+        noise = calibrate(each * (1 - CHOICE_SHARE), self._table.bound * self._steps).std / self._steps if rounds else 1
+        pace = Pace(rounds, fit.rows / max(noise, 1))
+        for done in range(rounds):
+            show_step(f"marginal {done + 1} of {rounds}")
+            fit.improve(pace.steps_a_round, WORK * room)
+            candidates = list(self._candidates(self._subsets(room - fit.structure.cells, pace.widest), noise))
             [chosen] = self._marginals.worst(candidates, each * CHOICE_SHARE).values
             self._measure([candidates[chosen].subset], each * (1 - CHOICE_SHARE))
-        fit.improve(steps + 200 // rounds)
+        show_step("the last fit")
+        fit.improve(pace.last_steps, WORK * room)
 
     def _measure(self, subsets: Sequence[Subset], cost: Cost) -> None:
         for subset, noisy in zip(subsets, self._marginals.measure([(own, cost) for own in subsets]), strict=True):
             counts = Counts.of(noisy)
             self._fit.observe(subset, counts.values, counts.std**2)
 
-    def _subsets(self, room: int) -> list[Subset]:
+    def _subsets(self, room: int, widest: float) -> list[Subset]:
         """Single columns, pairs, and the triples in which one column is already linked to both others."""
         structure, columns = self._fit.structure, range(len(self._fit.structure.sizes))
         varied = [column for column in columns if structure.sizes[column] > 1]
@@ -73,17 +101,18 @@ class Rounds:
         for column in varied:
             linked = {other for subset in self._fit.observed if column in subset for other in subset} - {column}
             found.update(tuple(sorted((column, *others))) for others in combinations(linked, 2))
-        fitting = sorted(subset for subset in found if structure.growth(subset) <= room)
-        if len(fitting) > _CANDIDATES:
-            fitting = [fitting[i] for i in self._random.choice(len(fitting), _CANDIDATES, replace=False)]
-        return [*combinations(columns, 1), *fitting]
+        cells = {subset: prod(structure.shape(subset)) for subset in sorted(found)}
+        fitting = [own for own in cells if cells[own] <= widest and structure.growth(own) <= max(room, 0)]
+        fitting = [fitting[i] for i in self._random.permutation(len(fitting))[:CANDIDATES]]
+        kept = np.cumsum([cells[subset] for subset in fitting]).searchsorted(CANDIDATE_CELLS, "right")
+        return [*combinations(columns, 1), *fitting[:kept]]
 
-    def _candidates(self, room: int, noise: float) -> Iterator[Candidate]:
+    def _candidates(self, subsets: Sequence[Subset], noise: float) -> Iterator[Candidate]:
         """Each is allowed the error that a measurement would have, and that of drawing fewer rows than there are."""
         fit, sizes = self._fit, self._fit.structure.sizes
-        drawn = int(np.clip(fit.rows, *_DRAWN))
+        drawn = int(np.clip(fit.rows, *DRAWN))
         bins, scale = fit.network.draw(drawn, self._random), fit.rows / drawn
-        for subset in self._subsets(max(room, 0)):
+        for subset in subsets:
             cells = prod(sizes[column] for column in subset)
             expected = np.bincount(cells_of(bins, sizes, subset), minlength=cells) * scale
             allowance = sqrt(2 / pi) * np.sqrt((_TRUST * noise) ** 2 + expected * max(scale - 1, 0)).sum()

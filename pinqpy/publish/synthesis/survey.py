@@ -1,52 +1,31 @@
 """The first stage: each column by itself. It finds the keys and edges that are not public, and then the bins."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.tree import Call, Column, Literal
-from pinqpy.expressions.types import FLOAT, TIMESTAMP
-from pinqpy.expressions.types.arrays import numbers
+from pinqpy.expressions.types import FLOAT
+from pinqpy.integers import Ints
 from pinqpy.mechanisms.additive import noisy_totals
 from pinqpy.mechanisms.marginals import Marginals
 from pinqpy.mechanisms.partition_selection import MAX_KEYS, select_keys
 from pinqpy.plan.totals import FIXED_POINT, Groups, WeightedCount
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import BoundedTable
-from pinqpy.publish.synthesis import edges
-from pinqpy.publish.synthesis.cells import Among, Binning, ColumnCells, Mask
+from pinqpy.publish.synthesis.cells import MOST_DECIMALS, Among, Binning, ColumnCells, Mask
 from pinqpy.publish.synthesis.merging import merged
 from pinqpy.publish.synthesis.query import MAX_BINS, Wanted, cut_for
+from pinqpy.publish.synthesis.search import ZOOMS, Counts, Search
+from pinqpy.waiting import show_step
 
-_SEARCHES = {"keys": 3, "range": 2, "edges": 1, "ends": 0, "": 0}
-_WHOLENESS = Fraction(1, 2)
-_FALSE_ALARM = Fraction(1, 2_000)
-"""The chance that noise makes some empty cell of a column stand out."""
+_SEARCHES = {"keys": 3, "range": 3, "edges": 2, "ends": 0, "": 0}
+_DECIMALS = Fraction(1, 2)
 _LEAST = 6
 """The rows in a bin, in standard deviations of a marginal's noise."""
-
-
-@dataclass(frozen=True)
-class Counts:
-    """A noisy marginal, in rows."""
-
-    values: Floats
-    std: float
-    clear: float
-    """What noise alone seldom reaches in any cell."""
-
-    @classmethod
-    def of(cls, noisy: Measurement) -> Self:
-        clear = noisy.law.cutoff(_FALSE_ALARM / noisy.values.size) - 0.5
-        return cls(
-            noisy.values.astype(float) / noisy.steps, max(noisy.law.std / noisy.steps, 1e-3), clear / noisy.steps
-        )
 
 
 @dataclass(frozen=True)
@@ -55,6 +34,8 @@ class Surveyed:
     counts: Counts
     live: Mask
     """The cells that may get rows."""
+    is_discrete: bool
+    """Whether a search found all of its values."""
 
     def binning(self, noise: float, parts: Iterable[Among]) -> Binning:
         cells, counts = self.wanted.cells, self.counts
@@ -63,26 +44,83 @@ class Surveyed:
 
 
 def effort(column: Wanted) -> Fraction:
-    """The cost of its survey, where that of counting a column is 1."""
-    return 1 + _SEARCHES[column.search] + _WHOLENESS * _may_be_whole(column.cells)
+    """The usual cost of its survey, where that of counting a column is 1."""
+    return 1 + _SEARCHES[column.search] + _DECIMALS * column.cells.may_be_rounded
 
 
-def survey(table: BoundedTable, columns: Sequence[Wanted], parts: Sequence[Among], cost: Cost) -> list[Surveyed]:
-    """All of the δ in `cost` goes to the keys."""
-    each = replace(cost, delta=Fraction(0)) * (1 / sum(map(effort, columns), Fraction(0)))
-    delta = cost.delta / max(sum(column.search == "keys" for column in columns), 1)
-    for_keys = replace(each * _SEARCHES["keys"], delta=delta)
-    columns = [_with_keys(table, column, for_keys) if column.search == "keys" else column for column in columns]
-    for search in ("range", "edges"):
-        sought = [i for i, column in enumerate(columns) if column.search == search]
-        for i, counts in zip(sought, _count(table, [columns[i] for i in sought], [each] * len(sought)), strict=True):
-            columns[i] = _narrowed(columns[i], counts)
-    columns = [replace(c, cells=cut_for(c.cells, (p for p in parts if p.name == c.cells.name))) for c in columns]
-    columns = [_with_wholeness(table, c, each * _WHOLENESS) if _may_be_whole(c.cells) else c for c in columns]
-    # These shares give the least sum of absolute errors, except that no column takes very much.
-    weights = [round(min(column.cells.width, 64) ** (2 / 3 if cost.rho else 1 / 2)) for column in columns]
-    counted = _count(table, columns, [each * Fraction(len(columns) * weight, sum(weights)) for weight in weights])
-    return [Surveyed(column, counts, _live(column, counts)) for column, counts in zip(columns, counted, strict=True)]
+class Survey:
+    """`efforts` are those of the whole job, for all of `cost`. All of its δ goes to the keys."""
+
+    def __init__(self, table: BoundedTable, columns: Sequence[Wanted], cost: Cost, efforts: Fraction) -> None:
+        self._table, self._columns, self._delta = table, list(columns), cost.delta
+        self._each, self._left = replace(cost, delta=Fraction(0)) * (1 / efforts), efforts
+        self._later = efforts - sum(map(effort, columns))
+        self._searches: dict[int, Search] = {}
+
+    @property
+    def left(self) -> Cost:
+        return self._each * self._left
+
+    def run(self, parts: Sequence[Among]) -> list[Surveyed]:
+        columns, searches = self._columns, self._searches
+        show_step("each column's bins")
+        delta = self._delta / max(sum(column.search == "keys" for column in columns), 1)
+        for i, column in enumerate(columns):
+            if column.search == "keys":
+                columns[i] = _with_keys(self._table, column, replace(self._spend(_SEARCHES["keys"]), delta=delta))
+            elif column.cells.may_be_rounded:
+                columns[i] = _with_decimals(self._table, column, self._spend(_DECIMALS))
+            if column.search in ("range", "edges", "ends"):
+                searches[i] = Search(columns[i].cells, column.search != "range")
+        self._find_edges()
+        self._find_popular_values()
+        for i, column in enumerate(columns):
+            cells = searches[i].cells if i in searches else column.cells
+            columns[i] = replace(column, cells=cut_for(cells, (part for part in parts if part.name == cells.name)))
+            if i in searches:
+                searches[i].cells = columns[i].cells
+        # These shares give the least sum of absolute errors, except that no column takes very much.
+        weights = [round(min(column.cells.width, 64) ** (2 / 3 if self._each.rho else 1 / 2)) for column in columns]
+        share = self._left * len(columns) / (len(columns) + self._later) / sum(weights)
+        counted = self._count({i: own.cells for i, own in enumerate(columns)}, [share * own for own in weights])
+        return [_surveyed(column, counted[i], searches.get(i)) for i, column in enumerate(columns)]
+
+    def _find_edges(self) -> None:
+        columns, searches = self._columns, self._searches
+        for i, counts in self._count({i: own.cells for i, own in enumerate(columns) if own.search == "range"}).items():
+            if counts.values[:-1].max() < counts.clear:  # no value is known, so all are drawn as null
+                cells = searches.pop(i).cells
+                columns[i] = replace(columns[i], cells=replace(cells, values=cells.values[:0], ordered=False))
+            else:
+                searches[i].narrow(counts)
+        sought = {i: search.cells for i, search in searches.items() if columns[i].search != "ends"}
+        for i, counts in self._count(sought).items():
+            searches[i].look_closer(sought[i], counts)
+            searches[i].narrow(counts)
+
+    def _find_popular_values(self) -> None:
+        searches = self._searches
+        for _ in range(ZOOMS):
+            zooms = {i: search.zoom for i, search in searches.items() if search.zoom}
+            for i, counts in self._count(zooms).items():
+                searches[i].look_closer(zooms[i], counts)
+        doubtful = {i: search.cells for i, search in searches.items() if search.keep_popular()}
+        sides = [np.append(searches[i].popular(), [2]) for i in doubtful]
+        for i, counts in self._count(doubtful, bins=sides).items():
+            searches[i].is_discrete = bool(counts.values[0] < counts.clear < counts.values[1] / 10)
+
+    def _count(
+        self, cells: Mapping[int, ColumnCells], efforts: Sequence[Fraction] = (), bins: Sequence[Ints] = ()
+    ) -> dict[int, Counts]:
+        """By default each takes an effort of 1, or less if together they would take over a third of what is left."""
+        efforts = efforts or [min(self._left / (3 * len(cells)), Fraction(1)) for _ in cells]
+        marginals = Marginals(self._table, [own.feature for own in cells.values()], bins)
+        noisy = marginals.measure([((i,), self._spend(own)) for i, own in enumerate(efforts)])
+        return dict(zip(cells, map(Counts.of, noisy), strict=True))
+
+    def _spend(self, effort: Fraction | int) -> Cost:
+        self._left -= effort
+        return self._each * Fraction(effort)
 
 
 def count_rows(columns: Sequence[Surveyed]) -> tuple[float, float]:
@@ -90,11 +128,6 @@ def count_rows(columns: Sequence[Surveyed]) -> tuple[float, float]:
     precisions = [1 / (column.counts.std**2 * column.counts.values.size) for column in columns]
     rows = np.average([column.counts.values.sum() for column in columns], weights=precisions)
     return float(rows), float(sum(precisions) ** -0.5)
-
-
-def _count(table: BoundedTable, columns: Sequence[Wanted], costs: Sequence[Cost]) -> list[Counts]:
-    marginals = Marginals(table, [column.cells.feature for column in columns])
-    return list(map(Counts.of, marginals.measure([((i,), cost) for i, cost in enumerate(costs)])))
 
 
 def _with_keys(table: BoundedTable, column: Wanted, cost: Cost) -> Wanted:
@@ -105,47 +138,36 @@ def _with_keys(table: BoundedTable, column: Wanted, cost: Cost) -> Wanted:
     return replace(column, cells=replace(column.cells, values=keys))
 
 
-def _may_be_whole(cells: ColumnCells) -> bool:
-    return cells.ordered and cells.values.type in (FLOAT, TIMESTAMP)
-
-
-def _with_wholeness(table: BoundedTable, column: Wanted, cost: Cost) -> Wanted:
-    """Frames often hold integers as floats, and dates as timestamps. A column is whole if no other values stand out."""
-    value, floats = Column(column.cells.name), column.cells.values.type == FLOAT
-    rounded = Call("floor", (value,)) if floats else Call("date_trunc", (Literal("day"), value))
-    sides = Groups((Call("eq", (value, rounded)),), (pa.array([False, True]),))
-    if floats:  # zero says nothing of the other values, and is often the commonest
-        sides = Groups((*sides.by, Call("ne", (value, Literal(0.0)))), (*sides.keys, pa.array([True])))
+def _with_decimals(table: BoundedTable, column: Wanted, cost: Cost) -> Wanted:
+    """Frames hold counts and prices as floats, and dates as timestamps. Count the rows by the decimals they need."""
+    value = Column(column.cells.name)
+    if column.cells.values.type == FLOAT:
+        slack = Call("multiply", (Call("abs", (value,)), Literal(2.0**-23 * column.cells.single)))
+        gaps = (Call("subtract", (value, Call("round", (value, Literal(own))))) for own in range(MOST_DECIMALS + 1))
+        tests = [Call("gt", (Call("abs", (gap,)), slack)) for gap in gaps]
+        # Zero says nothing of the other values, and is often the commonest.
+        counted = Call("ne", (value, Literal(0.0)))
+    else:
+        tests, counted = [Call("ne", (value, Call("date_trunc", (Literal("day"), value))))], Call("eq", (value, value))
+    failed = np.tri(len(tests) + 1, len(tests), -1, bool)
+    sides = Groups((*tests, counted), (*map(pa.array, failed.T), pa.array([True] * len(failed))), crossed=False)
     measure = WeightedCount(None, FIXED_POINT if table.weighted else 1)
     counts = Counts.of(*noisy_totals(table.grouped(sides, table.max_rows), [(measure, cost)]))
-    others, whole = counts.values.tolist()
-    return replace(column, cells=replace(column.cells, whole=others < counts.clear < whole / 3))
+    most = int(np.flatnonzero(counts.values >= min(counts.clear, counts.values.max()))[-1])
+    known = most < len(tests) and counts.values.sum() > 3 * counts.clear
+    return replace(column, cells=replace(column.cells, decimals=most if known else None))
 
 
-def _narrowed(column: Wanted, counts: Counts) -> Wanted:
-    cells, known = column.cells, counts.values[:-1]
-    if column.search == "edges":
-        cells = edges.refined(cells, known, counts.std, counts.clear, counts.std / 2)
-        return replace(column, cells=edges.with_points(cells, numbers(cells.values).tolist()), search="ends")
-    if known.max() < counts.clear:  # no value is known, so all are drawn as null
-        return replace(column, cells=replace(cells, values=cells.values[:0], ordered=False), search="")
-    # The rungs of a ladder grow so fast that one false step would give absurd values.
-    return replace(
-        column, cells=edges.refined(cells, known, counts.std, counts.clear, 2.5 * counts.std), search="edges"
-    )
-
-
-def _live(column: Wanted, counts: Counts) -> Mask:
+def _surveyed(column: Wanted, counts: Counts, search: Search | None) -> Surveyed:
     """Noise must not invent nulls, nor values far from all others."""
-    cells: ColumnCells = column.cells
+    cells = column.cells
     live, valued = np.ones(cells.width, bool), cells.valued
+    if search:
+        counts, live[:valued] = search.finish(counts)
     live[valued:] = counts.values[valued:] >= counts.clear
     if column.null is not None:
         live[-1] = column.null
-    if column.search == "ends":
-        start, stop = edges.occupied(counts.values[:valued], counts.clear, counts.std / 3)
-        live[:start] = live[stop:valued] = False
-    if cells.whole:
+    if cells.ordered and cells.decimals is not None:
         live[:valued] &= np.diff(cells.units) > 0
     live[-1] |= not live.any()
-    return live
+    return Surveyed(column, counts, live, bool(search and search.is_discrete))

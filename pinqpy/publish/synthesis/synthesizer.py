@@ -20,7 +20,7 @@ from pinqpy.publish.synthesis.query import query_for
 from pinqpy.publish.synthetic import MAX_ROWS
 from pinqpy.spelling import legible
 from pinqpy.storage.files import File, write_new
-from pinqpy.waiting import elapsed
+from pinqpy.waiting import elapsed, show_step
 
 _BLOCK = 2**17
 """Rows that are drawn together."""
@@ -72,7 +72,10 @@ class Synthesizer(Answered):
         rows = whole(self.rows if rows is None else rows, "The number of synthetic rows, rows=,", 0, MAX_ROWS)
         random = np.random.default_rng(None if seed is None else whole(seed, "seed", 0, 2**64))
         with elapsed("Drawing rows"):
-            blocks = [self._block(min(rows - start, _BLOCK), random) for start in range(0, max(rows, 1), _BLOCK)]
+            blocks = []
+            for start in range(0, max(rows, 1), _BLOCK):
+                show_step(f"{start:,} of {rows:,}")
+                blocks.append(self._block(min(rows - start, _BLOCK), random))
         return pa.concat_tables(blocks)
 
     def _block(self, rows: int, random: np.random.Generator) -> pa.Table:

@@ -22,10 +22,13 @@ from pinqpy.plan.windows import Window
 from pinqpy.privacy.cost import Cost
 from pinqpy.publish.job import SAMPLED, PublishHistogram
 from pinqpy.publish.layouts import pick_method
+from pinqpy.publish.synthesis.job import SynthesisJob
+from pinqpy.publish.synthesis.query import Synthesize
 from pinqpy.reuse.questions import Question
 from pinqpy.server.ceilings import Size
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.steps import StepModel, no_rule
+from pinqpy.server.work.synthesis import synthesis
 from pinqpy.server.work.units import CALL, Work, call_time, combinations
 from pinqpy.strategy.batch import SELECTED_CELLS, BatchJob
 from pinqpy.strategy.bounding import Bounding
@@ -138,6 +141,11 @@ class Model(StepModel):
                 searches = source.kind is t.Kind.PEOPLE and not query.max_rows
                 search = (shape.each + binning + _weighing(source, shape)) * 2 * searches
                 return shape.once + (shape.each + binning) * 2 + _weighing(source, shape) + search + noise
+            case Synthesize():
+                shape = self.shape(source := self._source(query), map(Column, query.names))
+                pace = cast(SynthesisJob, ready.job).most_rounds(ready.asked, shape.rows)
+                draw = _draw(query, ready, 20 * len(query.columns) + 2 * len(query.marginals))
+                return synthesis(query, shape, pace, draw, source.kind is t.Kind.PEOPLE) + _weighing(source, shape)
         raise no_rule(query)
 
     def _aggregate(self, query: q.Aggregate, ready: PreparedQuery) -> tuple[Work, Shape]:
@@ -256,9 +264,9 @@ def _weighing(source: t.Plan, shape: Shape) -> Work:
     return Work(20 * shape.rows + 100 * CALL) if source.kind is t.Kind.PEOPLE else Work()
 
 
-def _draw(query: q.TableQuery, ready: PreparedQuery) -> float:
+def _draw(query: q.TableQuery, ready: PreparedQuery, shares: int = 1) -> float:
     """Of one noisy number. Noise that is wide enough is drawn with Python's integers."""
-    epsilon = float(ready.asked.epsilon) or sqrt(ready.asked.rho)
+    epsilon = float(ready.asked.epsilon / shares) or sqrt(ready.asked.rho / shares)
     return 100 if epsilon > 1e-4 * max(ready.prepared.stability.values()) * (query.max_rows or 1) else 1_300
 
 
