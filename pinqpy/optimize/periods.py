@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 
 from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.evaluate import evaluate
@@ -112,6 +113,15 @@ def holds_throughout(condition: Expr, during: t.During) -> bool:
     return periods is not None and not _during(during.source, periods, set(during.numbers), (failing,)).spans
 
 
+def on_each_day(value: Bound, days: np.ndarray) -> pa.Array | None:
+    """A function of the time alone, on days since 1970. None if it may depend on the time of day."""
+    [time] = value.inputs.values()
+    readers = [term for term in value.steps if any(arg.is_column for arg in term.args)] or value.steps
+    if time.type != DATE and not all(term.name in ("cast", "try_cast") and term.type == DATE for term in readers):
+        return None
+    return evaluate(value, {time.name: wrap(days * (1 if time.type == DATE else DAY), time.type)}, len(days))
+
+
 def _may_pass(condition: Bound, days: np.ndarray) -> Mask:
     """For each day, whether some time in it may pass a condition that reads only the time."""
 
@@ -137,12 +147,9 @@ def _may_be(test: Bound, days: np.ndarray) -> tuple[Mask, Mask]:
     last, anything = test.steps[-1], np.ones(len(days), bool)
     if last.type != BOOL or not test.inputs:
         return anything, anything
+    if (values := on_each_day(test, days)) is not None:
+        return (true := truth(values)), ~true
     [time] = test.inputs.values()
-    readers = [term for term in test.steps if any(arg.is_column for arg in term.args)]
-    if time.type == DATE or all(term.name in ("cast", "try_cast") and term.type == DATE for term in readers):
-        midnights = wrap(days * (1 if time.type == DATE else DAY), time.type)
-        true = truth(evaluate(test, {time.name: midnights}, len(days)))
-        return true, ~true
     if last.name not in ("eq", "lt", "le", "gt", "ge") or last.args[0].type not in LIMITS:
         return anything, anything
     sides = last.args[::-1] if last.name in ("gt", "ge") else last.args

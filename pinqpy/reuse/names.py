@@ -3,21 +3,27 @@
 Equal names must mean equal things, or a query would get another's answer. Unequal names for equal things cost budget.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
 
 from pinqpy.expressions.bind import Bound, bind
+from pinqpy.expressions.facts import number
 from pinqpy.expressions.functions.table import Term
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Schema
-from pinqpy.expressions.tree import Column, Expr, Literal, columns_of, conjuncts, substitute
+from pinqpy.expressions.tree import Column, Expr, Literal, columns_of, conjuncts, post_order, substitute
+from pinqpy.expressions.types import DATE, INT, STRING
 from pinqpy.optimize.periods import holds_throughout
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.strategy.ranges import Range
 
-_SYNONYMS = {"gt": "lt", "ge": "le", "datetrunc": "date_trunc"}
-_COMMUTATIVE = ("and", "or", "eq", "ne", "is_distinct_from", "add", "multiply")
+_SYNONYMS = {"gt": "lt", "ge": "le", "datetrunc": "date_trunc", "datepart": "date_part", "extract": "date_part"}
+_WHOLE = (INT, DATE)
+_COMMUTATIVE = ("eq", "ne", "is_distinct_from", "add", "multiply")
 _INPUTS = ("source", "sources", "left", "right")
 _DEEPEST = 16
 """Of a column's definition in terms of the time."""
@@ -81,21 +87,47 @@ class Rows:
 
     def _term(self, bound: Bound) -> bytes:
         names: dict[Term, bytes] = {}
-        for term in bound.steps:
+        for term in post_order(bound.steps[-1], _operands):
             if term.is_column:
                 names[term] = self.columns[term.name]
-            elif term.is_constant:
-                names[term] = name_of(term.value, term.type)
             else:
-                args, settings = [names[arg] for arg in term.args], term.settings
-                if term.name in ("gt", "ge"):
-                    args.reverse()
-                elif term.name in _COMMUTATIVE and (len(args) == 2 or term.name in ("and", "or")):
-                    args.sort()
-                elif term.name == "in":
-                    settings = tuple(sorted({repr(item) for items in settings for item in items}))
-                names[term] = name_of(_SYNONYMS.get(term.name, term.name), term.type, tuple(args), settings)
+                names[term] = _constant(term.value, term.type) if term.is_constant else _call(term, names)
         return names[bound.steps[-1]]
+
+
+def _operands(term: Term) -> Sequence[Term]:
+    """Those of a chain of ANDs or of ORs, however it is bracketed."""
+
+    def joined(own: Term) -> tuple[Term, ...]:
+        return own.args if own.name == term.name and own.name in ("and", "or") else ()
+
+    return [own for own in post_order(term, joined) if not joined(own)] if joined(term) else term.args
+
+
+def _constant(value: Any, type: pa.DataType, plus: int = 0) -> bytes:
+    return name_of(number(value) + plus if type in _WHOLE and value is not None else value, type)
+
+
+def _call(term: Term, names: Mapping[Term, bytes]) -> bytes:
+    function, settings = _SYNONYMS.get(term.name, term.name), term.settings
+    terms = term.args[::-1] if term.name in ("gt", "ge") else _operands(term)
+    args = [names[own] for own in terms]
+    if function == "lt" and terms[0].type in _WHOLE:  # x < 4 is x <= 3
+        side = int(terms[1].is_constant)
+        if (fixed := terms[side]).is_constant:
+            function, args[side] = "le", _constant(fixed.value, fixed.type, -1 if side else 1)
+    elif function == "in" and term.function and (members := term.function.members) is not None:
+        if len(members) == 1 and term.function.nulls == "strict" and members.type in (*_WHOLE, STRING):
+            function, args, settings = "eq", [*args, _constant(members[0].as_py(), members.type)], ()
+        else:
+            settings = tuple(sorted({repr(item) for items in settings for item in items}))
+    elif function == "date_part":
+        function, settings = settings[0].lower(), ()
+    if function in ("and", "or"):
+        args = sorted(set(args))
+    elif function in _COMMUTATIVE and len(args) == 2:
+        args.sort()
+    return name_of(function, term.type, tuple(args), settings)
 
 
 def rows_of(plan: t.Plan, public: Mapping[str, bytes]) -> Rows:

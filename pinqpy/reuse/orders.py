@@ -131,7 +131,7 @@ class Reuse:
     @property
     def rewritten(self) -> list[Question]:
         """The unanswered questions that are not as they were asked: those for one period, or with earlier keys."""
-        return [own for own in self.unanswered if not {(own.query, 0), (None, 0)} & self._questions.keys()]
+        return [own for own in self.unanswered if not own.spelt or self._trends]
 
     def _joined(self, part: Aggregate, answers: Mapping[int, Answer]) -> Answer:
         return self._trends[part].joined(answers) if self._trends else answers[0]

@@ -7,11 +7,14 @@ from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
+import pyarrow.compute as pc
 
 from pinqpy.estimate.answers import Answer, Columns, Estimate
+from pinqpy.estimate.derived import Rearranged
 from pinqpy.estimate.estimates import Count, Total
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import columns_of
+from pinqpy.mechanisms.partition_selection import in_order
 from pinqpy.plan.aggregates import COUNTS
 from pinqpy.plan.queries import Aggregate, Query, TableQuery
 from pinqpy.plan.tables import Kind, Plan
@@ -89,6 +92,11 @@ class Question:
     def shown(self, kept: Kept) -> Answer:
         return kept.answer
 
+    @property
+    def spelt(self) -> Query | None:
+        """The query as it was asked, unless what runs has other keys."""
+        return self.query
+
 
 class AggregateQuestion(Question):
     """It can also be pooled with its earlier answers, start from earlier searches, and be added up from cells."""
@@ -96,10 +104,12 @@ class AggregateQuestion(Question):
     query: Aggregate
 
     def __init__(self, query: Aggregate, cost: Cost, within: float | None, setting: Setting) -> None:
-        self.query = self._asked = query
+        self._spelt = query
         self._source = setting.context.settle(query.source)[0]
         self._rows = rows = setting.rows_of(self._source)
-        self._keys = tuple(rows.value(key.value) for key in query.keys)
+        keys = tuple(sorted(query.keys, key=lambda key: rows.value(key.value)))  # their order is no new question
+        self.query = self._asked = query = query if keys == query.keys else replace(query, keys=keys)
+        self._keys = tuple(rows.value(key.value) for key in keys)
         self._aggs = {name: rows.aggregate(agg).hex() for name, agg in query.aggregates}
         selects = any(query.schema[key.name].keys is None for key in query.keys)
         self._begin([self._source], cost if selects else replace(cost, delta=Fraction(0)), setting)
@@ -263,4 +273,22 @@ class AggregateQuestion(Question):
             if isinstance(column, Total) and functions[name] in COUNTS:
                 column = Count.pool([column], self.query.source.kind is Kind.PEOPLE)
             columns[name] = column
-        return replace(kept.answer, columns=columns)
+        return replace(kept.answer, columns=self._in_order(columns))
+
+    def _in_order(self, columns: Columns) -> Columns:
+        """Of the keys as they were spelt: crossed ones as they are listed, and selected ones sorted."""
+        query, names = self._spelt, [key.name for key in self._spelt.keys]
+        if query.crossed and query is not self._asked:
+            keys, listed = [columns[name] for name in names], [query.schema[name] for name in names]
+            if all(own.keys is not None for own in listed):
+                keys = [pc.index_in(key, own.keys) for key, own in zip(keys, listed, strict=True)]
+            rows = in_order(keys)
+            columns = {
+                name: Rearranged(own.values[rows], own, rows) if isinstance(own, Estimate) else own.take(rows)
+                for name, own in columns.items()
+            }
+        return {name: columns[name] for name in query.schema.names}
+
+    @property
+    def spelt(self) -> Query | None:
+        return None if self._found_keys else self._spelt

@@ -67,7 +67,8 @@ class AggregateJob(Job):
         clipped = (
             all(agg.function == "sum" for block in self._unbounded for agg in block.aggs) and self._query.max_total
         )
-        searches = self.needs_delta or (self._distinct and self._bounding.searches) or (self._unbounded and not clipped)
+        distinct = any(job.bounding.searches for job in self._distinct.values())
+        searches = self.needs_delta or distinct or (self._unbounded and not clipped)
         return not (searches or self._quantiles or self._pairs)
 
     def measure_the_rest(self) -> None:

@@ -37,6 +37,11 @@ def test_under_rho_more_costs_the_difference_and_is_as_accurate_as_asking_once(s
     assert coverage > 0.94
 
 
+def test_a_count_of_people_needs_no_bound_to_be_topped_up(opened):
+    t = opened(unit="who", rho=9)["t"]
+    assert [t.noisy_count_distinct("who", rho=rho).cost.rho for rho in (1, 3)] == [1, 2]
+
+
 def test_under_epsilon_earlier_answers_sharpen_the_new_one(seeded):
     groups = cells(epsilon=1)
     answers = [groups.noisy_count(epsilon=epsilon) for epsilon in (0.18, 0.19, 0.2)]

@@ -60,6 +60,31 @@ def test_the_spelling_does_not_matter(opened, ask):
     assert again.to_arrow().select(first.columns) == first.to_arrow()
 
 
+@pytest.mark.parametrize(
+    "tests",
+    [
+        ("age BETWEEN 2 AND 50", "age > 1 AND 51 > age"),
+        ("town = 'x'", "town IN ('x')"),
+        ("age = 1 OR age = 2 OR price > 9", "age = 2 OR (price > 9 OR age = 1)"),
+    ],
+)
+def test_a_filter_may_be_written_in_other_ways(opened, tests):
+    db = opened()
+    assert [db.sql(f"SELECT COUNT(*) FROM t WHERE {test}", epsilon=1).cost.epsilon for test in tests] == [1, 0]
+
+
+@pytest.mark.parametrize("other", ["town", col("age") > 50])
+@pytest.mark.parametrize("step", [1, -1])
+def test_keys_may_come_in_any_order_and_the_rows_follow_it(opened, noise_off, other, step):
+    def ask(t, *keys):
+        return t.with_columns(other=other).group_by(*keys).noisy_sum("age", epsilon=1)
+
+    t, plain = opened()["t"], opened(reuse=False)["t"]
+    for keys, cost in zip([("shop", "other"), ("other", "shop")][::step], (1, 0), strict=True):
+        answer = ask(t, *keys)
+        assert (answer.cost.epsilon, answer.intervals()) == (cost, ask(plain, *keys).intervals())
+
+
 def test_a_join_may_be_written_from_either_side(opened):
     db = opened(unit="who")
     db.add_public("p", {"store": ["a", "b"], "size": [1, 2]})
@@ -73,6 +98,8 @@ DIFFERENT = [
         for test in (
             *("age > 30", "age < 30", "age >= 30", "age > 31", "who > 30", "age - who > 0", "who - age > 0"),
             *("town IN ('x', 'y')", "town IN ('x', 'z')", "town LIKE 'x%'", "town LIKE 'y%'", "NOT age > 40"),
+            *("age <= 30", "price < 30", "price <= 29", "age IN (30)", "age IN (31)", "age NOT IN (30)"),
+            *("age NOT IN (30, NULL)", "age > 9 OR (who > 9 AND price > 9)", "age > 9 OR who > 9 OR price > 9"),
             *("age > 30 AND who > 30", "age > 30 OR who > 30", "round(price, 1) > 20", "round(price, -1) > 20"),
         )
     ),

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 from harness.replay import replay
-from pinqpy import BudgetExceeded, Database, DataError, Periods, QueryError, create_ledger
+from pinqpy import BudgetExceeded, Database, DataError, Periods, QueryError, col, create_ledger
 from pinqpy.privacy.ledger import Account
 
 MONTHS = Periods("month", since="2024-01-01")
@@ -59,6 +59,46 @@ def test_a_moving_trend_pays_each_closed_period_once(on, time):
     assert between("2024-05-20", "01", "05").cost.epsilon == 0
     assert spent(db := on("2024-05-20", time)) == [1, 1, 1, 1, 0]
     assert len(db.budget.history()) == 2
+
+
+@pytest.mark.parametrize("time", ["day", "at"])
+@pytest.mark.parametrize(
+    ("keys", "march"),
+    [
+        ("year({0}), month({0})", [2024, 3]),
+        ("extract(month FROM {0})", [3]),
+        ("strftime({0}, '%Y-%m')", ["2024-03"]),
+        ("last_day({0})", [date(2024, 3, 31)]),
+    ],
+)
+def test_any_keys_that_tell_the_periods_apart_make_a_trend(on, noise_off, time, keys, march):
+    column = f'"{time}"'
+    for today, end in ("2024-03-04", "2024-03-01"), ("2024-04-04", "2024-04-01"):
+        query = f"SELECT {keys.format(column)}, COUNT(*) AS n FROM t WHERE {column} < DATE '{end}' GROUP BY ALL"
+        answer = (db := on(today, time)).sql(query, epsilon=1, max_rows=1)
+    assert answer["n"].to_pylist() == [310, 290, 310]
+    assert list(answer.to_arrow().to_pylist()[-1].values())[:-1] == march
+    assert spent(db) == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("key", ['quarter("at")', 'month("at" + INTERVAL 12 HOUR)', 'hour("at") > 3', 'week("at")'])
+def test_keys_that_cross_or_join_periods_make_no_trend(on, key):
+    query = f"SELECT {key}, COUNT(*) FROM t WHERE \"at\" < DATE '2024-04-01' GROUP BY ALL"
+    assert not on("2024-04-04", "at").sql(query, epsilon=1, max_rows=1).notes
+
+
+def test_a_trend_has_the_periods_of_a_table_of_keys_in_its_order(on, noise_off):
+    t = on("2024-04-04")["t"].with_columns(month=col("day").month())
+    groups = t.group_by("kind", "month", keys=[("b", 3), ("a", 3), ("a", 2)])
+    answer = groups.noisy_count(epsilon=1, max_rows=1)
+    assert [tuple(row.values()) for row in answer] == [("b", 3, 155), ("a", 3, 155), ("a", 2, 145)]
+
+
+def test_a_trend_says_a_thing_once_and_names_the_periods_that_it_is_about(on, seeded):
+    query = "SELECT month(day), SUM(who) FROM t WHERE month(day) < 4 GROUP BY ALL"
+    answer = on("2024-04-04", rows=ORDERS[:602]).sql(query, epsilon=2)
+    assert answer.reason.startswith("For the month from 2024-03-01: Too few people")
+    assert sum("Clipping" in note for note in answer.notes) == 1
 
 
 def test_a_period_that_is_not_closed_is_paid_in_each_opening(on):
