@@ -10,6 +10,9 @@ from pinqpy.expressions.types.arrays import Mask, numbers, present
 
 Codes = NDArray[np.int64]
 
+DENSE = 2
+"""Adding rows into a table is quicker than sorting them, while it has at most so many cells for each."""
+
 
 def is_integral(kind: pa.DataType) -> bool:
     """Whether values are stored as integers, in their own order."""
@@ -41,6 +44,13 @@ def starts_of(values: NDArray[Any]) -> Codes:
     fresh = np.ones(len(values) + tail, np.bool_)
     np.not_equal(values[1:], values[:-1], out=fresh[1 : len(values)])
     return fresh.nonzero()[0][: -tail or None]
+
+
+def counted(codes: NDArray[Any], size: int) -> tuple[Codes, Codes]:
+    """The codes that occur, which are less than `size`, in order; and how often each does."""
+    counts = np.zeros(size, np.int64)
+    np.add.at(counts, codes, 1)
+    return (used := np.flatnonzero(counts > 0)), counts.take(used, mode="clip")
 
 
 def lengths_of(starts: Codes, end: int) -> Codes:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
-from pinqpy.engine.buffers import Codes, lengths_of, starts_of
+from pinqpy.engine.buffers import DENSE, Codes, counted, lengths_of, starts_of
 from pinqpy.engine.rows import Rows
 from pinqpy.expressions.types.arrays import chosen, taken
 from pinqpy.plan.totals import OCTAVES, Contribution, Summand
@@ -95,6 +95,25 @@ class Cells:
         return replace(self, totals={i: own * weights for i, own in self.totals.items()})
 
 
+def coalesced(parts: list[Cells]) -> list[Cells]:
+    """The same people in fewer parts, since every later round pays for each part's calls."""
+    ends = np.cumsum([len(part.totals[0]) for part in parts])
+    size = min(slices.SLICE_ROWS, int(ends.max(initial=0)) // slices.THREADS) + 1
+    runs = [[part for part, _ in run] for _, run in groupby(zip(parts, ends, strict=True), lambda own: own[1] // size)]
+    return slices.in_parallel(_concatenated, runs) if len(runs) < len(parts) else parts
+
+
+def _concatenated(parts: list[Cells]) -> Cells:
+    if len(parts) == 1:
+        return parts[0]
+    groups = None if parts[0].groups is None else np.concatenate([np.asarray(part.groups) for part in parts])
+    cells = Cells(groups, {i: np.concatenate([part.totals[i] for part in parts]) for i in parts[0].totals})
+    if all(part.lengths is None for part in parts):
+        return cells
+    lengths = np.concatenate([np.ones(len(p.totals[0]), np.int64) if p.lengths is None else p.lengths for p in parts])
+    return replace(cells, starts=lengths.cumsum() - lengths, lengths=lengths)
+
+
 def add_up_one_group(fold: Fold, summands: Sequence[Summand], people: int, max_rows: int | None) -> list[Cells]:
     """With a cell for each person there is nothing to sort. One pass finds each person's grid, and one adds up.
 
@@ -160,12 +179,15 @@ class Adder:
         """For rows that are all that their people have."""
         if not len(codes := rows.people()):
             return None
+        size = None
         if rows.groups is not None and self._groups > 1:
-            codes = codes - codes.min()
+            span = (int(codes[-1]) - int(codes[0]) + 1) * self._groups
+            size = span if span <= DENSE * len(codes) and (codes[1:] >= codes[:-1]).all() else None
+            codes = codes - (codes[0] if size else codes.min())
             codes *= self._groups
             codes += rows.groups
         run = Run(codes, [_terms(summand, rows) for summand in self._summands])
-        return self._cells(_sorted(run, codes), max_rows, euclidean)
+        return self._cells(run if size else _sorted(run, codes), max_rows, euclidean, size)
 
     def finish(self, people: range, states: list[list[Run]], max_rows: int | None, euclidean: bool) -> list[Cells]:
         runs = list(chain.from_iterable(states))
@@ -181,12 +203,17 @@ class Adder:
 
         return list(filter(None, slices.in_parallel(add_up, range(parts))))
 
-    def _cells(self, rows: Run, max_rows: int | None, euclidean: bool) -> Cells:
-        firsts = starts_of(rows.codes)
-        counts = lengths_of(firsts, len(rows.codes))
+    def _cells(self, rows: Run, max_rows: int | None, euclidean: bool, size: int | None = None) -> Cells:
+        """The codes ascend, unless they index a table of `size` cells. Then only their people must."""
+        if size:
+            codes, counts = counted(rows.codes, size)
+            firsts, sums = counts.cumsum() - counts, partial(_scattered_sums, rows.codes, size, codes)
+        else:
+            firsts = starts_of(rows.codes)
+            counts, sums = lengths_of(firsts, len(rows.codes)), partial(_sums, firsts=firsts)
         cells, people, sizes = Cells(None, {}), firsts, counts
         if self._groups > 1:
-            codes = rows.codes.take(firsts, mode="clip")
+            codes = codes if size else rows.codes.take(firsts, mode="clip")
             starts = starts_of(owners := codes // self._groups)
             cells = Cells((codes - owners * self._groups).astype(np.min_scalar_type(self._groups)), {})
             if len(starts) < len(codes):
@@ -196,12 +223,13 @@ class Adder:
         ones = counts.astype(np.float64)
         for i, terms in enumerate(rows.terms):
             if terms is None or terms.dtype == np.bool_:
-                cells.totals[i] = ones if terms is None else _sums(terms.astype(np.int64), firsts).astype(np.float64)
+                cells.totals[i] = ones if terms is None else sums(terms.astype(np.int64)).astype(np.float64)
             else:
-                scales = _powers(_shifts(np.maximum.reduceat(_exponents(terms), people), sizes))
+                largest = np.maximum.reduceat(np.abs(terms).view(np.int64), people)  # bits, which compare quicker
+                scales = _powers(_shifts(_exponents(largest), sizes))
                 scaled = scales.repeat(sizes)
                 scaled *= terms
-                cells.totals[i] = _sums(scaled.astype(np.int64), firsts) / cells.by_cell(scales)
+                cells.totals[i] = sums(scaled.astype(np.int64)) / cells.by_cell(scales)
         if any(own is ones for own in cells.totals.values()):
             cells.of_people[id(ones)] = sizes.astype(np.float64)
         return cells.weighted(ones, max_rows, euclidean)
@@ -223,7 +251,7 @@ def _values(summand: Summand, rows: Rows) -> Floats:
     return terms if summand.power == 1 else terms * terms
 
 
-def _exponents(values: Floats) -> NDArray[np.int16]:
+def _exponents(values: NDArray[Any]) -> NDArray[np.int16]:
     """As floats store them: each value is less than 2**(exponent − 1022) in size."""
     return (values.view(np.int64) >> 52).astype(np.int16) & np.int16(2047)
 
@@ -244,6 +272,12 @@ def _sums(terms: Codes, firsts: Codes) -> Codes:
     before = running.take(firsts - 1, mode="clip")
     before[0] = 0
     return lengths_of(before, running[-1])
+
+
+def _scattered_sums(codes: Codes, size: int, used: Codes, terms: Codes) -> Codes:
+    cells = np.zeros(size, np.int64)
+    np.add.at(cells, codes, terms)
+    return taken(cells, used)
 
 
 def _sorted(rows: Run, by: NDArray[Any]) -> Run:

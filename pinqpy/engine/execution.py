@@ -10,7 +10,7 @@ import pyarrow as pa
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.clipping import add_clipped
-from pinqpy.engine.contributions import Adder, Cells, add_up_one_group
+from pinqpy.engine.contributions import Adder, Cells, add_up_one_group, coalesced
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
 from pinqpy.engine.operators.keys import HeldKeys, key_counts
@@ -124,12 +124,12 @@ class Execution(Streams):
         counts = request.contribution == _ROWS and not request.euclidean and request.max_rows is None
         shares = self._pairs_in(plan, groups) if counts and not groups.rest else []
         if shares and (key := (plan, groups)) not in self._totals:
-            self._totals[key] = list(filter(None, slices.in_parallel(_counted, shares)))
+            self._totals[key] = coalesced(list(filter(None, slices.in_parallel(_counted, shares))))
         adder = Adder(summands, len(groups), self.people.count)
         if key not in self._totals and not self.is_large(plan):
             stream, rows_of = self._read(plan, groups, expressions(summands))
             if (found := by_person(stream, lambda rows: adder.add_up(*weighting, rows_of(rows)))) is not None:
-                self._totals[key] = list(filter(None, found))
+                self._totals[key] = coalesced(list(filter(None, found)))
         if key not in self._totals and len(groups) == 1:
             self._totals[key] = add_up_one_group(fold, summands, self.people.count, request.max_rows)
         if key in self._totals:
@@ -198,7 +198,7 @@ class Execution(Streams):
         keys = {name for key in groups.by for name in bound[key].columns}
         columns = {name for value in bound.values() for name in value.columns}
         coder = self._coder(groups)
-        stream = self.stream(plan, columns | {PERSON} if plan.kind is Kind.PEOPLE else columns, keys)
+        stream = self.stream(plan, columns | {PERSON} if plan.kind is Kind.PEOPLE else columns, keys, narrow=True)
         return stream, lambda rows: Rows(rows, bound, groups.by, coder, weights)
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pinqpy.engine.buffers import Codes, address, is_integral, valued
 from pinqpy.engine.operators.index import Index
-from pinqpy.expressions.types.arrays import canonical, chosen, decoded, entries_of, numbers, taken
+from pinqpy.expressions.types.arrays import canonical, chosen, decoded, entries_of, numbers, taken, widened
 from pinqpy.plan.totals import Groups
 
 _FEW = 2**13
@@ -78,7 +78,7 @@ class Lookup:
             found = pc.index_in(values if at is None else values.take(at), self._keys)
             codes = np.array(numbers(found.fill_null(self.size)), np.int64)
         else:
-            (index, positions), picked = self._index, canonical(values if at is None else values.take(at))
+            (index, positions), picked = self._index, canonical(widened(values if at is None else values.take(at)))
             codes = taken(positions, index.find([picked], len(picked)) + 1)
         if (known := valued(values)) is None:
             return codes

@@ -13,8 +13,8 @@ from pinqpy.engine.slices import PERSON, Slice
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.evaluate import evaluate
-from pinqpy.expressions.tree import Expr
-from pinqpy.expressions.types.arrays import Mask, numbers, taken
+from pinqpy.expressions.tree import Column, Expr
+from pinqpy.expressions.types.arrays import Mask, numbers, taken, widened
 
 Values = tuple[NDArray[Any], Mask | None]
 """Numbers, and which of them are neither null nor NaN, or None if all. The others hold anything at all."""
@@ -34,6 +34,7 @@ class Rows:
         self._slice, self._bound, self._weights = rows, bound, weights
         self._classes: Codes | None = None
         self._values: dict[Expr, Values] = {}
+        self._arrays: dict[Expr, pa.Array] = {}
         self._by_steps: dict[int, Codes] = {}
         self._at: Codes | None = None
         self.groups: Codes | None = None
@@ -49,7 +50,7 @@ class Rows:
         return self._slice.count if self._at is None else len(self._at)
 
     def people(self) -> Codes:
-        return self._pick(numbers(self._slice.columns[PERSON]))
+        return self._pick(numbers(self._slice.columns[PERSON])).astype(np.int64, copy=False)
 
     def weight(self, steps: int) -> Codes | int:
         """The weight of each row, or the one that all have."""
@@ -79,10 +80,15 @@ class Rows:
 
     def mapped(self, value: Expr, code: Callable[[pa.Array], Codes]) -> Codes:
         """What `code` makes of an expression of any type. Text may come to it dictionary-encoded."""
-        return self._pick(code(self._evaluate(value)))
+        return self._pick(code(widened(self._evaluate(value))))
 
     def _evaluate(self, value: Expr) -> pa.Array:
-        return evaluate(self._bound[value], self._slice.columns, self._slice.length)
+        """A column of integers stays as narrow as it came, until its rows are picked."""
+        if isinstance(value, Column):
+            return self._slice.columns[value.name]
+        if value not in self._arrays:
+            self._arrays[value] = evaluate(self._bound[value], self._slice.columns, self._slice.length)
+        return self._arrays[value]
 
     def _positions(self) -> Codes | None:
         if self._at is None and self._slice.mask is not None:

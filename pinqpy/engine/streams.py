@@ -182,7 +182,7 @@ def _sifted(
         (rows,) = pipeline.only(columns & tested, Slice(rows.columns, rows.length, mask))
         at = mask.nonzero()[0] if columns - tested and pipeline.is_sparse(rows) else None
         rows = rows if at is None else rows.take(at)
-        own = {name: widened(column) for name, column in rows.columns.items()}
+        own = {name: column if narrow else widened(column) for name, column in rows.columns.items()}
         yield replace(rows, columns=own | next(others[position](at)).columns)
 
     return [partial(read, position) for position in range(len(tests))]

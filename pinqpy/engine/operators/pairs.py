@@ -1,14 +1,14 @@
 """Each person's rows by key. One pass makes them, and they answer partition selection and every count after it."""
 
 from dataclasses import dataclass, replace
-from math import isqrt
+from math import isqrt, prod
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.engine.buffers import Codes, lengths_of, starts_of
+from pinqpy.engine.buffers import DENSE, Codes, counted, lengths_of, starts_of
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick
 from pinqpy.engine.operators.index import as_integers, number
@@ -39,13 +39,18 @@ class Pairs:
     def of(cls, table: pa.Table) -> Self:
         (keys, codes), people = _coded(table.drop_columns(PERSON)), numbers(whole(table[PERSON]))
         first, bits = people.min(initial=2**62), len(keys).bit_length()
-        kind = np.int32 if people.max(initial=0) - first < 2**31 >> bits else np.int64
+        size = int(people.max(initial=first) - first + 1) << bits
+        is_dense = size <= DENSE * len(people)
+        kind = np.int32 if size <= 2**31 and not is_dense else np.int64
         packed = np.subtract(people, first, out=np.empty(len(people), kind), casting="unsafe")
         packed <<= bits
         packed |= codes
-        packed.sort()
-        firsts = starts_of(packed)
-        rows, packed = lengths_of(firsts, len(packed)), packed.take(firsts, mode="clip")
+        if is_dense:
+            packed, rows = counted(packed, size)
+        else:
+            packed.sort()
+            firsts = starts_of(packed)
+            rows, packed = lengths_of(firsts, len(packed)), packed.take(firsts, mode="clip")
         starts = starts_of(owners := packed >> bits)
         packed &= (1 << bits) - 1
         rows = rows.astype(np.min_scalar_type(-1 - rows.max(initial=0)))
@@ -93,14 +98,32 @@ class Pairs:
 
 
 def _coded(keys: pa.Table) -> tuple[pa.Table, NDArray[np.integer]]:
-    """Distinct keys, and each row's position among them. A short dictionary or range is such a list already."""
+    """Distinct keys, and each row's position among them. Short dictionaries and ranges are simply crossed."""
     plain = as_integers(keys)
-    if len(keys) and keys.num_columns == 1 and not keys.column(0).null_count:
-        column, stored = keys.column(0), whole(plain.column(0))
-        if stored.type != column.type:
-            return pa.table([column.chunk(0).dictionary], keys.column_names), numbers(stored)
-        if column.type == INT and int((values := numbers(stored)).max()) - (low := int(values.min())) < len(keys):
-            codes = values - low
-            return pa.table([np.arange(codes.max() + 1) + low], keys.column_names), codes
-    index = number(plain)
-    return index.pick(keys), index.codes
+    lists = [found for pair in zip(keys.columns, plain.columns, strict=True) if (found := _listed(*pair))]
+    shape = [len(values) for values, _ in lists]
+    if not lists or len(lists) < keys.num_columns or prod(shape) > len(keys) // (1 if len(lists) == 1 else 16):
+        index = number(plain)
+        return index.pick(keys), index.codes
+    if len(lists) == 1:
+        return pa.table([lists[0][0]], keys.column_names), lists[0][1]
+    codes = np.zeros(len(keys), np.min_scalar_type(-1 - prod(shape)))
+    for values, own in lists:
+        codes *= len(values)
+        codes += own
+    places = np.unravel_index(np.arange(prod(shape)), shape)
+    columns = [Store(pa.chunked_array([values])).take_all(at) for (values, _), at in zip(lists, places, strict=True)]
+    return pa.table(columns, keys.column_names), codes
+
+
+def _listed(column: pa.ChunkedArray, plain: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.integer]] | None:
+    """The column's dictionary or short range, and each row's position there."""
+    if not len(column) or column.null_count:
+        return None
+    if plain.type != column.type:
+        return column.chunk(0).dictionary, numbers(whole(plain))
+    if column.type == INT:
+        values = numbers(whole(plain))
+        if (span := int(values.max()) - (low := int(values.min()))) < len(column):
+            return pa.array(np.arange(span + 1) + low), values - low
+    return None

@@ -21,6 +21,7 @@ from pinqpy.expressions.types.arrays import (
     only,
     present,
     sizes,
+    taken,
     truth,
     where_valid,
     wrap,
@@ -177,6 +178,8 @@ def _if_else(condition: Value, value: Value, other: Value) -> Value:
     if value.type not in (INT, FLOAT) or isinstance(condition, pa.Scalar):
         return pc.if_else(pc.fill_null(condition, False), value, other)
     holds = truth(condition)
+    if all(isinstance(side, pa.Scalar) and side.is_valid for side in (value, other)):
+        return wrap(taken(np.array([numbers(other), numbers(value)]), holds.view(np.int8)), value.type)
     first, second = (
         np.bool_(side.is_valid) if isinstance(side, pa.Scalar) else present(side) for side in (value, other)
     )
