@@ -14,174 +14,22 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
 
 import duckdb
 import pyarrow.parquet as pq
 
+from benchmarks.feature_cases import FEATURES, SPEND, TABLES, Feature
 from benchmarks.harness import machine, once, print_table
-from benchmarks.visits import COUNTRIES, SHOPS, tables
-from pinqpy import Database, PrivateTable, agg, col, create_ledger
+from benchmarks.visits import COUNTRIES, tables
+from pinqpy import Database, Periods, create_ledger
 from tests.served import Host, Server
 
 INTERFACES = ["python", "sql", "server", "command"]
-SPEND = {"epsilon": 1}
-LINKS = 30
-
-
-@dataclass(frozen=True)
-class Feature:
-    ask: Callable[[PrivateTable, Database], object]
-    """Given the visits, and the database for its other tables."""
-    sql: str
-    unit: str | None = None
-    others: tuple[str, ...] = ()
-    has_sql: bool = True
-    """Whether pinqpy takes `sql` too, or only DuckDB does."""
-    alike: str = ""
-    """For DuckDB under --alike: the same answer by way of a step that privacy forces on pinqpy, and `sql` is spared."""
-
-
-def chain(visits: PrivateTable, _: Database) -> object:
-    def link(table: PrivateTable, step: int) -> PrivateTable:
-        return table.with_columns(x=col("x") * 0.99 + step).where(col("x") > step)
-
-    return reduce(link, range(LINKS), visits.select(x=col("price"))).noisy_count(**SPEND)
-
-
-def chain_sql() -> str:
-    link = "t{1} AS (SELECT * FROM (SELECT x * 0.99 + {0} AS x FROM t{0}) WHERE x > {0})"
-    links = ", ".join(link.format(step, step + 1) for step in range(LINKS))
-    return f"WITH t0 AS (SELECT price AS x FROM visits), {links} SELECT count(*) FROM t{LINKS}"
-
-
-def inner(function: str, aggregation: Callable[[str], agg.Aggregation]) -> Feature:
-    def ask(visits: PrivateTable, _: Database) -> object:
-        return visits.group_by("product").aggregate(x=aggregation("price")).where("x > 80").noisy_count(**SPEND)
-
-    return Feature(ask, f"SELECT count(*) FROM (SELECT {function}(price) x FROM visits GROUP BY product) WHERE x > 80")
-
-
-def take(order: str) -> Feature:
-    return Feature(
-        lambda t, _: t.take(1000, order_by=order, descending=True).noisy_sum("price", **SPEND),
-        f"SELECT sum(price) FROM (SELECT * FROM visits ORDER BY {order} DESC LIMIT 1000)",
-        alike=f"SELECT sum(price) FROM (SELECT * FROM visits ORDER BY {order} DESC, hash(visits) LIMIT 1000)",
-    )
-
-
-def by_person(unit: str) -> Feature:
-    return Feature(
-        lambda t, _: t.group_by("country").noisy_aggregate(n=agg.count(), total=agg.sum("price"), **SPEND),
-        "SELECT country, count(*), sum(price) FROM visits GROUP BY 1",
-        unit,
-        alike="SELECT country, sum(n), sum(total) FROM "
-        f"(SELECT {unit}, country, count(*) n, sum(price) total FROM visits GROUP BY 1, 2) GROUP BY 1",
-    )
-
-
-def fond_and_lavish(visits: PrivateTable, _: Database) -> object:
-    fond, lavish = (visits.where(test).select("product") for test in ("stars = 5", "price > 200"))
-    return fond.intersect(lavish).noisy_count(**SPEND)
-
-
-FEATURES = {
-    "count": Feature(
-        lambda t, _: t.where("stars >= 4 AND day >= DATE '2022-01-01'").noisy_count(**SPEND),
-        "SELECT count(*) FROM visits WHERE stars >= 4 AND day >= DATE '2022-01-01'",
-    ),
-    "text_filter": Feature(
-        lambda t, _: t.where("customer LIKE '%77%'").noisy_count(**SPEND),
-        "SELECT count(*) FROM visits WHERE customer LIKE '%77%'",
-    ),
-    "average": Feature(
-        lambda t, _: t.group_by("country").noisy_average("price", **SPEND),
-        "SELECT country, avg(price) FROM visits GROUP BY 1",
-    ),
-    "variance": Feature(
-        lambda t, _: t.group_by("country").noisy_variance("price", **SPEND),
-        "SELECT country, var_samp(price) FROM visits GROUP BY 1",
-    ),
-    "found_bounds": Feature(
-        lambda t, _: t.group_by("country").noisy_sum("shop", **SPEND),
-        "SELECT country, sum(shop) FROM visits GROUP BY 1",
-    ),
-    "deciles": Feature(
-        lambda t, _: t.noisy_quantiles("price", [n / 10 for n in range(1, 10)], **SPEND),
-        f"SELECT {', '.join(f'quantile_cont(price, 0.{n})' for n in range(1, 10))} FROM visits",
-    ),
-    "many_groups": Feature(
-        lambda t, db: t.join(db["products"], on="product").group_by("product").noisy_count(**SPEND),
-        "SELECT p.product, count(*) FROM visits v JOIN products p ON v.product = p.product GROUP BY 1",
-        others=("products",),
-    ),
-    "text_keys": Feature(
-        lambda t, _: t.group_by("customer").noisy_count(**SPEND), "SELECT customer, count(*) FROM visits GROUP BY 1"
-    ),
-    "uuid_keys": Feature(
-        lambda t, _: t.group_by("device").noisy_count(**SPEND), "SELECT device, count(*) FROM visits GROUP BY 1"
-    ),
-    "top": Feature(
-        lambda t, _: t.group_by("product").noisy_top(10, **SPEND),
-        "SELECT product, count(*) n FROM visits GROUP BY 1 ORDER BY n DESC LIMIT 10",
-    ),
-    "count_distinct": Feature(
-        lambda t, _: t.group_by("country").noisy_count_distinct("product", **SPEND),
-        "SELECT country, count(DISTINCT product) FROM visits GROUP BY 1",
-    ),
-    "distinct": Feature(
-        lambda t, _: t.distinct("customer", "stars").noisy_count(**SPEND),
-        "SELECT count(*) FROM (SELECT DISTINCT customer, stars FROM visits)",
-    ),
-    "intersect": Feature(
-        fond_and_lavish,
-        "SELECT count(*) FROM "
-        "(SELECT product FROM visits WHERE stars = 5 INTERSECT SELECT product FROM visits WHERE price > 200)",
-    ),
-    "chain": Feature(chain, chain_sql()),
-    "lists": Feature(
-        lambda t, _: t.select_many("tags", max_rows=3).group_by("tags", keys=range(20)).noisy_count(**SPEND),
-        "SELECT tag, count(*) FROM (SELECT unnest(tags) tag FROM visits) GROUP BY 1",
-        has_sql=False,
-    ),
-    "parts": Feature(
-        lambda t, _: [part.noisy_count(**SPEND) for part in t.partition("shop", keys=range(SHOPS)).values()],
-        ";".join(f"SELECT count(*) FROM visits WHERE shop = {shop}" for shop in range(SHOPS)),
-        has_sql=False,
-    ),
-    "inner_sum": inner("sum", agg.sum),
-    "inner_variance": inner("var_samp", agg.variance),
-    "inner_median": inner("median", agg.median),
-    "take": take("price"),
-    "take_tied": take("stars"),
-    "public_join": Feature(
-        lambda t, db: t.join(db["products"], on="product").group_by("kind").noisy_average("price", **SPEND),
-        "SELECT kind, avg(price) FROM visits JOIN products USING (product) GROUP BY 1",
-        others=("products",),
-    ),
-    "private_join": Feature(
-        lambda t, db: t.join(db["customers"], on="customer").where("age > 60").noisy_sum("price", **SPEND),
-        "SELECT sum(price) FROM visits JOIN customers USING (customer) WHERE age > 60",
-        "customer",
-        ("customers",),
-    ),
-    "text_unit": by_person("customer"),
-    "uuid_unit": by_person("device"),
-    "unit_keys": Feature(
-        lambda t, _: t.group_by("shop").noisy_count(**SPEND),
-        "SELECT shop, count(*) FROM visits GROUP BY 1",
-        "customer",
-        alike="SELECT shop, sum(n) FROM (SELECT customer, shop, count(*) n FROM visits GROUP BY 1, 2) GROUP BY 1",
-    ),
-    "people": Feature(
-        lambda t, _: t.group_by("country").noisy_count_distinct("customer", **SPEND),
-        "SELECT country, count(DISTINCT customer) FROM visits GROUP BY 1",
-        "customer",
-    ),
-}
+BUDGET = {"epsilon": 1e4, "delta": 0.01}
+SINCE = "2019-01-01"
 
 
 def quickest(job: Callable[[], object]) -> float:
@@ -207,31 +55,34 @@ class Bench(ExitStack):
         self._open, self._connect, self._file = cache(self._open), cache(self._connect), cache(self._file)
 
     def times(self, feature: Feature, interfaces: list[str]) -> dict[str, float]:
-        opened, times = partial(self._open, feature.unit), {}
+        opened, times = partial(self._open, feature.unit, feature.over_time), {}
         if set(interfaces) != {"command"}:
             queries = self._exact_sql(feature).split(";")
             times["duckdb"] = quickest(lambda: [self._exact.sql(query).to_arrow_table() for query in queries])
-        for name, reach in ("python", opened), ("server", partial(self._connect, feature.unit)):
+        for name, reach in ("python", opened), ("server", partial(self._connect, feature.unit, feature.over_time)):
             if name in interfaces:
                 times[name] = quickest(partial(feature.ask, reach()["visits"], reach()))
         if "sql" in interfaces and feature.has_sql:
             times["sql"] = quickest(partial(opened().sql, feature.sql, **SPEND))
-        if "command" in interfaces and feature.has_sql:
+        if "command" in interfaces and (feature.has_sql or feature.command):
             times |= self._processes(feature)
         return times
 
-    def _open(self, unit: str | None, ledger: Path | None = None) -> Database:
-        database = Database(epsilon=1e4, delta=0.01, ledger=ledger)
+    def _open(self, unit: str | None, over_time: str, ledger: Path | None = None) -> Database:
+        terms = {"periods": Periods("month", since=SINCE)} if over_time else {}
+        terms |= {"reuse": True, "data_version": "1", "closed_after": 3} if over_time == "reuse" else {}
+        database = Database(**BUDGET, ledger=ledger, **terms)
         known = {"bounds": {"price": (0, 500)}, "keys": {"country": [*COUNTRIES, None]}}
+        known |= {"time": "day"} if over_time else {}
         database.add_private("visits", self._tables["visits"], unit=unit, rows_per_unit=1, **known)
         database.add_public("products", self._tables["products"])
-        if unit == "customer":
+        if unit == "customer" and not over_time:
             database.add_private("customers", self._tables["customers"], unit=unit)
         return database
 
-    def _connect(self, unit: str | None) -> Database:
-        create_ledger(ledger := self._folder / f"server-{unit}.ledger", epsilon=1e4, delta=0.01)
-        curator = self._open(unit, ledger)._curator
+    def _connect(self, unit: str | None, over_time: str) -> Database:
+        create_ledger(ledger := self._folder / f"server-{unit}-{over_time}.ledger", **BUDGET)
+        curator = self._open(unit, over_time, ledger)._curator
         return self.enter_context(Server(self._host, curator)).connect()
 
     def _file(self, name: str) -> str:
@@ -241,23 +92,30 @@ class Bench(ExitStack):
     def _processes(self, feature: Feature) -> dict[str, float]:
         """One run each, with compiled bytecode. Both write CSV."""
         files = {name: self._file(name) for name in ("visits", *feature.others)}
-        ledger = f"command-{feature.unit}-{len(files)}.ledger"
+        ledger = f"command-{feature.unit}-{len(files)}-{feature.over_time}.ledger"
         if not (self._folder / ledger).exists():
-            create_ledger(self._folder / ledger, epsilon=1e4, delta=0.01)
-        lines = [f"version = 1\nledger = '{ledger}'\nbudget = {{epsilon = 1e4, delta = 0.01}}"]
+            create_ledger(self._folder / ledger, **BUDGET)
+        lines = [f"version = 1\nledger = '{ledger}'"]
+        lines += ["reuse = true\ndata_version = '1'\nclosed_after = 3"] * (feature.over_time == "reuse")
+        lines += ["[budget]\nepsilon = 1e4\ndelta = 0.01"]
+        lines += [f"periods = {{length = 'month', since = '{SINCE}'}}"] * bool(feature.over_time)
         for name, file in files.items():
             role = "public = true" if name == "products" else f"unit = '{feature.unit}'" * bool(feature.unit)
             role = role or "rows_per_unit = 1"
-            lines += [f"[tables.{name}]\nfile = '{file}'", role]
+            lines += [f"[tables.{name}]\nfile = '{file}'", role, "time = 'day'" * bool(feature.over_time)]
         lines += ["[tables.visits.columns]\nprice.bounds = [0, 500]"]
         lines += [f"country = {{keys = {json.dumps(COUNTRIES)}, null_key = true}}"]
         (self._folder / "visits.toml").write_text("\n".join(lines))
         views = "".join(f"CREATE VIEW {name} AS FROM '{file}';" for name, file in files.items())
         exact = f"{views} COPY ({self._exact_sql(feature)}) TO 'answer.csv'"
+        (self._folder / "tables.sql").write_text("".join(f"-- name: {name}\n{sql};\n" for name, sql in TABLES.items()))
+        verb, *arguments = feature.command or ("query", feature.sql, "--format", "csv")
         commands = {
             "process": ["-c", "import duckdb, sys; duckdb.sql(sys.argv[1])", exact],
-            "command": ["-m", "pinqpy", "query", "visits.toml", feature.sql, "--epsilon", "1", "--format", "csv"],
+            "command": ["-m", "pinqpy", verb, "visits.toml", *arguments, "--epsilon", "1"],
         }
+        if feature.over_time == "reuse":
+            self._run(commands["command"])
         return {name: once(partial(self._run, command)) for name, command in commands.items()}
 
     def _run(self, arguments: list[str]) -> None:
@@ -277,7 +135,7 @@ def cells(times: dict[str, float]) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("features", nargs="*", metavar="FEATURE", default=list(FEATURES), help=", ".join(FEATURES))
-    parser.add_argument("--rows", nargs="+", type=int, default=[10_000, 1_000_000, 10_000_000])
+    parser.add_argument("--rows", nargs="+", type=int, default=[10_000, 10_000_000])
     parser.add_argument("--through", nargs="+", choices=INTERFACES, default=INTERFACES)
     parser.add_argument("--alike", action="store_true", help="make DuckDB settle ties, or group by person, too")
     arguments = parser.parse_args()
