@@ -18,10 +18,11 @@ from pinqpy.cli.options import assignment, given
 from pinqpy.cli.terminal import opening, say
 from pinqpy.errors import DataError, QueryError
 from pinqpy.io.databases.connection import Connection
-from pinqpy.io.databases.opening import URL, Connections, is_database, refuse_password
+from pinqpy.io.databases.opening import URL, Connections, check_address, is_database
 from pinqpy.io.databases.relations import related
 from pinqpy.io.dataset import READING, VERSION, Dataset, load, parse
 from pinqpy.io.draft import draft
+from pinqpy.io.kinds import is_live
 from pinqpy.io.options import Settings
 from pinqpy.io.source import Kept
 from pinqpy.storage.files import write_new
@@ -55,7 +56,7 @@ def init(
     output: Annotated[Path | None, Option(metavar="FILE", help="The dataset file, if not beside the data.")] = None,
 ) -> None:
     """Draft a dataset file for some data, and create its ledger. Nothing is overwritten."""
-    refuse_password(data)
+    check_address(data)
     periods = given(length=period, since=since, zone=zone)
     budget = given(epsilon=epsilon, delta=delta, rho=rho, zcdp=zcdp or None, periods=periods or None)
     table = given(unit=unit, time=time) | _nested(settings or [])
@@ -111,7 +112,7 @@ def _draft(
         dataset = parse(settings, path)
         found = _trial(dataset, connections)
     try:
-        text = draft(settings, found, left_out)
+        text = draft(settings, found, left_out, is_live(data))
         tomllib.loads(text)
     except ValueError:
         raise QueryError(f"The name {data} is not valid Unicode. Rename the file.") from None

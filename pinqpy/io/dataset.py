@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pinqpy.errors import DataError, PinqError, did_you_mean
-from pinqpy.io.databases.opening import URL, refuse_password
+from pinqpy.io.databases.opening import URL, check_address
 from pinqpy.io.kinds import is_location
 from pinqpy.io.options import Settings
 from pinqpy.io.source import Source
@@ -34,7 +34,7 @@ KINDS = {
     WHOLE: (int,),
     FLAG: (bool,),
     LIST: (list,),
-    TEXTS: (list,),
+    TEXTS: (list, tuple),
     SECTION: (dict,),
     UNIT: (str, dict),
 }
@@ -128,7 +128,7 @@ class Dataset:
 
 def load(path: str | os.PathLike[str]) -> Dataset:
     """Read and check a dataset file. It opens neither the data nor the ledger."""
-    refuse_password(path)
+    check_address(path)
     file = Path(path).expanduser()
     if file.suffix.lower() != ".toml":
         raise DataError(f"{file} is not a dataset file, whose name ends in .toml. `pinqpy init` drafts one from data.")
@@ -169,10 +169,16 @@ def source_of(data: Any, read: Settings | None, table: str | None = None) -> Any
     """A path with the settings of `read=` and `table=`, or other data as it is."""
     if not is_location(data):
         if read is not None or table is not None:
-            raise DataError("read= and table= say how to read a file, and this data is not a path. Leave them out.")
+            raise DataError(
+                f"read= and table= say how to read a path or a database, and this is a {type(data).__name__}. For data "
+                "in memory, leave them out. For a database, give its address, its file or an ADBC connection."
+            )
         return data
-    if only := isinstance(read, dict) and isinstance(read.get("columns"), list | tuple):
-        read = {**read, "columns": {name: {} for name in read["columns"]}}
+    names: Any = read.get("columns") if isinstance(read, dict) else None
+    if only := isinstance(names, list | tuple):
+        if not names or not all(isinstance(name, str) for name in names):
+            raise DataError(f"columns in read= must list the names of one or more columns, not {names!r}.")
+        read = {**(read or {}), "columns": {name: {} for name in names}}
     settings = _check({} if read is None else read, "read=", {**READING, "columns": SECTION})
     if table is not None:
         settings = settings | _check({"table": table}, "the arguments", READING)
@@ -186,6 +192,8 @@ def _check(section: Any, where: str, allowed: Mapping[str, str], required: Itera
         raise DataError(f"{where} must be {SECTION} such as {{ {next(iter(allowed))} = ... }}, not {section!r}.")
     for name, value in section.items():
         if name not in allowed:
+            if where.endswith("read=") and name in {part.name for part in fields(Declaration)}:
+                raise DataError(f"{where} has no setting {name!r}. It is an argument of its own: {name}=.")
             homes = {"the top level": TOP | REUSE, "[budget]": BUDGET, "[tables.NAME]": TABLE, "a column": COLUMN}
             hints = (
                 f"It is a setting of {home}."
@@ -249,7 +257,7 @@ def _table(name: str, settings: Any, folder: Path, version: int) -> Table:
 
 def _location(settings: dict[str, Any], folder: Path) -> str | Path:
     stated: str = settings.get("url", settings.get("file", ""))
-    refuse_password(stated)
+    check_address(stated)
     if {"url", "file"} <= settings.keys() or ("url" in settings) != bool(URL.match(stated)):
         raise DataError('give either url = "postgresql://user@host/database", or file = "..." with a path.')
     return stated if "url" in settings else folder / Path(stated).expanduser()

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pinqpy.io.databases.opening import is_database
 from pinqpy.io.options import BY_COLUMN, Settings, overlaid
 
 TEMPLATE = """\
@@ -47,7 +46,7 @@ ONE_ROW = """\
 # Each row counts as one person. If a person can have more, name their column before the first query:
 #   unit = "customer_id"
 """
-LIVE = "# A database changes by itself, so each opening starts afresh. If this one stands still, say so:\n#   "
+LIVE = "# This data changes in place, so each opening starts afresh. If it stands still, say so:\n#   "
 CLOSING = """
 # New rows may still join a period until so many days after its end. From then on, its answers are kept.
 closed_after = 3"""
@@ -58,6 +57,7 @@ def draft(
     settings: Mapping[str, Any],
     found: Mapping[str, tuple[Iterable[str], Settings]],
     left_out: Mapping[str, tuple[Settings, str]],
+    is_live: bool,
 ) -> str:
     """The text of `settings`, with the columns that were `found` in each table and how they are read.
 
@@ -67,7 +67,7 @@ def draft(
     return TEMPLATE.format(
         version=settings["version"],
         ledger=_value(settings["ledger"]),
-        versioned=LIVE * (not periods and any(is_database(own.get("url") or own["file"]) for _, own in tables)),
+        versioned=LIVE * (not periods and is_live),
         closing=CLOSING * periods,
         ever="in each period" if periods else "ever",
         budget=_pairs(settings["budget"], "\n"),

@@ -1,17 +1,20 @@
 """A library's stream of Arrow batches to a table's rows. The types are fixed before the first row is seen."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pinqpy.engine.intake import check_names, flat_schema, flattened
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, PinqError
 from pinqpy.expressions.types.sources import recast
 from pinqpy.io.options import PROGRESS, TYPES, ReadOptions, Settings, type_name
+
+ORDERED = pa.dictionary(pa.int32(), pa.string(), ordered=True)
 
 
 class Unreadable(DataError):
@@ -29,18 +32,25 @@ def delivering() -> Iterator[None]:
         raise Unreadable(" ".join(str(error).split()) or type(error).__name__) from None
 
 
-def fetch(schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions) -> tuple[Spool, Settings]:
-    """The rows in their stated types, and the types of the other columns."""
+def fetch(
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions, enums: Collection[str] = ()
+) -> tuple[Spool, Settings]:
+    """The rows in their stated types, and the types of the other columns. `enums` have their own order."""
+    schema = flat_schema(schema)
+    check_names(schema.names)
+    schema = pa.schema(map(schema.field, options.chosen(schema.names)))
     casts = options.casts(schema)
 
     def parts() -> Iterator[pa.Table]:
         rows = 0
         with delivering():
             for batch in batches:
-                yield _cast(pa.Table.from_batches([batch]), casts, options)
+                part = flattened(pa.Table.from_batches([batch])).select(schema.names)
+                yield _cast(pa.table(list(map(options.nulled, part.columns)), schema.names), casts, options)
                 PROGRESS.info("%s rows", f"{(rows := rows + batch.num_rows):,}")
 
-    typed = pa.schema(field.with_type(casts.get(field.name, field.type)) for field in schema)
+    kinds = dict.fromkeys(enums, ORDERED) | casts
+    typed = pa.schema(field.with_type(kinds.get(field.name, field.type)) for field in schema)
     types = {field.name: type_name(field.type) for field in typed if field.name not in options.types}
     return Spool.of(typed, parts()), {"columns": {name: {"type": type} for name, type in types.items() if type}}
 

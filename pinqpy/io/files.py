@@ -31,6 +31,7 @@ FORMATS = {
 }
 """By how a file's name ends, the module of this room that reads it."""
 COMPRESSIONS = (".gz", ".zst", ".bz2", ".lz4")
+NO_CODEBOOK = "only Stata, SPSS and SAS files have a codebook. Leave out public_codebook, and list keys."
 
 
 def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> Any:  # noqa: B008 (frozen)
@@ -63,12 +64,16 @@ def _read(format: str | None, parts: Parts, pattern: Path) -> tuple[Any, Setting
     if options.table is not None and format != "workbooks" and parts.files[0].suffix.lower() != ".zip":
         raise DataError("it holds just one table. Leave out `table`.")
     if options.public_codebook and format != "surveys":
-        raise DataError("only Stata, SPSS and SAS files have a codebook. Leave out public_codebook, and list keys.")
+        raise DataError(NO_CODEBOOK)
     if format == "parquet":
+        if options.nulls and not options.is_version_1:
+            raise DataError("Parquet has nulls of its own. Leave out `nulls`, and use nullif in queries.")
         from pinqpy.io.parquet import read_parquet
 
         return read_parquet(parts, partial(listing, pattern)), {}
     table, judged = parts.read(_read_arrow) if format == "arrow" else import_module(f"pinqpy.io.{format}").read(parts)
+    if format in ("arrow", "jsonlines"):
+        table = pa.table(list(map(options.nulled, table.columns)), table.column_names)
     table = _with_types(table, options)
     untyped = [name for name in table.column_names if name not in options.types]
     if untyped and not len(table) and format in ("text", "workbooks") and not options.is_version_1:

@@ -42,7 +42,9 @@ def refuse_stale(files: Iterable[str | os.PathLike[str]], filesystem: Any = None
             except OSError:  # a folder above the data need not be open to us
                 continue
             if found:
-                raise DataError(
-                    f"{folder} is {layout}, whose files also hold old and deleted rows. Read its current rows with "
-                    "that format's own library, and pass them as an Arrow table or save them in another folder."
+                remedy = (
+                    "Give the path of that folder itself."
+                    if name in ("_delta_log", "metadata") and filesystem.type_name == "local"
+                    else "Read its current rows with that format's own library, and save them in another folder."
                 )
+                raise DataError(f"{folder} is {layout}, whose files also hold old and deleted rows. {remedy}")

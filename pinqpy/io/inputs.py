@@ -70,8 +70,8 @@ def _convert(data: Any) -> pa.Table:
     if hasattr(data, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(data).read_all()
     raise DataError(
-        "The data must be an Arrow table, a pandas or Polars data frame, a dict of columns, a path or a pyarrow "
-        f"dataset, and this is a {type(data).__name__}. Convert it to one of them."
+        "The data must be an Arrow table, a pandas or Polars data frame, a dict of columns, a path, a pyarrow dataset, "
+        f"or a database's address or ADBC connection, and this is a {type(data).__name__}. Give one of those."
     )
 
 

@@ -60,7 +60,7 @@ def _versions(path: Path) -> dict[int, list[Path]]:
 
 
 def _delta(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
-    names = options.chosen([field.name for field in table.schema().fields])
+    names = options.outermost([field.name for field in table.schema().fields])
     reader = pa.RecordBatchReader.from_stream(table.scan(names, session_config=SESSION))
     return fetch(reader.schema, reader, options)
 
@@ -70,7 +70,7 @@ def _iceberg(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
 
     scan = table.scan()
     whole = scan.projection()
-    names = options.chosen([field.name for field in whole.fields])
+    names = options.outermost([field.name for field in whole.fields])
     wanted = type(whole)(*(field for name in names for field in whole.fields if field.name == name))
     files = ArrowScan(scan.table_metadata, scan.io, wanted, scan.row_filter)
     schema = pa.schema((f.name, pa.string() if f.type == pa.large_string() else f.type) for f in wanted.as_arrow())

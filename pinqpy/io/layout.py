@@ -15,6 +15,8 @@ from pinqpy.io.options import ReadOptions, Settings, warn
 
 HEAD_LINES = 200
 """Lines in which the header is looked for."""
+MANY = 20
+"""Cells that show what a column's values are like."""
 NUMBER_OR_DATE = re.compile(r"[-+]?\d[-\d.,/: ]*")
 YEAR = re.compile(r"(19|20)\d\d")
 TOTAL = re.compile(r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|合计|合計|итого):?", re.IGNORECASE)
@@ -66,7 +68,7 @@ def find_layout(rows: list[Row], options: ReadOptions, is_wide: bool) -> Layout:
 
 
 def _is_header(first: list[str], below: list[list[str]]) -> bool | None:
-    """True if it has words above numbers, dates or booleans, or a run of years; False if it is like the other rows."""
+    """True if it has words or years above numbers, dates or booleans; False if it is like the other rows."""
     columns = list(zip_longest(*below, fillvalue=""))
     values = among_values({*first, *(cell for column in columns for cell in column)})
     words, years, alike = 0, set(), []
@@ -76,6 +78,8 @@ def _is_header(first: list[str], below: list[list[str]]) -> bool | None:
         words += is_typed and name not in values
         if YEAR.fullmatch(name) and 2 * sum(bool(YEAR.fullmatch(cell)) for cell in cells) <= len(cells):
             years.add(int(name))
+            # Were it a value, it would be the only one of its kind, such as a whole number among fractions.
+            words += is_typed and len(cells) >= MANY and not any(re.fullmatch(r"\d{3,5}", cell) for cell in cells)
         elif is_typed and NUMBER_OR_DATE.fullmatch(name):
             alike.append(name)
     if words + sum(year + 1 in years or year - 1 in years for year in years) > len(alike):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shlex
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,9 +10,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pinqpy.errors import DataError, DataWarning, did_you_mean
 from pinqpy.expressions.types import logical
+from pinqpy.expressions.types.sources import recast
 
 PROGRESS = logging.getLogger("pinqpy.opening")
 """Says how far a long read has come, at level INFO."""
@@ -104,6 +107,8 @@ class ReadOptions:
             return f"pass read={ {'columns': dict.fromkeys(columns, settings)} if columns else settings }"
         pairs = {key: json.dumps(value, ensure_ascii=False) for key, value in settings.items()}
         if self.place == "init":
+            if settings.keys() == {"table"}:
+                return f"add --table {shlex.quote(settings['table'])}"
             starts = [f"columns.{column}." for column in columns] or [""]
             return "add " + " ".join(f"--set {shlex.quote(f'{s}{key}={pairs[key]}')}" for s in starts for key in pairs)
         whose = f" for {str(list(columns))[1:-1]}" * bool(columns)
@@ -124,6 +129,26 @@ class ReadOptions:
             if name not in names:
                 raise DataError(f"it has no column {name!r}. {did_you_mean(name, names)}")
         return list(dict.fromkeys([*self.order, *filter(self.wants, names)]))
+
+    def outermost(self, names: Sequence[str]) -> list[str]:
+        """Those of `names` that are `chosen`, or are a struct with a field that is, as in `address.city`."""
+        listed = [own for own in (*self.order, *self.types) if own not in names]
+        holders = {own: name for own in listed for name in names if own.startswith(f"{name}.")}
+        return list(dict.fromkeys(holders.get(own, own) for own in self.chosen([*names, *holders])))
+
+    def nulled(self, column: Any) -> Any:
+        """A column that has its own type, with null for the texts and the plain numbers that `nulls` lists."""
+        if not self.nulls or self.is_version_1:
+            return column
+        if (kind := logical(column.type)) == TYPES["text"]:
+            is_missing = pc.is_in(column.cast(pa.large_string()), pa.array(self.nulls, pa.large_string()))
+        elif kind in (TYPES["integer"], TYPES["float"]):
+            wide = column.type if column.type == pa.float32() else pa.float64()
+            codes = pa.array([float(own) for own in self.nulls if re.fullmatch(r"-?\d+(\.\d+)?", own)], wide)
+            is_missing = pc.is_in(recast(column, wide) if kind == wide else column.cast(wide, safe=False), codes)
+        else:
+            return column
+        return pc.if_else(is_missing, pa.scalar(None, column.type), column)
 
     def casts(self, schema: pa.Schema) -> dict[str, pa.DataType]:
         """The columns that must be cast, with their new types."""

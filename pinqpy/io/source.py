@@ -16,7 +16,7 @@ import pyarrow as pa
 from pinqpy.errors import DataError
 from pinqpy.expressions.schema import Field
 from pinqpy.io import kinds
-from pinqpy.io.databases.opening import Connections, refuse_password
+from pinqpy.io.databases.opening import Connections, check_address
 from pinqpy.io.fetching import Unreadable
 from pinqpy.io.options import ReadOptions, Settings, overlaid
 
@@ -47,7 +47,7 @@ class Source:
     """Whether `pinqpy init` reads it, before there is a dataset file."""
 
     def __post_init__(self) -> None:
-        refuse_password(self.path)
+        check_address(self.path)
         ReadOptions.of(self.settings)
 
     @property

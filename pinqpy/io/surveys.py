@@ -60,6 +60,7 @@ def _rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
         column = pa.array(
             values.pop(name), STORED.get(header.readstat_variable_types[name], pa.int64()), from_pandas=True
         )
+        column = options.nulled(column)
         if column.type == pa.string():
             column = pc.if_else(pc.equal(column, ""), None, column)  # how all three store missing text
         elif moment := next(
@@ -67,8 +68,9 @@ def _rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
         ):
             column = _moments(column, *moment[1:])
         wants_text = options.types.get(name, "text") == "text" and options.of_column(name, "labels") is not False
-        if labels.get(name) and wants_text and not pa.types.is_temporal(column.type):
-            column, stored = _labelled(column, labels[name]), column
+        codes = options.nulled(pa.array(sorted(labels.get(name, ())))).drop_null().to_pylist()
+        if codes and wants_text and not pa.types.is_temporal(column.type):
+            column, stored = _labelled(column, {code: labels[name][code] for code in codes}), column
             unlabelled += [name] * (column.null_count > stored.null_count)
         columns[name] = column
     if unlabelled:

@@ -16,7 +16,7 @@ from adbc_driver_duckdb import dbapi
 from pinqpy import Database, PrivateTable, Via, create_ledger
 from pinqpy.api.extension import curator_of
 from pinqpy.engine.streamed import spool
-from pinqpy.errors import DataError
+from pinqpy.errors import DataError, QueryError
 from tests.io.opened import command, rows
 
 SHOP = """
@@ -180,6 +180,35 @@ def test_duckdb_types_keep_their_meaning(tmp_path):
     assert rows(file, table="sales.t") == [{"a": 1.25, "b": "x", "c": datetime(2024, 1, 1), "d": [1]}]
 
 
+def test_nulls_are_missing_among_numbers_and_text(file):
+    write(file, "CREATE TABLE t (n int, x double, s text); INSERT INTO t VALUES (-99, -99, 'NA'), (99, 0.5, 'x')")
+    assert rows(file, table="t", nulls=("-99", "NA")) == [dict.fromkeys("nxs"), {"n": 99, "x": 0.5, "s": "x"}]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        ({"table": None}, "pass table='t'"),
+        ({"read": {"public_codebook": True}}, "Leave out public_codebook"),
+        ({"read": {"columns": []}}, "one or more columns"),
+        ({"read": {"columns": [["x"]]}}, "one or more columns"),
+        ({"read": {"columns": ["x.y"]}}, "no column 'x.y'"),
+        ({"read": {"columns": {"x": {"bounds": [0, 1]}}}}, "argument of its own: bounds="),
+    ],
+)
+def test_a_wrong_argument_gets_its_remedy(file, arguments, remedy):
+    with pytest.raises(DataError, match=remedy):
+        PrivateTable(write(file, "CREATE TABLE t (x int)"), epsilon=1, **{"table": "t"} | arguments)
+
+
+def test_another_librarys_address_or_connection_gets_its_remedy():
+    for use in (lambda: rows("sqlite:///t.db", table="t"), lambda: command("init", "sqlite:///t.db", "-e", "1")):
+        with pytest.raises(DataError, match="plain path"):
+            use()
+    with closing(sqlite3.connect(":memory:")) as connection, pytest.raises(DataError, match="its file or an ADBC"):
+        rows(connection, table="t")
+
+
 def test_any_adbc_connection_is_read():
     with dbapi.connect() as connection, connection.cursor() as cursor:
         cursor.execute('CREATE TABLE "a""b" AS SELECT 1 AS x, 2 AS y')
@@ -198,6 +227,8 @@ def test_a_large_table_goes_to_a_file_and_gives_the_same_answers(tmp_path, monke
         engine = curator_of(table).catalog.engine
         assert hasattr(engine.sources["t"], "table") == is_held
         assert engine.in_files("t")  # so a server's times do not show which
+        with pytest.raises(QueryError, match="ordered categories"):
+            table.where("e > 'a'")
         for own in (table, pickle.loads(pickle.dumps(table))):
             sums = own.sql("SELECT key, SUM(x) AS x FROM t WHERE e = 'x' GROUP BY key ORDER BY key", epsilon=1)
             assert sums.to_arrow()["x"].to_pylist() == pytest.approx([24_995_000, 25_000_000])

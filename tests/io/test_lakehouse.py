@@ -1,9 +1,11 @@
 import json
 import shutil
 import struct
+import tomllib
 import uuid
 import zlib
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -114,3 +116,26 @@ def test_icebergs_equality_deletes_are_refused(iceberg, tmp_path, monkeypatch):
     commit_deletes(iceberg, tmp_path / "d.parquet", pa.table({"id": [1]}), content, monkeypatch, equality_ids=[1])
     with pytest.raises(DataError, match=r"equality deletes.*rewrite_data_files"):
         ids(tmp_path / "people")
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg", "t.duckdb"])
+def test_a_structs_fields_are_columns_and_a_draft_follows_the_changes(kind, tmp_path):
+    people, place = pa.table({"home": [{"zip": 7, "at": {"town": "Ayr"}}, None], "n": [1, 2]}), tmp_path / kind
+    if kind == "delta":
+        write_deltalake(place, people)
+    elif kind == "iceberg":
+        with SqlCatalog("own", uri="sqlite:///:memory:", warehouse=str(tmp_path)) as catalog:
+            catalog.create_namespace("shop")
+            catalog.create_table("shop.t", people.schema, location=str(place)).append(people)
+    else:
+        with duckdb.connect(place) as db:
+            db.from_arrow(people).create("t")
+    read = {"table": "t"} if place.is_file() else {}
+    assert rows(place, columns=["n", "home.at.town"], **read) == [
+        {"n": 1, "home.at.town": "Ayr"},
+        {"n": 2, "home.at.town": None},
+    ]
+    command("init", place, "--epsilon", "1", "--output", drafted := tmp_path / "drafted.toml")
+    [table] = Database.open(drafted).tables.values()
+    assert table.schema.names == ["home.zip", "home.at.town", "n"]
+    assert "data_version" not in tomllib.loads(drafted.read_text())  # else old answers would stand for new rows

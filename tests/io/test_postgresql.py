@@ -11,7 +11,7 @@ from adbc_driver_postgresql import dbapi
 
 from harness import postgresql
 from pinqpy import Database, PrivateTable, Via
-from pinqpy.errors import DataError, DataWarning
+from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.io.dataset import source_of
 from tests.io.opened import command, rows
 
@@ -121,6 +121,14 @@ def test_types_keep_their_meaning(run, url):
     assert [(value, type(value)) for value in row.values()] == [(value, type(value)) for value in cells.values()]
 
 
+def test_an_enum_is_never_compared_as_text(run, url, noise_off):
+    run("CREATE TYPE level AS ENUM ('low', 'high'); CREATE TABLE t (x level); INSERT INTO t VALUES ('high'), (NULL)")
+    table = PrivateTable(url, table="t", epsilon=1, read={"columns": {"x": {"type": "text"}}})
+    assert table.where("x = 'high'").noisy_count(epsilon=1) == 1
+    with pytest.raises(QueryError, match="ordered categories"):
+        table.where("x > 'low'")
+
+
 def test_a_stated_type_rounds_nothing(run, url):
     run("CREATE TABLE t (id numeric); INSERT INTO t VALUES (9007199254740993.0)")
     assert rows(url, table="t", columns={"id": {"type": "text"}}) == [{"id": "9007199254740993"}]
@@ -139,7 +147,7 @@ def test_names_stay_names(run, url):
     for text in ("kept; DROP TABLE kept", "(SELECT 1) AS q", "Kept"):
         with pytest.raises(DataError, match="has no table"):
             rows(url, table=text)
-    with pytest.raises(DataError, match=r"with table=.*kept"):
+    with pytest.raises(DataError, match=r"'kept'.*pass table="):
         rows(url)
 
 
@@ -226,7 +234,7 @@ def test_a_connection_of_the_curators_is_left_as_it_was(run, url):
 
 def test_a_wrong_password_is_not_shown(run, reader, monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "hunter3")
-    with pytest.raises(DataError, match="password authentication failed") as caught:
+    with pytest.raises(DataError, match=r"password authentication failed.*PGPASSWORD") as caught:
         rows(reader, table="t")
     assert "hunter3" not in str(caught.value)
 

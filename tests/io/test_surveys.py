@@ -8,6 +8,7 @@ import pytest
 from pinqpy import Database, DataError, PrivateTable, QueryError
 from pinqpy.cli.main import run
 from pinqpy.io.files import read
+from tests.io.opened import rows
 
 pytestmark = pytest.mark.usefixtures("here")
 WRITERS = {"t.dta": pyreadstat.write_dta, "t.sav": pyreadstat.write_sav, "t.xpt": pyreadstat.write_xport}
@@ -84,3 +85,12 @@ def test_a_file_that_is_cut_short_is_no_shorter_table(file):
     Path(file).write_bytes(Path(file).read_bytes()[:-2000])
     with pytest.raises(DataError, match="Save it again"):
         read(file)
+
+
+def test_a_code_in_nulls_is_missing_and_no_key():
+    frame = pd.DataFrame({"health": [1.0, -99], "age": [-99.0, 30]})
+    labels = {"health": {1: "poor", -99: "refused"}, "age": {-99: "refused"}}
+    pyreadstat.write_sav(frame, "t.sav", variable_value_labels=labels)
+    settings = CODEBOOK | {"nulls": ["-99"]}
+    assert rows("t.sav", **settings) == [{"health": "poor", "age": None}, {"health": None, "age": 30}]
+    assert PrivateTable("t.sav", epsilon=1, read=settings).schema["health"].keys.to_pylist() == ["poor", None]

@@ -8,6 +8,8 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from pinqpy import Database, DataError, DataWarning, PrivateTable, public
@@ -31,6 +33,7 @@ def lines(*rows):
     [
         ("id,2022\n1,5\n", ["id", "2022"]),
         ("country,2021,2022\nPeru,1.5,2.5\n", ["country", "2021", "2022"]),
+        ("country,2022\n" + "Peru,1.5\n" * 20, ["country", "2022"]),
         ("a,b,a,a_1,a\n1,2,3,4,5\n", ["a", "b", "a_2", "a_1", "a_3"]),
         ("id,age,1\n1,39,5\n", ["id", "age", "1"]),
     ],
@@ -45,6 +48,7 @@ def test_a_header_with_years_or_repeated_names_opens(text, names):
     [
         "Ann,2021,2022\nBo,1990,2020\n",
         "Ann,2000\nBo,3500\n",
+        "Ann,2000\n" + "Bo,35\n" * 30 + "Cy,410\n",
         "39,refusal\n50,12\n",
         "0.25,0.5,0.75\n1,2,3\n",
         "7,,\n3,1,2\n4,5,6\n",
@@ -164,3 +168,16 @@ def test_a_remedy_works_as_it_is_written_in_a_dataset_file(name):
         Database.open("t.toml")
     Path("t.toml").write_text(bare + re.search("set (.*?) in the dataset file", str(raised.value))[1])
     assert len(Database.open("t.toml")["t"].schema) == 2
+
+
+def test_nulls_apply_in_every_format_or_are_refused():
+    table = pa.table({"n": [-99, 1], "s": pa.array(["NA", "x"]).dictionary_encode()})
+    Path("t.jsonl").write_text(lines(*table.to_pylist()))
+    with pa.ipc.new_file("t.arrow", table.schema) as writer:
+        writer.write(table)
+    pq.write_table(table, "t.parquet")
+    options = ReadOptions(nulls=["-99", "NA"])
+    for name in ("t.jsonl", "t.arrow"):
+        assert read(name, options).to_pydict() == {"n": [None, 1], "s": [None, "x"]}
+    with pytest.raises(DataError, match="Leave out `nulls`"):
+        read("t.parquet", options)

@@ -44,19 +44,20 @@ class Connection:
         self.driver, self._vendor = driver, vendor
 
     def read(self, options: ReadOptions, unit: object = None) -> tuple[Spool, Settings]:
+        if options.table is None:
+            if not (names := [own.label for own in self.relations()]):
+                raise DataError("it has no table that can be read.")
+            raise DataError(f"it has the tables {str(names[:20])[1:-1]}. To choose one, {options.say(table=names[0])}.")
         relation = self.find(options.table)
         columns = self.columns(relation)
-        columns = {name: columns[name] for name in options.chosen(list(columns))}
+        columns = {name: columns[name] for name in options.outermost(list(columns))}
         if isinstance(unit, str) and unit in columns:
             self._check_spellings(relation, unit)
         return self.fetch(relation, columns, options)
 
-    def find(self, table: str | None) -> Relation:
+    def find(self, table: str) -> Relation:
         relations = self.relations()
         labels = {f"{own.schema}.{own.name}": own for own in relations} | {own.label: own for own in relations}
-        if table is None:
-            names = ", ".join(own.label for own in relations[:20]) or "none that can be read"
-            raise DataError(f"it is a database. Say which table, with table=. It has: {names}.")
         if table not in labels:
             raise DataError(f"it has no table {table!r}. {did_you_mean(table, [own.label for own in relations])}")
         return labels[table]
@@ -74,12 +75,15 @@ class Connection:
     def columns(self, relation: Relation) -> dict[str, Any]:
         """Each with what `fetch` needs to know of its type."""
         with self.stream(f"SELECT * FROM {self.named(relation)} WHERE 1 = 0") as reader:
-            return dict.fromkeys(reader.schema.names)
+            return {field.name: field.type for field in reader.schema}
 
     def fetch(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> tuple[Spool, Settings]:
         selected = (f"{self.value(name, kind, options)} AS {self.quoted(name)}" for name, kind in columns.items())
         with self.stream(f"SELECT {', '.join(selected)} FROM {self.named(relation)}") as reader:
-            return fetch(reader.schema, reader, options)
+            return fetch(reader.schema, reader, options, [name for name in columns if self.is_enum(columns[name])])
+
+    def is_enum(self, kind: Any) -> bool:
+        return False
 
     def value(self, column: str, kind: Any, options: ReadOptions) -> str:
         """The SQL that reads a column."""

@@ -33,6 +33,9 @@ class DuckDB(Connection):
     def relations(self) -> list[Relation]:
         return [Relation(*row) for row in self.rows(RELATIONS)]
 
+    def is_enum(self, kind: pa.DataType) -> bool:
+        return bool(pa.types.is_dictionary(kind))
+
     def exactly(self, relation: Relation, column: str) -> str | None:
         is_loose = self.rows("SELECT 1 FROM sqlite_master WHERE sql ILIKE '%COLLATE%'")
         return f"encode({self.quoted(column)}::VARCHAR)" if is_loose else None

@@ -20,12 +20,17 @@ SUFFIXES = (".sqlite", ".sqlite3", ".db", ".db3", ".duckdb", ".ddb")
 _PASSWORD = re.compile(r"^[\w+:-]{2,}:/+[^/]*:.*@|(^|[\s?&;])(ssl)?(password|pwd)\s*=", re.IGNORECASE | re.DOTALL)
 
 
-def refuse_password(location: object) -> None:
+def check_address(location: object) -> None:
     """Addresses are shown in messages and written to dataset files, so one with a password gets no further."""
     if isinstance(location, str | os.PathLike) and _PASSWORD.search(unquote(os.fspath(location))):
         raise DataError(
             "The address has a password in it. Leave it out, as in postgresql://user@host/database, and put it in the "
             "environment variable PGPASSWORD or in the file ~/.pgpass."
+        )
+    if isinstance(location, str) and (scheme := re.match(r"[a-z][\w+]+://", location)) and not URL.match(location):
+        raise DataError(
+            f"An address that starts with {scheme[0]} cannot be opened. Give postgresql://user@host/database, or the "
+            "plain path of a local file, also for SQLite. For another database, pass its ADBC connection in Python."
         )
 
 

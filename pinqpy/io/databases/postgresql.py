@@ -47,8 +47,8 @@ COLUMNS = """
         SELECT place, name, greatest(typbasetype, CASE typtype WHEN 'd' THEN 0 ELSE typelem END),
             greatest(modifier, typtypmod), is_list OR typtype <> 'd'
         FROM typed JOIN pg_type t ON t.oid = type WHERE typtype = 'd' OR typcategory = 'A')
-    SELECT name, typname, modifier, is_list FROM typed JOIN pg_type t ON t.oid = type
-    WHERE typtype <> 'd' AND typcategory <> 'A' ORDER BY place"""
+    SELECT name, CASE typtype WHEN 'e' THEN 'enum' ELSE typname END, modifier, is_list
+    FROM typed JOIN pg_type t ON t.oid = type WHERE typtype <> 'd' AND typcategory <> 'A' ORDER BY place"""
 LOOSE = """
     SELECT 1 FROM pg_attribute JOIN pg_collation c ON c.oid = attcollation
     WHERE attrelid = $1::regclass AND attname = $2 AND NOT collisdeterministic"""
@@ -76,7 +76,13 @@ class PostgreSQL(Connection):
 
     @classmethod
     def open(cls, url: str) -> Self:
-        connection = cls(library("adbc_driver_postgresql.dbapi", "postgresql").connect(url, autocommit=True))
+        dbapi = library("adbc_driver_postgresql.dbapi", "postgresql")
+        try:
+            connection = cls(dbapi.connect(url, autocommit=True))
+        except dbapi.Error as error:
+            fault = " ".join(str(error).rpartition("Failed to connect:")[2].split())
+            remedy = ". Put the password in the environment variable PGPASSWORD or in the file ~/.pgpass."
+            raise Unreadable(fault + remedy * ("password" in fault)) from None
         connection._is_ours = True
         try:
             connection._run(*SESSION)
@@ -113,6 +119,10 @@ class PostgreSQL(Connection):
         value = f"nullif({value}::numeric, 'NaN')"
         # A cast to int8 would round a fraction, which as text is refused. Without its zeros, 1.0 is spelt as 1 is.
         return f"{value}::int8" if is_whole and wanted == "integer" else f"trim_scale({value})::text"
+
+    def is_enum(self, kind: Any) -> bool:
+        type, _, is_list = kind
+        return type == "enum" and not is_list
 
     def exactly(self, relation: Relation, column: str) -> str | None:
         is_loose = self.columns(relation)[column][0] == "citext" or self.rows(LOOSE, self.named(relation), column)
