@@ -25,7 +25,8 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 def print_release(release: Release, remaining: Amount, format: Format, intervals: bool) -> None:
     table = release.intervals() if intervals and format is not Format.TABLE else release.to_arrow()
-    spending = f"cost {release.cost}; remaining {remaining.describe(in_rho=bool(release.cost.rho))}"
+    in_rho = bool(release.cost.rho or remaining.rho)  # a reused answer costs nothing in either
+    spending = f"cost {release.cost.describe(in_rho)}; remaining {remaining.describe(in_rho)}"
     match format:
         case Format.TABLE:
             print_table(*release.cells(), table.schema.types)

@@ -1,6 +1,8 @@
 """An aggregate that is grouped by period, as one aggregate for each period.
 
 A person is then bounded within each period, so that its answer stands by itself, whatever is asked about others.
+Each part is a query of its own, which the gate charges to the one period that it reads. So a person in k periods loses
+k times the cost, which is within what those periods have paid (`privacy/accounts.py`).
 """
 
 import re
