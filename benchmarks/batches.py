@@ -1,20 +1,23 @@
 """A batch's error beside an even split and the optimum, and its time beside DuckDB's GROUPING SETS.
 
-python -m benchmarks.batches [--rows N] [--runs N] [error] [time]
+python -m benchmarks.batches [--rows N] [--runs N] [error] [people] [time]
 """
 
 import argparse
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from math import prod
 from time import perf_counter, process_time
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
+from benchmarks.accuracy.data import digits, flights
 from benchmarks.harness import machine, print_table
-from pinqpy import PrivateTable
+from examples.purchases import purchases
+from pinqpy import PrivateTable, Release
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
 
@@ -97,6 +100,40 @@ def errors(runs: int) -> Iterator[list[object]]:
             ]
 
 
+def real_batches() -> Iterator[tuple[str, pa.Table, list[Table], tuple[int, int]]]:
+    """Each has a column `person`, a value `x` with its bounds, and keys."""
+    trips = flights().dropna(subset="distance").rename(columns={"tailnum": "person", "distance": "x"})
+    keys = ["carrier", "month", "origin"]
+    yield "flights", pa.table(trips[["person", "x", *keys]].reset_index(drop=True)), margins(keys, 2), (0, 5000)
+    sales = pa.table(purchases())  # noqa: F841 (DuckDB reads it)
+    columns = "customer AS person, least(dollars, 200) AS x, date_diff('month', DATE '1997-01-01', day) AS month"
+    rows = duckdb.sql(f"SELECT {columns}, dayofweek(day) AS weekday, least(discs, 5) AS discs FROM sales")
+    yield "purchases", rows.to_arrow_table(), margins(["month", "weekday", "discs"], 2), (0, 200)
+
+
+def people(runs: int) -> Iterator[list[object]]:
+    """With a unit and no max_rows: the mean over tables of the mean absolute error, and the intervals that hold."""
+    for name, data, tables, bounds in real_batches():
+        keys = {key: sorted(set(data[key].to_pylist())) for key in set().union(*tables)}
+        for (currency, amount), column in product([("epsilon", 1), ("rho", 0.1)], ["COUNT(*)", "SUM(x)", "AVG(x)"]):
+            table = PrivateTable(data, unit="person", keys=keys, bounds={"x": bounds}, **{currency: 1e6})
+            asked = {i: text.replace("COUNT(*)", column) for i, text in queries(tables).items()}
+            exact = [duckdb.connect().register("t", data).sql(text).df() for text in asked.values()]
+            alone = [[table.sql(q, **{currency: amount / len(asked)}) for q in asked.values()] for _ in range(runs)]
+            together = [list(table.batch(asked, **{currency: amount}).values()) for _ in range(runs)]
+            yield [name, column, f"{currency} = {amount}", *scored(alone, exact), *scored(together, exact)]
+
+
+def scored(runs: list[list[Release]], exact: list[pd.DataFrame]) -> list[str]:
+    errors, held = [], []
+    for releases, truth in zip(zip(*runs, strict=True), exact, strict=True):
+        rows = pd.concat(own.intervals().to_pandas() for own in releases).assign(all=0)
+        rows = rows.merge(truth.rename(columns={"n": "exact"}).assign(all=0))
+        errors.append((rows["n"] - rows["exact"]).abs().mean())
+        held.append(rows["exact"].between(rows["n_low"] - 1e-9, rows["n_high"] + 1e-9).mean())
+    return [digits(np.mean(errors)), f"{np.mean(held):.0%}", f"{min(held):.0%}"]
+
+
 def times(rows: int) -> Iterator[list[object]]:
     def timed(name: str, run: object) -> list[object]:
         wall, cpu = perf_counter(), process_time()
@@ -121,13 +158,19 @@ def times(rows: int) -> Iterator[list[object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["error", "time"])
+    parser.add_argument("parts", nargs="*", default=["error", "people", "time"])
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--runs", type=int, default=50)
     options = parser.parse_args()
     print(machine())
     if "error" in options.parts:
         print_table(["cost", "tables", "even split", "batch", "whole=True", "optimum"], errors(options.runs))
+    if "people" in options.parts:
+        scores = ["error", "intervals that hold", "in the worst table"]
+        print_table(
+            ["data", "column", "cost", *(f"{way}: {own}" for way in ("one by one", "batch") for own in scores)],
+            people(options.runs),
+        )
     if "time" in options.parts:
         print_table(["", "seconds", "CPU seconds"], times(options.rows))
 

@@ -16,7 +16,6 @@ from pinqpy.plan.batch import MAX_TABLES, Batch
 from pinqpy.plan.limits import whole
 from pinqpy.plan.queries import Query
 from pinqpy.plan.tables import Plan
-from pinqpy.strategy.cube import reconciles
 
 Params = Sequence[Any] | Mapping[str, Any] | None
 
@@ -77,7 +76,7 @@ class Queryable(ABC):
         whole(len(texts), "The number of tables in a batch", most=MAX_TABLES)
         for name in weights.keys() - texts.keys():
             raise QueryError(f"weights= names {name!r}, which is no table. {did_you_mean(name, list(texts))}")
-        queries = compile_batch(texts, self._visible(), reconciles, **settings)
+        queries = compile_batch(texts, self._visible(), **settings)
         batch = Batch(tuple((n, q, weights.get(n, 1)) for n, q in queries.items()), bool(options.get("whole")))
         headers = {n: f"-- name: {n}" + (f"\n-- weight: {weights[n]}" if n in weights else "") for n in texts}
         return batch, ask, "\n".join(f"{headers[name]}\n{text.strip()}" for name, text in texts.items())

@@ -34,21 +34,13 @@ def compile_sql(
 
 
 def compile_batch(
-    texts: Mapping[str, str],
-    tables: Mapping[str, Plan],
-    reconciles: Callable[[Report], bool],
-    *,
-    dialect: str,
-    **limits: Any,
+    texts: Mapping[str, str], tables: Mapping[str, Plan], *, dialect: str, **limits: Any
 ) -> dict[str, Aggregate | Report]:
     """With the limits of `compile_sql`, each of which some query must use."""
     options, queries = _options(**limits), {}
     for name, text in texts.items():
         try:
-            query = _compile(text, tables, None, dialect, replace(options, reconciled=True))
-            if isinstance(query, Report) and len(query.aggregates) > 1 and not reconciles(query):
-                query = _compile(text, tables, None, dialect, options)
-            queries[name] = query
+            queries[name] = _compile(text, tables, None, dialect, options)
         except QueryError as error:
             raise QueryError(f"In the table {name!r}: {error}") from None
     options.check_used()
@@ -73,8 +65,7 @@ def _compile(
         if params is not None:
             bind_parameters(tree, params)
         query = _query(context.query(tree), context)
-        resummed = set() if options.reconciled else context.resummed
-        if isinstance(query, Report) and len(query.answers) > 1 and not resummed.isdisjoint(query.answers):
+        if isinstance(query, Report) and len(query.answers) > 1 and not context.resummed.isdisjoint(query.answers):
             # Now that all the answers are known, a total may turn out to be the sum of some of them.
             context = replace(context, cells=frozenset(query.answers), compiled={})
             query = _query(context.query(tree), context)

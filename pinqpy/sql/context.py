@@ -34,8 +34,6 @@ class Options:
     max_total: float | None
     max_matches: tuple[int, int] | None
     bounds: Mapping[str, Any]
-    reconciled: bool = False
-    """Whether answers will be made to agree. A subtotal is then an answer of its own, and not a sum of noisy cells."""
     _used: set[str] = field(default_factory=set)
     _bounded: set[str] = field(default_factory=set)
 

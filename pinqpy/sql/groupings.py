@@ -1,4 +1,4 @@
-"""ROLLUP, CUBE and GROUPING SETS. Only the finest groups are measured, and a subtotal is the sum of its cells."""
+"""ROLLUP, CUBE and GROUPING SETS. A subtotal counts all of its rows, whichever finer groups are shown."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -58,12 +58,16 @@ class Groupings:
     flags: Mapping[str, str]
     """The columns that say whether a key is left out, each with its key."""
 
-    def exact(self, group: Grouping) -> Plan:
+    def each(self, group: Grouping) -> Plan:
+        """Noisy groupings are then measured as the tables of a batch are."""
         aggs = list(self.aggs.items()) or [("(rows)", Agg("count"))]
         return self._stacked([group(self._named(own), aggs) for own in self.sets])
 
-    def noisy(self, release: Grouping, distinct: Container[str]) -> Plan:
-        """Averages follow from their sums and counts. Other aggregates that do not add up are measured in each set."""
+    def summed(self, release: Grouping, distinct: Container[str]) -> Plan:
+        """Subtotals from the finest groups, which must leave no row out.
+
+        Averages follow from their sums and counts. Other aggregates that do not add up are measured in each set.
+        """
         adding = {n: agg for n, agg in self.aggs.items() if agg.function in _ADDING and n not in distinct}
         parts = {name: agg for name, agg in adding.items() if agg.function != "average"}
         apart = {name: agg for name, agg in self.aggs.items() if name not in adding}

@@ -27,6 +27,7 @@ from pinqpy.sql.scope import unused
 from pinqpy.sql.source import Source, Subqueries
 from pinqpy.sql.text import CLAUSES, Refusal, at, only
 from pinqpy.sql.windows import Windows
+from pinqpy.strategy.public_keys import lists_every_row
 
 
 def compile_select(node: exp.Select, context: Context) -> Plan:
@@ -221,8 +222,8 @@ class _Select:
             groupings = Groupings(
                 dict(named_keys), dict(aggs), [frozenset(map(names.__getitem__, own)) for own in sets], flags
             )
-            summed = noisy and not (aggs and self._context.options.reconciled)
-            plan = groupings.noisy(group, distinct) if summed else groupings.exact(group)
+            summed = noisy and lists_every_row(rows, named_keys)
+            plan = groupings.summed(group, distinct) if summed else groupings.each(group)
         return plan, {value: Column(name) for value, name in names.items()}
 
     def _noisy(self, agg: Agg, rows: Plan) -> Agg:

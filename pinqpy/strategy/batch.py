@@ -21,12 +21,12 @@ from pinqpy.privacy.totals import Access
 from pinqpy.strategy.cube import misfit, shared_rows, some_keys
 from pinqpy.strategy.division import Answers, Division, agreement, has_keys, rows_of, with_findings
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
-from pinqpy.strategy.report import Reading, remembering
+from pinqpy.strategy.report import EXPECTED_KEYS, Reading, remembering
 
 SELECTED_CELLS = 500_000
 """Of all tables whose keys are selected together. One that passes its part of these selects its own combinations."""
-_ONLY = "only counts, bounded averages, and sums that are bounded or in several tables are"
-_SHOWN_KEYS = _EXPECTED_KEYS = 12
+_ONLY = "only counts are, and sums that are in several tables, and sums and averages whose bounds are all stated"
+_SHOWN_KEYS = 12
 
 _Axis = tuple[object, Expr]
 """Some rows, and a key of theirs."""
@@ -51,7 +51,7 @@ class BatchJob(Job):
         # Unless the selected keys will do, the tables are answered as they were asked.
         self._as_asked = Division(self._weights, self._joint, batch.whole, self._context)
         types = {axis: query.schema.fields[0].type for axis, query in self.searches.items()}
-        self._listed, self.division = self._with_keys({a: some_keys(_EXPECTED_KEYS, t) for a, t in types.items()})
+        self._listed, self.division = self._with_keys({a: some_keys(EXPECTED_KEYS, t) for a, t in types.items()})
         """As `explain` expects it to be."""
         self.needs_delta = self._as_asked.needs_delta
         self.is_free = not self._weights
@@ -116,7 +116,7 @@ class BatchJob(Job):
     def explain(self, cost: Cost) -> list[Step]:
         each, rest = self._divide(cost)
         steps, known, alone = self.division.explain(rest)
-        caveat = f"if {_EXPECTED_KEYS} values are selected for each key that is not public" * bool(self.searches)
+        caveat = f"if {EXPECTED_KEYS} values are selected for each key that is not public" * bool(self.searches)
         margins = [
             replace(margin, given=", ".join(filter(None, [margin.given, caveat])))
             for name, reading, query in self._tables(self._listed)

@@ -29,7 +29,7 @@ class Bounding:
 
     @classmethod
     def of(cls, source: Plan, max_rows: int | None, context: Context) -> Self:
-        if source.kind is Kind.PEOPLE and _one_row_each(source):
+        if source.kind is Kind.PEOPLE and one_row_each(source):
             source, max_rows = Truncation(source, 1), None  # which drops nothing, and needs no search
         return cls(*context.settle(source), max_rows)
 
@@ -91,7 +91,7 @@ def tolerated_people(noise: Noise, groups: int) -> int:
     return min(round(1.5 * noise.std * min(groups, 4 * sqrt(groups))), 2**62)
 
 
-def _one_row_each(plan: Plan) -> bool:
+def one_row_each(plan: Plan) -> bool:
     while plan.row_wise and not isinstance(plan, Explode):
         plan = plan.inputs[0]
     if not isinstance(plan, Group | Distinct):

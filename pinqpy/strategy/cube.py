@@ -28,8 +28,8 @@ from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_GROUPS
 from pinqpy.plan.queries import Aggregate
-from pinqpy.plan.report import Report
-from pinqpy.plan.tables import Filter, Plan, field_of
+from pinqpy.plan.tables import Filter, Kind, Plan, field_of
+from pinqpy.strategy.bounding import one_row_each
 from pinqpy.strategy.nesting import Bins, Positions, positions
 from pinqpy.strategy.ranges import Range
 
@@ -123,23 +123,19 @@ def misfit(query: Aggregate) -> str | None:
 def unbounded_sum(query: Aggregate, agg: Agg) -> Range | None:
     """Its value, if it is a sum that is bounded by the person's total, and not by the row."""
     own = _range(agg, query.source.schema) if agg.function == "sum" else None
-    return own if own and (query.max_total or not own.known) else None
+    return own if own and (query.max_total or not own.known or _lacks_max_rows(query)) else None
 
 
 def weighs_rows(query: Aggregate, agg: Agg) -> bool:
     """Whether it follows from the weights of rows in cells: a count, or a sum or an average of a bounded value."""
     if agg.function not in ("count", "sum", "average") or unbounded_sum(query, agg):
         return False
-    return (own := _range(agg, query.source.schema)) is None or own.known
+    return (own := _range(agg, query.source.schema)) is None or (own.known and not _lacks_max_rows(query))
 
 
-def reconciles(report: Report) -> bool:
-    return not report.parameters and all(
-        not misfit(query)
-        and not (query.awaits_public_keys and any(query.schema[key.name].keys is None for key in query.keys))
-        and all(weighs_rows(query, agg) or unbounded_sum(query, agg) for _, agg in query.aggregates)
-        for query in report.aggregates
-    )
+def _lacks_max_rows(query: Aggregate) -> bool:
+    """Then a bound on a person's total is found too, and is far below their rows times the bounds of a value."""
+    return query.source.kind is Kind.PEOPLE and query.max_rows is None and not one_row_each(query.source)
 
 
 class Cube:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
-from math import hypot, inf, nan, prod
+from math import hypot, nan, prod
 from statistics import harmonic_mean
 from typing import Any, NamedTuple, cast
 
@@ -29,14 +29,14 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import Noise, calibrate
 from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.blocks import COUNT
-from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding, tolerated_people
+from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding
 from pinqpy.strategy.cube import MAX_AXES, Cube, View
 from pinqpy.strategy.found_bounds import SEARCHES, Bound, find_rows, find_rung
 from pinqpy.strategy.jobs import Context, Findings, Margin, Step
 from pinqpy.strategy.moments import MomentsPlan
 from pinqpy.strategy.ranges import Range
 from pinqpy.strategy.shares import best_shares, check_size, unions
-from pinqpy.strategy.totals import Measuring
+from pinqpy.strategy.totals import Measuring, tolerated_above
 
 _FALSE_ALARM = 1e-3
 """The chance that a cube seems to have rows outside its keys when it has none."""
@@ -191,8 +191,8 @@ class Marginals(ABC):
         # What is taken away falls hardest on the tables with few cells, so the bound is chosen for a harmonic mean.
         cells = (cells_of(axes[: len(axes) - len(self._values(axes))], self._sizes) for axes, _ in self._wanted)
         tables = sum(len(own.shares) for own in self.design(not cost.rho)[0])
-        noise = calibrate(cost * Fraction(1, tables), self._bounding.stability)
-        return tolerated_people(noise, round(harmonic_mean(cells, self._wanted.values())))
+        groups = harmonic_mean(cells, self._wanted.values())
+        return tolerated_above(cost * Fraction(1, tables), groups, self._bounding.stability)
 
     def _measure(self, table: BoundedTable, cost: Cost, bound: Bound) -> list[tuple[Axes, float, Floats]]:
         """Each table, with the precision of its cells and their noisy values."""
@@ -304,21 +304,18 @@ class Rows(Marginals):
 
     def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: Bound, scale: float) -> Estimate:
         masses = _masses(view, table if scale == 1 else table * scale)
-        std, ends = fit.std(view.axes, levels := self._levels(view)) * scale, (-inf, inf)
-        slopes = np.array(levels or [1.0])[:, None]  # what a row in each line of `masses` adds to the answers
-        if view.range is None:
-            found: Estimate = Total(masses[0], NoiseModel(noise, std, 1))
-        elif view.function == "sum":
-            found = Total(np.array(levels) @ masses, NoiseModel(noise, std, view.range.integral))
-        else:  # counts inform only the sum of the cells, so no mix of them has more noise than their difference has
-            ends, slopes = (float(view.range.low), float(view.range.high)), np.zeros(masses.shape)
-            found = Average.of(Cells(masses[:2], NoiseModel(noise, std, 0)), *ends)
-            slopes[:2] = (np.array(ends)[:, None] - found.values) / np.maximum(masses[:2].sum(axis=0), 1)
-        for tail in filter(None, bound.tails):
+        std = fit.std(view.axes, levels := self._levels(view)) * scale
+        if view.range and view.function == "sum":
+            return Total(np.array(levels) @ masses, NoiseModel(noise, std, view.range.integral))
+        if view.range:  # counts inform only the sum of the cells, so no mix has more noise than their difference
+            ends = float(view.range.low), float(view.range.high)
+            return Average.of(Cells(masses[:2], NoiseModel(noise, std, 0)), *ends)
+        counts = Total(masses[0], NoiseModel(noise, std, 1))
+        for tail in filter(None, bound.tails):  # where max_rows is found, a cube has only counts
             everyone = bound.kept + bound.lost[0]
-            shares = ((np.maximum(masses, 0) + 0.4 * fit.std(view.axes) * scale) / everyone).clip(max=1)
-            return Regained(found.values, found, noise, tail, bound.lost[0] / everyone, shares, slopes, ends)
-        return found
+            shares = ((np.maximum(masses[0], 0) + 0.4 * std) / everyone).clip(max=1)
+            return Regained(counts.values, counts, noise, tail, bound.lost[0] / everyone, shares)
+        return counts
 
 
 class Sums(Marginals):

@@ -42,7 +42,7 @@ class PublicKeys:
             return query
         keys = {field.name: field.keys for field in query.schema.fields[: len(query.keys)]}
         wanted = [(key.name, key.value) for key in query.keys if key.listed is None]
-        domains = _projected(t.fold(query.source, self._domains), wanted)
+        domains = self.domains(query.source, wanted)
         drawn = {name for domain in domains for name in domain.schema.names}
         if any(own is None and name not in drawn for name, own in keys.items()):
             return query  # partition selection finds only combinations that occur
@@ -52,6 +52,9 @@ class PublicKeys:
         tables = [table for table in tables if len(table) < prod(len(lists[name]) for name in table.column_names)]
         lists = _combinations(lists, tables) if tables else lists
         return replace(query, keys=tuple(replace(k, listed=lists[k.name]) for k in query.keys), crossed=not tables)
+
+    def domains(self, rows: t.Plan, keys: Sequence[tuple[str, Expr]]) -> list[t.Plan]:
+        return _projected(t.fold(rows, self._domains), keys)
 
     def _domains(self, step: t.Plan, inputs: list[list[t.Plan]]) -> list[t.Plan]:
         """No two of them share a column."""
@@ -91,6 +94,14 @@ class PublicKeys:
         if join.how == "left":
             return left + [build.concat(domain, _constants(domain, {})) for domain in right]
         return [_filtered(domain, join.condition) for domain in left] + right
+
+
+def lists_every_row(rows: t.Plan, keys: Sequence[tuple[str, Expr]]) -> bool:
+    """Whether public tables decide on the groups of these keys, and no row can be outside them. It reads no table."""
+    domains = PublicKeys(lambda _: pa.table({}), lambda *_: 2).domains(rows, keys)
+    drawn = {name for domain in domains for name in domain.schema.names}
+    fields = (t.field_of(name, value, rows.schema) for name, value in keys)
+    return bool(drawn) and all(own.name in drawn if own.keys is None else own.implied for own in fields)
 
 
 def _fits(value: Expr | None, *plans: t.Plan) -> bool:

@@ -5,22 +5,29 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import chain
+from math import prod
+from statistics import mean
 
+from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer, Columns
 from pinqpy.estimate.postprocessing import Postprocessing
 from pinqpy.estimate.sheets import Sheet
-from pinqpy.estimate.unbounded import Whole
+from pinqpy.expressions.tree import post_order
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.build import spare_name
 from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.report import Report, replaced
-from pinqpy.plan.tables import Kind, Plan, walk
+from pinqpy.plan.tables import Concat, Kind, Plan, Project, walk
 from pinqpy.plan.values import Values
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
-from pinqpy.strategy.cube import misfit, weighs_rows
+from pinqpy.strategy.cube import misfit, unbounded_sum, weighs_rows
 from pinqpy.strategy.division import Answers, Division, agreement, has_keys, rows_of, with_findings
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
+
+EXPECTED_KEYS = 12
+"""Of a column whose keys are still to be selected."""
+_APART = "Groupings were measured apart. A subtotal counts all of its rows, and need not be the sum of those shown."
 
 
 class Reading:
@@ -38,6 +45,14 @@ class Reading:
         self._merged = {own: merged for group in alike.values() for merged in [_merge(group)] for own in group}
         self.aggregates = list(dict.fromkeys(self._merged.values()))
         self.rest = Postprocessing(report, self._listed, context.count_rows)  # now, to refuse before the charge
+
+    @property
+    def stacked(self) -> list[Aggregate]:
+        """Those whose answers are parts of a UNION ALL or a ROLLUP."""
+        parts = (own for step in self.report.noisy if isinstance(step, Concat) for own in step.inputs)
+        scans = (own for part in parts for own in post_order(part, lambda s: s.inputs * isinstance(s, Project)))
+        answers = filter(None, map(self.report.answers.get, scans))
+        return list(dict.fromkeys(self._merged[self._listed[own]] for own in answers))
 
     def margins(self, margins: Iterable[Margin]) -> tuple[Margin, ...]:
         """Those of its aggregates, with a caveat unless the answer has them as they are."""
@@ -81,13 +96,19 @@ class Reading:
 class ReportJob(Job):
     def __init__(self, report: Report, context: Context) -> None:
         self._reading = reading = Reading(report, context := remembering(context))
-        # Answers that are just stacked, as by UNION ALL, are measured together where that takes no search and no
-        # weighting. Arithmetic needs to know which noise its answers share, and reuse keeps them one by one.
-        stacked = reading.rest.keeps_margins and not context.reuses and not report.parameters
-        joint = [own for own in reading.aggregates if stacked and _is_plain(own)]
-        alike = Counter(map(rows_of, joint))
-        self._joint = [own for own in joint if alike[rows_of(own)] > 1]
-        self.division = Division(dict.fromkeys(reading.aggregates, 1), self._joint, False, context)
+        self._subtotals = _alike(reading.stacked, lambda own: own.source)
+        # Other parts of a union are measured together only where that takes no search and no weighting. And
+        # arithmetic needs to know which noise its answers share, while reuse keeps them one by one.
+        plain = filter(_is_plain, reading.stacked) if reading.rest.keeps_margins and not context.reuses else ()
+        fitting = (own for own in {*self._subtotals, *plain} if has_keys(own) and _fits(own))
+        joint = _alike(fitting, rows_of) * (not report.parameters)
+        # Each row of a ROLLUP counts alike, and all of them as much as its groupings would.
+        groups = {own: _groups(own) for own in self._subtotals}
+        weights = dict.fromkeys(reading.aggregates, 1.0) | {own: n / mean(groups.values()) for own, n in groups.items()}
+        try:
+            self.division = Division(weights, joint, True, context)
+        except QueryError:  # their cube passes a limit
+            self.division = Division(weights, (), False, context)
         self.needs_delta, self.is_free = self.division.needs_delta, not reading.aggregates
 
     def explain(self, cost: Cost) -> list[Step]:
@@ -96,30 +117,47 @@ class ReportJob(Job):
         return [replace(step, margins=self._reading.margins(step.margins)) for step in steps]
 
     def parts(self, cost: Cost) -> Mapping[Aggregate, Cost]:
+        if self._reading.report.parameters or self.division.cubes:
+            return {}
         shares = self.division.shares(cost)
-        return {} if self._reading.report.parameters else {part: shares[part] for part in self.division.jobs}
+        return {part: shares[part] for part in self.division.jobs}
 
     def assemble(self, public: Access, answers: Mapping[Aggregate, Answer]) -> Answer:
-        return self._reading.answer(public, lambda query, _: answers[self.division.apart[query]])
+        return self._answer(public, lambda query, _: answers[self.division.apart[query]])
 
     def run(self, access: Access, cost: Cost) -> Answer:
-        answers = Answers(self.division, access, cost)
+        return self._answer(access, Answers(self.division, access, cost).of)
 
-        def measured(query: Aggregate, context: Context | None) -> Answer:
-            answer = answers.of(query, context)
-            counts = [name for name, agg in query.aggregates if agg.function == "count" and query in self._joint]
-            return replace(answer, columns=answer.columns | {name: Whole.of(answer.columns[name]) for name in counts})
-
-        return self._reading.answer(access, measured)
+    def _answer(self, access: Access, measured: Callable[[Aggregate, Context | None], Answer]) -> Answer:
+        answer = self._reading.answer(access, measured)
+        apart = filter(None, map(self.division.apart.get, self._subtotals))
+        adding = any(agg.function in ("count", "sum") for part in apart for _, agg in part.aggregates)
+        return replace(answer, notes=answer.notes + (_APART,) * adding)
 
 
 def remembering(context: Context) -> Context:
     return replace(context, settle=cache(context.settle), list_keys=cache(context.list_keys))
 
 
+def _alike(queries: Iterable[Aggregate], trait: Callable[[Aggregate], object]) -> list[Aggregate]:
+    """Those that share it with another."""
+    counts = Counter(map(trait, queries := list(queries)))
+    return [own for own in queries if counts[trait(own)] > 1]
+
+
+def _fits(query: Aggregate) -> bool:
+    return not misfit(query) and any(
+        weighs_rows(query, agg) or unbounded_sum(query, agg) for _, agg in query.aggregates
+    )
+
+
+def _groups(query: Aggregate) -> int:
+    sizes = [len(query.schema[key.name].keys or ()) or EXPECTED_KEYS for key in query.keys]
+    return prod(sizes if query.crossed else sizes[:1])
+
+
 def _is_plain(query: Aggregate) -> bool:
-    fits = query.source.kind is Kind.ROWS and has_keys(query) and not misfit(query)
-    return fits and all(weighs_rows(query, agg) for _, agg in query.aggregates)
+    return query.source.kind is Kind.ROWS and all(weighs_rows(query, agg) for _, agg in query.aggregates)
 
 
 def _answered_first(table: Sheet) -> str:

@@ -88,7 +88,8 @@ class Measuring:
         rung = min(max(ONE + ceil(log2(guess or 1)), 2), RUNGS - 2)
         located = located or replace(ladder, tops=tuple(rung if side else None for side in self.sides))
         if groups > 1:
-            floor = rung if guessed else located.rung_exceeded_by(self._tolerated(cost * left))
+            tolerated = tolerated_above(cost * left, groups, 1 if self.table.weighted else self.table.bound)
+            floor = rung if guessed else located.rung_exceeded_by(tolerated)
             return Found(*self._by_group(located, floor, cost * left, sizes), float(LEVELS[floor]), guessed)
         seen = located.seen() @ LEVELS
         tails = [
@@ -98,12 +99,6 @@ class Measuring:
         ]
         estimate = Restored.of(seen[:1] - seen[1:], calibrate(cost, FIXED_POINT), 0.0, tails, float(seen.sum()))
         return Found(estimate, located, float(LEVELS[max(top or 0 for top in located.tops)]), guessed)
-
-    def _tolerated(self, cost: Cost) -> float:
-        """How many people may exceed the bound: doubling it doubles each group's noise, and halves what they lose."""
-        groups, stability = len(self.table.groups), 1 if self.table.weighted else self.table.bound
-        std = std_in_people(calibrate(cost, stability * FIXED_POINT))
-        return float(std * (1.2 * groups**0.82 if cost.rho else 0.85 * groups))
 
     def _by_group(self, ladder: Ladder, floor: int, cost: Cost, sizes: Floats | None) -> tuple[Restored, Ladder]:
         groups, bound = len(self.table.groups), float(LEVELS[floor])
@@ -123,3 +118,9 @@ class Measuring:
                 tails.append(SharedTail(tail, shares / shares.sum(), bool(side)))
         kept = abs(totals.sum()) if not all(self.sides) else ladder.seen().sum(axis=0) @ np.minimum(LEVELS, bound)
         return Restored.of(totals, measured.law, std, tails, float(kept)), ladder
+
+
+def tolerated_above(cost: Cost, groups: float, stability: int) -> float:
+    """How many people may exceed a bound: doubling it doubles each group's noise, and halves what they lose."""
+    std = std_in_people(calibrate(cost, stability * FIXED_POINT))
+    return float(std * (1.2 * groups**0.82 if cost.rho else 0.85 * groups))

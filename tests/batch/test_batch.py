@@ -195,6 +195,14 @@ def test_without_max_rows_intervals_hold_the_exact_values(whole):
     assert people.budget.tables(people.budget.history()[0])["all"].intervals().to_pylist() == found[:1]
 
 
+@pytest.mark.parametrize("column", ["SUM(x)", "AVG(x)"])
+def test_without_max_rows_loose_bounds_on_a_value_add_no_noise(column):
+    people = PrivateTable(ROWS, unit="u", keys=KEYS, bounds={"x": (-10_000, 10_000)}, epsilon=9)
+    queries = {name: text.replace("COUNT(*)", column) for name, text in counts("", "a", "d").items()}
+    for row, name, exact in beside_exact(people.batch(queries, epsilon=9)["a"], queries["a"]):
+        assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx((float(exact),) * 2, rel=0.3)
+
+
 def test_the_methods_claim_least_squares_only_where_it_was_used():
     assert "least squares" in table().batch(counts("a"), epsilon=1).methods
     assert "least squares" not in table().batch({"m": "SELECT MEDIAN(x) FROM t"}, epsilon=1).methods

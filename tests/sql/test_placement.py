@@ -108,9 +108,8 @@ def test_public_tables_cost_nothing(db, duck, query):
         "UNION ALL SELECT a, NULL, SUM(n), SUM(s) FROM c GROUP BY a",
     ],
 )
-def test_subtotals_are_the_sums_of_their_cells_and_free(shop, measured, query):
+def test_subtotals_are_the_sums_of_their_cells(shop, query):
     rows = {(row["a"], row["b"]): row for row in shop.sql(query, epsilon=1)}
-    assert measured == [1]
     for name in "ns":
         assert rows[3, None][name] == pytest.approx(sum(rows[3, b][name] for b in range(5)), abs=1e-9)
         assert rows[None, None][name] == pytest.approx(sum(rows[a, None][name] for a in range(10)), abs=1e-9)
@@ -127,8 +126,26 @@ def test_subtotals_intervals_hold_and_grow_no_faster_than_their_cells(shop, seed
 
 
 def test_only_what_does_not_add_up_gets_a_share_of_its_own(db, measured):
-    db.sql("SELECT city, AVG(a), median(a) FROM t GROUP BY ROLLUP (city)", epsilon=1)
-    assert measured == [0.5, 0.5]
+    db.sql("SELECT zone, AVG(a), median(a) FROM t JOIN cities USING (city) GROUP BY ROLLUP (zone)", epsilon=1)
+    assert len(measured) == 2 and sum(measured) == pytest.approx(1)
+
+
+@pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
+@pytest.mark.parametrize("reuse", [False, True])
+@pytest.mark.parametrize("unit", [{"rows_per_unit": 1}, {"unit": "u"}])
+@pytest.mark.parametrize("keys", [{}, {"k": [0]}, {"j": [0, 1]}, {"k": [0], "j": [0, 1]}])
+@pytest.mark.parametrize("rows", ["t", "t JOIN (VALUES (0, 0), (1, 1)) p(i, j) ON u % 2 = i"])
+def test_a_subtotal_counts_the_rows_whose_keys_are_not_shown(seeded, rows, keys, unit, reuse):
+    data = {"u": range(4000), "k": [0] * 2000 + list(range(1, 2001)), "x": [3] * 4000}
+    data, keys = (data | {"j": [0, 1] * 2000}, keys) if rows == "t" else (data, {"k": [0]} if "k" in keys else {})
+    table = PrivateTable(data, epsilon=9, delta=1e-6, keys=keys, reuse=reuse, **unit)
+    query = f"SELECT COUNT(*) AS n, SUM(x) AS s FROM {rows} GROUP BY ROLLUP (j, k) ORDER BY grouping(j, k)"
+    release = table.sql(query, epsilon=9)
+    assert release["n"].to_pylist() == pytest.approx([1000, 1000, 2000, 2000, 4000], rel=0.1)
+    assert release["s"].to_pylist() == pytest.approx([3000, 3000, 6000, 6000, 12_000], rel=0.1)
+    assert any("measured apart" in note for note in release.notes) == (
+        "k" not in keys or (rows == "t" and "j" not in keys)
+    )
 
 
 def test_shares_of_public_keys_add_up_to_one(shop, measured):
@@ -140,7 +157,8 @@ def test_a_total_by_itself_includes_the_rare_keys(seeded):
     table = PrivateTable({"k": [0] * 1000 + list(range(1, 1001))}, epsilon=9, delta=1e-6, rows_per_unit=1)
     query = "WITH c AS (SELECT k, COUNT(*) AS n FROM t GROUP BY k) SELECT n / (SELECT SUM(n) FROM c) AS share FROM c"
     assert table.sql(query, epsilon=1)["share"].to_pylist() == [pytest.approx(0.5, abs=0.03)]
-    assert "leave out the keys" in " ".join(table.sql("SELECT COUNT(*) FROM t GROUP BY ROLLUP (k)", epsilon=1).notes)
+    query = "SELECT SUM(COUNT(*)) OVER () FROM t GROUP BY k"
+    assert "leave out the keys" in " ".join(table.sql(query, epsilon=1).notes)
 
 
 def test_a_subquery_is_answered_first_from_the_same_cost(shop, measured):

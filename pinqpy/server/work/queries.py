@@ -99,7 +99,7 @@ class Model(StepModel):
             case q.Top():
                 return self._query(query.aggregate, ready)
             case Report():
-                return self._report(query, ready) + self._division(cast(ReportJob, ready.job).division, False, ready)
+                return self._report(query, ready) + self._division(cast(ReportJob, ready.job).division, True, ready)
             case Batch():
                 return self._batch(query, ready)
             case q.Select():
