@@ -20,8 +20,6 @@ from pinqpy.engine.streamed.source import FileSource
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, QueryError, did_you_mean
 from pinqpy.expressions.schema import with_stored
-from pinqpy.expressions.types import INT
-from pinqpy.expressions.types.arrays import numbers
 
 
 class LocalEngine:
@@ -90,9 +88,7 @@ class LocalEngine:
         columns, movable = dict(zip(table.column_names, table.columns, strict=True)), layout.can_move(table)
         keys, ready = columns[unit], {}
         if owner is None and movable and self.people.are_first_and_sparse(keys):
-            order, ids, starts = layout.order_of_ids(numbers(whole(keys)))
-            self.people.enrol_first(pa.array(ids.take(starts), INT))
-            person, ready = layout.codes_of_runs(starts, len(ids)), {unit: pa.chunked_array([ids])}
+            order, ready[unit], person = self.people.enrol_first(whole(keys))
         else:
             person = follow(keys, kind, owner, self.people.count) if owner else self.people.enrol(keys, kind)
             if movable and (order := layout.order_of_codes(person)) is not None:

@@ -122,8 +122,7 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if len(column) and (pa.types.is_decimal(stored) or pa.types.is_temporal(stored)):
         column = pa.chunked_array([conform(column.slice(*span), kind) for span in spans(len(column), [column])])
     if pa.types.is_integer(column.type) and kind == INT:
-        low, high = (end.as_py() or 0 for end in pc.min_max(column).values())
-        column = column.cast(pa.from_numpy_dtype(np.min_scalar_type(min(low, -1 - max(high, 0)))), safe=False)
+        column = narrowed(column)
     if len(column) and pa.types.is_primitive(column.type):
         return pa.chunked_array([pa.concat_arrays(column.chunks)])
     column = column.cast(VIEWS[stored]) if stored in VIEWS else column
@@ -131,6 +130,12 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([conform(pa.concat_arrays(column.chunks), kind)])
     column = _copied(column)
     return pa.chunked_array([conform(chunk, kind) for chunk in column.chunks]) if stored in _TEXTS[:2] else column
+
+
+def narrowed(integers: Any) -> Any:
+    """An array or a column, in the smallest signed type that holds it."""
+    low, high = (end.as_py() or 0 for end in pc.min_max(integers).values())
+    return integers.cast(pa.from_numpy_dtype(np.min_scalar_type(min(low, -1 - max(high, 0)))), safe=False)
 
 
 def _validate(name: str, column: pa.ChunkedArray) -> None:

@@ -19,8 +19,8 @@ from pinqpy.engine.codebook import is_text
 from pinqpy.engine.dictionaries import encode, variety
 from pinqpy.engine.operators.unique import sort
 from pinqpy.engine.slices import in_parallel, spans, whole
-from pinqpy.expressions.types import logical
-from pinqpy.expressions.types.arrays import numbers, present, taken
+from pinqpy.expressions.types import DATE, FLOAT, TIMESTAMP, logical
+from pinqpy.expressions.types.arrays import Mask, numbers, present, taken
 
 Order = NDArray[np.uint32]
 Words = NDArray[np.uint64]
@@ -54,12 +54,12 @@ def order_of_ids(ids: NDArray[Any]) -> tuple[Order, NDArray[Any], Codes]:
     factor, high = np.uint64(randbits(64) | 1), np.uint64(2**64 - 2 ** len(ids).bit_length())
     words, order = _sorted(ids, lambda words: words * factor & high)
     order &= np.uint32(~high)
-    ordered = np.empty_like(ids)
-    _by_span(len(ids), lambda span: np.copyto(ordered[span], taken(ids, order[span])))
+    ordered = _moved(ids, order, words.view(ids.dtype) if ids.itemsize == words.itemsize else None)
     starts = starts_of(ordered)
-    hashes = words.take(starts) & high
+    hashes = ordered.take(starts).astype(np.uint64) * factor & high
     shared = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])  # by several ids, whose rows are then mixed
-    for span in map(slice, words.searchsorted(shared), words.searchsorted(shared | ~high, "right")):
+    ends = np.append(starts, len(ids))
+    for span in map(slice, ends[hashes.searchsorted(shared)], ends[hashes.searchsorted(shared, "right")]):
         within = ordered[span].argsort(kind="stable")
         order[span], ordered[span] = order[span][within], ordered[span][within]
     return order, ordered, starts_of(ordered) if len(shared) else starts
@@ -77,8 +77,22 @@ def moved(column: pa.ChunkedArray, order: Order) -> pa.ChunkedArray:
         if _is_coded(column) or len(values) < slices.SLICE_ROWS:
             return pa.chunked_array([pa.DictionaryArray.from_arrays(whole(moved(codes, order)), values, safe=False)])
     values = whole(column)
+    if has_numbers(values.type):
+        known = None if (known := present(values)) is None else _moved(known, order)
+        return pa.chunked_array([array_of(_moved(numbers(values), order), values.type, known)])
     parts = _by_span(len(order), lambda span: pc.take(values, order[span], boundscheck=False))
     return pa.chunked_array([pa.concat_arrays(parts)])
+
+
+def has_numbers(kind: pa.DataType) -> bool:
+    """Whether `numbers` gives the very bytes that are stored."""
+    return bool(pa.types.is_integer(kind) or kind in (FLOAT, DATE, TIMESTAMP))
+
+
+def array_of(values: NDArray[Any], kind: pa.DataType, known: Mask | None) -> pa.Array:
+    """The inverse of `numbers` and `present`, with no copy."""
+    valid = None if known is None else pa.py_buffer(np.packbits(known, bitorder="little"))
+    return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(values)])
 
 
 def spans_of_people(person: pa.ChunkedArray, rows: int) -> list[tuple[int, int]] | None:
@@ -94,6 +108,13 @@ def spans_of_people(person: pa.ChunkedArray, rows: int) -> list[tuple[int, int]]
         found.append((start, stop - start))
         start = stop
     return found
+
+
+def _moved(values: NDArray[Any], order: Order, into: NDArray[Any] | None = None) -> NDArray[Any]:
+    """Fresh memory costs as much as the work, so there is one array for the result and no more."""
+    result = np.empty_like(values) if into is None else into
+    _by_span(len(order), lambda span: np.copyto(result[span], taken(values, order[span])))
+    return result
 
 
 def _is_coded(column: pa.ChunkedArray) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine import offsets, slices
+from pinqpy.engine import layout, offsets, slices
 from pinqpy.engine.codebook import Codebook, is_text
 from pinqpy.engine.dictionaries import encode, indices
 from pinqpy.engine.groups import Lookup
@@ -76,10 +76,12 @@ class People:
         low, high = (end.as_py() for end in pc.min_max(units).values())
         return bool(high - low >= max(len(units), _RANGE))
 
-    def enrol_first(self, distinct: pa.Array) -> None:
-        """Their codes are their positions."""
-        self.expect(distinct.type)
-        self._listed = distinct
+    def enrol_first(self, units: pa.Array) -> tuple[layout.Order, pa.ChunkedArray, pa.ChunkedArray]:
+        """For units that `are_first_and_sparse`: an order of the rows by person, and their units and codes in it."""
+        order, ids, starts = layout.order_of_ids(numbers(units))
+        self.expect(INT)
+        self._listed = pa.array(ids.take(starts), INT)
+        return order, pa.chunked_array([ids]), layout.codes_of_runs(starts, len(ids))
 
     def offsets(self, units: pa.Array) -> pa.Array:
         return pc.subtract(units, pa.scalar(self._first, INT)) if self._first else units

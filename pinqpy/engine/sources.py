@@ -81,6 +81,13 @@ class MemorySource:
         """Say that the column `unit` is each person's code among `names`, so that it need not be encoded again."""
         self._encoded[unit] = self.person, names
 
+    def add(self, name: str, column: pa.ChunkedArray, dictionary: pa.Array | None = None) -> None:
+        """One more column, of numbers or of indices into a `dictionary` of short texts."""
+        if dictionary is not None:
+            self._encoded[name] = column, dictionary
+            column = pa.chunked_array([pa.DictionaryArray.from_arrays(whole(column), dictionary, safe=False)])
+        self._types[name], self._columns[name] = logical(column.type), column
+
     def _reader(self, name: str, is_key: bool, narrow: bool) -> tuple[pa.ChunkedArray, _Make]:
         """What is stored for a column, and how a slice of that becomes a slice of the column."""
         column: pa.ChunkedArray

@@ -81,6 +81,32 @@ def test_slices_of_whole_people_give_what_the_table_gives_as_one(ids, slice_rows
     assert results(purchases(ids), slice_rows) == results(purchases(ids), 1000)
 
 
+@pytest.mark.parametrize("ids", IDS)
+@pytest.mark.parametrize("room", [0, 5000, 10**6], ids=["nothing is held", "some is held", "all is held"])
+def test_columns_held_from_files_give_what_the_table_gives(ids, room, tmp_path, monkeypatch):
+    monkeypatch.setattr("pinqpy.engine.streamed.source.HELD_BYTES", room)
+    pq.write_table(purchases(ids), tmp_path / "t.parquet", row_group_size=70)
+    assert results(ds.dataset(tmp_path), 30) == results(purchases(ids), 1000)
+
+
+@pytest.mark.parametrize("ids", IDS)
+def test_held_columns_are_read_once_and_keep_each_person_in_one_slice(ids, tmp_path, monkeypatch):
+    odd = np.arange(600) % 3 == 0
+    table = purchases(ids).append_column("paid", [pa.array(odd, mask=np.arange(600) % 7 == 0)])
+    table = table.append_column("day", [pa.array(np.arange(600, dtype=np.int32), pa.date32(), mask=odd)])
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=70)
+    names = table.column_names
+    with tiny_slices(30):
+        catalog, _ = opened(ds.dataset(tmp_path), "who", drop_missing=True)
+        catalog.sources["t"].stream({PERSON, *names}, set(names))
+        monkeypatch.delattr("pinqpy.engine.streamed.parquet.RowGroups._decode")
+        parts = by_person(catalog.sources["t"].stream({PERSON, *names}), lambda rows: pa.table(rows.columns))
+    assert len(parts) > 5
+    assert Counter(rows_of(pa.concat_tables(parts), names)) == Counter(
+        rows_of(table.filter(table["who"].is_valid()), names)
+    )
+
+
 def test_each_key_keeps_its_own_weight_whichever_thread_gathers_it(monkeypatch):
     def slowly(table):
         return [lambda task=task: time.sleep(0.002) or task() for task in stream_of(table)]

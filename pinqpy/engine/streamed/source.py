@@ -1,4 +1,4 @@
-"""A table in files. Unless it is large, it keeps the codes of people and keys."""
+"""A table in files. Unless it is large, it keeps the codes of people and keys, and holds people's columns."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine import intake, offsets
+from pinqpy.engine import intake, offsets, slices
 from pinqpy.engine.codebook import Codebook, is_text
 from pinqpy.engine.dictionaries import indices
 from pinqpy.engine.people import Owner
 from pinqpy.engine.pipeline import Test
 from pinqpy.engine.slices import PERSON, Slice, Stream, in_parallel, whole
+from pinqpy.engine.streamed.held import Held, can_join, joined
 from pinqpy.engine.streamed.pieces import Piece
 from pinqpy.engine.streamed.snapshot import Snapshot
 from pinqpy.errors import DataError, QueryError
@@ -28,6 +29,8 @@ LARGE = 2**24
 """More rows than this are too many to keep a few bytes for each, so operators aggregate partially."""
 KEY_BYTES = 2**27
 """The most text that is kept for a column of keys."""
+HELD_BYTES = 2**29
+"""The most that is held of a table's columns. A query that needs others reads all of its own from the files."""
 SMALL_BYTES = 2**23
 """Files of this size in all are read through at opening, where damage costs no budget."""
 
@@ -50,6 +53,7 @@ class FileSource:
         self._people: Kept = {}
         self._days: dict[Piece, pa.Array] = {}
         self._encoded: dict[str, tuple[Kept, pa.Array] | None] = {}
+        self._held: Held | None = None
         with _opening():
             self._snapshots = [
                 Snapshot(part.filesystem, getattr(part, "listing", partial(getattr, part, "files")))
@@ -59,6 +63,7 @@ class FileSource:
             self.rows = sum(piece.rows for piece in self._pieces)
             self.is_large = self.rows > LARGE
             self._keeps_codes = not self.is_large and all(piece.has_fixed_order for piece in self._pieces)
+            self.can_hold = self._keeps_codes and self.rows > slices.SLICE_ROWS
             small = sum(snapshot.bytes for snapshot in self._snapshots) <= SMALL_BYTES
             unsigned = {name for name in self._types if stored.field(name).type == pa.uint64()}
             in_parallel(partial(self._inspect, set(self._types) if small else unsigned, unit), self._pieces)
@@ -69,6 +74,8 @@ class FileSource:
         pieces = self._pieces
         for test in where:
             pieces = self._on_days(pieces, test) if test.by_day and self._days else self._passing(pieces, test)
+        if PERSON in columns and len(pieces) == len(self._pieces) and (held := self._holding(columns, coded)):
+            return held.source.stream(columns, coded)
         keys = coded & names if self._keeps_codes and len(pieces) == len(self._pieces) else ()
         encoded = {name: codes for name in keys if is_text(self._types[name]) and (codes := self._codes(name))}
         long = [name for name, (_, dictionary) in encoded.items() if offsets.longest(dictionary) > MAX_TEXT]
@@ -108,9 +115,15 @@ class FileSource:
             self._problem = "have changed since it was opened. Open it again."
         return self._problem and f"The files of {self._name!r} {self._problem}"
 
-    def set_owner(self, column: str, owner: Owner | None) -> None:
+    def set_owner(self, column: str, owner: Owner | None, held: Held | None = None) -> None:
         """Leaves out the rows for whose `column` the `owner` knows no person."""
         self._unit, self._owner, self._people = column, owner, {}
+        self._held = held
+
+    def whole(self, name: str) -> pa.Array:
+        """A column of numbers, in the order of the files. The table is one that `can_hold` it."""
+        parts = [(piece.rows, partial(self._values, piece, name)) for piece in self._pieces]
+        return joined(parts, self._types[name])
 
     def note_days(self, time: str) -> None:
         """From each row's own time, as a query reads it. A footer's statistics could be wrong about some rows."""
@@ -133,6 +146,38 @@ class FileSource:
     @property
     def has_people(self) -> bool:
         return self._owner is not None
+
+    def _holding(self, columns: Set[str], coded: Set[str]) -> Held | None:
+        """With `columns` in the order of their people, if all are of a kind to hold and there is room for them."""
+        missing = columns - (self._held.names if self._held else {PERSON})
+        if not self.can_hold or self.rows * 8 * len(missing) + (self._held.bytes if self._held else 0) > HELD_BYTES:
+            return None
+        texts = {name: self._short_codes(name, name in coded) for name in missing if is_text(self._types[name])}
+        if not all(texts.get(name) or can_join(self._types[name]) for name in missing):
+            return None
+        if not (held := self._held):
+            if len(self._people) < len(self._pieces):
+                slices.fold(self.stream(set()), list, lambda state, rows: None)
+            held = self._held = Held.of_people(self._end_to_end(self._people))
+        for name in columns - held.names:
+            if codes := texts.get(name):
+                held.add(name, self._end_to_end(codes[0]), codes[1])
+            else:
+                held.add(name, pa.chunked_array([self.whole(name)]))
+        return held
+
+    def _short_codes(self, name: str, is_key: bool) -> tuple[Kept, pa.Array] | None:
+        """For short text that is a key, or that the files store with a dictionary."""
+        known = is_key or name in self._encoded
+        if not known and not pa.types.is_dictionary(next(self._values(self._pieces[0], name)).type):
+            return None
+        return codes if (codes := self._codes(name)) and offsets.longest(codes[1]) <= MAX_TEXT else None
+
+    def _end_to_end(self, codes: Kept) -> pa.ChunkedArray:
+        return pa.chunked_array([chunk for piece in self._pieces for chunk in codes[piece].chunks])
+
+    def _values(self, piece: Piece, name: str) -> Iterator[pa.Array]:
+        return (rows.columns[name] for rows in self._slices(piece, {name}))
 
     def _passing(self, pieces: list[Piece], test: Test) -> list[Piece]:
         """Without the pieces whose folder fails the test.
@@ -162,8 +207,7 @@ class FileSource:
         """A column of text as indices into one dictionary, unless its values are too many."""
 
         def encode(piece: Piece) -> pa.ChunkedArray:
-            parts = (rows.columns[name] for rows in self._slices(piece, {name}))
-            return pa.chunked_array([indices(book.add(part)) for part in parts])
+            return pa.chunked_array([indices(book.add(part)) for part in self._values(piece, name)])
 
         if name not in self._encoded:
             book, encoded = Codebook(self._types[name], KEY_BYTES), None

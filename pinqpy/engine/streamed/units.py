@@ -1,5 +1,8 @@
 """Finds the people of a table in files, in memory that follows their number."""
 
+from functools import cache
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,6 +12,7 @@ from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.people import Owner, People, owners
 from pinqpy.engine.slices import Slice, Stream, fold
+from pinqpy.engine.streamed.held import Held
 from pinqpy.engine.streamed.source import FileSource
 from pinqpy.expressions.types import INT, STRING, canonical
 
@@ -19,6 +23,12 @@ _SPAN = 2**25
 def mark(source: FileSource, column: str, people: People, owner: Owner | None) -> int:
     """Give each row its person, by `owner` or else as the value of `column`. Returns the number of rows with none."""
     missing, kind = None, source.schema.field(column).type
+    if owner is None and kind == INT and source.can_hold and not people.count:
+        if people.are_first_and_sparse(pa.chunked_array([ids := source.whole(column)])):
+            order, _, person = people.enrol_first(ids)
+            source.set_owner(column, _once_needed(people), Held(order, person))
+            return 0
+        del ids
     if owner is None:
         people.expect(kind)
         owner, missing = (people.admit, None) if is_text(kind) else _enrol(people, source.stream({column}), kind)
@@ -28,6 +38,13 @@ def mark(source: FileSource, column: str, people: People, owner: Owner | None) -
     if missing and kind == STRING:  # text that is not UTF-8 is read as null, and its people must not be dropped unseen
         source.inspect_unit()
     return missing
+
+
+def _once_needed(people: People) -> Owner:
+    """Finds those who are known now. Queries on held columns never ask, so the table for it is made late."""
+    codes = pa.array(np.arange(people.count))
+    find = cache(lambda: owners(pa.chunked_array([people.values(codes)]), pa.chunked_array([codes]), INT))
+    return lambda units: find()(units)
 
 
 def _enrol(people: People, units: Stream, kind: pa.DataType) -> tuple[Owner, int | None]:
