@@ -53,6 +53,33 @@ def counted(codes: NDArray[Any], size: int) -> tuple[Codes, Codes]:
     return (used := np.flatnonzero(counts > 0)), counts.take(used, mode="clip")
 
 
+def spread(values: NDArray[Any], lengths: Codes) -> NDArray[Any]:
+    """`values.repeat(lengths)`, for 8-byte values and no length of 0. It is twice as quick, and lets other threads run.
+
+    The running sum of the differences between the values' bits may wrap around, and comes out right.
+    """
+    if len(values) < 2**10:
+        return values.repeat(lengths)
+    bits, ends = values.view(np.int64), lengths.cumsum()
+    steps = np.zeros(ends[-1], np.int64)
+    steps[0], steps[ends[:-1]] = bits[0], bits[1:] - bits[:-1]
+    return steps.cumsum(out=steps).view(values.dtype)
+
+
+def rows_of_runs(starts: Codes, lengths: Codes) -> Codes:
+    """The positions in runs, none of them empty."""
+    rows: Codes = spread(starts - lengths.cumsum() + lengths, lengths)
+    rows += np.arange(len(rows))
+    return rows
+
+
+def run_sums(terms: NDArray[Any], lengths: Codes) -> Codes:
+    """Of runs of integers, none of them empty."""
+    running: Codes = terms.cumsum(dtype=np.int64).take(lengths.cumsum() - 1, mode="clip")
+    running[1:] -= running[:-1].copy()
+    return running
+
+
 def lengths_of(starts: Codes, end: int) -> Codes:
     lengths = np.empty_like(starts)
     np.subtract(starts[1:], starts[:-1], out=lengths[:-1])

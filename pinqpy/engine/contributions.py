@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
-from pinqpy.engine.buffers import DENSE, Codes, counted, lengths_of, starts_of
+from pinqpy.engine.buffers import DENSE, Codes, counted, lengths_of, rows_of_runs, spread, starts_of
 from pinqpy.engine.rows import Rows
 from pinqpy.expressions.types.arrays import chosen, taken
 from pinqpy.plan.totals import OCTAVES, Contribution, Summand
@@ -63,7 +63,7 @@ class Cells:
         return terms if self.starts is None else _sums(terms, self.starts)
 
     def by_cell(self, values: NDArray[Any]) -> NDArray[Any]:
-        return values if self.lengths is None else values.repeat(self.lengths)
+        return values if self.lengths is None else spread(values, self.lengths)
 
     def norms(self, values: Floats, euclidean: bool) -> Floats:
         if euclidean and self.starts is not None:
@@ -83,8 +83,7 @@ class Cells:
         """Multiply these people's `values` in place."""
         if self.starts is not None and self.lengths is not None:
             lengths = self.lengths[people]
-            people = (self.starts[people] - lengths.cumsum() + lengths).repeat(lengths) + np.arange(lengths.sum())
-            factors = factors.repeat(lengths)
+            people, factors = rows_of_runs(self.starts[people], lengths), spread(factors, lengths)
         values[people] *= factors
 
     def weighted(self, counts: Floats, max_rows: int | None, euclidean: bool) -> Self:
@@ -227,7 +226,7 @@ class Adder:
             else:
                 largest = np.maximum.reduceat(np.abs(terms).view(np.int64), people)  # bits, which compare quicker
                 scales = _powers(_shifts(_exponents(largest), sizes))
-                scaled = scales.repeat(sizes)
+                scaled = spread(scales, sizes)
                 scaled *= terms
                 cells.totals[i] = sums(scaled.astype(np.int64)) / cells.by_cell(scales)
         if any(own is ones for own in cells.totals.values()):

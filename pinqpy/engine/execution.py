@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.engine import slices
-from pinqpy.engine.buffers import Codes
+from pinqpy.engine.buffers import Codes, spread
 from pinqpy.engine.clipping import add_clipped
 from pinqpy.engine.contributions import Adder, Cells, add_up_one_group, coalesced
 from pinqpy.engine.groups import GroupCoder
@@ -28,6 +28,7 @@ from pinqpy.engine.weights import Sizes, Weights
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
+from pinqpy.expressions.types.arrays import taken
 from pinqpy.plan.tables import Kind, Plan, Scan, walk
 from pinqpy.plan.totals import Activity, Clipping, Contribution, Groups, KeyCounts, Summand, Tally, WeightedCount
 
@@ -166,9 +167,9 @@ class Execution(Streams):
 
         def add(sums: Sums, share: tuple[Pairs, Codes]) -> None:
             pairs, groups = share
-            terms = weights.by_class(steps).take(weights.classes.take(pairs.people)).repeat(pairs.sizes)
+            terms = spread(taken(weights.by_class(steps), taken(weights.classes, pairs.people)), pairs.sizes)
             terms *= pairs.rows
-            sums.add(groups.take(pairs.codes, mode="clip"), terms, most)
+            sums.add(taken(groups, pairs.codes), terms, most)
 
         states = _spread_out(shares, partial(Sums, len(tally.groups)), add) if shares else []
         return added([sums.totals() for sums in states]) if states else None
@@ -204,9 +205,12 @@ class Execution(Streams):
 
 def _counted(share: tuple[Pairs, Codes]) -> Cells | None:
     pairs, groups = share
-    own = groups.astype(np.min_scalar_type(groups.max(initial=0))).take(pairs.codes, mode="clip")
-    cells = Cells(own, {0: pairs.rows.astype(np.float64)}, pairs.sizes.cumsum() - pairs.sizes, pairs.sizes)
-    return cells if len(own) else None
+    if not len(pairs.codes):
+        return None
+    own, counts = taken(groups.astype(np.min_scalar_type(groups.max())), pairs.codes), pairs.rows.astype(np.float64)
+    cells = Cells(own, {0: counts}, pairs.sizes.cumsum() - pairs.sizes, pairs.sizes)
+    cells.of_people[id(counts)] = pairs.rows_of_people().astype(np.float64)
+    return cells
 
 
 def _spread_out(parts: list[T], start: Callable[[], Sums], add: Callable[[Sums, T], None]) -> list[Sums]:

@@ -52,7 +52,9 @@ class Slice:
 
     def compact(self) -> "Slice":
         """The rows that count, with no mask."""
-        return self if self.mask is None else self.take(self.mask.nonzero()[0])
+        if self.mask is None:
+            return self
+        return Slice(self.columns, self.length) if self.mask.all() else self.take(self.mask.nonzero()[0])
 
 
 Task = Callable[[], Iterator[Slice]]

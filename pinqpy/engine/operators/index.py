@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pinqpy.engine.buffers import lengths_of, spread, starts_of
 from pinqpy.engine.hashing import slots_of
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary, table_of
 from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches
+from pinqpy.engine.slices import PERSON
 from pinqpy.expressions.types.arrays import Mask, decoded, numbers, taken, truth
 
 _CACHED_SLOTS = 2**22
@@ -191,8 +193,24 @@ def _lists_differ(left: pa.Array, right: pa.Array) -> NDArray[np.bool_]:
     return differs
 
 
+class Runs(Index):
+    """For integers in ascending order, which need no table."""
+
+    def __init__(self, keys: NDArray[np.integer]) -> None:
+        self.rows = starts_of(keys)
+        self._winners, self.lengths = [self.rows], lengths_of(self.rows, len(keys))
+
+    @cached_property
+    def codes(self) -> Rows:  # type: ignore[override]
+        return spread(np.arange(len(self.rows)), self.lengths)
+
+
 def number(keys: pa.Table) -> Index:
     """An index for its codes alone: it cannot find other rows."""
+    if keys.column_names == [PERSON] and keys.column(0).num_chunks == 1:
+        people = numbers(keys.column(0).chunk(0))
+        if (people[1:] >= people[:-1]).all():
+            return Runs(people)
     return Index(as_integers(keys))
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.operators.blocks import Rows, gather, in_shares, pick, stream_of
 from pinqpy.engine.operators.index import as_integers, count_codes, number
-from pinqpy.engine.operators.pairs import Pairs
+from pinqpy.engine.operators.pairs import Keys, Known, Pairs
 from pinqpy.engine.operators.partials import SharedPartials, ThreadPartials, joined, pre_aggregate
 from pinqpy.engine.operators.reading import Inputs, hidden, person, read
 from pinqpy.engine.operators.store import contiguous
@@ -59,17 +59,20 @@ def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, lis
             kept = pre_aggregate(stream(), lambda table: Pairs.of(table).first(*bounding).table(), people)
             shares = _in_shares(kept, inputs)
         elif not (shares := known_pairs.get(name, [])):
-            shares = by_person(rows := stream(), _pairs_of_slice) or _in_shares(gather(rows), inputs)
+            shares = by_person(rows := stream(), partial(_pairs_of_slice, {})) or _in_shares(gather(rows), inputs)
             known_pairs[name] = shares
-        parts = in_parallel(lambda pairs: pairs.first(*bounding).votes(), shares)
+        votes: dict[Keys, Totals] = {}
+        for pairs, own in zip(shares, in_parallel(lambda pairs: pairs.first(*bounding).votes(), shares), strict=True):
+            votes[pairs.keys] = own + votes.get(pairs.keys, 0)
+        parts = [(pick(keys.table, np.flatnonzero(own)), own[own > 0]) for keys, own in votes.items()]
     if len(parts) == 1:
         return HeldKeys(*parts[0])
     table = gather([task for keys, totals in parts for task in stream_of(keys.append_column(_ROWS, [totals]))])
     return HeldKeys(*add_up(table.drop_columns(_ROWS), table[_ROWS].to_numpy()))
 
 
-def _pairs_of_slice(rows: Slice) -> Pairs:
-    return Pairs.of(pa.table(rows.compact().columns))
+def _pairs_of_slice(known: Known, rows: Slice) -> Pairs:
+    return Pairs.of(pa.table(rows.compact().columns), known)
 
 
 def _in_shares(table: pa.Table, inputs: Inputs) -> list[Pairs]:

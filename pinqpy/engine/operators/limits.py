@@ -9,8 +9,8 @@ import pyarrow as pa
 from pinqpy.engine.buffers import both, is_integral, valued
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.operators.blocks import each_slice, gather, in_blocks, pick, stream_of
-from pinqpy.engine.operators.index import Index, number
-from pinqpy.engine.operators.ordering import first_keys, first_rows, stated
+from pinqpy.engine.operators.index import Index, Runs, number
+from pinqpy.engine.operators.ordering import first_keys, first_of_runs, first_rows, stated
 from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
@@ -21,7 +21,7 @@ from pinqpy.expressions.bind import bind
 from pinqpy.expressions.evaluate import evaluate
 from pinqpy.expressions.types import FLOAT
 from pinqpy.expressions.types.arrays import Mask, numbers
-from pinqpy.plan.tables import Limit, Partition, Take
+from pinqpy.plan.tables import Distinct, Limit, Partition, Take
 from pinqpy.plan.totals import Groups
 
 
@@ -33,9 +33,12 @@ def limit(plan: Limit, columns: set[str], inputs: Inputs) -> Stream:
 
     def work(table: pa.Table) -> Stream:
         groups = number(table.select([*per, *people]))
-        ties = inputs.shuffle.criteria(table.select([*names, *people]))
+        ties = inputs.shuffle.criteria(table.select([*names, *people]), isinstance(plan.source, Distinct))
         criteria = [*stated(table.select(list(orders)), plan.order_by), *ties]
-        first = first_rows(groups.codes, np.full(len(groups), plan.count), criteria)
+        if isinstance(groups, Runs) and not orders:
+            first = first_of_runs(groups.lengths, plan.count, criteria)
+        else:
+            first = first_rows(groups.codes, np.full(len(groups), plan.count), criteria)
         return stream_of(table.select(sorted(columns)), first if isinstance(plan, Take) else ~first)
 
     return on_tables(read(inputs, plan.source, own(names) | per | orders, people, per, where), people, work)

@@ -16,6 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
+from pinqpy.engine.buffers import Codes, rows_of_runs, spread
 from pinqpy.engine.hashing import hash_rows, rehash
 from pinqpy.engine.operators.blocks import Rows, in_blocks, in_shares, pick
 from pinqpy.engine.operators.index import Index, count_codes, number, rows_by_code
@@ -55,14 +56,18 @@ class Shuffle:
         return hashes
 
     def _hashes_of_copies(self, table: pa.Table, rows: Rows) -> Ordinals:
-        """Hashes that differ between duplicates too, so that each copy has the same chance as any other row."""
-        hashes, numbers = self._hashes(table, rows), np.zeros(len(rows), np.int64)
+        """Hashes that differ between duplicates too, so that each copy has the same chance as any other row.
+
+        The first copy keeps its hash, so distinct rows have the same order whether or not they are known to be so.
+        """
+        hashes = self._hashes(table, rows)
         sort(ordered := hashes.view(np.int64).copy(), slices.THREADS)
         if len(shared := ordered[1:].compress(ordered[1:] == ordered[:-1])):
             repeats = Index(pa.table([shared], ["hash"])).find_all(pa.table([hashes.view(np.int64)], ["hash"])) >= 0
             # By value, or a new row would renumber the others that share its hash.
-            numbers[repeats] = _occurrences(number(pick(table, rows.compress(repeats))))
-        return rehash(hashes, numbers)
+            numbers, own = _occurrences(number(pick(table, rows.compress(repeats)))), hashes[repeats]
+            hashes[repeats] = np.where(numbers, rehash(own, numbers), own)
+        return hashes
 
 
 def _occurrences(index: Index) -> NDArray[np.int64]:
@@ -101,6 +106,23 @@ def first_rows(groups: Rows, quotas: NDArray[np.int64], criteria: Sequence[Crite
 
     in_shares(pa.chunked_array([groups]), len(quotas), decide)
     return kept
+
+
+def first_of_runs(lengths: Codes, count: int, criteria: Sequence[Criterion]) -> Mask:
+    """As `first_rows`, for groups whose rows are together, and a first criterion that seldom leaves a tie."""
+    kept, crowded = np.full(lengths.sum(), count > 0), np.flatnonzero(lengths > count)
+    if not count or not len(crowded):
+        return kept
+    sizes = lengths.take(crowded)
+    ranks = criteria[0](rows := rows_of_runs(lengths.cumsum().take(crowded) - sizes, sizes))
+    if count == 1:
+        last = np.minimum.reduceat(ranks, sizes.cumsum() - sizes)
+    else:
+        last = nth_smallest(ranks, spread(np.arange(len(sizes)), sizes), np.full(len(sizes), count - 1))
+    kept[rows] = early = ranks <= spread(last, sizes)
+    if np.count_nonzero(early) == count * len(sizes):  # each run has at least `count` early rows, so none has more
+        return kept
+    return first_rows(spread(np.arange(len(lengths)), lengths), np.full(len(lengths), count), criteria)
 
 
 def _mark_first(kept: Mask, rows: Rows, groups: Rows, quotas: NDArray[np.int64], criteria: Sequence[Criterion]) -> None:

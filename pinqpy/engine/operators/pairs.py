@@ -2,128 +2,151 @@
 
 from dataclasses import dataclass, replace
 from math import isqrt, prod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.engine.buffers import DENSE, Codes, counted, lengths_of, starts_of
+from pinqpy.engine.buffers import DENSE, Codes, address, counted, lengths_of, rows_of_runs, run_sums, spread, starts_of
 from pinqpy.engine.groups import GroupCoder
-from pinqpy.engine.operators.blocks import Rows, in_blocks, pick
+from pinqpy.engine.operators.blocks import Rows, in_blocks, shares_dictionary
 from pinqpy.engine.operators.index import as_integers, number
-from pinqpy.engine.operators.limits import is_listed
-from pinqpy.engine.operators.ordering import Shuffle, first_rows
+from pinqpy.engine.operators.ordering import Shuffle, first_of_runs
 from pinqpy.engine.operators.store import Store
 from pinqpy.engine.slices import PERSON, whole
 from pinqpy.expressions.types import INT
-from pinqpy.expressions.types.arrays import Mask, numbers
+from pinqpy.expressions.types.arrays import Mask, numbers, taken
 from pinqpy.plan.totals import FIXED_POINT
+
+Known = dict[object, Any]
+"""The lists and `Keys` of other slices of the same columns. It keeps them alive, so no other takes an id or address."""
+
+
+class Keys:
+    """Distinct keys, not all of which need occur. Slices share them where they can, and so look them up once."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table, self._groups = table, dict[GroupCoder, Codes]()
+
+    def groups(self, coder: GroupCoder) -> Codes:
+        if coder not in self._groups:
+            self._groups[coder] = np.concatenate(in_blocks(self.table, lambda block, _: coder.codes(block)))
+        return self._groups[coder]
 
 
 @dataclass(frozen=True)
 class Pairs:
     """The distinct pairs of person and key among all the rows of some people, by person."""
 
-    keys: pa.Table
-    """Distinct. Not all need occur."""
+    keys: Keys
     codes: Rows
     """The position of each pair's key."""
     rows: Rows
     """The number of each pair's rows."""
     people: Codes
     sizes: Codes
-    """The number of pairs of each of `people`."""
+    """The number of pairs of each of `people`, which is at least 1."""
 
     @classmethod
-    def of(cls, table: pa.Table) -> Self:
-        (keys, codes), people = _coded(table.drop_columns(PERSON)), numbers(whole(table[PERSON]))
-        first, bits = people.min(initial=2**62), len(keys).bit_length()
+    def of(cls, table: pa.Table, known: Known | None = None) -> Self:
+        keys, codes = _coded(table.drop_columns(PERSON), {} if known is None else known)
+        people, bits = numbers(whole(table[PERSON])), max(len(keys.table) - 1, 1).bit_length()
+        first = people.min(initial=2**62)
         size = int(people.max(initial=first) - first + 1) << bits
         is_dense = size <= DENSE * len(people)
-        kind = np.int32 if size <= 2**31 and not is_dense else np.int64
-        packed = np.subtract(people, first, out=np.empty(len(people), kind), casting="unsafe")
+        is_short = size <= 2**32 and bits < 32 and not is_dense
+        packed = np.subtract(people, first, out=np.empty(len(people), "u4" if is_short else "i8"), casting="unsafe")
         packed <<= bits
-        packed |= codes
+        packed |= codes.astype(packed.dtype, copy=False)
         if is_dense:
             packed, rows = counted(packed, size)
         else:
             packed.sort()
             firsts = starts_of(packed)
-            rows, packed = lengths_of(firsts, len(packed)), packed.take(firsts, mode="clip")
+            rows, packed = lengths_of(firsts, len(packed)), taken(packed, firsts)
         starts = starts_of(owners := packed >> bits)
         packed &= (1 << bits) - 1
         rows = rows.astype(np.min_scalar_type(-1 - rows.max(initial=0)))
-        return cls(keys, packed, rows, owners.take(starts) + first, lengths_of(starts, len(packed)))
+        codes = packed.view(np.int32) if is_short else packed
+        return cls(keys, codes, rows, owners.take(starts) + first, lengths_of(starts, len(packed)))
 
     def table(self) -> pa.Table:
-        keys = {name: Store(self.keys[name], coded=True).take_all(self.codes) for name in self.keys.column_names}
-        return pa.table(keys | {PERSON: self.people.repeat(self.sizes)})
+        keys = self.keys.table
+        columns = {name: Store(keys[name], coded=True).take_all(self.codes) for name in keys.column_names}
+        return pa.table(columns | {PERSON: spread(self.people, self.sizes)})
 
     def first(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> Self:
         """Each person's first `count` keys in the shuffle's order, of those that are not `found`. Only for `votes`."""
-        pairs = self if found is None else self._of_keys(~is_listed(self.keys, found))
+        pairs = self if found is None else self._of_keys(self.keys.groups(found) >= found.size)
         if not len(crowded := np.flatnonzero(pairs.sizes > count)):
             return pairs
         sizes = pairs.sizes[crowded]
-        at = (pairs.sizes.cumsum()[crowded] - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())
-        contested = replace(pairs, codes=pairs.codes.take(at), people=pairs.people[crowded], sizes=sizes).table()
-        groups, kept = np.arange(len(sizes)).repeat(sizes), np.ones(len(pairs.codes), np.bool_)
-        kept[at] = first_rows(groups, np.full(len(sizes), count), shuffle.criteria(contested, distinct=True))
+        at, kept = rows_of_runs(pairs.sizes.cumsum()[crowded] - sizes, sizes), np.ones(len(pairs.codes), np.bool_)
+        contested = replace(pairs, codes=taken(pairs.codes, at), people=pairs.people[crowded], sizes=sizes).table()
+        kept[at] = first_of_runs(sizes, count, shuffle.criteria(contested, distinct=True))
         return replace(pairs, codes=pairs.codes[kept], sizes=np.minimum(pairs.sizes, count))
 
-    def votes(self) -> tuple[pa.Table, Codes]:
+    def votes(self) -> Codes:
         """A person's k keys get ⌊FIXED_POINT / √k⌋ each, so a person adds at most FIXED_POINT in Euclidean length."""
-        weights, totals = np.bincount(self.sizes), np.zeros(len(self.keys), np.int64)
+        weights, totals = np.bincount(self.sizes), np.zeros(len(self.keys.table), np.int64)
         weights[weights > 0] = [isqrt(FIXED_POINT**2 // size) for size in np.flatnonzero(weights).tolist()]
-        np.add.at(totals, self.codes, weights.take(self.sizes).repeat(self.sizes))
-        return pick(self.keys, voted := np.flatnonzero(totals > 0)), totals.take(voted)
+        np.add.at(totals, self.codes, spread(weights.take(self.sizes), self.sizes))
+        return totals
 
     def in_groups(self, coder: GroupCoder) -> tuple[Self, Codes]:
         """The pairs that are in a group, and the group of each of `keys`."""
-        groups = np.concatenate(in_blocks(self.keys, lambda block, _: coder.codes(block)))
+        groups = self.keys.groups(coder)
         return self if coder.keeps_rest else self._of_keys(groups < coder.size), groups
 
     def rows_of_people(self) -> Codes:
-        running: Codes = self.rows.cumsum(dtype=np.int64).take(self.sizes.cumsum() - 1)
-        return np.diff(running, prepend=0)
+        return run_sums(self.rows, self.sizes)
 
     def _of_keys(self, wanted: Mask) -> Self:
         if wanted.all():
             return self
-        at = np.flatnonzero(wanted.take(self.codes, mode="clip")) if wanted.any() else np.zeros(0, np.int64)
-        sizes = np.diff(at.searchsorted(self.sizes.cumsum()), prepend=0)
-        left = np.flatnonzero(sizes > 0)
-        return type(self)(self.keys, self.codes.take(at), self.rows.take(at), self.people.take(left), sizes.take(left))
+        if not wanted.any():
+            return type(self)(self.keys, self.codes[:0], self.rows[:0], self.people[:0], self.sizes[:0])
+        at = np.flatnonzero(marks := taken(wanted, self.codes))
+        left = np.flatnonzero((sizes := run_sums(marks, self.sizes)) > 0)
+        codes, rows = taken(self.codes, at), taken(self.rows, at)
+        return type(self)(self.keys, codes, rows, self.people.take(left), sizes.take(left))
 
 
-def _coded(keys: pa.Table) -> tuple[pa.Table, NDArray[np.integer]]:
+def _coded(keys: pa.Table, known: Known) -> tuple[Keys, NDArray[np.integer]]:
     """Distinct keys, and each row's position among them. Short dictionaries and ranges are simply crossed."""
-    plain = as_integers(keys)
-    lists = [found for pair in zip(keys.columns, plain.columns, strict=True) if (found := _listed(*pair))]
+    lists = [found for column in keys.columns if (found := _listed(column, known))]
     shape = [len(values) for values, _ in lists]
-    if not lists or len(lists) < keys.num_columns or prod(shape) > len(keys) // (1 if len(lists) == 1 else 16):
-        index = number(plain)
-        return index.pick(keys), index.codes
+    if not lists or len(lists) < keys.num_columns or (len(lists) > 1 and prod(shape) > len(keys) // 16):
+        index = number(keys)
+        return Keys(index.pick(keys)), index.codes
     if len(lists) == 1:
-        return pa.table([lists[0][0]], keys.column_names), lists[0][1]
+        return known.setdefault(id(lists[0][0]), Keys(pa.table([lists[0][0]], keys.column_names))), lists[0][1]
     codes = np.zeros(len(keys), np.min_scalar_type(-1 - prod(shape)))
     for values, own in lists:
         codes *= len(values)
         codes += own
     places = np.unravel_index(np.arange(prod(shape)), shape)
     columns = [Store(pa.chunked_array([values])).take_all(at) for (values, _), at in zip(lists, places, strict=True)]
-    return pa.table(columns, keys.column_names), codes
+    crossed = Keys(pa.table(columns, keys.column_names))
+    return known.setdefault(("crossed", *(id(values) for values, _ in lists)), crossed), codes
 
 
-def _listed(column: pa.ChunkedArray, plain: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.integer]] | None:
-    """The column's dictionary or short range, and each row's position there."""
+def _listed(column: pa.ChunkedArray, known: Known) -> tuple[pa.Array, NDArray[np.integer]] | None:
+    """The column's dictionary or short range, as `known` has it, and each row's position there."""
     if not len(column) or column.null_count:
         return None
-    if plain.type != column.type:
-        return column.chunk(0).dictionary, numbers(whole(plain))
-    if column.type == INT:
-        values = numbers(whole(plain))
-        if (span := int(values.max()) - (low := int(values.min()))) < len(column):
-            return pa.array(np.arange(span + 1) + low), values - low
+    if pa.types.is_dictionary(column.type) and shares_dictionary(column):
+        name = "dictionary", *address(entries := column.chunk(0).dictionary)
+        if name in known or as_integers(pa.table([column], ["key"])).column(0).type != column.type:
+            codes = numbers(whole(pa.chunked_array([chunk.indices for chunk in column.chunks])))
+            return known.setdefault(name, entries), codes
+    elif column.type == INT:
+        low, high = int((values := numbers(whole(column))).min()), int(values.max())
+        if high - low < len(column):
+            spare = (1 << ((high - low) >> 5).bit_length()) - 1  # so that most slices have the same range
+            low, high = low & ~spare, high | spare
+            if (name := ("range", low, high)) not in known:
+                known.setdefault(name, pa.array(np.arange(high - low + 1) + low))
+            return known[name], values - low if low else values
     return None
