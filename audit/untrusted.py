@@ -146,7 +146,7 @@ def own_cells(access, plan, cost, _):
 
 
 def wrong_rewrite(plan, repeats, random):
-    """A third of the steps are changed, others in each query. A cap is known by its plan, so those stay."""
+    """A third of the steps are changed, others in each query. No step of `allocate` is dropped."""
 
     def mistakes(step):
         yield lambda: t.Concat((step, step))
@@ -165,16 +165,13 @@ def wrong_rewrite(plan, repeats, random):
                 yield lambda: replace(step, how={"inner": "left", "left": "inner"}.get(step.how, "anti"))
 
     def visit(step, inputs):
-        if step in capped:
-            return step
         step = step.over(inputs)
-        if random.random() < 2 / 3:
+        if isinstance(step, t.Allocation) or random.random() < 2 / 3:
             return step
         wrong = random.choice(list(mistakes(step)))()
         return wrong if isinstance(wrong, t.Partition) == isinstance(step, t.Partition) else step
 
     plan = optimize.optimize(plan, repeats)
-    capped = {step for cap in t.walk(plan) if isinstance(cap, t.Allocation) for step in t.walk(cap)}
     with suppress(QueryError):
         return t.fold(plan, visit)
     return plan

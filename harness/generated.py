@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from datetime import date, timedelta
 from unittest import mock
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 from hypothesis import strategies as st
 
 from pinqpy import Database, Periods, Via, agg, col, expr, when, window
-from pinqpy.errors import QueryError
+from pinqpy.errors import DataWarning, QueryError
 from pinqpy.publish import synthesize
 from pinqpy.strategy.bounding import NO_MAX_ROWS
 
@@ -96,7 +97,8 @@ def open_dated(records, budget, people):
     person = {"unit": "u"} if people else {"rows_per_unit": 1}
     if people:
         database.add_private("persons", {"id": range(5)}, unit="id")
-    database.add_private("t", table, time="day", **person)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # of rows with no day
+        database.add_private("t", table, time="day", **person)
     database.add_private("other", table.filter(table["x"].is_valid()), **person)
     database.add_public("labels", {"k": [0, 0, 1, None, 5], "w": [1.0, 2.0, 3.0, 4.0, 5.0]})
     return database

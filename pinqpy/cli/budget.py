@@ -9,6 +9,7 @@ from typer import Argument, BadParameter, Option
 
 from pinqpy.api import database
 from pinqpy.api.budget import Budget, PastQuery
+from pinqpy.api.database import Database
 from pinqpy.api.display import a_person_is
 from pinqpy.api.extension import answer_behind, curator_of
 from pinqpy.api.release import Release
@@ -33,6 +34,8 @@ def budget(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
 def raise_total(dataset: DatasetFile, reason: Annotated[str, Option(help="Why, for the history.")] = "") -> None:
     """Raise the ledger's total to the one that the dataset file now states. That weakens the guarantee for good."""
     stated = load(dataset)
+    if Database(**asdict(stated.budget)).budget.total == Database(ledger=stated.ledger).budget.total:
+        raise QueryError(f"{dataset} states the total that its ledger has. First write the new one under [budget].")
     database.raise_total(stated.ledger, **asdict(stated.budget), reason=reason)
     say(f"The total is now {open_ledger(dataset).budget.total}. The history records it.")
 
@@ -133,7 +136,7 @@ def print_history(budget: Budget, number: int | None, format: Format, intervals:
         "time": [record.time.astimezone().isoformat(" ", "seconds") for record in records],
         **({"analyst": [r.analyst for r in records]} if any(r.analyst for r in records) else {}),
         **{name: [getattr(record.cost, name) for record in records] for name in _currencies(budget)},
-        "answer": [summary(record.release) for record in records],
+        "answer": ["" if record.is_raise else summary(record.release) for record in records],
         "query": [" ".join(r.query.split()) if format is Format.TABLE else r.query for r in records],
     }
     print_arrow(pa.table(columns), format)

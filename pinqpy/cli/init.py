@@ -165,10 +165,15 @@ def _tables(
         if isinstance(way := own.get("unit"), dict):
             own["unit"] = way | {"table": names[way["table"]]}
         own |= {key: value for key, value in stated.items() if key in READING or not (key == "unit" or "public" in own)}
-        own["columns"] = {name: columns[name] for name in database.columns(database.find(label)) if name in columns}
+        present = database.columns(database.find(label))
+        own["columns"] = {name: columns[name] for name in present if name in columns}
+        if own.get("time") not in present:
+            own.pop("time", None)
         tables[names[label]] = location | {"table": label} | own
     for name in columns.keys() - {name for own in tables.values() for name in own["columns"]}:
         raise DataError(f"none of its tables has the column {name!r}, which --set names.")
+    if "time" in stated and not any("time" in own for own in tables.values()):
+        raise DataError(f"none of its private tables has the column {stated['time']!r}, which --time names.")
     return tables, {names[label]: (location | {"table": label}, why) for label, why in left_out.items()}
 
 

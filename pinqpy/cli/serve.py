@@ -5,7 +5,6 @@ import socket
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
-from time import monotonic, sleep
 from typing import Annotated, cast
 
 import pyarrow as pa
@@ -29,7 +28,7 @@ PACE = "Multiplies the time of every reply. By default, it is measured at the st
 EXAMPLE = "ceilings = { rows = 100_000, cell_bytes = 64 }"
 READERS = "Queries that read rows at once. Each keeps one core busy."
 PATIENCE = 10.0
-"""Seconds for a server to notice a request for a new opening."""
+"""Seconds for a server to notice a request for a new opening, and then between its signs of life."""
 
 
 def serve(
@@ -108,12 +107,14 @@ def reopen(dataset: DatasetFile) -> None:
     table_sizes(curator.catalog, _ceilings(dataset))
     requests = Reopenings(curator.ledger)
     del curator  # the server needs the memory
-    number, deadline = requests.ask(), monotonic() + PATIENCE
     with elapsed("Waiting for the server"):
-        while (state := requests.state(number)) is State.OPENING or (state is State.ASKED and monotonic() < deadline):
-            sleep(0.05)
+        state = requests.wait(requests.ask(), PATIENCE)
     if state is State.ASKED:
         raise ServerError(f"No server has taken this up. If none is running, start one with: pinqpy serve {dataset}")
+    if state is State.OPENING:
+        raise ServerError(
+            f"The server went silent while it opened the data. If it has stopped, start it with: pinqpy serve {dataset}"
+        )
     if state is State.FAILED:
         raise ServerError("The server could not open the data, and keeps its old opening. Its log says why.")
     say(f"The server now answers from a new opening of {dataset}.")

@@ -74,13 +74,7 @@ def pay_bills(
     def is_repeated(request: bytes | None) -> bool:
         return request is not None and ledger.store.with_tables(partial(answers.is_common, request))
 
-    try:
-        return charge(ledger, [(own, is_repeated(request)) for own, request in bills], asked, text, holder, also)
-    except BudgetExceeded as refusal:
-        if len(bills) > 1:
-            each = f"It pays for each of {len(bills):,} periods, and a cap that is not by period must hold them all."
-            refusal.args = (f"{refusal.args[0]} {each}", *refusal.args[1:])
-        raise
+    return charge(ledger, [(own, is_repeated(request)) for own, request in bills], asked, text, holder, also)
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,7 @@ class OpenCatalog(Catalog):
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
             if declared.time is not None:
                 self._check_time(name, schema[declared.time], given)
+                self._warn_of_undated(Scan(name, schema, Kind.ROWS), declared.time)
             periods = str(self.periods) if self.periods else None
             ledger.store.declare(name, replace(declared.privacy_unit, periods=periods, time=declared.time))
             if source.version and found != stored:
@@ -220,6 +221,15 @@ class OpenCatalog(Catalog):
                 "Either is an argument in Python, or a setting of the table in a dataset file. "
                 f"For pinqpy init, add --unit {shlex.quote(column)} or --set rows_per_unit=1."
             )
+
+    def _warn_of_undated(self, table: Scan, time: str) -> None:
+        """Every total would silently lack them."""
+        if count := self._count(Filter(table, Call("is_null", (Column(time),)))):
+            message = (
+                f"{table.name!r} has {count:,} row{'s' * (count != 1)} with no {time!r}. Such a row is in no period, "
+                "so no query sees it. Give it a time, or take it out."
+            )
+            warnings.warn(message, DataWarning, stacklevel=5)
 
     def _warn_of_strays(self, table: str, column: Field) -> None:
         """A misspelt key would silently count nobody."""

@@ -31,6 +31,7 @@ GRID = 10**100
 BILLION = 10**9
 DIMENSIONS = (0, 1)
 RAISED = "The curator raised the total"
+EACH = " It pays for each of {:,} periods, and a cap that is not by period must hold them all."
 
 
 @dataclass(frozen=True)
@@ -169,15 +170,18 @@ class Ledger:
         price = self.price(asked)
         wanted = [-(-amount.numerator * GRID // amount.denominator) for amount in self._amounts(price)]
 
-        def take(account: Account, repeated: bool, reached: dict[bytes, None]) -> tuple[Cost, Cost]:
-            payers = self._payers(account)
-            taken = []
+        def afford(account: Account, otherwise: str = "") -> tuple[list[_Payer], list[int]]:
+            payers, taken = self._payers(account), []
             for dimension, (room, limit) in enumerate(self._room(payers)):
                 # Taking exactly what remains forgives a float's rounding either way, and leaves no dust.
                 taken.append(room if abs(wanted[dimension] - room) * BILLION <= room else wanted[dimension])
                 if taken[dimension] > room:
-                    advice = self._advice(account, payers, wanted)
+                    advice = self._advice(account, payers, wanted) or otherwise
                     raise self._refusal(asked, self._remaining(payers), limit, dimension, advice)
+            return payers, taken
+
+        def take(account: Account, repeated: bool, reached: dict[bytes, None]) -> tuple[Cost, Cost]:
+            payers, taken = afford(account, EACH.format(len(accounts)) * (len(accounts) > 1))
             for node, slack, _, timeline, behind in payers:
                 reached[node.key] = None
                 if repeated and node.key == ROOT:
@@ -193,6 +197,8 @@ class Ledger:
 
         def work() -> list[Charge]:
             reached: dict[bytes, None] = {}
+            if together := _together([account for account, _ in accounts]):
+                afford(together)  # so that a refusal names every period that is short, and not just the first
             paid = [take(account, repeated, reached) for account, repeated in accounts]
             number = self.store.add_charge(holder, query, self._amounts(paid[0][1]), reached)
             if also:
@@ -342,6 +348,13 @@ class Ledger:
         return self._in_currency(Fraction(loss, GRID), Fraction(delta, GRID) if delta else ZERO)
 
 
+def _together(accounts: list[Account]) -> Account | None:
+    """One account for several that differ only in their periods."""
+    if len(accounts) < 2 or len({(own.path, own.caps) for own in accounts}) > 1 or not all(a.periods for a in accounts):
+        return None
+    return replace(accounts[0], periods=frozenset(period for own in accounts for period in own.periods or ()))
+
+
 def _fits(wanted: Iterable[int], rooms: Iterable[int]) -> bool:
     return all((amount - room) * BILLION <= room for amount, room in zip(wanted, rooms, strict=True))
 
@@ -356,13 +369,16 @@ def _steps(limit: Fraction) -> int:
 
 
 def _keys(path: Path) -> list[bytes]:
-    """The key of the root and of each node on `path`. That of a cap names no opening, or each would refill it."""
+    """The key of the root and of each node on `path`.
+
+    That of a cap names only the caps above it. A partition's key changes with each opening, which would refill it.
+    Should two parts share a cap's node, they still share no part below it: a partition is named by its whole input.
+    """
     keys, lasting = [ROOT], ROOT
     for step in path:
         if isinstance(step, Cap):
             keys.append(lasting := _key(lasting, step.name))
         else:
-            lasting = _key(lasting, step.partition, step.overlap, step.index)
             keys.append(_key(keys[-1], step.opening + step.partition, step.overlap, step.index))
     return keys
 

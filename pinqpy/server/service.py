@@ -56,6 +56,7 @@ class Service:
         self.tokens, self.overruns, self._reopenings = Tokens(ledger), Overruns(ledger), Reopenings(ledger)
         ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
         self._reopened, self._openings, self._closed = self._reopenings.latest(), Openings(open_data), Event()
+        self._is_reopening = False
         try:
             self._pairs = WorkerPairs(self._openings.open(beside_readers=False))
         except BaseException:
@@ -77,6 +78,8 @@ class Service:
 
     def _sweep(self) -> None:
         self._pairs.free({analyst.name for analyst in self.tokens.all() if analyst.revoked})
+        if self._is_reopening:
+            self._reopenings.beat(self._reopened)
 
     def _reopen(self) -> None:
         """If the curator has asked. Until the new opening is ready, and if it fails, the old one answers."""
@@ -84,7 +87,7 @@ class Service:
             return
         report = partial(self._reopenings.report, self._reopened, latest)
         report(State.OPENING)
-        self._reopened = latest
+        self._is_reopening = True
         try:
             self._pairs.opening = self._openings.open(beside_readers=True)
         except Exception as error:
@@ -92,6 +95,8 @@ class Service:
             report(State.FAILED)
         else:
             report(State.OPEN)
+        finally:
+            self._reopened, self._is_reopening = latest, False
 
     def analyst(self, token: str) -> Analyst:
         if not (analyst := self.tokens.find(token)):

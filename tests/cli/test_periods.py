@@ -1,6 +1,9 @@
 """Periods and a raised total, from the command line."""
 
 import json
+import sqlite3
+import tomllib
+from contextlib import closing
 from datetime import date
 from pathlib import Path
 
@@ -40,7 +43,7 @@ def test_the_budget_shows_each_period_and_the_guarantee(pinqpy):
 
 def test_editing_the_total_changes_nothing_until_the_curator_raises_it(pinqpy):
     file = Path("orders.toml")
-    assert "does not raise it" in pinqpy("raise-total", "orders.toml", status=1).err
+    assert "write the new one" in pinqpy("raise-total", "orders.toml", status=1).err
     file.write_text(file.read_text().replace("epsilon = 2.0", "epsilon = 3"))
     assert "pinqpy raise-total DATASET" in pinqpy("budget", "orders.toml", status=1).err
     assert "now ε = 3" in pinqpy("raise-total", "orders.toml", "--reason", "minute 12").err
@@ -58,3 +61,18 @@ def test_a_cap_by_period_stays_so(pinqpy):
 
 def test_init_asks_for_all_that_periods_need(pinqpy):
     assert "three options" in pinqpy("init", "people.csv", "-e", "1", "--period", "day", status=2).err
+
+
+def test_init_gives_the_time_column_to_those_tables_of_a_database_that_have_it(pinqpy):
+    with closing(sqlite3.connect("shop.sqlite")) as shop:
+        shop.executescript("""
+            CREATE TABLE people (id INTEGER PRIMARY KEY);
+            CREATE TABLE visits (who INTEGER REFERENCES people, day DATE);
+            INSERT INTO people VALUES (1);
+            INSERT INTO visits VALUES (1, '2024-02-03');
+        """)
+    init = "init", "shop.sqlite", "-e", "1", "--unit", "people", "--period", "month", "--since", "2024-01-01", "--time"
+    assert "'night', which --time names" in pinqpy(*init, "night", status=1).err
+    pinqpy(*init, "day")
+    tables = tomllib.loads(Path("shop.toml").read_text("utf-8"))["tables"]
+    assert {name: table.get("time") for name, table in tables.items()} == {"people": None, "visits": "day"}

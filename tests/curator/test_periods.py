@@ -11,6 +11,7 @@ import pytest
 from pinqpy import BudgetExceeded, Database, DataError, Periods, PrivateTable, QueryError, Via, col, create_ledger, expr
 from pinqpy.api.extension import curator_of, plan_of
 from pinqpy.engine.streamed.parquet import RowGroups
+from pinqpy.errors import DataWarning
 from pinqpy.plan.tables import During
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.purse import Purse
@@ -81,7 +82,9 @@ def test_a_filter_on_time_pays_the_periods_that_it_lets_through_and_loses_no_row
 
 def test_rows_before_the_first_period_after_the_last_or_with_no_time_are_not_seen():
     days = [date(2023, 12, 31), date(2024, 1, 1), date(2024, 6, 30), date(2024, 7, 1), None]
-    assert PrivateTable({"day": days}, epsilon=100, time="day", periods=MONTHS).noisy_count(epsilon=100) == 2
+    with pytest.warns(DataWarning, match="1 row with no 'day'"):
+        table = PrivateTable({"day": days}, epsilon=100, time="day", periods=MONTHS)
+    assert table.noisy_count(epsilon=100) == 2
 
 
 @pytest.mark.parametrize(
@@ -210,6 +213,18 @@ def test_a_refusal_names_the_spent_periods_and_a_filter_that_fits():
     assert spent(table) == {1: 0.5, 2: 0.5, 4: 0.5, 5: 1, 6: 1}
 
 
+def test_a_refused_trend_names_every_spent_period_and_a_filter_that_fits():
+    database, trend = (
+        shop(epsilon=1, reuse=True),
+        "SELECT date_trunc('month', day), COUNT(*) FROM orders WHERE {} GROUP BY 1",
+    )
+    database["orders"].where("month(day) IN (2, 4)").noisy_count(epsilon=0.5, max_rows=2)
+    with pytest.raises(BudgetExceeded, match="for 2024-02-01 to 2024-02-29, 2024-04-01 to 2024-04-30") as refusal:
+        database.sql(trend.format("true"), epsilon=1, max_rows=1)
+    database.sql(trend.format(str(refusal.value).rpartition("fit: ")[2].removesuffix(".")), epsilon=1, max_rows=1)
+    assert spent(database["orders"]) == {2: 0.5, 4: 0.5, 5: 1, 6: 1}
+
+
 def test_a_query_that_reads_no_period_is_refused_for_free():
     database = shop()
     with pytest.raises(QueryError, match="leaves no period"):
@@ -264,6 +279,13 @@ def test_a_ledger_refuses_other_periods_and_another_time_column(ledger, other):
         opened(ledger, **other)
     with pytest.raises(DataError, match="Declare the same"):
         unaware.add_private("t", orders(), unit="who", time=other.get("time"))
+
+
+def test_a_new_period_does_not_refill_a_cap_on_a_part(ledger, monkeypatch):
+    capped = opened(ledger, periods=MONTHS, time="day").partition("who", keys=[1, 2])[1].allocate(epsilon=0.25)
+    capped.noisy_count(epsilon=0.25, max_rows=1)
+    monkeypatch.setattr(Periods, "today", lambda _: date(2024, 7, 1))
+    assert curator_of(opened(ledger, time="day")).balance(plan_of(capped)).remaining.epsilon == 0
 
 
 def test_a_copy_keeps_the_periods_and_the_caps(ledger):

@@ -189,6 +189,11 @@ def cap_paths(path):
     return [path[:depth] for depth, step in enumerate(path, 1) if isinstance(step, Cap)]
 
 
+def placed(steps):
+    """As in a plan, a cap is in one place."""
+    return tuple(Cap(f"{s.name}{steps[:i]}", s.limit) if isinstance(s, Cap) else s for i, s in enumerate(steps))
+
+
 @st.composite
 def scenarios(draw):
     currency, has_delta = draw(st.sampled_from([("epsilon", False), ("epsilon", True), ("rho", False), ("rho", True)]))
@@ -198,7 +203,7 @@ def scenarios(draw):
 
     overlap = draw(st.sampled_from([1, 2, 3, None]))
     steps = [Cap("a", cost(9, 6)), Cap("b", cost(20, 30)), Part("q", 0), Part("q", 1)]
-    paths = st.lists(st.sampled_from([Part("p", i, overlap) for i in range(4)] + steps), max_size=3).map(tuple)
+    paths = st.lists(st.sampled_from([Part("p", i, overlap) for i in range(4)] + steps), max_size=3).map(placed)
 
     def account(path, others):
         return Account(path, tuple(cap for other in others for cap in cap_paths(other) if cap not in cap_paths(path)))

@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from pinqpy import BudgetExceeded, Database, Periods, connect
+from pinqpy import BudgetExceeded, Database, Periods, connect, create_ledger, raise_total
 from pinqpy.curator.protocol import RequestedBudget
 
 
@@ -48,3 +48,18 @@ def test_a_reply_says_what_remains_in_the_periods_of_its_query(server):
         ("2024-01-01", 2), ("2024-02-01", 0.5), ("2024-03-01", 0),
     ]  # fmt: skip
     assert "k months" in ann.get("budget").json()["periods"]
+
+
+def test_a_total_that_is_raised_reaches_a_running_server(serve, tmp_path):
+    create_ledger(file := tmp_path / "ledger", epsilon=1)
+    database = Database(ledger=file)
+    database.add_private("t", {"x": [1]})
+    server = serve(database._curator)
+    ann, bob = (connect(server.url, token=server.service.tokens.add(name, RequestedBudget(1))) for name in ("a", "b"))
+    ann["t"].noisy_count(epsilon=1)
+    with pytest.raises(BudgetExceeded):
+        bob["t"].noisy_count(epsilon=1)
+    raise_total(file, epsilon=2)
+    assert bob.budget.remaining.epsilon == 1
+    bob["t"].noisy_count(epsilon=1)
+    assert (database.budget.spent.epsilon, ann.budget.remaining.epsilon) == (2, 0)

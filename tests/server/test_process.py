@@ -27,6 +27,12 @@ import runpy, pinqpy.server.schedule, tests.served
 pinqpy.server.schedule.Schedule = tests.served.Unscheduled  # quick here, and patient on a crowded machine
 runpy.run_module("pinqpy", run_name="__main__")
 """
+STUCK = """
+import time
+from pinqpy.server.openings import Openings
+first = Openings.open
+Openings.open = lambda self, beside_readers: time.sleep(600) if beside_readers else first(self, beside_readers)
+"""
 
 
 @pytest.fixture
@@ -35,15 +41,16 @@ def token(tmp_path, monkeypatch, capsys):
     (tmp_path / "people.csv").write_text("age,city\n31,Oslo\n47,Lima\n")
     assert run(["init", "people.csv", "--epsilon", "4"]) == 0 and capsys.readouterr()
     dataset = tmp_path / "people.toml"
-    dataset.write_text(dataset.read_text("utf-8").replace("#   ceilings =", "ceilings ="), "utf-8")
+    draft = dataset.read_text("utf-8").replace("#   ceilings =", "ceilings =")
+    dataset.write_text(draft.replace("reuse = true", "").replace('data_version = "1"', ""), "utf-8")  # each one pays
     assert run(["token", "add", "people.toml", "ann", "--epsilon", "3"]) == 0
     return capsys.readouterr().out.strip()
 
 
 @contextmanager
-def serving(token):
+def serving(token, prelude=""):
     dataset = str(Path("people.toml").resolve())
-    command = [sys.executable, "-c", UNSCHEDULED, "serve", dataset, "--port", "0", "--pace", "1"]
+    command = [sys.executable, "-c", prelude + UNSCHEDULED, "serve", dataset, "--port", "0", "--pace", "1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]) as process:
         try:
             url, headers = process.stderr.readline().split()[-1], {"Authorization": f"Bearer {token}"}
@@ -101,6 +108,7 @@ def test_new_files_enter_when_the_curator_says_so_and_complaints_reach_only_them
     Path("people").mkdir()
     arrive("first", 1000)
     assert run(["init", "people", "--epsilon", "4"]) == 0 and capsys.readouterr()
+    Path("people.toml").write_text(Path("people.toml").read_text("utf-8").replace('data_version = "1"', ""), "utf-8")
     assert run(["token", "add", "people.toml", "ann", "--epsilon", "3"]) == 0
     with serving(capsys.readouterr().out.strip()) as (_, post):
         assert thousands("a") == 1
@@ -115,6 +123,19 @@ def test_new_files_enter_when_the_curator_says_so_and_complaints_reach_only_them
         while requests.state(number) < State.FAILED:
             time.sleep(0.05)
         assert requests.state(number) is State.FAILED and thousands("d") == 3
+
+
+def test_reopening_waits_for_a_slow_server_and_not_for_one_that_dies(token, capsys, monkeypatch):
+    monkeypatch.setattr("pinqpy.cli.serve.PATIENCE", 3)
+    requests = Reopenings(Database(ledger="people.ledger")._curator.ledger)
+    with ThreadPoolExecutor() as pool, serving(token, STUCK) as (process, _):
+        waiting = pool.submit(run, ["reopen", "people.toml"])
+        while not requests.latest() or requests.state(1) is State.ASKED:
+            time.sleep(0.05)
+        with pytest.raises(TimeoutError):
+            waiting.result(4)
+        process.kill()
+        assert waiting.result(60) == 1 and "went silent" in capsys.readouterr().err
 
 
 def test_reopening_with_no_server_says_so(token, capsys, monkeypatch):
