@@ -46,7 +46,10 @@ def report_periods(name: str, ledger: Ledger) -> None:
         for day in range(DAYS):
             ledger.charge(Account(root, periods=frozenset([day])), Cost.of(1 / (day + 3), 1e-9 / (day + 3)), "")
     accounts = [Account(root, periods=frozenset(days)) for days in (range(DAYS - 1, DAYS), range(1, DAYS))]
-    print(f"| {name} |", *(f"{median_time(lambda _, own=own: ledger.charge(own, ASKED, ''))} |" for own in accounts))  # type: ignore[misc]
+    accounts.insert(0, Account(root))
+    print(
+        f"| {name} |", *(f"{median_time(lambda _, own=own: ledger.charge(own, ASKED, ''), 101)} |" for own in accounts)
+    )  # type: ignore[misc]
 
 
 def main() -> None:
@@ -69,7 +72,7 @@ def main() -> None:
 
 
 def periods() -> None:
-    print("\n| ledger of ten years of days | a charge to one day | to all but one |\n|---|--:|--:|")
+    print("\n| ledger of ten years of days | no periods | one day | all days but one |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         Ledger.create(TOTAL, path := Path(folder, "days.ledger"))
         report_periods("memory", Ledger(TOTAL))
