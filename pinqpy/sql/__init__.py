@@ -10,6 +10,7 @@ from pinqpy.plan.report import Report, all_steps
 from pinqpy.plan.tables import Plan
 from pinqpy.sql.constants import Params, bind_parameters
 from pinqpy.sql.context import Context, Options
+from pinqpy.sql.correlated import read_subquery
 from pinqpy.sql.dialects import admit
 from pinqpy.sql.queries import compile_query
 from pinqpy.sql.text import parsed
@@ -59,7 +60,7 @@ def _compile(
     text: str, tables: Mapping[str, Plan], params: Params, dialect: str, options: Options
 ) -> Aggregate | Report:
     opened = {name.lower(): _always(plan) for name, plan in tables.items()}
-    context = Context(compile_query, opened, options, opened)
+    context = Context(compile_query, read_subquery, opened, options, opened)
     with parsed(text, dialect := str(dialect).lower()) as tree:
         admit(tree, dialect)
         if params is not None:

@@ -147,7 +147,7 @@ def _membership(node: exp.Expr, negated: bool, reader: Scalars, outer: Source, c
     if isinstance(query, exp.Select) and plain and not any(map(has_aggregate, query.expressions)):
         source = Source(query, context, outer)
         inner, subqueries = source.reader(), Subqueries(source, context)
-        inner.subquery = subqueries.read
+        inner.subquery = lambda part: context.read_subquery(part, source, subqueries)
         inner.membership = lambda part: membership_as_value(part, inner, source, subqueries)
         outputs = list(read_outputs(query, inner).values())
         table, correlation = filtered(query, source, inner, subqueries)

@@ -92,6 +92,8 @@ class Options:
 @dataclass(frozen=True)
 class Context:
     compile: Callable[[exp.Expr, "Context"], Plan]
+    read_subquery: Callable[..., Expr]
+    """For a value that may be correlated. Like `compile`, it comes from above, since SQL nests both ways."""
     tables: Mapping[str, Callable[["Context"], Plan]]
     """By name in lower case. A WITH query is compiled where it is used."""
     options: Options

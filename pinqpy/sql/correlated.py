@@ -61,8 +61,14 @@ class _Subquery:
         if len(pairs) == len(self.correlation) and all(Condition.of(part).fits(self.rows) for part in parts):
             keys = {f"{self.key_name} {i}": theirs for i, (_, theirs) in enumerate(pairs)}
             tests = [call("eq", ours, Column(name)) for (ours, _), name in zip(pairs, keys, strict=True)]
-            if self.context.lenient and self.aggs and self._is_of_many_people(keys):
-                return self._answered_first(keys, [bind(ours, outer.schema).field for ours, _ in pairs]), tests
+            if self.aggs and self._is_of_many_people(keys):
+                if self.context.lenient:
+                    return self._answered_first(keys, [bind(ours, outer.schema).field for ours, _ in pairs]), tests
+                if outer.kind is Kind.PUBLIC and self.rows.kind is Kind.PEOPLE:
+                    raise QueryError(
+                        "This subquery would choose public rows by exact totals of other people's rows. "
+                        "Group it by the columns that it shares and join it in FROM, where it gets noise."
+                    )
             return self._one_for_each(self.rows, keys), tests
         # Pair the rows with each distinct combination of the outer values that the subquery reads.
         read = set().union(*map(columns_of, [*self.correlation, *parts]))

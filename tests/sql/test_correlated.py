@@ -29,6 +29,15 @@ def test_a_subquery_on_the_person_equals_duckdb(subquery):
 
 
 @pytest.mark.parametrize(
+    "test", ["u IN (SELECT u FROM t AS o WHERE {})", "EXISTS (FROM t AS o WHERE o.u = t.u AND {})"]
+)
+def test_a_subquery_on_the_person_can_stand_inside_in_and_exists(test):
+    t, large = purchases(), "o.x > (SELECT avg(p.x) + 3 FROM t AS p WHERE p.u = o.u)"
+    select = f"SELECT id FROM t WHERE {test.format(large)}"
+    assert exact_rows(PrivateTable(t, epsilon=1, unit="u"), select) == duckdb_rows(t, select)
+
+
+@pytest.mark.parametrize(
     "subquery, message",
     [
         ("SELECT avg(x) FROM t AS o WHERE o.s = t.s", "keys are not public"),
