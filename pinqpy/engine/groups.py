@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from secrets import randbits
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes, address, is_integral, valued
+from pinqpy.engine.hashing import slots_of
 from pinqpy.engine.operators.index import Index
 from pinqpy.expressions.types.arrays import canonical, chosen, decoded, entries_of, numbers, taken, widened
 from pinqpy.plan.totals import Groups
@@ -64,7 +67,7 @@ class Lookup:
             if not len(values) or int(values.max()) - int(values.min()) < max(8 * len(values), 2**17):
                 self._range = _Range(values, positions, self.size)
 
-    def find(self, values: pa.Array, at: Codes | None = None) -> Codes:
+    def find(self, values: pa.Array, at: Codes | None = None, once: bool = False) -> Codes:
         """The position of each value, or of those at the rows `at`. The result may be a view: don't write to it."""
         if isinstance(values, pa.DictionaryArray):
             positions = self._of_dictionary(values.dictionary)
@@ -74,15 +77,36 @@ class Lookup:
             return taken(positions, places if at is None else taken(places, at))
         if self._range is not None:
             codes: Codes = self._range.find(_integers(values, at))
-        elif self.size <= _FEW and not pa.types.is_primitive(values.type):  # Arrow hashes the keys anew in each call
+        elif (once or self.size <= _FEW) and not pa.types.is_primitive(values.type):  # Arrow hashes the keys each time
             found = pc.index_in(values if at is None else values.take(at), self._keys)
             codes = np.array(numbers(found.fill_null(self.size)), np.int64)
         else:
-            (index, positions), picked = self._index, canonical(widened(values if at is None else values.take(at)))
-            codes = taken(positions, index.find([picked], len(picked)) + 1)
+            picked = canonical(widened(values if at is None else values.take(at)))
+            codes = self._guessed(picked) if is_integral(values.type) else self._searched(picked)
         if (known := valued(values)) is None:
             return codes
         return chosen(known if at is None else taken(known, at), codes, np.int64(self._null))
+
+    def _searched(self, values: pa.Array) -> Codes:
+        index, positions = self._index
+        return taken(positions, index.find([values], len(values)) + 1)
+
+    def _guessed(self, values: pa.Array) -> Codes:
+        """One look and one comparison settle most integers. A value whose slot has another key is searched for."""
+        salt, table, keys = self._guesses
+        codes = taken(table, slots_of([values], len(values), salt, len(table).bit_length() - 1)).astype(np.int64)
+        others = np.flatnonzero((taken(keys, codes) != numbers(values)) & (codes < self.size))
+        codes[others] = self._searched(values.take(others))
+        return codes
+
+    @cached_property
+    def _guesses(self) -> tuple[int, NDArray[np.int32], Codes]:
+        """A salt, the position of the first key in each slot, and the key at each position."""
+        salt, bits, known = randbits(64), min(8 * self.size, 2 * self.size + 2**20).bit_length(), valued(self._keys)
+        table, at = np.full(2**bits, self.size, np.int32), np.arange(self.size, dtype=np.int32)
+        slots, kept = slots_of([self._keys], self.size, salt, bits), slice(None) if known is None else known
+        np.minimum.at(table, slots[kept], at[kept])
+        return salt, table, np.append(numbers(self._keys), [0])
 
     @cached_property
     def _index(self) -> tuple[Index, Codes]:
@@ -98,7 +122,8 @@ class Lookup:
             if len(self._dictionaries) >= 16:
                 self._dictionaries.clear()
             # The entry keeps the dictionary alive, so no other can take its address.
-            entry = self._dictionaries[key] = dictionary, np.append([self._null], self.find(dictionary))
+            positions = self.find(dictionary, once=not self._dictionaries)
+            entry = self._dictionaries[key] = dictionary, np.append([self._null], positions)
         return entry[1]
 
 

@@ -15,7 +15,7 @@ from pinqpy.engine.slices import PERSON, Slice, Task, spans
 from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.evaluate import evaluate, passes
 from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types.arrays import Mask, numbers
+from pinqpy.expressions.types.arrays import Mask, numbers, widened
 from pinqpy.plan.tables import Allocation, During, Explode, Filter, Part, Partition, Plan, Project
 
 Step = Callable[[Slice], Iterable[Slice]]
@@ -133,6 +133,10 @@ def run(steps: Sequence[Step], task: Task) -> Iterator[Slice]:
 
 def only(columns: Iterable[str], rows: Slice) -> Iterable[Slice]:
     return (Slice({name: rows.columns[name] for name in columns}, rows.length, rows.mask),)
+
+
+def widen(rows: Slice) -> Iterable[Slice]:
+    return (Slice({name: widened(column) for name, column in rows.columns.items()}, rows.length, rows.mask),)
 
 
 def is_sparse(rows: Slice) -> bool:

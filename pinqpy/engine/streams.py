@@ -96,6 +96,7 @@ class Streams:
         elif isinstance(base, t.Concat):
             tasks = [task for source in base.sources for task in self.stream(source, needs.columns, needs.coded, held)]
         else:
+            steps = [pipeline.widen, *steps] if isinstance(base, t.Join) and not narrow else steps
             tasks, steps = self._result(base, needs.columns), [partial(pipeline.only, needs.columns), *steps]
         return [partial(pipeline.run, steps, task) for task in tasks] if steps else tasks
 

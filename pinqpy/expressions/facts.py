@@ -123,6 +123,8 @@ def _tidy(ends: Ends, type: pa.DataType) -> Ends:
 
 def in_order(keys: pa.Array) -> pa.Array:
     """Distinct, ascending, null last."""
+    if keys.type == INT and not keys.null_count and ((values := numbers(keys))[1:] > values[:-1]).all():
+        return keys
     return pc.unique(canonical(keys)).sort()
 
 

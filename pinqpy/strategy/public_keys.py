@@ -159,7 +159,7 @@ def _among(rows: pa.Table, keys: dict[str, pa.Array | None]) -> pa.Table:
     columns = {name: canonical(decoded(rows[name].combine_chunks())) for name in rows.column_names}
     kept = np.ones(len(rows), bool)
     for name, column in columns.items():
-        if (known := keys[name]) is not None:
+        if (known := keys[name]) is not None and not column.equals(known):
             columns[name] = column = column.cast(known.type)
             kept &= pc.is_in(column, known).to_numpy(zero_copy_only=False)
     return pa.table({name: column.filter(kept) for name, column in columns.items()})

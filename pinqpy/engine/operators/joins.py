@@ -13,13 +13,14 @@ from pinqpy.engine.operators.matches import Matches
 from pinqpy.engine.operators.ordering import first_rows
 from pinqpy.engine.operators.reading import Inputs, hidden, is_unit, own, person, read
 from pinqpy.engine.operators.store import Store, most_rows
+from pinqpy.engine.pipeline import widen
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold
 from pinqpy.expressions.bind import bind_condition
 from pinqpy.expressions.evaluate import passes
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import columns_of
 from pinqpy.expressions.types import INT
-from pinqpy.expressions.types.arrays import Mask, widened, wrap
+from pinqpy.expressions.types.arrays import Mask, wrap
 from pinqpy.plan import limits
 from pinqpy.plan.tables import Join, Kind
 
@@ -28,6 +29,7 @@ _SMALL = 2**12
 
 
 def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
+    """Integers may come out as narrow as they are stored."""
     same_person = plan.left.kind is plan.right.kind is Kind.PEOPLE
     pairs = [  # people's codes say whether their units are equal
         (ours, theirs)
@@ -50,11 +52,7 @@ def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
         quotas = np.where(np.append(False, crowded), limits.MAX_MATCHES, len(table))
         kept = first_rows(codes, quotas, inputs.shuffle.criteria(table.select([*names, PERSON])))
         pairing = _Pairing(plan, columns, keys, left, stream_of(table, kept))
-    return each_slice(pairing.stream(), _widened)
-
-
-def _widened(rows: Slice) -> Iterator[Slice]:
-    yield Slice({name: widened(column) for name, column in rows.columns.items()}, rows.length, rows.mask)
+    return each_slice(pairing.stream(), widen) if plan.how == "left" else pairing.stream()  # as its nulls are wide
 
 
 def _holds_left(plan: Join, left: Stream, right: Stream) -> bool:
