@@ -35,11 +35,12 @@ def scale(rows: int) -> None:
         fresh = random.integers(20, size=rows, dtype=np.int8)
         columns.append(np.where(fresh < 10, fresh, columns[random.integers(len(columns))]))
     data = {f"c{i}": column for i, column in enumerate(columns)}
-    table, start = PrivateTable(data, rho=0.015), time.process_time()
+    table, start, began = PrivateTable(data, rho=0.015), time.process_time(), time.perf_counter()
     made = synthesize(table, {name: set(range(10)) for name in data}, rho=0.015).sample(10**6)
     seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    times = f"{time.perf_counter() - began:.0f} seconds, {seconds:.0f} of CPU time"
     two_way = error(np.array(columns)[:, : 10**6], np.array([column.to_numpy() for column in made.columns]), 2)
-    print(f"{rows:,} rows: {seconds:.0f} CPU seconds, {peak:.2f} GiB at the peak, two-way {two_way:.3f}")
+    print(f"{rows:,} rows: {times}, {peak:.2f} GiB at the peak, two-way {two_way:.3f}")
 
 
 def main() -> None:

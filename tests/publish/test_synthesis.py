@@ -171,6 +171,18 @@ def test_a_popular_value_stays_exact_among_others_that_keep_their_decimals():
     assert (made == made.round(2)).all() and len(set(made)) > 5_000
 
 
+def test_values_in_a_narrow_range_far_from_zero_stay_in_it():
+    random, size = np.random.default_rng(0), 30_000
+    columns = {
+        "at": (1_700_000_000 + random.integers(3_600, size=size)).astype("M8[s]"),
+        "day": 20_240_000 + 100 * random.integers(1, 13, size) + random.integers(1, 29, size),
+    }
+    rows = synthesize(PrivateTable(columns, rho=0.002), rho=0.002).sample(seed=0)
+    for name, real in columns.items():
+        made = rows[name].to_numpy()
+        assert np.mean((real.min() <= made) & (made <= real.max())) > 0.9
+
+
 def test_a_thin_tail_that_holds_half_of_the_mean_is_kept(adult):
     """At the cost that a column gets when the whole census has ε = 1."""
     table = PrivateTable(adult.select(["capital_gain"]), rho=1)

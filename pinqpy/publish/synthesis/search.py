@@ -20,6 +20,8 @@ from pinqpy.publish.synthesis.cells import ColumnCells, Mask
 Heavy = dict[tuple[Any, Any], float]
 """Noisy counts, by the ends of their cells."""
 
+NARROWINGS = 4
+"""The most counts that find edges, after the one that finds a range."""
 ZOOMS = 3
 ZOOM_CELLS = 4_000
 MOST_POPULAR = 1_000
@@ -27,6 +29,7 @@ _PEAKS = 200
 """The most cells that one zoom divides."""
 _PIECES = 48
 """About how many cells the rows are spread over, where noise allows."""
+_CROWDED = 0.3
 _FALSE_ALARM, _FALSE_PEAK = Fraction(1, 2_000), Fraction(1, 20)
 _SURE, _SUSPECT = 2.5, 0.5
 """The standard deviations that cells beyond the known range must average, to join it and to be counted again. They grow
@@ -61,6 +64,7 @@ class Search:
         """Whether the popular values are all that there are."""
         self._known = _edges(cells)[[0, -1]].tolist() if bounded else []
         """Ends of ranges that were declared or found."""
+        self._declared = len(self._known)
         self._last: tuple[Any, Floats, Floats] | None = None
         self._popular: Heavy = {}
         self._peaks: Heavy = {}
@@ -68,6 +72,8 @@ class Search:
 
     def narrow(self, counts: Counts) -> None:
         """Leave out the outer cells that seem empty, and divide the heavy ones."""
+        if self.is_crowded(counts) and (counts.values[:-1] > counts.clear).sum() <= 3:
+            del self._known[self._declared :]  # the ranges that were found before are mostly empty
         values, stds = self._pooled(counts)
         first, last = self._occupied(values, stds, counts, _SUSPECT)
         start, stop = self._occupied(values, stds, counts, _SURE)
@@ -78,6 +84,12 @@ class Search:
             pieces[end] = max(pieces[end], min(values[end] / (2 * counts.std), 6))
         kept = replace(self.cells, values=self.cells.values[first : last + 1])
         self.cells = edges.divided(kept, np.minimum(pieces, _PIECES)[first:last])
+
+    def is_crowded(self, counts: Counts) -> bool:
+        """Whether one wide cell has so many of the rows that they may fill only a sliver of it."""
+        values = counts.values[:-1]
+        wide = values[~edges.hold_one_value(self.cells)]
+        return bool(wide.max(initial=0) > max(_CROWDED * wide.sum(), values.sum() / 8, 4 * counts.clear))
 
     def look_closer(self, cells: ColumnCells, counts: Counts) -> None:
         """Note the heavy cells of one value, and divide the other peaks."""

@@ -19,7 +19,7 @@ from pinqpy.privacy.totals import BoundedTable
 from pinqpy.publish.synthesis.cells import MOST_DECIMALS, Among, Binning, ColumnCells, Mask
 from pinqpy.publish.synthesis.merging import merged
 from pinqpy.publish.synthesis.query import MAX_BINS, Wanted, cut_for
-from pinqpy.publish.synthesis.search import ZOOMS, Counts, Search
+from pinqpy.publish.synthesis.search import NARROWINGS, ZOOMS, Counts, Search
 from pinqpy.waiting import show_step
 
 _SEARCHES = {"keys": 3, "range": 3, "edges": 2, "ends": 0, "": 0}
@@ -93,10 +93,12 @@ class Survey:
                 columns[i] = replace(columns[i], cells=replace(cells, values=cells.values[:0], ordered=False))
             else:
                 searches[i].narrow(counts)
-        sought = {i: search.cells for i, search in searches.items() if columns[i].search != "ends"}
-        for i, counts in self._count(sought).items():
-            searches[i].look_closer(sought[i], counts)
-            searches[i].narrow(counts)
+        sought = {i: search for i, search in searches.items() if columns[i].search != "ends"}
+        for left in reversed(range(NARROWINGS)):
+            for i, counts in self._count({i: search.cells for i, search in sought.items()}).items():
+                if not (left and searches[i].is_crowded(counts)):
+                    sought.pop(i).look_closer(searches[i].cells, counts)
+                searches[i].narrow(counts)
 
     def _find_popular_values(self) -> None:
         searches = self._searches

@@ -5,14 +5,14 @@ from math import comb, prod
 from pinqpy.expressions.tree import Column
 from pinqpy.publish.synthesis.query import MAX_BINS, Synthesize, Wanted
 from pinqpy.publish.synthesis.rounds import CANDIDATE_CELLS, CANDIDATES, CELLS, DRAWN, WORK, Pace
-from pinqpy.publish.synthesis.search import MOST_POPULAR, ZOOM_CELLS, ZOOMS
+from pinqpy.publish.synthesis.search import MOST_POPULAR, NARROWINGS, ZOOM_CELLS, ZOOMS
 from pinqpy.server.ceilings import Size
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.units import CALL, Work, call_time
 
 KEPT_ROWS = 2**24
 """The most that the engine keeps in their bins from one round to the next."""
-_SEARCHES = {"range": 3 + ZOOMS, "edges": 2 + ZOOMS}
+_SEARCHES = {"range": 2 + NARROWINGS + ZOOMS, "edges": 1 + NARROWINGS + ZOOMS}
 """The counts of a column before its last."""
 
 
