@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 from benchmarks.events import REGIONS, events
-from benchmarks.harness import machine, once, print_table
+from benchmarks.harness import cpu_in_turns, machine, once, print_table
 from harness.postgresql import server
 
 QUERIES = [
@@ -99,7 +99,7 @@ def iceberg(table: pa.Table, stack: ExitStack) -> Stored:
 
 
 def opening(store: Callable[[pa.Table, ExitStack], Stored], table: pa.Table) -> list[str]:
-    """The quicker of two runs, taken in turns."""
+    """CPU time, which leaves out that of a server."""
     from pinqpy import PrivateTable
 
     with ExitStack() as stack:
@@ -109,7 +109,7 @@ def opening(store: Callable[[pa.Table, ExitStack], Stored], table: pa.Table) -> 
             lambda: PrivateTable(place, table=name, epsilon=1, rows_per_unit=1),
             lambda: PrivateTable(place, table=name, epsilon=1, unit="person"),
         ]
-        theirs, *ours = map(min, zip(*([once(job) for job in jobs] for _ in range(2)), strict=True))
+        theirs, *ours = cpu_in_turns(*jobs)
     return [store.__name__, f"{theirs:,.0f}", *(f"{time:,.0f} ({time / theirs:.2f}×)" for time in ours)]
 
 

@@ -6,7 +6,7 @@ import platform
 import tracemalloc
 from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
-from time import perf_counter
+from time import perf_counter, process_time
 
 import pyarrow as pa
 
@@ -27,6 +27,17 @@ def best(job: Callable[[], object], seconds: float = 0.4) -> float:
     while sum(times) < 1000 * seconds:
         times.append(once(job))
     return min(times)
+
+
+def cpu_in_turns(*jobs: Callable[[], object], turns: int = 3) -> list[float]:
+    """For each job, the least milliseconds that it took on all cores together."""
+
+    def cpu(job: Callable[[], object]) -> float:
+        start = process_time()
+        job()
+        return 1000 * (process_time() - start)
+
+    return list(map(min, zip(*([cpu(job) for job in jobs] for _ in range(turns)), strict=True)))
 
 
 def peak_bytes(job: Callable[[], object]) -> int:

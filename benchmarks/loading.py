@@ -13,7 +13,6 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from statistics import median
-from time import process_time
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -27,7 +26,7 @@ import xlsxwriter
 from python_calamine import CalamineWorkbook
 
 from benchmarks.events import events
-from benchmarks.harness import best, machine, once, print_table
+from benchmarks.harness import best, cpu_in_turns, machine, once, print_table
 from pinqpy import PrivateTable, agg, col
 
 ADULT = Path(__file__).parent.parent / "examples/data/adult-train.parquet"
@@ -76,24 +75,13 @@ def files(folder: Path, rows: int) -> Iterator[list[str]]:
         ("xpt", 50, survey(pyreadstat.write_xport), "ReadStat", partial(by_readstat, pyreadstat.read_xport)),
     ]:
         write(part := table[: rows // share], file := folder / f"events.{suffix}")
-        ours, theirs = _cpu(partial(PrivateTable, file, epsilon=1, rows_per_unit=1)), _cpu(partial(read, file))
+        ours, theirs = cpu_in_turns(partial(PrivateTable, file, epsilon=1, rows_per_unit=1), partial(read, file))
         yield [suffix, f"{len(part):,}", f"{ours:,.0f}", library, f"{theirs:,.0f}", f"{ours / theirs:.2f}"]
     lazy = pl.scan_parquet(folder / "events.parquet")
-    ours, theirs = (
-        _cpu(partial(PrivateTable, lazy, epsilon=1, rows_per_unit=1)),
-        _cpu(lambda: lazy.collect().to_arrow()),
+    ours, theirs = cpu_in_turns(
+        partial(PrivateTable, lazy, epsilon=1, rows_per_unit=1), lambda: lazy.collect().to_arrow()
     )
     yield ["LazyFrame", f"{rows:,}", f"{ours:,.0f}", "Polars", f"{theirs:,.0f}", f"{ours / theirs:.2f}"]
-
-
-def _cpu(job: Callable[[], object]) -> float:
-    """Milliseconds on all cores together, in the quicker of two runs."""
-    times = []
-    for _ in range(2):
-        start = process_time()
-        job()
-        times.append(process_time() - start)
-    return 1000 * min(times)
 
 
 def command(folder: Path) -> Iterator[list[str]]:

@@ -92,19 +92,28 @@ def _is_header(first: list[str], below: list[list[str]]) -> bool | None:
     return None
 
 
+def distinct(header: list[str]) -> list[str]:
+    """The columns' names. One that is missing or repeated is numbered, as in DuckDB."""
+    names: dict[str, None] = {}
+    taken = set(header)
+    for i, given in enumerate(header):
+        name, endings = given or f"column{i + 1}", count(1)
+        while name in names or (name != given and name in taken):
+            name = f"{given}_{next(endings)}" if given else f"{name}_"
+        names[name] = None
+    return list(names)
+
+
 def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa.Table, Settings]:
-    """`cells` with its names, of which a repeated one is numbered as in DuckDB, and what was judged.
+    """`cells` with its names, and what was judged.
 
     Blank rows and the footer are left out. So is a column with neither name nor values, unless the settings list it.
     """
-    columns: dict[str, pa.ChunkedArray] = {}
-    taken = set(layout.names)
-    for i, (given, column) in enumerate(zip(layout.names, cells.columns, strict=True)):
-        name, endings = given or f"column{i + 1}", count(1)
-        while name in columns or (name != given and name in taken):
-            name = f"{given}_{next(endings)}" if given else f"{name}_"
-        if given or column.null_count < len(column) or name in (*options.order, *options.types):
-            columns[name] = column
+    columns = {
+        name: column
+        for given, name, column in zip(layout.names, distinct(layout.names), cells.columns, strict=True)
+        if given or column.null_count < len(column) or name in (*options.order, *options.types)
+    }
     table = pa.table(columns)
     if all(column.null_count for column in table.columns):
         table = table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -12,20 +13,28 @@ import pyarrow.compute as pc
 from pinqpy.errors import DataError
 from pinqpy.io.cells import composed, typed
 from pinqpy.io.extras import library
-from pinqpy.io.layout import HEAD_LINES, Row, find_layout, only_data
-from pinqpy.io.options import ReadOptions, Settings
+from pinqpy.io.layout import HEAD_LINES, Row, distinct, find_layout, only_data
+from pinqpy.io.options import ReadOptions, Settings, type_name
 from pinqpy.io.parts import Parts, pick
 
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
     """The rows, and what was judged."""
-    table, judged = parts.read(_sheet, alike=True)
-    # If the decimal mark were judged, text such as 3,5 in some cells could make 3125 of the number 3.125 in another.
-    table, columns = typed(table, parts.options.with_marks())
-    return table, judged | {"columns": columns}
+    numeric: set[str] = set()
+    table, judged = parts.read(partial(_sheet, numeric), alike=True)
+    # Marks are judged only in columns of text. Else 3,5 in some cells could make 3125 of the number 3.125 in another.
+    names, stated = table.column_names, parts.options.with_marks()
+    numbers, fixed = typed(table.select([name for name in names if name in numeric]), stated)
+    texts, found = typed(table.drop_columns(numbers.column_names), parts.options)
+    for name in fixed:
+        if type_name(numbers[name].type) in ("integer", "float"):
+            fixed[name] = {key: stated.of_column(name, key) for key in ("decimal", "thousands")}
+    table = pa.table({name: (numbers if name in numeric else texts)[name] for name in names})
+    return table, judged | {"columns": fixed | found}
 
 
-def _sheet(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
+def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
+    """It adds the columns that have a number to `numeric`."""
     calamine = library("python_calamine", "excel")
     try:
         with calamine.CalamineWorkbook.from_path(file) as book:
@@ -47,10 +56,11 @@ def _sheet(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
     left = min((next(i for i, cell in enumerate(line.cells) if cell) for line in lines), default=0)
     layout = find_layout([line._replace(cells=line.cells[left:]) for line in lines], options, len(columns) > left + 1)
     names = [f"column{i + 1}" for i in range(len(columns))] if layout.header is False else [""] * left + layout.names
-    cells = [
-        composed(pa.chunked_array([_with_mark(*column, options.of_column(own, "decimal"))[layout.above - skip :]]))
-        for own, column in zip(names, columns, strict=True)
-    ]
+    cells, start = [], layout.above - skip
+    for own, (text, numbers) in zip(distinct(names), columns, strict=True):
+        cells.append(composed(pa.chunked_array([_with_mark(text, numbers, options.of_column(own, "decimal"))[start:]])))
+        if numbers[start:].true_count:
+            numeric.add(own)
     table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
     return table, {"table": name, **judged}
 

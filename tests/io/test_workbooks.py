@@ -7,6 +7,7 @@ import xlsxwriter
 
 from pinqpy import Database, DataError, DataWarning, PrivateTable
 from pinqpy.cli.main import run
+from pinqpy.io.dataset import load as load_dataset
 from pinqpy.io.files import ReadOptions, read
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -62,6 +63,19 @@ def test_no_cell_of_text_changes_a_number():
         load(*rows, types={"x": "float"})
     assert load(*rows, decimal=",") == {"x": [3.125, 3.5, 4.25]}
     assert load(["x"], [3], [2.5], types={"x": "text"}) == {"x": ["3", "2.5"]}
+
+
+def test_numbers_that_are_typed_as_text_are_judged_once_and_apart_from_the_others():
+    assert load(["x", "y"], [3.125, "1,234.5"]) == {"x": [3.125], "y": [1234.5]}
+    with pytest.raises(DataError, match="decimal mark or thousands"):
+        load(["x", "y"], [3.5, "1,234"])
+    save(only=[["x", "y"], [3.125, "1.234,5"]])
+    assert run(["init", "t.xlsx", "-e", "1"]) == 0
+    save(only=[["x", "y"], ["3.125", 3.125], [None, "1.234,5"]])
+    assert load_dataset("t.toml").tables[0].source.read_public().to_pydict() == {
+        "x": [3.125, None],
+        "y": [3.125, 1234.5],
+    }
 
 
 def test_table_is_the_sheet_and_init_records_it():
