@@ -15,6 +15,7 @@ from pinqpy.engine import slices, spark, survey
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import Engine
 from pinqpy.engine.streamed import snapshot
+from pinqpy.engine.streamed import source as streamed
 from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
@@ -259,6 +260,11 @@ def use_one_thread() -> None:
     """For all that this process reads from now on."""
     slices.THREADS = 1
     pa.set_cpu_count(1)
+
+
+def hold_no_columns() -> None:
+    """In this process, every query reads its columns from the files."""
+    streamed.HELD_BYTES = 0
 
 
 def ignore_new_files() -> None:

@@ -74,8 +74,9 @@ def rows_of_runs(starts: Codes, lengths: Codes) -> Codes:
 
 
 def run_sums(terms: NDArray[Any], lengths: Codes) -> Codes:
-    """Of runs of integers, none of them empty."""
-    running: Codes = terms.cumsum(dtype=np.int64).take(lengths.cumsum() - 1, mode="clip")
+    """Of runs of integers, none of them empty. The running sum may wrap around, and its differences are right."""
+    wide = terms.astype(np.int32 if terms.itemsize == 1 and len(terms) < 2**23 else np.int64)
+    running: Codes = wide.cumsum(dtype=wide.dtype, out=wide).take(lengths.cumsum() - 1, mode="clip").astype(np.int64)
     running[1:] -= running[:-1].copy()
     return running
 

@@ -115,6 +115,8 @@ class Streams:
     def _result(self, plan: t.Plan, columns: frozenset[str]) -> Stream:
         if plan not in self._results or not columns <= self._results[plan][0]:
             self._results.pop(plan, None)
+            if isinstance(plan, t.Distinct):  # it has them all at hand, and a later round's limit would ask again
+                columns = columns.union(plan.schema.names)
             columns = self._expected[plan] = columns | self._expected.get(plan, frozenset())
             self._depth += 1
             rows = self._operator(plan, set(columns))

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
+from math import isqrt
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,9 @@ from hypothesis import strategies as st
 
 from harness.rows import totals_by_key
 from pinqpy.engine import layout
+from pinqpy.engine.buffers import rows_of_runs, run_sums, spread
 from pinqpy.engine.operators.blocks import stream_of
+from pinqpy.engine.operators.ordering import first_of_runs
 from pinqpy.engine.shares import by_person
 from pinqpy.engine.slices import PERSON, Slice, collect
 from pinqpy.expressions.tree import Column
@@ -191,6 +194,47 @@ def test_columns_of_any_storage_keep_their_values(column):
 
     with tiny_slices():
         assert read("who") == read(None)
+
+
+@pytest.mark.parametrize("runs", [1, 5, 3000])
+def test_runs_spread_and_add_up_as_numpy_has_it(runs):
+    random = np.random.default_rng(runs)
+    lengths, words = random.integers(1, 9, runs), random.integers(-(2**63), 2**63, runs)
+    starts = lengths.cumsum() - lengths
+    for values in words, words.view(np.uint64), words.view(np.float64):
+        assert spread(values, lengths).tobytes() == values.repeat(lengths).tobytes()
+    assert rows_of_runs(2 * starts, lengths).tolist() == [
+        2 * start + step for start, length in zip(starts, lengths, strict=True) for step in range(length)
+    ]
+    for terms in (own := words.repeat(lengths)), own.astype(np.int8), own > 0:
+        assert run_sums(terms, lengths).tolist() == np.add.reduceat(terms.astype(np.int64), starts).tolist()
+
+
+@given(st.lists(st.lists(st.integers(0, 6), min_size=1, max_size=6), min_size=1, max_size=5), st.integers(0, 3))
+def test_runs_keep_their_first_rows_and_no_more_even_with_ties(runs, count):
+    ranks = np.concatenate(runs).astype(np.uint64)
+    criteria = [ranks.take, lambda rows: rows.astype(np.uint64)]
+    kept = first_of_runs(np.array(list(map(len, runs))), count, criteria)
+    expected = [
+        (rank, at) in sorted(zip(run, range(9), strict=False))[:count] for run in runs for at, rank in enumerate(run)
+    ]
+    assert kept.tolist() == expected
+
+
+@pytest.mark.parametrize("low", [-(2**63), -77, 0, 10**6 + 1, 2**63 - 150])
+def test_slices_with_ranges_of_their_own_find_the_same_pairs_and_votes(low):
+    random = np.random.default_rng(0)
+    who = random.integers(700, size=6000)
+    table = pa.table({"who": who * 2**40, "item": low + random.integers(70, size=6000) + who % 80})
+    pairs = set(zip(*table.to_pydict().values(), strict=True))
+    sizes, votes = Counter(who for who, _ in pairs), Counter()
+    for person, item in pairs:
+        votes[item,] += isqrt(FIXED_POINT**2 // sizes[person])
+    with tiny_slices(300):
+        catalog, scan = opened(table, "who")
+        with catalog.execution() as execution:
+            assert Counter(rows_of(execution.table(Distinct(scan)), ["who", "item"])) == Counter(pairs)
+            assert totals_by_key(execution.key_counts(KeyCounts(scan, (Column("item"),), 32))) == votes
 
 
 def test_ids_that_share_a_hash_are_still_told_apart(monkeypatch):

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
+from pinqpy.engine.buffers import Codes, run_sums
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick
 from pinqpy.engine.operators.index import count_codes, number
 from pinqpy.engine.operators.ranks import nth_smallest, ordinals
@@ -27,11 +28,13 @@ _BITS = 62
 _ENDS = {INT: (-(2**63), 2**63 - 1), FLOAT: (-math.inf, math.inf)}
 
 
-def aggregate(agg: Agg, column: pa.ChunkedArray | None, groups: Rows, size: int) -> pa.ChunkedArray:
-    """`agg` for each of `size` groups, given each row's canonical value and its group."""
+def aggregate(
+    agg: Agg, column: pa.ChunkedArray | None, groups: Rows, size: int, lengths: Codes | None = None
+) -> pa.ChunkedArray:
+    """`agg` for each of `size` groups, given each row's canonical value and group. Groups in order have `lengths`."""
     if column is None:
-        return pa.chunked_array([count_codes(groups, size)])
-    return answer(agg, Values(*prepared(agg, column, groups), size))
+        return pa.chunked_array([count_codes(groups, size) if lengths is None else lengths])
+    return answer(agg, Values(*prepared(agg, column, groups), size, None if column.null_count else lengths))
 
 
 def prepared(agg: Agg, column: pa.ChunkedArray, groups: Rows) -> tuple[pa.ChunkedArray, Rows]:
@@ -72,13 +75,13 @@ def _clamp(column: pa.ChunkedArray, low: Any, high: Any) -> pa.ChunkedArray:
 class Values:
     """Values that are not null, by group."""
 
-    def __init__(self, column: pa.ChunkedArray, groups: Rows, size: int) -> None:
+    def __init__(self, column: pa.ChunkedArray, groups: Rows, size: int, lengths: Codes | None = None) -> None:
         self.table, self.groups, self.size = pa.table([column], ["value"]), groups, size
-        self.type = column.type
+        self.type, self._lengths = column.type, lengths
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:
-        return count_codes(self.groups, self.size)
+        return count_codes(self.groups, self.size) if self._lengths is None else self._lengths
 
     @cached_property
     def _blocks(self) -> list[tuple[NDArray[Any], Rows]]:
@@ -95,6 +98,8 @@ class Values:
             return results
 
         blocks = self._blocks
+        if self._lengths is not None and len(blocks) == 1 and ufunc is np.add and isinstance(identity, int):
+            return np.array([run_sums(term, self._lengths) for term in terms(*blocks[0])])
         threads = max(min(slices.THREADS, len(blocks), len(self.groups) // (2 * self.size + 1)), 1)
         return reduce(lambda a, b: ufunc(a, b, out=a), slices.in_parallel(run, range(threads)))
 

@@ -3,16 +3,18 @@
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.engine.buffers import is_integral
+from pinqpy.engine import slices
+from pinqpy.engine.buffers import is_integral, spread, starts_of
 from pinqpy.engine.operators.aggregates import aggregate
 from pinqpy.engine.operators.blocks import Rows, gather, pick, stream_of, table_of
-from pinqpy.engine.operators.index import Index, count_codes, number
+from pinqpy.engine.operators.index import Index, Runs, count_codes, number
+from pinqpy.engine.operators.pairs import Known, distinct_pairs
 from pinqpy.engine.operators.partials import pre_aggregate
 from pinqpy.engine.operators.passes import Grouping
 from pinqpy.engine.operators.reading import Inputs, hidden, own, person, read
 from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.shares import on_tables
-from pinqpy.engine.slices import PERSON, Stream
+from pinqpy.engine.slices import PERSON, Stream, whole
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types.arrays import numbers
 from pinqpy.plan.aggregates import Agg
@@ -30,8 +32,10 @@ def group(plan: Group, columns: set[str], inputs: Inputs) -> Stream:
         index, arguments = number(_telling(table.select(keys))), {value: table[name] for name, value in values.items()}
         size = len(index) if keys else 1
         result = dict(zip(names := sorted(columns & set(keys)), index.pick(table.select(names)).columns, strict=True))
+        lengths = index.lengths if isinstance(index, Runs) else None
         for name, agg in wanted.items():
-            result[name] = aggregate(agg, None if agg.value is None else arguments[agg.value], index.codes, size)
+            argument = None if agg.value is None else arguments[agg.value]
+            result[name] = aggregate(agg, argument, index.codes, size, lengths)
         return stream_of(table_of(result, size))
 
     return on_tables(read(inputs, plan.source, own(plan.keys) | values, person(plan), plan.keys), person(plan), work)
@@ -56,9 +60,16 @@ def distinct(plan: Distinct, columns: set[str], inputs: Inputs) -> Stream:
     def work(table: pa.Table) -> Stream:
         if (keys := _telling(table)).column_names == [PERSON] and table.num_columns > 1:
             return stream_of(number(keys).pick(table.select(sorted(columns))))
-        return stream_of(unique(table).select(sorted(columns)))
+        if not people or len(table) > 2 * slices.SLICE_ROWS or not (found := distinct_pairs(keys, known)):
+            return stream_of(unique(table).select(sorted(columns)))
+        (pairs, key), (name,) = found, keys.drop_columns(PERSON).column_names
+        result = {PERSON: spread(pairs.people, pairs.sizes), name: key}
+        if others := columns - result.keys():  # each has one value for a person, and the people ascend
+            rows = spread(starts_of(numbers(whole(table[PERSON]))), pairs.sizes)
+            result |= {other: table[other].take(rows) for other in others}
+        return stream_of(table_of({name: result[name] for name in columns}, len(key)))
 
-    names, people = plan.schema.names, person(plan)
+    names, people, known = plan.schema.names, person(plan), Known()
     return on_tables(read(inputs, plan.source, own(names), people, names), people, work)
 
 
@@ -74,7 +85,8 @@ def _telling(keys: pa.Table) -> pa.Table:
     def tells(column: pa.Array) -> bool:
         if column.null_count or not (is_integral(column.type) or pa.types.is_dictionary(column.type)):
             return True
-        return bool((((stored := numbers(column))[1:] != stored[:-1]) & same).any())
+        stored = numbers(column)
+        return any(((own[1:] != own[:-1]) & same[: max(len(own) - 1, 0)]).any() for own in (stored[:256], stored))
 
     return keys.select([PERSON, *(name for name in keys.column_names if tells(keys[name].chunk(0)))])
 

@@ -56,13 +56,13 @@ def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, lis
         found = GroupCoder(request.found) if request.found is not None and len(request.found) else None
         bounding, name = (max_keys, found, inputs.shuffle), (request.source, request.by)
         if large:
-            kept = pre_aggregate(stream(), lambda table: Pairs.of(table).first(*bounding).table(), people)
+            kept = pre_aggregate(stream(), lambda table: Pairs.of(table).first(*bounding), people)
             shares = _in_shares(kept, inputs)
         elif not (shares := known_pairs.get(name, [])):
             shares = by_person(rows := stream(), partial(_pairs_of_slice, {})) or _in_shares(gather(rows), inputs)
             known_pairs[name] = shares
         votes: dict[Keys, Totals] = {}
-        for pairs, own in zip(shares, in_parallel(lambda pairs: pairs.first(*bounding).votes(), shares), strict=True):
+        for pairs, own in zip(shares, in_parallel(lambda pairs: pairs.votes(*bounding), shares), strict=True):
             votes[pairs.keys] = own + votes.get(pairs.keys, 0)
         parts = [(pick(keys.table, np.flatnonzero(own)), own[own > 0]) for keys, own in votes.items()]
     if len(parts) == 1:

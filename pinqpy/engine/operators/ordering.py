@@ -52,7 +52,7 @@ class Shuffle:
             values = (self.people(part) if name == PERSON else part for name, part in zip(names, block, strict=True))
             hashes[span] = hash_rows(values, span.stop - span.start, self.salt)
 
-        in_blocks(table, fill, rows)
+        in_blocks(table, fill, rows if len(rows) < len(table) else None)
         return hashes
 
     def _hashes_of_copies(self, table: pa.Table, rows: Rows) -> Ordinals:
@@ -113,13 +113,14 @@ def first_of_runs(lengths: Codes, count: int, criteria: Sequence[Criterion]) -> 
     kept, crowded = np.full(lengths.sum(), count > 0), np.flatnonzero(lengths > count)
     if not count or not len(crowded):
         return kept
-    sizes = lengths.take(crowded)
-    ranks = criteria[0](rows := rows_of_runs(lengths.cumsum().take(crowded) - sizes, sizes))
-    if count == 1:
-        last = np.minimum.reduceat(ranks, sizes.cumsum() - sizes)
+    if count == 1:  # most rows are contested, so none is left out
+        ranks, sizes = criteria[0](np.arange(len(kept))), lengths
+        kept = early = ranks <= spread(np.minimum.reduceat(ranks, sizes.cumsum() - sizes), sizes)
     else:
+        sizes = lengths.take(crowded)
+        ranks = criteria[0](rows := rows_of_runs(lengths.cumsum().take(crowded) - sizes, sizes))
         last = nth_smallest(ranks, spread(np.arange(len(sizes)), sizes), np.full(len(sizes), count - 1))
-    kept[rows] = early = ranks <= spread(last, sizes)
+        kept[rows] = early = ranks <= spread(last, sizes)
     if np.count_nonzero(early) == count * len(sizes):  # each run has at least `count` early rows, so none has more
         return kept
     return first_rows(spread(np.arange(len(lengths)), lengths), np.full(len(lengths), count), criteria)

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import DENSE, Codes, address, counted, lengths_of, rows_of_runs, run_sums, spread, starts_of
 from pinqpy.engine.groups import GroupCoder
-from pinqpy.engine.operators.blocks import Rows, in_blocks, shares_dictionary
+from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary
 from pinqpy.engine.operators.index import as_integers, number
 from pinqpy.engine.operators.ordering import Shuffle, first_of_runs
 from pinqpy.engine.operators.store import Store
@@ -76,22 +77,19 @@ class Pairs:
         columns = {name: Store(keys[name], coded=True).take_all(self.codes) for name in keys.column_names}
         return pa.table(columns | {PERSON: spread(self.people, self.sizes)})
 
-    def first(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> Self:
-        """Each person's first `count` keys in the shuffle's order, of those that are not `found`. Only for `votes`."""
-        pairs = self if found is None else self._of_keys(self.keys.groups(found) >= found.size)
-        if not len(crowded := np.flatnonzero(pairs.sizes > count)):
-            return pairs
-        sizes = pairs.sizes[crowded]
-        at, kept = rows_of_runs(pairs.sizes.cumsum()[crowded] - sizes, sizes), np.ones(len(pairs.codes), np.bool_)
-        contested = replace(pairs, codes=taken(pairs.codes, at), people=pairs.people[crowded], sizes=sizes).table()
-        kept[at] = first_of_runs(sizes, count, shuffle.criteria(contested, distinct=True))
-        return replace(pairs, codes=pairs.codes[kept], sizes=np.minimum(pairs.sizes, count))
+    def first(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> pa.Table:
+        """Each person's first `count` keys in the shuffle's order, of those that are not `found`."""
+        pairs, late = self._unfound(count, found, shuffle)
+        return pick(pairs.table(), np.delete(np.arange(len(pairs.codes)), late))
 
-    def votes(self) -> Codes:
-        """A person's k keys get ⌊FIXED_POINT / √k⌋ each, so a person adds at most FIXED_POINT in Euclidean length."""
-        weights, totals = np.bincount(self.sizes), np.zeros(len(self.keys.table), np.int64)
+    def votes(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> Codes:
+        """By key. A person's k `first` get ⌊FIXED_POINT / √k⌋ each, at most FIXED_POINT in Euclidean length."""
+        pairs, late = self._unfound(count, found, shuffle)
+        weights = np.bincount(sizes := np.minimum(pairs.sizes, count))
         weights[weights > 0] = [isqrt(FIXED_POINT**2 // size) for size in np.flatnonzero(weights).tolist()]
-        np.add.at(totals, self.codes, spread(weights.take(self.sizes), self.sizes))
+        terms, totals = spread(weights.take(sizes), pairs.sizes), np.zeros(len(self.keys.table), np.int64)
+        terms[late] = 0
+        np.add.at(totals, pairs.codes, terms)
         return totals
 
     def in_groups(self, coder: GroupCoder) -> tuple[Self, Codes]:
@@ -102,6 +100,16 @@ class Pairs:
     def rows_of_people(self) -> Codes:
         return run_sums(self.rows, self.sizes)
 
+    def _unfound(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> tuple[Self, Codes]:
+        """The pairs whose keys are not `found`, and the positions of those that come after their person's `count`."""
+        pairs = self if found is None else self._of_keys(self.keys.groups(found) >= found.size)
+        if not len(crowded := np.flatnonzero(pairs.sizes > count)):
+            return pairs, crowded
+        sizes = pairs.sizes[crowded]
+        at = rows_of_runs(pairs.sizes.cumsum()[crowded] - sizes, sizes)
+        contested = replace(pairs, codes=taken(pairs.codes, at), people=pairs.people[crowded], sizes=sizes).table()
+        return pairs, at.compress(~first_of_runs(sizes, count, shuffle.criteria(contested, distinct=True)))
+
     def _of_keys(self, wanted: Mask) -> Self:
         if wanted.all():
             return self
@@ -111,6 +119,17 @@ class Pairs:
         left = np.flatnonzero((sizes := run_sums(marks, self.sizes)) > 0)
         codes, rows = taken(self.codes, at), taken(self.rows, at)
         return type(self)(self.keys, codes, rows, self.people.take(left), sizes.take(left))
+
+
+def distinct_pairs(table: pa.Table, known: Known) -> tuple[Pairs, pa.Array] | None:
+    """For a slice of people and one short dictionary or range: its pairs, and their keys in the column's own type."""
+    if table.num_columns != 2 or not _listed(column := table.drop_columns(PERSON).column(0), known):
+        return None
+    values = whole((pairs := Pairs.of(table, known)).keys.table.column(0))
+    if column.type == INT:
+        return pairs, pc.take(values, pairs.codes, boundscheck=False)
+    codes = pa.array(pairs.codes).cast(column.type.index_type, safe=False)
+    return pairs, pa.DictionaryArray.from_arrays(codes, values, safe=False)
 
 
 def _coded(keys: pa.Table, known: Known) -> tuple[Keys, NDArray[np.integer]]:

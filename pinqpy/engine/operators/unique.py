@@ -30,6 +30,14 @@ def sorted_runs(keys: pa.Table, table: pa.Table, distinct: bool = True) -> list[
     size = prod(digit.base for digit in digits)
     if not digits or len(digits) < keys.num_columns or size >= 2**63:
         return []
+    if distinct and 4 * size <= len(keys):  # marking what occurs is quicker still
+        seen = np.zeros(size, np.bool_)
+
+        def mark(block: list[pa.Array], rows: slice) -> None:
+            seen[addresses(digits, block, rows.stop - rows.start)] = True
+
+        in_blocks(keys, mark)
+        return [_rows(np.flatnonzero(seen), digits, table)]
     packed: NDArray[Any] = np.empty(len(keys), np.uint32 if size < 2**32 else np.int64)
 
     def pack(block: list[pa.Array], rows: slice) -> None:
@@ -40,10 +48,6 @@ def sorted_runs(keys: pa.Table, table: pa.Table, distinct: bool = True) -> list[
         return _rows(own.take(starts_of(own), mode="clip") if distinct else own, digits, table)
 
     in_blocks(keys, pack)
-    if distinct and 4 * size <= len(packed):  # marking what occurs is quicker still
-        seen = np.zeros(size, np.bool_)
-        slices.in_parallel(lambda span: seen.put(packed[span[0] : sum(span)], True), slices.spans(len(packed)))
-        packed = np.flatnonzero(seen)
     sort(packed, slices.THREADS)
     stride = size // digits[0].base
     starts = np.unique(packed.searchsorted(packed[:: 2 * slices.SLICE_ROWS] // stride * stride))

@@ -63,7 +63,6 @@ class FileSource:
             self.rows = sum(piece.rows for piece in self._pieces)
             self.is_large = self.rows > LARGE
             self._keeps_codes = not self.is_large and all(piece.has_fixed_order for piece in self._pieces)
-            self.can_hold = self._keeps_codes and self.rows > slices.SLICE_ROWS
             small = sum(snapshot.bytes for snapshot in self._snapshots) <= SMALL_BYTES
             unsigned = {name for name in self._types if stored.field(name).type == pa.uint64()}
             in_parallel(partial(self._inspect, set(self._types) if small else unsigned, unit), self._pieces)
@@ -146,6 +145,10 @@ class FileSource:
     @property
     def has_people(self) -> bool:
         return self._owner is not None
+
+    @property
+    def can_hold(self) -> bool:
+        return self._keeps_codes and self.rows > slices.SLICE_ROWS and HELD_BYTES > 0
 
     def _holding(self, columns: Set[str], coded: Set[str]) -> Held | None:
         """With `columns` in the order of their people, if all are of a kind to hold and there is room for them."""

@@ -22,7 +22,7 @@ from pinqpy.engine.sums import SparseSums, Sums, Totals, merged
 from pinqpy.engine.totals import Kernel, keeper, kernel
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.tree import Expr
-from pinqpy.expressions.types.arrays import numbers
+from pinqpy.expressions.types.arrays import numbers, taken
 from pinqpy.mechanisms.quantiles.scale import Scale
 from pinqpy.plan.totals import Measure, Tally
 
@@ -89,7 +89,7 @@ class _Look:
         if zoom.blocks is not None:
             holes = keys >> zoom.bits
             holes &= _SIEVE - 1
-            at = self._sieve.take(holes, mode="clip").nonzero()[0]
+            at = taken(self._sieve, holes).nonzero()[0]
             keys = keys.take(at, mode="clip")
             blocks = self._lookup.find(pa.array(keys >> zoom.bits))
             if not (found := blocks < self._lookup.size).all():
