@@ -151,7 +151,7 @@ class Execution(Streams):
     def _pairs_in(self, plan: Plan, groups: Groups) -> list[tuple[Pairs, Codes]]:
         """If the search for keys left them: the pairs of person and key in `groups`, and the group of each key."""
         if (plan, groups) not in self._grouped:
-            if not (shares := self._pairs.get((plan, groups.by))):
+            if groups.others or not (shares := self._pairs.get((plan, groups.by))):
                 return []
             coder = self._coder(groups)
             self._grouped[plan, groups] = slices.in_parallel(lambda pairs: pairs.in_groups(coder), shares)

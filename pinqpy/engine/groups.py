@@ -24,6 +24,7 @@ class GroupCoder:
     def __init__(self, groups: Groups) -> None:
         self.size, self.keeps_rest = len(groups) - groups.rest, groups.rest
         self._lookups = [Lookup(keys) for keys in groups.keys]
+        self._shape = groups.shape
         # Listed combinations: a pair of codes is looked up among the keys' own pairs, a column at a time.
         self._pairs: list[Lookup] = []
         if not groups.crossed and len(groups.keys) > 1:
@@ -40,13 +41,13 @@ class GroupCoder:
             for pairs, other in zip(self._pairs, others, strict=True):
                 codes = pairs.find(pa.array(codes * (self.size + 1) + other))
         elif others:
-            parts = list(zip(self._lookups, [codes, *others], strict=True))
-            for lookup, other in parts[1:]:
-                codes = codes * lookup.size
+            parts = list(zip(self._shape, [codes, *others], strict=True))
+            for size, other in parts[1:]:
+                codes = codes * size
                 codes += other
-            for lookup, own in parts:
-                if own.max(initial=-1) == lookup.size:
-                    codes = chosen(own < lookup.size, codes, np.int64(self.size))
+            for size, own in parts:
+                if own.max(initial=-1) == size:
+                    codes = chosen(own < size, codes, np.int64(self.size))
         return codes
 
 

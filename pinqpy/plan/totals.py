@@ -34,9 +34,15 @@ class Groups(Node):
     """Every combination of keys, the last varying fastest; or else group i has the i-th value of each array."""
     rest: bool = False
     """Whether one more group, the last, has the rows that are in no other."""
+    others: tuple[int, ...] = ()
+    """Among crossed keys, the arrays that have one more position, the last, for every value that they lack."""
+
+    @property
+    def shape(self) -> list[int]:
+        return [len(keys) + (number in self.others) for number, keys in enumerate(self.keys)]
 
     def __len__(self) -> int:
-        return (prod(map(len, self.keys)) if self.crossed else len(self.keys[0])) + self.rest
+        return (prod(self.shape) if self.crossed else len(self.keys[0])) + self.rest
 
     def columns(self) -> list[pa.Array]:
         """The keys of each group, as one array for each expression."""

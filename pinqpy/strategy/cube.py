@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from pinqpy.estimate.derived import compute
 from pinqpy.estimate.marginals import Axes
-from pinqpy.expressions.bind import bind, cast_to
+from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, conjoin, conjuncts
 from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, STRING
@@ -51,7 +51,7 @@ class Axis:
     value: Expr
     keys: pa.Array
     hidden: bool = False
-    """Whether it is a column whose last cell, which no table shows, has the rows outside its keys."""
+    """Whether one more cell, which no table shows, has the rows outside its keys."""
     range: Range | None = None
     """For a value that is summed. A row is shared between its two ends, or is in a last cell for null."""
     parent: int | None = None
@@ -62,11 +62,11 @@ class Axis:
 
     @property
     def size(self) -> int:
-        return len(self.keys) if self.parent is None else int(self.places.max()) + 1
+        return self.groups if self.parent is None else int(self.places.max()) + 1
 
     @property
-    def shown(self) -> pa.Array:
-        return self.keys[: len(self.keys) - self.hidden]
+    def groups(self) -> int:
+        return len(self.keys) + self.hidden
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,15 +108,11 @@ def misfit(query: Aggregate) -> str | None:
         return "its groups are not all the combinations of its keys"
     if len(fields) > _MAX_KEYS or prod(len(own.keys) + 1 for own in fields if own.keys is not None) > _MAX_CELLS:
         return "it has too many keys"
-    base = unfiltered(query.source)[0].schema
-    for key, field in zip(query.keys, fields, strict=True):
-        if (own := field.keys) is None:
-            if field.type in SELECTABLE:
-                continue
-            return f"the keys of {key.name} are not public"
-        spare = own.type in SELECTABLE or (own.type == BOOL and not own.null_count)
-        if len(own) == own.null_count or not (spare or _covers(own, field_of(key.name, key.value, base))):
-            return f"the keys of {key.name} leave no cell for other values"
+    for field in fields:
+        if field.keys is None and field.type not in SELECTABLE:
+            return f"the keys of {field.name} are not public"
+        if field.keys is not None and not len(field.keys):
+            return f"{field.name} has no keys"
     return None
 
 
@@ -175,7 +171,7 @@ class Cube:
     def _nest(self, tables: list[tuple[int, ...]]) -> None:
         """Put each axis in the finest other one whose bins hold its own, unless that makes a table too large."""
         values = [*self._numbers, *(axis.value for axis in self.axes[len(self._numbers) :])][:_MAX_NESTING]
-        bins = [Bins(value, axis.shown, self.source.schema) for value, axis in zip(values, self.axes, strict=False)]
+        bins = [Bins(value, axis.keys, self.source.schema) for value, axis in zip(values, self.axes, strict=False)]
         order = sorted(range(len(bins)), key=lambda number: -len(bins[number].keys))
         for (first, fine), (second, coarse) in permutations(enumerate(order), 2):
             axis = self.axes[fine]
@@ -200,7 +196,7 @@ class Cube:
 
     def groups(self, axes: Iterable[int]) -> int:
         """The combinations of their keys."""
-        return prod(len(self.axes[number].keys) for number in axes)
+        return prod(self.axes[number].groups for number in axes)
 
     def _coordinates(self, number: int, keys: Any) -> Iterator[tuple[int, Any]]:
         """Where the keys at these positions lie, on each axis of the chain."""
@@ -225,7 +221,7 @@ class Cube:
         if (parent := self.axes[number].parent) is None:
             return True
         coarse = self.axes[parent]
-        return len(set(self.axes[number].parents[:-1])) == len(coarse.keys) - (coarse.size - sizes[parent])
+        return len(set(self.axes[number].parents[:-1])) == coarse.groups - (coarse.size - sizes[parent])
 
     def unpadded(self, axes: Axes, sizes: Sequence[int]) -> list[tuple[int, NDArray[np.bool_]]]:
         """For each nested axis of a table, coarsest first: its dimension, and the cells that are no padding.
@@ -236,7 +232,7 @@ class Cube:
         for number in sorted((own for own in axes if self.axes[own].parent is not None), key=self.chain):
             axis, chain = self.axes[number], self.chain(number)
             mask = np.zeros([self.axes[own].size if own in chain else 1 for own in axes], bool)
-            at = dict(self._coordinates(number, np.arange(len(axis.shown))))
+            at = dict(self._coordinates(number, np.arange(len(axis.keys))))
             mask[tuple(at.get(own, 0) for own in axes)] = True
             np.moveaxis(mask, axes.index(number), 0)[-1] |= axis.hidden
             masks.append((axes.index(number), mask[tuple(slice(sizes[own]) for own in axes)]))
@@ -251,16 +247,14 @@ class Cube:
                 names.setdefault(key.value, key.value.name if isinstance(key.value, Column) else key.name)
         for value, own in lists.items():
             self._numbers[value], keys = len(self.axes), pc.unique(pa.concat_arrays(own))
-            if _covers(keys, field_of(names[value], value, self.source.schema)):
-                self.axes.append(Axis(names[value], value, keys))
-            else:
-                self.axes.append(Axis(names[value], *_with_others(value, keys), hidden=True))
+            hidden = not _covers(keys, field_of(names[value], value, self.source.schema))
+            self.axes.append(Axis(names[value], value, keys, hidden))
 
     def _place(self, query: Aggregate, tests: list[Expr]) -> tuple[dict[int, Any], Any, Expr | None]:
         """Its cells on the axes of keys, which of them pass its filter, and the part of the filter that is left."""
         numbers = [self._numbers[key.value] for key in query.keys]
         lists = [query.schema[key.name].keys for key in query.keys]
-        cells = (positions(keys, self.axes[number].shown) for number, keys in zip(numbers, lists, strict=True))
+        cells = (positions(keys, self.axes[number].keys) for number, keys in zip(numbers, lists, strict=True))
         at: dict[int, Any] = dict(zip(numbers, np.ix_(*cells), strict=True))
         shown = {key.value: keys for key, keys in zip(query.keys, lists, strict=True)}
         passes, rest = np.array(True), []
@@ -281,7 +275,7 @@ class Cube:
             ) >= 0 and number not in at:
                 kind = self.axes[number].keys.type
                 if len(at) < MAX_AXES - 2 and (type(key), kind) in ((str, STRING), (int, INT)):
-                    [position] = positions(pa.array([key], kind), self.axes[number].shown)
+                    [position] = positions(pa.array([key], kind), self.axes[number].keys)
                     if position >= 0:
                         at[number] = position
                         return True
@@ -327,24 +321,6 @@ def _covers(keys: pa.Array, field: Field) -> bool:
 def some_keys(count: int, type: pa.DataType) -> pa.Array:
     """Distinct values of a `SELECTABLE` type."""
     return pa.array(range(count), pa.int32()).cast(type)
-
-
-def _with_others(value: Expr, keys: pa.Array) -> tuple[Expr, pa.Array]:
-    """`value`, but one spare value for all that are outside `keys`; and the keys with that one last."""
-    known = keys.drop_null().to_pylist()
-    inside = Call("in", (value, Literal(tuple(known))))
-    other: Any = None
-    if keys.null_count and keys.type != INT:
-        other = min(set(some_keys(len(keys), keys.type).to_pylist()).difference(known))
-    elif keys.type == INT:  # the engine is quickest with a range of keys and no null
-        low, high = min(known), max(known)
-        other = high + 1 if high < 2**62 else min(set(range(len(known) + 1)).difference(known))
-        if high - low < len(known):
-            inside = Call("and", (Call("ge", (value, Literal(low))), Call("le", (value, Literal(high)))))
-    if keys.null_count:
-        inside = Call("or", (inside, Call("is_null", (value,))))
-    case = Call("case", (inside, value, cast_to(Literal(other), keys.type)))
-    return case, pa.concat_arrays([keys, pa.array([other], keys.type)])
 
 
 _Facts = dict[str, tuple[set[Any] | None, tuple[Any, Any]]]

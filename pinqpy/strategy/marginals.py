@@ -115,7 +115,7 @@ class Marginals(ABC):
         # But a lone key must still be told from the other rows.
         sizes = [axis.size - (axis.hidden and axis.size > 2) for axis in self._cube.axes]
         wanted = [(exposure(axes, sizes, levels), weight) for (axes, levels), weight in self._wanted.items()]
-        wider = unions(self._tables, [len(axis.keys) for axis in self._cube.axes]) if pure else []
+        wider = unions(self._tables, [axis.groups for axis in self._cube.axes]) if pure else []
         wider = [axes for axes in wider if len(self._values(axes)) <= 1 and len(axes) <= MAX_AXES]
         shares, error = best_shares(wanted, self._tables + wider, sizes, pure)
         passes: list[_Pass] = []
@@ -145,7 +145,8 @@ class Marginals(ABC):
                 replace(self._first, source=self._cube.source, keys=keys, aggregates=(("n", self._asked(own)),))
             )
         tables = [*self._tables, *(axes for own in passes for axes in own.shares)]
-        return queries, sum(cells_of(axes, self._sizes) for axes in (*tables, *getattr(self._rounding, "margins", ())))
+        cells = sum(cells_of(axes, self._sizes) for axes in (*tables, *getattr(self._rounding, "margins", ())))
+        return queries, cells + sum(self._cube.groups(own.keys) for own in passes)
 
     def _measurements(self, cost: Cost, bound: Bound) -> Iterator[tuple[Axes, Cost, Noise, float]]:
         """Each table, with its cost, its noise, and the standard deviation of that."""
@@ -199,9 +200,10 @@ class Marginals(ABC):
         planned, measured = {axes: (own, std) for axes, own, _, std in self._measurements(cost, bound)}, []
         for own in self.design(not cost.rho)[0]:
             by = [self._cube.axes[axis] for axis in own.keys]
-            groups = Groups(tuple(axis.value for axis in by), tuple(axis.keys for axis in by))
+            others = tuple(number for number, axis in enumerate(by) if axis.hidden)
+            groups = Groups(tuple(axis.value for axis in by), tuple(axis.keys for axis in by), others=others)
             grouped, what = self._totals(table.grouped(groups), own, bound.size)
-            shape, asked = [len(keys) for keys in grouped.groups.keys], []
+            shape, asked = grouped.groups.shape, []
             keys = dict(zip(own.keys, np.indices(shape, sparse=True), strict=False))
             for axes in own.shares:
                 cells = np.broadcast_to(self._cube.cells(listed := axes[: len(axes) - len(own.value)], keys), shape)
@@ -338,7 +340,7 @@ class Sums(Marginals):
         groups = table.groups
         if table.weighted and all(self._sides):  # or a person's values would cancel in some tables and not in others
             sign = Call("coalesce", (Call("lt", (self._summed.as_float, Literal(0.0))), Literal(False)))
-            groups = Groups((*groups.by, sign), (*groups.keys, pa.array([False, True])))
+            groups = replace(groups, by=(*groups.by, sign), keys=(*groups.keys, pa.array([False, True])))
         return table.grouped(groups, self._bounding.max_rows), Clipped(self._contribution, bound)
 
     def _noise(self, own: _Pass, cost: Cost, bound: float) -> tuple[Noise, float]:
