@@ -1,10 +1,12 @@
 """A batch's error beside an even split and the optimum, and its time beside DuckDB's GROUPING SETS.
 
 python -m benchmarks.batches [--rows N] [--runs N] [error] [people] [time]
+
+`batches_peer` runs OpenDP on the same batches.
 """
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations, product
 from math import prod
 from time import perf_counter, process_time
@@ -15,40 +17,16 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks.accuracy.data import digits, flights
+from benchmarks.batch_workloads import COSTS, PAIRS, ROWS, SIZES, WORKLOADS, Table, margins, mean_error, skewed
 from benchmarks.harness import machine, print_table
 from examples.purchases import purchases
 from pinqpy import PrivateTable, Release
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
 
-Table = tuple[str, ...]
-
-SIZES = {
-    "work": 9, "edu": 16, "marital": 7, "job": 15, "relation": 6, "race": 5, "sex": 2, "country": 42, "income": 2,
-    "age": 10, "hours": 20,
-}  # fmt: skip
-"""As in Adult. The error of least squares depends on the sizes alone."""
-MIXED = """; sex; age; race; country; age sex; race sex; marital sex; edu sex; job sex; income work; country sex;
-    age marital sex; age edu sex; age race sex; edu income sex; income job sex; edu job; hours sex work;
-    age income race sex"""
-
-
-def margins(columns: Sequence[str], most: int = 9) -> list[Table]:
-    return [table for width in range(most + 1) for table in combinations(sorted(columns), width)]
-
-
-PAIRS = margins(list(SIZES)[:8], 2)
-WORKLOADS = {
-    "37 tables of up to two columns": PAIRS,
-    "a cube of four": margins(["sex", "race", "edu", "marital"]),
-    "a rollup of three": [(), ("race",), ("age", "race"), ("age", "hours", "race")],
-    "20 mixed tables": [tuple(sorted(table.split())) for table in MIXED.split(";")],
-}
-
 
 def opened(sizes: dict[str, int], rows: int, currency: str) -> tuple[pa.Table, PrivateTable]:
-    random = np.random.default_rng(0)
-    data = pa.table({name: (size * random.random(rows) ** 3).astype(int) for name, size in sizes.items()})
+    data = skewed(sizes, rows)
     return data, PrivateTable(data, keys={name: range(size) for name, size in sizes.items()}, **{currency: 1e6})
 
 
@@ -71,25 +49,13 @@ def optimum(tables: list[Table]) -> float:
 
 
 def errors(runs: int) -> Iterator[list[object]]:
-    """The mean over tables of each one's root mean square error."""
-    for currency, amount in ("rho", 0.5), ("epsilon", 1):
-        data, people = opened(SIZES, 32_561, currency)
+    for currency, amount in COSTS:
+        data, people = opened(SIZES, ROWS, currency)
         for name, tables in WORKLOADS.items():
-            exact = [
-                np.bincount(np.ravel_multi_index([data[c] for c in by], shape), minlength=prod(shape))
-                if by
-                else len(data)
-                for by in tables
-                for shape in [[SIZES[column] for column in by]]
-            ]
             found = []
             for whole in False, True:
                 batches = (people.batch(queries(tables), whole=whole, **{currency: amount}) for _ in range(runs))
-                squares = [
-                    [np.mean((t["n"].to_numpy() - x) ** 2) for t, x in zip(b.values(), exact, strict=True)]
-                    for b in batches
-                ]
-                found.append(f"{np.sqrt(np.mean(squares, axis=0)).mean():.2f}")
+                found.append(mean_error(data, tables, ([t["n"].to_numpy() for t in b.values()] for b in batches)))
             even = calibrate(Cost.of(**{currency: amount / len(tables)}), 1).std
             yield [
                 f"{currency} = {amount}",

@@ -1,5 +1,6 @@
 """Tables asked at once are right, agree with each other, and cost one charge."""
 
+from datetime import datetime
 from itertools import combinations
 
 import duckdb
@@ -146,6 +147,15 @@ def test_any_list_of_keys_leaves_a_cell_for_the_other_rows(keys):
     tables = table(KEYS | {"x": keys}).batch(counts("", "x"), epsilon=1e6, whole=True)
     assert margin(tables["x"], "x") == {(key,): ROWS["x"].to_pylist().count(key) for key in keys}
     assert margin(tables["all"], "") == {(): 3000}
+
+
+@pytest.mark.parametrize("keys", [[True, None], [datetime(2024, 1, 1), None], [None, 0.5]])
+def test_keys_of_any_type_leave_a_cell_for_the_other_rows(keys):
+    other = {bool: False, datetime: datetime(2025, 1, 1), float: float("inf")}[type(keys[0] or keys[1])]
+    people = PrivateTable({"x": [*keys, *[other] * 9], "a": ["p"] * 11}, keys={"x": keys, "a": ["p"]}, epsilon=1e6)
+    tables = people.batch(counts("", "x", "xa"), epsilon=1e6, whole=True)
+    assert tables["xa"]["n"].to_pylist() == [1, 1] and margin(tables["all"], "") == {(): 11}
+    assert "Outside the keys of x" in tables["x"].notes[0]
 
 
 def test_a_table_with_one_key_gets_its_share():
