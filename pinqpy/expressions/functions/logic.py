@@ -178,6 +178,8 @@ def _if_else(condition: Value, value: Value, other: Value) -> Value:
     if value.type not in (INT, FLOAT) or isinstance(condition, pa.Scalar):
         return pc.if_else(pc.fill_null(condition, False), value, other)
     holds = truth(condition)
+    if isinstance(other, pa.Scalar) and not other.is_valid and not isinstance(value, pa.Scalar):
+        return wrap(numbers(value), value.type, where_valid(holds, value))
     if all(isinstance(side, pa.Scalar) and side.is_valid for side in (value, other)):
         return wrap(taken(np.array([numbers(other), numbers(value)]), holds.view(np.int8)), value.type)
     first, second = (
@@ -220,8 +222,7 @@ def _clip(value: Term, low: Term, high: Term) -> Function | None:
 
     def kernel(*args: Value) -> Value:
         x, floor, ceiling = map(numbers, args)
-        raised = np.where(x < floor, floor, x)
-        return wrap(np.where(raised > ceiling, ceiling, raised), type, where_valid(None, *args))
+        return wrap(np.minimum(np.maximum(x, floor), ceiling), type, where_valid(None, *args))
 
     type = unify([value, low, high])
     if type is None or (type != FLOAT and type not in LIMITS):
