@@ -204,6 +204,13 @@ def test_a_plan_cannot_misstate_how_rows_fall_into_periods(lie):
         curator.gate.prepare([replace(curator.tables()["orders"], **lie)])
 
 
+@pytest.mark.parametrize("time", ["day", "at"])
+def test_a_restriction_shows_just_its_own_periods_with_no_filter_to_help(time):
+    table = shop(time)["orders"]
+    restricted = table._then(During(plan_of(table), ((0, 1), (2, 3))))
+    assert paid(restricted) == {0, 2} and count(restricted) == 31 + 31
+
+
 def test_a_refusal_names_the_spent_periods_and_a_filter_that_fits():
     table = shop(epsilon=1)["orders"]
     table.where("month(day) IN (1, 2, 4)").noisy_count(epsilon=0.5, max_rows=1)
