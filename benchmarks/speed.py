@@ -138,6 +138,11 @@ SETS = {
             "SELECT region, age, count(*) FROM t GROUP BY 1, 2",
             {"keys": {"region": REGIONS, "age": range(18, 90)}},
         ),
+        "inner_sum_sparse": Workload(
+            lambda table: table.group_by("user").aggregate(x=agg.sum("amount")).where("x > 80").noisy_count(epsilon=1),
+            "SELECT count(*) FROM (SELECT sum(amount) x FROM t GROUP BY user) WHERE x > 80",
+            reshape=untuned.with_sparse_ids,
+        ),
         "user_text": replace(user, reshape=changing(user=as_text)),
         "user_uuid": replace(user, reshape=changing(user=as_uuids)),
     },
