@@ -63,7 +63,7 @@ def spread(values: NDArray[Any], lengths: Codes) -> NDArray[Any]:
     bits, ends = values.view(np.int64), lengths.cumsum()
     steps = np.zeros(ends[-1], np.int64)
     steps[0], steps[ends[:-1]] = bits[0], bits[1:] - bits[:-1]
-    return steps.cumsum(out=steps).view(values.dtype)
+    return steps.cumsum().view(values.dtype)  # in place, numpy would hold the interpreter's lock
 
 
 def rows_of_runs(starts: Codes, lengths: Codes) -> Codes:
@@ -75,8 +75,8 @@ def rows_of_runs(starts: Codes, lengths: Codes) -> Codes:
 
 def run_sums(terms: NDArray[Any], lengths: Codes) -> Codes:
     """Of runs of integers, none of them empty. The running sum may wrap around, and its differences are right."""
-    wide = terms.astype(np.int32 if terms.itemsize == 1 and len(terms) < 2**23 else np.int64)
-    running: Codes = wide.cumsum(dtype=wide.dtype, out=wide).take(lengths.cumsum() - 1, mode="clip").astype(np.int64)
+    wide = terms.astype(np.int32 if terms.itemsize == 1 and len(terms) < 2**23 else np.int64, copy=False)
+    running: Codes = wide.cumsum(dtype=wide.dtype).take(lengths.cumsum() - 1, mode="clip").astype(np.int64)
     running[1:] -= running[:-1].copy()
     return running
 

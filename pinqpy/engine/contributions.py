@@ -59,7 +59,7 @@ class Cells:
         return found
 
     def whole_sums(self, terms: Codes) -> Codes:
-        """Each person's. It overwrites `terms`."""
+        """Each person's."""
         return terms if self.starts is None else _sums(terms, self.starts)
 
     def by_cell(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -266,8 +266,8 @@ def _powers(shifts: NDArray[np.int16]) -> Floats:
 
 
 def _sums(terms: Codes, firsts: Codes) -> Codes:
-    """Of each run of `terms`, which it overwrites. The running sum may wrap around, and its differences are right."""
-    running = terms.cumsum(out=terms)
+    """Of each run of `terms`. The running sum may wrap around, and its differences are right."""
+    running = terms.cumsum()
     before = running.take(firsts - 1, mode="clip")
     before[0] = 0
     return lengths_of(before, running[-1])
