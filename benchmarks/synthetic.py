@@ -39,7 +39,8 @@ def scale(rows: int) -> None:
     made = synthesize(table, {name: set(range(10)) for name in data}, rho=0.015).sample(10**6)
     seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     times = f"{time.perf_counter() - began:.0f} seconds, {seconds:.0f} of CPU time"
-    two_way = error(np.array(columns)[:, : 10**6], np.array([column.to_numpy() for column in made.columns]), 2)
+    drawn = np.array([column.fill_null(10).to_numpy() for column in made.columns])
+    two_way = error(np.array(columns)[:, : 10**6], drawn, 2)
     print(f"{rows:,} rows: {times}, {peak:.2f} GiB at the peak, two-way {two_way:.3f}")
 
 

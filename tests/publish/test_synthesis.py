@@ -183,6 +183,12 @@ def test_values_in_a_narrow_range_far_from_zero_stay_in_it():
         assert np.mean((real.min() <= made) & (made <= real.max())) > 0.9
 
 
+def test_the_first_and_last_dates_stay_exact():
+    days = [date.min, date(2020, 1, 1), date.max]
+    model = synthesize(PrivateTable({"until": days * 2_000}, rho=1), rho=1)
+    assert set(model.sample(seed=0)["until"].to_pylist()) == set(days)
+
+
 def test_a_thin_tail_that_holds_half_of_the_mean_is_kept(adult):
     """At the cost that a column gets when the whole census has ε = 1."""
     table = PrivateTable(adult.select(["capital_gain"]), rho=1)

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types import FLOAT, TIMESTAMP, logical
+from pinqpy.expressions.types import DATE, FLOAT, TIMESTAMP, logical
 from pinqpy.expressions.types.arrays import numbers, wrap
-from pinqpy.expressions.types.kinds import DAY
+from pinqpy.expressions.types.kinds import DAY, LIMITS
 from pinqpy.mechanisms.histograms.axes import ORDERED, rising
 from pinqpy.mechanisms.trees.features import Feature
 from pinqpy.publish.synthesis.types import restored, stored_type
@@ -86,6 +86,8 @@ class ColumnCells(Node):
             return values.cast(pa.float32()) if self.single else values
         edges = self.units
         starts, stops = edges[:-1].take(cells, mode="clip"), edges[1:].take(cells, mode="clip")
+        if kind == DATE:  # no edge can follow 9999-12-31, which stands for "no end", so it is in the cell of the 30th
+            starts = starts + (starts == LIMITS[DATE][1] - 1)
         if kind != FLOAT:
             unit = 1 if self.decimals is None else DAY
             return wrap(random.integers(starts, np.maximum(stops, starts + 1)) * unit, kind, known)
