@@ -1,4 +1,5 @@
 import random
+import runpy
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,7 +14,8 @@ settings.register_profile("ci", derandomize=True, deadline=None, database=None, 
 settings.load_profile("ci")
 
 # To see events of probability δ, tests need budgets with a δ that users are refused.
-MAX_DELTA, pricing.MAX_DELTA = pricing.MAX_DELTA, 1
+# The limit is read afresh, since `audit` has already lifted it where it runs these tests.
+MAX_DELTA, pricing.MAX_DELTA = runpy.run_path(pricing.__file__)["MAX_DELTA"], 1
 
 
 @pytest.fixture
