@@ -210,9 +210,11 @@ def tree(table, cost):
 
 
 def synthetic(present, trials, cost):
-    """All that a model is fitted to: the count of one key, of whose rows the newcomer has one."""
+    """All that a model of one column is fitted to, as the ledger keeps it. The replay covers the later rounds."""
     table = opened([0] * 99, [0], present, cost).select(x=col("x") > 0)
-    return [synthesize(table, **cost).rows for _ in range(trials)]
+    for _ in range(trials):
+        synthesize(table, **cost)
+    return [np.concatenate([own.values for own in record.measurements]) for record in table.budget.history()]
 
 
 # The rest have no public call of their own, or one that is too slow for enough trials, or show a secret state.
@@ -292,7 +294,7 @@ SUBJECTS = [
     *each("histogram, sample", MANY, partial(histogram, "sample", 0), [EPSILON]),
     *each("histogram, partition", 3 * FEW, repeated([], [0], boxes), [{"epsilon": 2}]),
     *each("decision tree", FEW, repeated([0] * 5, [1], tree), [{"epsilon": 2}]),
-    *each("synthetic table", FEW, synthetic),
+    *each("synthetic table", FEW, synthetic, [EPSILON]),
     *each("running totals", 5 * SOME, running),
     *each("running totals, nine events cut to two", 5 * SOME, running_capped, [EPSILON]),
     *each("running sum", FEW, running_sum, [EPSILON]),

@@ -110,7 +110,7 @@ def test_what_has_no_rule_is_refused_or_priced_high(monkeypatch):
     with pytest.raises(QueryError, match="cannot bound the running time of Filter"):
         curator.work(query)
     with pytest.raises(QueryError, match="cannot bound the running time of Query"):
-        work.Model({}, None, None).query(Query(), None)
+        work.Model({}, None, None)._query(Query(), None)
 
 
 @pytest.mark.parametrize(
