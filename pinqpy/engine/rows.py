@@ -1,23 +1,26 @@
 """One slice as every measure sees it: the rows that are in a group, their groups and values, and their weights."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.engine.buffers import Codes, valued
+from pinqpy.engine.buffers import Codes, both, counted, valued
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.slices import PERSON, Slice
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.evaluate import evaluate
 from pinqpy.expressions.tree import Column, Expr
-from pinqpy.expressions.types.arrays import Mask, numbers, taken, widened
+from pinqpy.expressions.types.arrays import Mask, numbers, present, taken, widened
 
 Values = tuple[NDArray[Any], Mask | None]
 """Numbers, and which of them are neither null nor NaN, or None if all. The others hold anything at all."""
+
+_REPEATS = 8
 
 
 class Rows:
@@ -32,6 +35,7 @@ class Rows:
         weights: Weights | None = None,
     ) -> None:
         self._slice, self._bound, self._weights = rows, bound, weights
+        self._most_groups = coder.size + 1
         self._classes: Codes | None = None
         self._values: dict[Expr, Values] = {}
         self._arrays: dict[Expr, pa.Array] = {}
@@ -66,10 +70,37 @@ class Rows:
         """An expression that is stored as a number: floats as float64, and the rest as int64."""
         if value not in self._values:
             array = self._evaluate(value)
-            stored, known = self._pick(numbers(array)), valued(array)
-            stored = stored if stored.dtype.kind == "f" else stored.astype(np.int64, copy=False)
-            self._values[value] = stored, None if known is None else self._pick(known)
+            stored, known = self._pick(numbers(array)), present(array)
+            known = None if known is None else self._pick(known)
+            if stored.dtype.kind != "f":
+                stored = stored.astype(np.int64, copy=False)
+            elif np.isnan(stored.max(initial=0)):
+                known = both(known, stored == stored)
+            self._values[value] = stored, known
         return self._values[value]
+
+    def distinct(self, value: Expr) -> tuple[Self, Codes] | None:
+        """One row for each pair of group and integer `value`, and how many it stands for. None unless they are few.
+
+        Those rows have no other value, and no person.
+        """
+        values, known = self.values(value)
+        if self.groups is None or self._weights or values.dtype.kind != "i" or not len(values):
+            return None
+        low = int(values.min())
+        span = int(values.max()) - low + 2  # the first place is for null
+        if _REPEATS * (size := span * self._most_groups) > len(values):
+            return None
+        codes = values.astype(np.min_scalar_type(size))  # the low bits, which is all that the differences have
+        codes -= (low - 1) % 256**codes.itemsize
+        if known is not None:
+            codes *= known
+        codes += self.groups.astype(codes.dtype) * span
+        pairs, times = counted(codes.astype(np.int64), size)
+        rows = copy(self)
+        rows.groups, places = np.divmod(pairs, span)
+        rows._values, rows._at = {value: (places - 1 + low, places > 0)}, pairs
+        return rows, times
 
     def known(self, value: Expr) -> Mask | None:
         """Where an expression of any type is not null, or None if everywhere."""

@@ -35,6 +35,19 @@ class Sums:
         return added([low, multiply(self._high.totals(), 2**_LIMB)]) if self._high.used else low
 
 
+class Repeated(Sums):
+    """Adds each term to `sums` so many `times`."""
+
+    LARGEST = 2**40
+    """A term of up to this size can be multiplied by the rows of a slice."""
+
+    def __init__(self, sums: Sums, times: Codes) -> None:
+        self._sums, self._times = sums, times
+
+    def add(self, cells: Codes | None, terms: Codes | int, largest: int) -> None:
+        self._sums.add(cells, terms * self._times, largest * int(self._times.max()))
+
+
 class _Limb:
     """int64 cells, emptied into unbounded ones before they could overflow."""
 

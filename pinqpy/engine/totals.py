@@ -13,7 +13,7 @@ from pinqpy.engine.buffers import Codes
 from pinqpy.engine.grids import Placer
 from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.rows import Rows
-from pinqpy.engine.sums import Sums, Totals, added
+from pinqpy.engine.sums import Repeated, Sums, Totals, added
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
@@ -63,11 +63,15 @@ class Tallier:
         # Counts come last, to find their values worked out already.
         measures = sorted(tally.measures, key=lambda measure: isinstance(measure, WeightedCount))
         self._kernels = {measure: kernel(measure, tally) for measure in measures}
+        self._value = _only_value(measures)
 
     def start(self) -> list[Sums]:
         return [part.sums(part.size) for part in self._kernels.values()]
 
     def add(self, state: list[Sums], rows: Rows) -> None:
+        if self._value is not None and (found := rows.distinct(self._value)):
+            rows, times = found
+            state = [Repeated(sums, times) for sums in state]
         for part, sums in zip(self._kernels.values(), state, strict=True):
             part.add(rows, sums)
 
@@ -75,6 +79,15 @@ class Tallier:
         kernels = enumerate(self._kernels.items())
         totals = {measure: own.merge([state[i].totals() for state in states]) for i, (measure, own) in kernels}
         return [totals[measure].copy() for measure in self._measures]
+
+
+def _only_value(measures: Sequence[Measure]) -> Expr | None:
+    """If several counts and sums read just one number, equal rows can be counted once for them all."""
+    counts = [measure.steps for measure in measures if isinstance(measure, WeightedCount)]
+    sums = [measure.grid.steps for measure in measures if isinstance(measure, PowerSum)]
+    if not sums or not 1 < len(counts + sums) == len(measures) or max(counts + sums) > Repeated.LARGEST:
+        return None
+    return values.pop() if len(values := set(expressions(tuple(measures)))) == 1 else None
 
 
 @kernel.register

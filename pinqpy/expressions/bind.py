@@ -83,6 +83,8 @@ class Bound:
 
 
 def bind(expr: Expr, schema: Schema) -> Bound:
+    if isinstance(expr, Column):  # as most are
+        return Bound([Term(schema[expr.name].type, expr.name)], {expr.name: schema[expr.name]})
     casts: dict[tuple[Term, pa.DataType], Term] = {}
 
     def coerce(term: Term, type: pa.DataType) -> Term:

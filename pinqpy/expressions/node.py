@@ -6,6 +6,9 @@ from typing import Any, ClassVar, dataclass_transform
 
 import pyarrow as pa
 
+_CONSTANTS = {None: b"r4:None", True: b"r4:True", False: b"r5:False"}
+"""Most fields hold one of these."""
+
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Node:
@@ -35,6 +38,8 @@ class Node:
 
 def _encode(value: object) -> bytes:
     """Bytes that no other value shares: a tag, then content that states its own length."""
+    if value is None or value is True or value is False:
+        return _CONSTANTS[value]
     if isinstance(value, Node):
         return b"n" + value.digest
     if isinstance(value, tuple):

@@ -89,7 +89,9 @@ def fold(expr: Expr, visit: Callable[[Expr, list[T]], T]) -> T:
 
 
 def columns_of(expr: Expr) -> frozenset[str]:
-    return frozenset(part.name for part in _parts(expr) if isinstance(part, Column))
+    if "columns" not in (known := vars(expr)):
+        known["columns"] = frozenset(part.name for part in _parts(expr) if isinstance(part, Column))
+    return frozenset(known["columns"])
 
 
 def substitute(expr: Expr, mapping: Mapping[str, Expr]) -> Expr:

@@ -160,6 +160,14 @@ def test_the_worst_neighbour_takes_all_that_a_median_spends_on_its_answer(curren
     assert 0.96 < loss.spent(answer.cost) <= 1
 
 
+@pytest.mark.parametrize("x", [10, 10**6], ids=["equal rows are counted once", "an outlier stops that"])
+@pytest.mark.parametrize("name", ["noisy_average", "noisy_variance"])
+def test_the_worst_neighbour_takes_the_whole_cost_among_many_equal_rows(name, x):
+    tables = pair([(u, u % 2, 1 + u % 9) for u in range(600)], [(1000, 0, x)], epsilon=10)
+    _, [loss] = replay(lambda t: getattr(t.group_by("k", keys=[0, 1]), name)("x", (1, 10), epsilon=0.5), *tables)
+    assert loss.spent(tables[0].budget.spent) == pytest.approx(1, abs=1e-6)
+
+
 def test_a_query_with_every_search_takes_its_whole_cost_and_no_more():
     crowd = [(u, 0, 5) for u in range(400) for _ in range(2)]
     tables = pair(crowd, [(-1, 0, 99)] * 500, epsilon=100, unit="u")

@@ -212,3 +212,14 @@ def test_rounding_leaves_no_cell_of_a_variance_below_zero(steps):
     placer, values = Placer(Grid(0.0, 1.0, 0.0, 1.0, steps)), 1 - np.linspace(0, 2, 200) / steps
     first, second = (placer.terms(values, steps, power) for power in (1, 2))
     assert (steps - 2 * first + second).min() == 0
+
+
+@pytest.mark.parametrize("low", [-3, -(2**63), 2**63 - 9])
+@pytest.mark.parametrize("steps", [7, 2**40, 2**53])
+def test_counting_equal_rows_once_changes_no_total(low, steps):
+    random = np.random.default_rng(0)
+    x = pa.array(low + random.integers(9, size=900), mask=random.random(900) < 0.2)
+    data, grid = pa.table({"k": random.integers(4, size=900), "x": x}), Grid(low + 1, low + 7, low + 1, 6, steps)
+    measures = WeightedCount(None, steps), WeightedCount(X, steps), PowerSum(X, grid, 1), PowerSum(X, grid, 2)
+    groups = Groups((Column("k"),), (pa.array([2, 0, 3]),))
+    assert totals(data, *measures, groups=groups) == [totals(data, alone, groups=groups)[0] for alone in measures]

@@ -122,8 +122,8 @@ class _Pairing:
         if not self._holds_left:
             return each_slice(self._passing, self._outer if how == "left" else self._existence)
         rows, matched = self._table.select(sorted(self._columns & set(self._held))), self._held_matched()
-        if how == "left":
-            return [*each_slice(self._passing, self._inner), *each_slice(stream_of(rows, ~matched), self._padded)]
+        if how == "left":  # the rows with no match come first, so that a step that needs whole people gives up early
+            return [*each_slice(stream_of(rows, ~matched), self._padded), *each_slice(self._passing, self._inner)]
         return stream_of(rows, matched == (how == "semi"))
 
     def _most(self, rows: Slice) -> int:
