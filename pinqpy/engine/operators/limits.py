@@ -62,13 +62,16 @@ def contenders(plan: Limit) -> Test:
     def test(rows: Slice) -> Mask:
         values = evaluate(value, rows.columns, rows.length)
         stored, known = numbers(values), valued(values)
-        rivals = stored if (counted := both(rows.mask, known)) is None else stored.compress(counted)
-        if len(rivals) <= plan.count:
+        passed = both(rows.mask, known)
+        for stop in 32 * plan.count, rows.length:  # a first look at a few rows rules out most of the rivals
+            rivals = stored[:stop] if passed is None else stored[:stop].compress(passed[:stop])
+            if len(rivals) > plan.count:
+                place = len(rivals) - 1 - plan.count if order.descending else plan.count
+                last = np.partition(rivals, place)[place]
+                passed = both(passed, stored >= last if order.descending else stored <= last)
+        if passed is None or len(rivals) <= plan.count:
             return np.ones(rows.length, np.bool_)
-        place = len(rivals) - 1 - plan.count if order.descending else plan.count
-        last = np.partition(rivals, place)[place]
-        passed: Mask = stored >= last if order.descending else stored <= last
-        return passed if known is None else passed | ~known if order.nulls_first else passed & known
+        return passed | ~known if known is not None and order.nulls_first else passed
 
     return Test.of(value, test)
 

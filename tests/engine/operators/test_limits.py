@@ -1,8 +1,10 @@
 from collections import Counter, defaultdict
 from functools import cmp_to_key
 from math import isqrt
+from random import Random
 
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -131,3 +133,14 @@ def test_a_census_of_people_adds_up_what_each_gives_alone(table, max_keys, any_f
         ]
         expected.update(weights)
     assert totals(table) == expected
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("nulls_first", [False, True])
+@pytest.mark.parametrize("known", [2, 990, 997])
+def test_a_first_look_at_a_long_slice_loses_none_of_its_first_rows(descending, nulls_first, known):
+    values = [None] * (1000 - known) + list(range(known))
+    Random(0).shuffle(values)
+    engine, order = Engine(1000), (Order(Column("x"), descending, nulls_first),)
+    taken = engine.table(Take(engine.open(pa.table({"x": values})), 5, order))
+    assert Counter(rows_of(taken)) == Counter(sorted(((x,) for x in values), key=in_order(order))[:5])
