@@ -38,7 +38,8 @@ def main() -> None:
     rows = pl.from_arrow(data).lazy()
 
     def errors() -> Iterator[list[str]]:
-        for (name, tables), (currency, amount) in product(reversed(WORKLOADS.items()), COSTS):
+        smallest_first = sorted(WORKLOADS.items(), key=lambda pair: len(pair[1]))
+        for (name, tables), (currency, amount) in product(smallest_first, reversed(COSTS)):
             found = zip(*released(rows, tables, runs, **{currency: amount}), strict=True)
             yield [f"{currency} = {amount}", name, mean_error(data, tables, found)]
 
