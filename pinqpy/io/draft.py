@@ -57,7 +57,7 @@ def draft(
     settings: Mapping[str, Any],
     found: Mapping[str, tuple[Iterable[str], Settings]],
     left_out: Mapping[str, tuple[Settings, str]],
-    is_live: bool,
+    is_live: bool = False,
 ) -> str:
     """The text of `settings`, with the columns that were `found` in each table and how they are read.
 
