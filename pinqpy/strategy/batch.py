@@ -133,7 +133,7 @@ class BatchJob(Job):
         def measured(query: Aggregate, context: Context | None) -> Answer:
             answer = answers.of(own := listed[query], context)
             axes = [(rows_of(query), key.value) for key in query.keys if query.schema[key.name].keys is None]
-            found = [selected[axis] for axis in axes if own is not query]
+            found = [selected[axis] for axis in axes if own != query]
             return with_findings(
                 answer.columns, [*found, answer, Answer({}, self._apart(query, division.apart.get(own)))]
             )

@@ -43,14 +43,15 @@ class Bins:
             return own if part == self.value else Call(part.function, tuple(args)) if isinstance(part, Call) else part
 
         if columns_of(formula := fold(other.value, rewritten)) == {own.name}:
-            schema = Schema((Field(own.name, self.keys.type),))
+            single = isinstance(self.value, Column) and self._schema[self.value.name].single
+            schema = Schema((Field(own.name, self.keys.type, single=single),))
             parents = positions(compute(formula, schema, {own.name: self.keys}, len(self.keys)), other.keys)
             return parents if parents.min() >= 0 else None
         [field, *more] = map(self._schema.__getitem__, self.reads)
         if more or (trials := _trials(field, self.value, other.value)) is None:
             return None
         values, complete = trials
-        schema = Schema((Field(field.name, field.type),))
+        schema = Schema((Field(field.name, field.type, single=field.single),))
         fine, coarse = (
             positions(compute(bins.value, schema, {field.name: values}, len(values)), bins.keys)
             for bins in (self, other)
@@ -76,6 +77,7 @@ def _trials(field: Field, *values: Expr) -> tuple[pa.Array, bool] | None:
     if field.type in (INT, FLOAT) and len(points) == len(constants):
         near = [int(x) + step for x in points for step in (-1, 0, 1)]
         if field.type == FLOAT:
+            points += [float(np.float32(x)) for x in points if field.single]  # as comparisons round them
             near = [nextafter(x, toward) for x in points for toward in (-inf, x, inf)]  # type: ignore[misc]
         return pa.concat_arrays([pa.array(near, field.type), null]), True
     if field.type in _SPAN:

@@ -72,6 +72,16 @@ def test_with_little_noise_nested_and_crossing_bins_are_exact(nest, keys):
             assert count == pytest.approx(truth.get(tuple(key), 0), abs=0.01)
 
 
+@pytest.mark.parametrize("fine", ["rate", "CASE WHEN rate < 0.1 THEN 0 WHEN rate < 0.7 THEN 1 ELSE 2 END"])
+@pytest.mark.parametrize("coarse", ["rate <= 0.1", "rate = 0.7", "rate > 0.7"])
+def test_bins_of_narrow_floats_nest_as_the_engine_compares_them(fine, coarse):
+    rates = pa.table({"rate": pa.array([0.05, 0.1, 0.5, 0.7, 0.9] * 10, pa.float32())})
+    table = PrivateTable(rates, keys={"rate": [0.05, 0.1, 0.5, 0.7, 0.9]}, epsilon=1e9)
+    queries = {"fine": by(fine), "coarse": by(coarse)}
+    for name, release in table.batch(queries, epsilon=1e7).items():
+        assert margin(release, ["k0"]) == pytest.approx(margin(table.sql(queries[name], epsilon=1e7), ["k0"]), abs=0.01)
+
+
 def test_a_filter_agrees_with_the_bins_that_make_it_up():
     total = "SELECT COUNT(*) AS n, SUM(pay) AS pay FROM t WHERE age >= 40"
     tables = people().batch(

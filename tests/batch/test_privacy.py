@@ -1,0 +1,36 @@
+"""What one more person really takes of a batch's cost, with all that it publishes compared."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from harness.replay import replay
+from pinqpy import PrivateTable
+
+pytestmark = [pytest.mark.usefixtures("seeded"), pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")]
+
+STEPS = np.arange(3_000)
+ROWS = pa.table({"u": STEPS // 3, "a": STEPS % 4, "b": STEPS % 3, "x": STEPS % 7 - 3.0})
+IN_ONE_CELL = pa.table({"u": [-1] * 32, "a": [9] * 32, "b": [1] * 32, "x": [-512.0] * 32})
+"""A hidden one."""
+SPREAD = pa.table({"u": [-1] * 40, "a": [0, 1, 3, 9] * 10, "b": [1, 2] * 20, "x": [500.0, 500.0, -500.0, -9.0] * 10})
+GROUPINGS = ["a", "a // 2", "b", "ROLLUP(a, b)"]
+
+
+@pytest.mark.parametrize("cost", [{"epsilon": 2}, {"rho": 0.5}], ids=["epsilon", "rho"])
+@pytest.mark.parametrize(
+    "column, limit",
+    [("COUNT(*)", {}), ("COUNT(*)", {"max_rows": 3}), ("SUM(x)", {}), ("SUM(x)", {"max_total": 9})],
+)
+def test_a_newcomer_takes_all_of_the_cost_and_no_more(cost, column, limit):
+    def ask(table):
+        queries = {f"{i}": f"SELECT {column} AS n FROM t GROUP BY {by}" for i, by in enumerate(GROUPINGS)}
+        tables = table.batch(queries, **cost, **limit)
+        return tables.cost, tables.methods, [(own.intervals().to_pylist(), own.reason) for own in tables.values()]
+
+    opening = {"unit": "u", "keys": {"a": range(4), "b": range(3)}} | cost
+    neighbours = (pa.concat_tables([ROWS, *more]) for more in ([], [IN_ONE_CELL], [SPREAD]))
+    (charged, *_), losses = replay(ask, *(PrivateTable(rows, **opening) for rows in neighbours))
+    for loss in losses:
+        loss.check(charged)
+    assert losses[0].spent(charged) > 0.95
