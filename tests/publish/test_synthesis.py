@@ -238,6 +238,16 @@ def test_a_person_counts_for_max_rows_at_most_and_is_not_drawn():
         assert abs(model.rows - 2_000) < 100 and share(model.sample()["x"]) < 0.02
 
 
+@pytest.mark.parametrize("cost", [{"epsilon": 1}, {"rho": 0.02}])
+def test_the_number_of_rows_makes_up_for_a_max_rows_that_was_found(cost):
+    who = np.repeat(np.arange(4_000), np.random.default_rng(0).geometric(0.2, 4_000))
+    table = PrivateTable({"u": who, **dict.fromkeys("abcdef", who % 2 == 0)}, **cost, unit="u")
+    model = synthesize(table, **cost)
+    assert np.minimum(np.bincount(who), model.max_rows).sum() < 0.9 * len(who)
+    assert model.rows == pytest.approx(len(who), rel=0.09) and len(model.sample()) == model.rows
+    assert f"Chose max_rows = {model.max_rows}, which took about" in repr(model)
+
+
 @pytest.mark.parametrize("size", [0, 30])
 def test_too_few_rows_come_with_a_warning(mixed, size):
     model = synthesize(PrivateTable(mixed[:size], epsilon=1, delta=1e-6), epsilon=0.1)

@@ -35,10 +35,12 @@ def people(newcomer_rows):
 
 
 @pytest.mark.parametrize("budget", BUDGETS, ids=["rho", "pure", "approximate"])
-@pytest.mark.parametrize("unit", [False, True], ids=["rows", "unit"])
-def test_a_newcomer_takes_most_of_the_cost_and_no_more(budget, unit):
+@pytest.mark.parametrize(
+    "unit, limit", [(False, {}), (True, {"max_rows": 3}), (True, {})], ids=["rows", "given", "found"]
+)
+def test_a_newcomer_takes_most_of_the_cost_and_no_more(budget, unit, limit):
     def ask(table):
-        model = synthesize(table, ["a", "b", "x"], marginals=[["a", "b"]], **budget, **{"max_rows": 3} if unit else {})
+        model = synthesize(table, ["a", "b", "x"], marginals=[["a", "b"]], **budget, **limit)
         return model.cost, model.sample(50, seed=0).to_pydict()
 
     opening = {"bounds": {"x": (0, 500)}, "unit": "u" if unit else None} | budget

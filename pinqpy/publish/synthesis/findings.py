@@ -13,19 +13,25 @@ from pinqpy.publish.synthesis.fitting import Fit
 from pinqpy.publish.synthesis.query import Wanted
 from pinqpy.publish.synthesis.survey import Surveyed
 from pinqpy.strategy.jobs import Findings
+from pinqpy.strategy.unbounded import percent
 
 POOR = 0.1
 """The distance from which a column comes with a warning."""
 
 
-def of_rows(rows: float, std: float, max_rows: int | None, findings: Findings) -> None:
+def of_rows(rows: float, std: float, max_rows: int | None, lost: float, findings: Findings) -> None:
+    """`rows` are those that max_rows left, and `lost` those that it seems to have taken, if it was found."""
     if rows < 10 * std:
         findings.reasons.append("There are too few rows for this cost: the model is mostly noise. Spend more.")
     if max_rows:
+        findings.notes.append("Rows stand for rows, not people, and nothing links those of one person.")
+    if findings.max_rows:
         findings.notes.append(
-            f"Rows stand for rows, not people, and nothing links those of one person. A person counts for at most "
-            f"max_rows = {max_rows:,}."
+            f"Chose max_rows = {max_rows:,}, which took {percent(lost / (lost + max(rows, 1)))} of the rows. The "
+            "number of rows allows for it. Their values do not: people with more rows than that have too little weight."
         )
+    elif max_rows:
+        findings.notes.append(f"In values and in number, no person counts for more than max_rows = {max_rows:,}.")
 
 
 def of_columns(

@@ -17,7 +17,7 @@ from pinqpy.plan.totals import Groups
 from pinqpy.privacy.conversion import rho_for
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
-from pinqpy.privacy.totals import Access
+from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.publish.synthesis import findings as tell
 from pinqpy.publish.synthesis import impossible
 from pinqpy.publish.synthesis.cells import Binning
@@ -26,7 +26,8 @@ from pinqpy.publish.synthesis.network import Network
 from pinqpy.publish.synthesis.query import Synthesize
 from pinqpy.publish.synthesis.rounds import Pace, Rounds, count_rounds
 from pinqpy.publish.synthesis.survey import Survey, count_rows, effort
-from pinqpy.strategy.bounding import Bounding
+from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding, tolerated_people
+from pinqpy.strategy.found_bounds import SEARCHES, Bound, find_rows
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
 
 _ROUNDS_EFFORT = 4
@@ -62,11 +63,11 @@ class SynthesisJob(Job):
         if self._gains_by_rho(cost, kept):
             access, cost = in_rho(access.table(self._bounding.source), cost, kept)
         delta, cost = cost.delta, replace(cost, delta=Fraction(0))
-        # A marginal has the noise of many cells, which calls for a lower max_rows than one count would.
-        ways = len(query.columns) * (3_600 if cost.rho else 120)
-        table = self._bounding.table(access, Groups(), cost, findings, ways)
-        findings.notes.clear()  # `tell.of_rows` says what max_rows means here
-        cost, parts = self._bounding.left_of(cost), [part for rule in query.impossible for part in rule]
+        table, lost = access.table(self._bounding.source).grouped(Groups(), self._bounding.max_rows), 0.0
+        if self._bounding.searches:
+            bound = self._search(table, cost, findings)
+            table, cost, lost = table.grouped(Groups(), int(bound.size)), bound.left_of(cost), sum(bound.lost)
+        parts = [part for rule in query.impossible for part in rule]
         survey = Survey(table, query.columns, replace(cost, delta=delta), self._efforts)
         columns = survey.run(parts)
         (rows, std), left = count_rows(columns), survey.left
@@ -85,11 +86,20 @@ class SynthesisJob(Job):
             findings.reasons.append(f"{impossible.NO_ROW} among the values that were found, so the rows break them.")
         for position, binning in enumerate(binnings):
             findings.reasons += impossible.strays(binning.cells, query.parts(position))
-        tell.of_rows(rows, std, table.max_rows, findings)
+        tell.of_rows(rows, std, table.max_rows, lost, findings)
         tell.of_columns(query.columns, columns, binnings, fit, findings)
         measured: pa.Table = tell.measured(columns, binnings, fit)
         answer = findings.answer({name: measured[name].combine_chunks() for name in measured.column_names})
-        return SynthesisAnswer(**vars(answer), binnings=binnings, network=fit.network, rows=max(round(rows), 0))
+        return SynthesisAnswer(**vars(answer), binnings=binnings, network=fit.network, rows=max(round(rows + lost), 0))
+
+    def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> Bound:
+        # A marginal has the noise of many cells, which calls for a lower max_rows than one count would.
+        share = Fraction(1, len(self._query.columns) * (3_600 if cost.rho else 120))
+        if not (bound := find_rows(table, cost, lambda left: tolerated_people(calibrate(left * share, 1), 1))):
+            findings.reasons.append(NO_MAX_ROWS)
+            return Bound(1, SEARCHES)
+        findings.max_rows = int(bound.size)
+        return bound
 
     def most_rounds(self, cost: Cost, rows: float) -> Pace:
         """For a table of so many rows at most, before any is read. More rounds take more steps in all."""
@@ -108,9 +118,10 @@ class SynthesisJob(Job):
         return bool(bought.rho) and calibrate(bought * share, 1).std < calibrate(cost * share, 1).std
 
     def explain(self, cost: Cost) -> list[Step]:
-        left = self._bounding.left_of(cost)
+        bound = Bound(1, SEARCHES[: self._bounding.searches])
+        left = bound.left_of(cost)
         return [
-            *self._bounding.explain(cost),
+            *bound.steps("max_rows", cost),
             Step("find each column's bins", Amount.of(left * self._for_survey), "about this much, for noisy counts"),
             Step("marginals", Amount.of(left * (1 - self._for_survey)), f"{describe_choice(cost)}, and noise on each"),
         ]

@@ -60,7 +60,7 @@ class Synthesizer(Answered):
 
     @property
     def rows(self) -> int:
-        """A noisy count of the table's rows."""
+        """A noisy count of the table's rows. With a given `max_rows`, no person counts for more."""
         return self._answer.rows
 
     @property

@@ -145,7 +145,9 @@ class Model(StepModel):
                 shape = self.shape(source := self._source(query), map(Column, query.names))
                 pace = cast(SynthesisJob, ready.job).most_rounds(ready.asked, shape.rows)
                 draw = _draw(query, ready, 20 * len(query.columns) + 2 * len(query.marginals))
-                return synthesis(query, shape, pace, draw, source.kind is t.Kind.PEOPLE) + _weighing(source, shape)
+                people = source.kind is t.Kind.PEOPLE
+                search = (shape.each + _weighing(source, shape)) * 2 * (people and not query.max_rows)
+                return synthesis(query, shape, pace, draw, people) + _weighing(source, shape) + search
         raise no_rule(query)
 
     def _aggregate(self, query: q.Aggregate, ready: PreparedQuery) -> tuple[Work, Shape]:
