@@ -141,6 +141,8 @@ class Ledger:
         if asked.rho and not self.total.rho:
             raise QueryError("This budget is in ε and cannot pay in ρ. Ask with epsilon=, or open the data with rho=.")
         if asked.delta and not self.total.delta:
+            self.store.transact(self._reread_total)
+        if asked.delta and not self.total.delta:
             raise QueryError("This budget has no δ to spend. Leave delta= out, or open the data with delta=1e-6.")
         if asked.epsilon and self.total.rho:
             # ε-DP implies ε²/2-zCDP, and (ε, δ)-DP its δ-approximate form (Bun and Steinke 2016).

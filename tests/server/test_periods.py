@@ -6,6 +6,8 @@ import pytest
 
 from pinqpy import BudgetExceeded, Database, Periods, connect, create_ledger, raise_total
 from pinqpy.curator.protocol import RequestedBudget
+from pinqpy.privacy.ledger import Ledger
+from pinqpy.server.tokens import Tokens
 
 
 @pytest.fixture
@@ -63,3 +65,18 @@ def test_a_total_that_is_raised_reaches_a_running_server(serve, tmp_path):
     assert bob.budget.remaining.epsilon == 1
     bob["t"].noisy_count(epsilon=1)
     assert (database.budget.spent.epsilon, ann.budget.remaining.epsilon) == (2, 0)
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_a_delta_that_the_total_lacked_reaches_every_process_of_a_running_server(serve, tmp_path, earlier):
+    create_ledger(file := tmp_path / "ledger", epsilon=1)
+    database = Database(ledger=file)
+    database.add_private("t", {"x": [1]})
+    server = serve(database._curator)
+    raise_total(file, epsilon=2, delta=1e-6)
+    ann = connect(server.url, token=Tokens(Ledger(None, file)).add("new", RequestedBudget(2)))
+    if earlier:  # the checker and the server's own process then know of it, and a new reader does not
+        server.connect(epsilon=1)["t"].noisy_count(epsilon=0.5)
+        assert ann.budget.total.delta == 1e-6
+    ann.sql("SELECT x, COUNT(*) FROM t GROUP BY x", epsilon=1, delta=1e-7)
+    assert (ann.budget.spent.delta, server.service.overruns.all()) == (1e-7, [])
