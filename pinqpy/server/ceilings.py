@@ -49,6 +49,7 @@ class TableSize:
     columns: Mapping[str, Size] = field(default_factory=dict)
     in_files: bool = False
     """Whether each pass decodes it. That depends on its format alone."""
+    files: int = 1
 
 
 def has_length(type: pa.DataType) -> bool:
@@ -62,7 +63,7 @@ def table_sizes(catalog: OpenCatalog, stated: Mapping[str, Ceilings]) -> dict[st
         if scan.kind is Kind.PUBLIC:
             rows = catalog.engine.rows(name)
             columns = {column.name: _measure(catalog, scan, column, values=False) for column in scan.schema}
-            tables[name] = TableSize(rows, 0, columns, catalog.engine.in_files(name))
+            tables[name] = TableSize(rows, 0, columns, catalog.engine.in_files(name), catalog.engine.files(name) or 1)
         else:
             tables[name] = _checked(catalog, scan, stated.get(name, Ceilings()))
     return tables
@@ -79,6 +80,9 @@ def _checked(catalog: OpenCatalog, scan: Scan, stated: Ceilings) -> TableSize:
     rows, columns = stated.rows or ROWS, {}
     if catalog.engine.rows(scan.name) > rows:
         raise refuse(f"it has over {rows:,} rows", "rows")
+    files = (stated.files or 1) if catalog.engine.files(scan.name) else 1
+    if catalog.engine.files(scan.name) > files:
+        raise refuse(f"it is in over {files:,} file{'s' * (files > 1)}", "files")
     if stated.person_rows:
         with catalog.engine.execution() as execution:
             if execution.activity(Activity(scan, Groups(), (stated.person_rows,)))[0]:
@@ -95,7 +99,7 @@ def _checked(catalog: OpenCatalog, scan: Scan, stated: Ceilings) -> TableSize:
             raise refuse(f"{column.name!r} has over {most.values - 1:,} distinct values", "values", column.name)
         columns[column.name] = most
     person_rows = min(stated.person_rows or rows, rows) if scan.kind is Kind.PEOPLE else 0
-    return TableSize(rows, person_rows, columns, catalog.engine.in_files(scan.name))
+    return TableSize(rows, person_rows, columns, catalog.engine.in_files(scan.name), files)
 
 
 def _ceiling(column: Field, rows: int, cell_bytes: int | None, values: int | None) -> Size:

@@ -4,6 +4,7 @@ from functools import cache
 from time import process_time
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from harness import hostile
@@ -38,6 +39,20 @@ def test_no_hostile_query_needs_more_cpu_time_than_its_slot(query, monkeypatch):
     monkeypatch.setattr(slices, "THREADS", 1)
     seconds, allowed = metered(ROWS).measure(query)
     assert seconds < Schedule(schedule.LONGEST, pace()).seconds(allowed, 0, 2**60)
+
+
+def test_a_table_in_many_small_files_needs_a_ceiling_on_them_and_then_fits_its_slot(tmp_path, monkeypatch):
+    monkeypatch.setattr(slices, "THREADS", 1)
+    for number in range(200):
+        pq.write_table(pa.table({"x": [number / 7]}), tmp_path / f"{number}.parquet")
+    curator = PrivateTable(tmp_path, epsilon=9)._curator
+    [name] = curator.tables()
+    with pytest.raises(DataError, match=r"over 199 files.*files = N"):
+        table_sizes(curator.catalog, {name: Ceilings(1000, files=199)})
+    sizes = table_sizes(curator.catalog, {name: Ceilings(1000, files=200)})
+    query = f"SELECT COUNT(*) FROM {name} WHERE {' + '.join(f'sin(x * {i})' for i in range(60))} > 0"
+    seconds, allowed = hostile.Metered(curator.ledger, curator.catalog, tables_at_most=sizes).measure(query)
+    assert seconds < pace() * schedule.SAFETY * allowed.nanoseconds / 1e9
 
 
 def test_the_model_sees_no_private_row():

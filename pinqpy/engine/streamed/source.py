@@ -59,6 +59,7 @@ class FileSource:
                 Snapshot(part.filesystem, getattr(part, "listing", partial(getattr, part, "files")))
                 for part in intake.file_sets(dataset)
             ]
+            self.files = max(sum(len(part.files) for part in intake.file_sets(dataset)), 1)
             self._pieces = pieces_of(dataset)
             self.rows = sum(piece.rows for piece in self._pieces)
             self.is_large = self.rows > LARGE

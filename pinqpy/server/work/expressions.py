@@ -42,14 +42,14 @@ _SEARCHING = ("strpos", "instr", "position", "replace", "split", "str_split", "s
               "split_part", "strftime", "strptime", "try_strptime")  # fmt: skip
 
 
-def work_of(value: Expr, schema: Schema, rows: float, columns: Mapping[str, Size]) -> tuple[Work, Size]:
+def work_of(value: Expr, schema: Schema, rows: float, files: float, columns: Mapping[str, Size]) -> tuple[Work, Size]:
     if isinstance(value, Column) and value.name in columns:
         return Work(), columns[value.name]
     steps, time, text = bind(value, schema).steps, 0.0, 0.0
     sizes: dict[Term, Size] = {}
     # Many long values at once make the slices short.
     varying = sum(has_length(term.type) for term in steps if term.function)
-    calls = call_time(rows, min(SLICE_ROWS, WORKING_BYTES / (4 * MAX_TEXT * varying + 8 * len(steps))))
+    calls = call_time(rows, files, min(SLICE_ROWS, WORKING_BYTES / (4 * MAX_TEXT * varying + 8 * len(steps))))
     for term in steps:
         if term.is_column:
             sizes[term] = columns[term.name]

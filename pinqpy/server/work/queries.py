@@ -29,7 +29,7 @@ from pinqpy.server.ceilings import Size
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.steps import StepModel, no_rule
 from pinqpy.server.work.synthesis import synthesis
-from pinqpy.server.work.units import CALL, Work, call_time, combinations
+from pinqpy.server.work.units import CALL, Work, combinations
 from pinqpy.strategy.batch import SELECTED_CELLS, BatchJob
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.division import Division
@@ -76,7 +76,7 @@ class Model(StepModel):
         """A sum of each score, with a search for max_rows."""
         scores = list(scores)
         shape, people = self.shape(source, scores), source.kind is t.Kind.PEOPLE
-        summing = Work(len(scores) * (shape.rows * (12 + 8 * people) + 6 * call_time(shape.rows)))
+        summing = Work(len(scores) * (shape.rows * (12 + 8 * people) + 6 * shape.call))
         return shape.once + shape.each * (1 + people) + shape.evaluate(scores)[0] + summing + _weighing(source, shape)
 
     def _source(self, query: q.TableQuery) -> t.Plan:
@@ -184,7 +184,7 @@ class Model(StepModel):
         work += shape.evaluate(value for agg in aggs for value in agg.reads)[0]
         for agg in aggs:
             passes, per_row, per_group, searches = _rounds(agg, query, people, groups)
-            each = per_row * shape.rows + 2 * call_time(shape.rows) + searches * CALL * (25 + len(aggs) / 4)
+            each = per_row * shape.rows + 2 * shape.call + searches * CALL * (25 + len(aggs) / 4)
             sorted_values = 40 * shape.rows * (agg.function == "quantile")
             work += Work(passes * each + (per_group + 3 * draw) * groups, sorted_values, 200 * groups + 24 * own_totals)
             if searches and people:  # later rounds read each person's totals, if those fit

@@ -26,6 +26,13 @@ class Shape:
     once: Work = field(default_factory=Work)
     each: Work = field(default_factory=Work)
     """For every pass over the rows."""
+    files: float = 1
+    """That the rows come from. Each ends a slice, however short."""
+
+    @property
+    def call(self) -> float:
+        """The time to call one kernel on every slice."""
+        return call_time(self.rows, self.files)
 
     @property
     def items(self) -> float:
@@ -38,7 +45,7 @@ class Shape:
         return min([self.rows, *(rows for values, rows in self.repeats.items() if values <= shared)])
 
     def evaluate(self, values: Iterable[Expr]) -> tuple[Work, list[Size]]:
-        results = [work_of(value, self.schema, self.rows, self.columns) for value in values]
+        results = [work_of(value, self.schema, self.rows, self.files, self.columns) for value in values]
         sizes, rows = [size for _, size in results], min(self.rows, 4 * SLICE_ROWS)
         at_once = Work(0, sum(16 * rows + size.within(rows).total for size in sizes))  # for one slice
         return sum((work for work, _ in results), at_once), sizes
@@ -48,7 +55,7 @@ class Shape:
         sizes = list(sizes)
         cells, text = self.rows * len(sizes), sum(size.total for size in sizes)
         time = per_cell * cells + min(per_cell, 16) * text / 12 + 30 * self.items
-        return Work(time + call_time(self.rows) * (1 + len(sizes) / 4), min(text + 12 * self.items, 2**29))
+        return Work(time + self.call * (1 + len(sizes) / 4), min(text + 12 * self.items, 2**29))
 
     def holding(self, sizes: Iterable[Size], per_cell: float = 10) -> Work:
         """Keeping all of these columns in memory, with room to rearrange them."""
@@ -69,7 +76,7 @@ class Shape:
         probe = 3 if distinct <= 2**12 else 12 if distinct <= 2**17 else 70
         time = sum(self.rows * probe * (4 if key.longest else 1) + key.total / 2 for key in keys)
         memory = 64 * distinct + sum(8 * self.rows + 2 * key.within(distinct).total for key in keys)
-        return Work(time + call_time(self.rows) * len(keys), memory)
+        return Work(time + self.call * len(keys), memory)
 
     def hashing_lists(self) -> Work:
         """On top of `hashing`, where whole rows are compared."""

@@ -18,6 +18,7 @@ from pinqpy.server.ceilings import Size, TableSize, has_length
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.units import Work, combinations
 
+OPEN_FILE = 200_000
 _STEPS = {t.Scan, t.Filter, t.Project, t.Explode, t.Partition, t.Part, t.Allocation, t.Concat, t.Join, t.Distinct,
           t.Group, t.Take, t.Skip, t.Truncation, t.Intersect, t.Except, t.During, Window, Values}  # fmt: skip
 
@@ -69,7 +70,7 @@ class StepModel:
                 names: dict[Expr, Expr] = {value: Column(name) for name, value in outputs.items()}
                 kept = {frozenset(map(names.__getitem__, v)): n for v, n in source.repeats.items() if v <= names.keys()}
                 each = source.each + work + source.copying(made, 0.5)
-                return Shape(step.schema, source.rows, dict(zip(outputs, sizes, strict=True)), kept, source.once, each)
+                return replace(source, columns=dict(zip(outputs, sizes, strict=True)), repeats=kept, each=each)
             case t.Explode():
                 lists = source.columns[step.column]
                 items = min(step.max_rows, lists.longest / 4)
@@ -89,8 +90,11 @@ class StepModel:
         repeats = {_key(scan, [Column(name)]): 1.0 for name in scan.unique}
         if is_people:
             repeats.setdefault(frozenset(), table.person_rows)
-        shape = Shape(scan.schema, table.rows, {name: table.columns[name] for name in wanted}, repeats)
+        shape = Shape(
+            scan.schema, table.rows, {name: table.columns[name] for name in wanted}, repeats, files=table.files
+        )
         reading = shape.copying([*shape.columns.values(), *[Size()] * is_people], 10 if table.in_files else 1)
+        reading += Work(OPEN_FILE * (table.files - 1))
         people = self._people * is_people
         return replace(shape, once=Work(10 * people, 32 * people), each=reading)
 
@@ -117,7 +121,8 @@ class StepModel:
         columns = {name: s.within(pairs, n) for side, _, n, _ in sides for name, s in side.columns.items()}
         passed = {*wanted, *_columns([] if join.condition is None else [join.condition])}
         columns = {name: size for name, size in columns.items() if name in passed}
-        paired = Shape(Schema(join.left.schema.fields + join.right.schema.fields), pairs, columns)
+        files = max(left.files, right.files)
+        paired = Shape(Schema(join.left.schema.fields + join.right.schema.fields), pairs, columns, files=files)
         once, each = (
             Work(),
             paired.copying([*columns.values(), Size()], 10 if min(left.rows, right.rows) > 2**17 else 2),
@@ -139,7 +144,8 @@ class StepModel:
             for values, rows in side.repeats.items()
             if plan.kind is t.Kind.PEOPLE or join.kind is not t.Kind.PEOPLE
         }
-        return Shape(join.schema, pairs, columns, repeats, once + Work(each.nanoseconds * (join.how == "left")), each)
+        once += Work(each.nanoseconds * (join.how == "left"))
+        return Shape(join.schema, pairs, columns, repeats, once, each, files)
 
     @property
     def _people(self) -> int:
@@ -210,7 +216,9 @@ def _stacked(step: t.Plan, inputs: list[Shape], wanted: Set[str]) -> Shape:
 
     rows, repeats = sum(shape.rows for shape in inputs), {frozenset[Expr](): sum(s.matches(()) for s in inputs)}
     once, each = sum((s.once for s in inputs), Work()), sum((s.each for s in inputs), Work())
-    return Shape(step.schema, rows, {name: size(name) for name in wanted}, repeats, once, each)
+    return Shape(
+        step.schema, rows, {name: size(name) for name in wanted}, repeats, once, each, sum(s.files for s in inputs)
+    )
 
 
 def _blocking(step: t.Plan, source: Shape) -> Shape:
@@ -250,5 +258,6 @@ def _blocking(step: t.Plan, source: Shape) -> Shape:
             rows = min(rows, max(step.count, 1) * combinations([*tests[: len(step.per)], *person]))
         elif isinstance(step, t.Truncation):
             repeats = {}
-    result = Shape(step.schema, rows, {name: size.within(rows) for name, size in columns.items()}, repeats, once)
+    columns = {name: size.within(rows) for name, size in columns.items()}
+    result = Shape(step.schema, rows, columns, repeats, once, files=source.files)
     return replace(result, each=result.copying(result.columns.values(), 3))

@@ -8,7 +8,7 @@ from pinqpy.publish.synthesis.rounds import CANDIDATE_CELLS, CANDIDATES, CELLS, 
 from pinqpy.publish.synthesis.search import MOST_POPULAR, NARROWINGS, ZOOM_CELLS, ZOOMS
 from pinqpy.server.ceilings import Size
 from pinqpy.server.work.shapes import Shape
-from pinqpy.server.work.units import CALL, Work, call_time
+from pinqpy.server.work.units import CALL, Work
 
 KEPT_ROWS = 2**24
 """The most that the engine keeps in their bins from one round to the next."""
@@ -30,15 +30,15 @@ def synthesis(query: Synthesize, shape: Shape, pace: Pace, draw: float, people: 
     # Rows are binned for the last counts and for the rounds, or for every count if they may be too many to keep.
     work += (each + binning) * (2 if shape.rows <= KEPT_ROWS else 2 + pace.rounds)
     counted = len(query.marginals) + columns + min(comb(columns, 2) + comb(columns, 3), CANDIDATES * pace.rounds)
-    work += Work(counted * (shape.rows * (4 + 4 * people) + call_time(shape.rows) / 4))
+    work += Work(counted * (shape.rows * (4 + 4 * people) + shape.call / 4))
     return work + _rounds(query, pace, min(max(shape.rows, DRAWN[0]), DRAWN[1]), draw)
 
 
 def _binning(column: Wanted, size: Size, shape: Shape) -> Work:
     if column.cells.ordered:  # a binary search
-        return Work(shape.rows * (70 if column.search or column.cells.width > 128 else 40) + call_time(shape.rows))
+        return Work(shape.rows * (70 if column.search or column.cells.width > 128 else 40) + shape.call)
     keys = MAX_BINS if column.search else column.cells.width
-    return shape.hashing([size], keys) + Work(call_time(shape.rows) * keys / 2_000)
+    return shape.hashing([size], keys) + Work(shape.call * keys / 2_000)
 
 
 def _search(column: Wanted, size: Size, shape: Shape, each: Work, draw: float, people: bool) -> Work:
@@ -52,7 +52,7 @@ def _search(column: Wanted, size: Size, shape: Shape, each: Work, draw: float, p
             (counting + shape.hashing([size, Size()]) + shape.holding([size], 100)) * 2 if people else counting
         )
     if column.cells.may_be_rounded:
-        work += each + Work(120 * shape.rows + 20 * call_time(shape.rows))
+        work += each + Work(120 * shape.rows + 20 * shape.call)
     return work + Work((1_500 + draw) * ZOOM_CELLS + 30 * CALL) * _SEARCHES.get(column.search, 0)
 
 

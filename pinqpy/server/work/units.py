@@ -34,8 +34,8 @@ class Work:
         return Work(self.nanoseconds, held=self.bytes)
 
 
-def call_time(rows: float, rows_each: float = SLICE_ROWS) -> float:
-    return CALL * (1 + rows / rows_each)
+def call_time(rows: float, files: float, rows_each: float = SLICE_ROWS) -> float:
+    return CALL * (files + rows / rows_each)
 
 
 def combinations(keys: Iterable[Size]) -> float:
