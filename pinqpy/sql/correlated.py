@@ -18,12 +18,13 @@ from pinqpy.sql.distinct import without_repeats
 from pinqpy.sql.joins import Condition, join
 from pinqpy.sql.outputs import read_count, read_orders, read_outputs
 from pinqpy.sql.scalar import call
-from pinqpy.sql.scope import unused
+from pinqpy.sql.scope import Scope, unused
 from pinqpy.sql.source import Source, Subqueries
 from pinqpy.sql.text import Refusal, only
 
 _STRICT = ("eq", "ne", "lt", "le", "gt", "ge")
 """Comparisons that no null passes."""
+_ZERO_OF_NONE = (*COUNTS, "regr_count")
 
 
 def read_subquery(node: exp.Expr, outer: Source, values: Subqueries) -> Expr:
@@ -51,11 +52,12 @@ class _Subquery:
     """Where there are no aggregates: the value of the first row in `orders`."""
     orders: list[Order]
     key_name: str
+    scope: Scope
     context: Context
 
     def joined(self, outer: Plan) -> tuple[Plan, list[Expr]]:
         """A table with at most one row for each of `outer`, and the tests that match them."""
-        parts = [*(agg.value for agg in self.aggs.values() if agg.value), *self.picked.values()]
+        parts = [*(value for agg in self.aggs.values() for value in agg.reads), *self.picked.values()]
         parts += [order.value for order in self.orders]
         pairs = [pair for test in self.correlation if (pair := Condition.of(test).pair(outer, self.rows))]
         if len(pairs) == len(self.correlation) and all(Condition.of(part).fits(self.rows) for part in parts):
@@ -86,7 +88,9 @@ class _Subquery:
         """For the public keys of the rows that will look it up, if they have some."""
         alike = (ours.type == bind(key, self.rows.schema).type for key, ours in zip(keys.values(), outer, strict=True))
         listed = {name: ours.keys for name, ours, fits in zip(keys, outer, alike, strict=True) if fits}
-        return self.context.release(self.rows, keys.items(), self.aggs.items(), listed)
+        bound = self.context.options.bound
+        aggs = [(name, bound(agg, self.scope, self.rows.schema)) for name, agg in self.aggs.items()]
+        return self.context.release(*without_repeats(self.rows, list(keys.items()), aggs, self.distinct), listed)
 
     def _same(self, ours: Expr, theirs: Expr) -> Expr:
         """An equality is a key of the join, and will do where a null finds no rows anyway."""
@@ -116,17 +120,17 @@ def _read(query: exp.Expr, outer: Source, context: Context) -> tuple[Expr, _Subq
     aggs: dict[str, Agg] = {}
     distinct: set[str] = set()
 
-    def schema_of(value: Expr | None) -> Schema:
-        return Schema(tuple(fields[name] for name in (columns_of(value) if value else ())))
+    def schema_of(*values: Expr) -> Schema:
+        return Schema(tuple(fields[name] for name in sorted(set().union(*map(columns_of, values)))))
 
     def aggregate(part: exp.Expr) -> Expr:
         agg = read_aggregate(part, rows_reader)
         name = unused(f"(subquery {agg})", fields)
-        aggs[name], fields[name] = agg, replace(agg.field(name, schema_of(agg.value)), nullable=True)
+        aggs[name], fields[name] = agg, replace(agg.field(name, schema_of(*agg.reads)), nullable=True)
         if drops_repeats(part, agg):
             distinct.add(name)
         # A key with no rows finds no match.
-        return call("coalesce", Column(name), Literal(0)) if agg.function in COUNTS else Column(name)
+        return call("coalesce", Column(name), Literal(0)) if agg.function in _ZERO_OF_NONE else Column(name)
 
     reader.aggregate = aggregate
     outputs = read_outputs(query, reader)
@@ -138,4 +142,4 @@ def _read(query: exp.Expr, outer: Source, context: Context) -> tuple[Expr, _Subq
     fields[key_name] = replace(bind(value, schema_of(value)).field, name=key_name, nullable=True)
     if not aggregates:
         picked, value = {key_name: value}, Column(key_name)
-    return value, _Subquery(rows, correlation, aggs, distinct, picked, orders, key_name, context)
+    return value, _Subquery(rows, correlation, aggs, distinct, picked, orders, key_name, source.scope, context)

@@ -15,6 +15,7 @@ SUBQUERIES = [
     "SELECT sum(o.x - t.x) FROM t AS o WHERE o.u = t.u",
     "SELECT avg(DISTINCT n) - avg(n) + count(*) FROM t AS o WHERE o.u = t.u",
     "SELECT sum(DISTINCT o.x - t.n) FROM t AS o WHERE o.u = t.u AND o.id < t.id",
+    "SELECT regr_count(o.x, t.n) FROM t AS o WHERE o.u = t.u AND o.n > 4",
     "SELECT o.s FROM t AS o WHERE o.u = t.u ORDER BY o.id DESC LIMIT 1",
     "SELECT o.x - t.x FROM t AS o WHERE o.u = t.u AND o.id < t.id ORDER BY o.id DESC LIMIT 1",
     "SELECT count(*) FROM t AS o WHERE o.u = t.u AND o.x > (SELECT min(p.x) FROM t AS p WHERE p.u = o.u)",
@@ -41,6 +42,7 @@ def test_a_subquery_on_the_person_can_stand_inside_in_and_exists(test):
     "subquery, message",
     [
         ("SELECT avg(x) FROM t AS o WHERE o.s = t.s", "keys are not public"),
+        ("SELECT sum(DISTINCT n) FROM t AS o WHERE o.s = t.s", "would mix people"),
         ("SELECT x FROM t AS o WHERE o.u = t.u", "LIMIT 1"),
         ("SELECT x FROM t AS o WHERE o.u = t.u LIMIT 1 PERCENT", "PERCENT"),
         ("SELECT max(x) + n FROM t AS o WHERE o.u = t.u", "one column"),
@@ -49,6 +51,23 @@ def test_a_subquery_on_the_person_can_stand_inside_in_and_exists(test):
 def test_a_subquery_that_cannot_be_one_value_of_one_person_is_refused(subquery, message):
     with pytest.raises(QueryError, match=message):
         PrivateTable(purchases(), epsilon=1, unit="u").sql(f"SELECT COUNT(*) FROM t WHERE x > ({subquery})", epsilon=1)
+
+
+@pytest.mark.parametrize(
+    "aggregate, options, exact",
+    [
+        ("sum(DISTINCT n)", {}, None),
+        ("avg(DISTINCT n) + count(*) / 100", {}, None),
+        ("covar_pop(x, n)", {}, None),
+        ("avg(x)", {"bounds": {"x": (0, 10)}}, "avg(greatest(x, 0)) FILTER (WHERE x IS NOT NULL)"),
+    ],
+)
+def test_a_correlated_subquery_that_is_answered_first_keeps_its_meaning(aggregate, options, exact, noise_off):
+    t = purchases()
+    table = PrivateTable(t, epsilon=1e6, rows_per_unit=1, keys={"s": ["a", "bb", "c", "ä", None]})
+    query = "SELECT COUNT(*) FROM t WHERE x + 0.1 < (SELECT {} FROM t AS o WHERE o.s = t.s)"
+    answer = table.sql(query.format(aggregate), epsilon=1e6, **options).to_arrow()[0][0].as_py()
+    assert answer == duckdb.sql(query.format(exact or aggregate)).fetchall()[0][0]
 
 
 LINES = pa.table({"household": [1, 1, 1, 2, 2], "basket": [10, 10, 11, 20, None], "price": [1, 2, 3, 4, 5]})
