@@ -14,7 +14,7 @@ from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import DATE
 from pinqpy.plan.tables import During, Kind, Plan, Scan
-from pinqpy.plan.totals import Checksums, Groups, Tally
+from pinqpy.plan.totals import Checksums, Groups, Tally, WeightedCount
 from pinqpy.privacy.ledger import Ledger
 from pinqpy.reuse.names import name_of
 from pinqpy.reuse.terms import Terms
@@ -50,6 +50,8 @@ def check_version(engine: Engine, ledger: Ledger, terms: Terms, scan: Scan, clos
     # Columns may come and go. Each is compared by itself, and whole rows where the columns are the same.
     names = sorted(scan.schema.names)
     found = dict(zip([*map(repr, names), repr(names)], _checksums(engine, rows, groups).tolist(), strict=True))
+    with engine.execution() as execution:  # a count of rows is kept too, and reads no column
+        found["rows"] = execution.totals(Tally(rows, groups, (WeightedCount(None, 1),)))[0].ravel().tolist()
     before = kept.get("columns", {})
     pairs = (zip(labels, before[name], found[name], strict=False) for name in found if name in before)
     changed = [label for own in pairs for label, old, new in own if old != new]

@@ -96,11 +96,13 @@ def _on(conditions: Iterable[Expr], names: Collection[str]) -> list[Expr]:
     return [part for condition in conditions for part in implied(condition, names)]
 
 
-def _during(scan: t.Scan, periods: Periods, numbers: set[int], conditions: Conditions) -> t.During:
+def _during(
+    scan: t.Scan, periods: Periods, numbers: set[int], conditions: Conditions, null_passes: bool = False
+) -> t.During:
     if conditions and numbers:
         first = min(numbers)
         starts = np.array([number(periods.start(n)) for n in range(first, max(numbers) + 2)])
-        passing = _may_pass(bind(conjoin(conditions), scan.schema), np.arange(starts[0], starts[-1]))
+        passing = _may_pass(bind(conjoin(conditions), scan.schema), np.arange(starts[0], starts[-1]), null_passes)
         numbers = numbers & set(
             (np.logical_or.reduceat(passing, starts[:-1] - starts[0]).nonzero()[0] + first).tolist()
         )
@@ -109,8 +111,8 @@ def _during(scan: t.Scan, periods: Periods, numbers: set[int], conditions: Condi
 
 def holds_throughout(condition: Expr, during: t.During) -> bool:
     """Whether every time in these periods passes a condition that reads only the time."""
-    failing, periods = Call("not", (condition,)), during.source.periods
-    return periods is not None and not _during(during.source, periods, set(during.numbers), (failing,)).spans
+    failing, scan = (Call("not", (condition,)),), during.source
+    return bool(scan.periods and not _during(scan, scan.periods, set(during.numbers), failing, null_passes=True).spans)
 
 
 def on_each_day(value: Bound, days: np.ndarray) -> pa.Array | None:
@@ -122,7 +124,7 @@ def on_each_day(value: Bound, days: np.ndarray) -> pa.Array | None:
     return evaluate(value, {time.name: wrap(days * (1 if time.type == DATE else DAY), time.type)}, len(days))
 
 
-def _may_pass(condition: Bound, days: np.ndarray) -> Mask:
+def _may_pass(condition: Bound, days: np.ndarray, null_passes: bool) -> Mask:
     """For each day, whether some time in it may pass a condition that reads only the time."""
 
     def joined(term: Term) -> tuple[Term, ...]:
@@ -132,7 +134,7 @@ def _may_pass(condition: Bound, days: np.ndarray) -> Mask:
     for term in post_order(condition.steps[-1], joined):
         true, false = ([may_be[arg][side] for arg in joined(term)] for side in (0, 1))
         if not true:
-            may_be[term] = _may_be(Bound(_steps(term), condition.inputs), days)
+            may_be[term] = _may_be(Bound(_steps(term), condition.inputs), days, null_passes)
         elif term.name == "not":
             may_be[term] = false[0], true[0]
         elif term.name == "and":
@@ -142,15 +144,17 @@ def _may_pass(condition: Bound, days: np.ndarray) -> Mask:
     return may_be[condition.steps[-1]][0]
 
 
-def _may_be(test: Bound, days: np.ndarray) -> tuple[Mask, Mask]:
+def _may_be(test: Bound, days: np.ndarray, null_passes: bool) -> tuple[Mask, Mask]:
     """A test of the date is run on each day. One that compares the time of day is judged by the ranges of its sides."""
     last, anything = test.steps[-1], np.ones(len(days), bool)
     if last.type != BOOL or not test.inputs:
         return anything, anything
     if (values := on_each_day(test, days)) is not None:
-        return (true := truth(values)), ~true
+        return (true := truth(values)) | (truth(values.is_null()) & null_passes), ~true
     [time] = test.inputs.values()
     if last.name not in ("eq", "lt", "le", "gt", "ge") or last.args[0].type not in LIMITS:
+        return anything, anything
+    if null_passes and not all(arg.is_column or (arg.is_constant and arg.value is not None) for arg in last.args):
         return anything, anything
     sides = last.args[::-1] if last.name in ("gt", "ge") else last.args
     ranges = {time.name: (days * DAY, (days + 1) * DAY - 1)}

@@ -13,7 +13,7 @@ from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.facts import number
 from pinqpy.expressions.functions.table import Term
 from pinqpy.expressions.node import Node
-from pinqpy.expressions.schema import Schema
+from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column, Expr, Literal, columns_of, conjuncts, post_order, substitute
 from pinqpy.expressions.types import DATE, INT, STRING
 from pinqpy.optimize.periods import holds_throughout
@@ -50,9 +50,11 @@ class Rows:
     columns: Mapping[str, bytes]
     conditions: frozenset[bytes] = frozenset()
     timed: Mapping[str, Expr] = field(default_factory=dict)
-    """The columns that are worked out from one time column alone, in terms of that."""
+    """The columns that are worked out from `times` alone, in terms of those."""
+    times: tuple[Field, ...] = ()
+    """The time of each row that went into one of these. Those of a join's sides differ, even in one table."""
     during: t.During | None = None
-    """The periods of that time column, where there is just one."""
+    """The periods of the time, where there is just one."""
 
     @property
     def name(self) -> bytes:
@@ -153,7 +155,8 @@ def is_salted(plan: t.Plan) -> bool:
 def _scan(scan: t.Scan, public: Mapping[str, bytes]) -> Rows:
     base = name_of(public.get(scan.name, scan.name), scan.protects, scan.rows_per_unit)
     columns = {own.name: name_of(own.name, own.type, own.single) for own in scan.schema}
-    return Rows(base, scan.schema, columns, timed={scan.time: Column(scan.time)} if scan.time else {})
+    times = (scan.schema[scan.time],) if scan.time else ()
+    return Rows(base, scan.schema, columns, timed={own.name: Column(own.name) for own in times}, times=times)
 
 
 def _step(step: t.Plan, inputs: list[Rows]) -> Rows:
@@ -180,7 +183,7 @@ def _step(step: t.Plan, inputs: list[Rows]) -> Rows:
             for name, agg in step.aggregates:
                 columns[name] = name_of(base, agg.function, rows.value(agg.value), agg.bounds, agg.fraction)
             timed = {name: own for name, own in rows.timed.items() if name in step.keys}
-            return Rows(base, step.schema, columns, timed=timed, during=rows.during)
+            return Rows(base, step.schema, columns, timed=timed, times=rows.times, during=rows.during)
         case t.Join(), [left, right]:
             return _join(step, left, right)
     fields: tuple[str, ...] = step.__match_args__
@@ -205,5 +208,11 @@ def _join(join: t.Join, left: Rows, right: Rows) -> Rows:
     )
     order = sorted(sides) if join.how == "inner" else sides
     base = name_of(join.how, *order, pairs, both.value(join.condition), join.matches)
-    timed = {name: value for name, value in {**left.timed, **right.timed}.items() if name in join.schema}
-    return Rows(base, join.schema, {name: columns[name] for name in join.schema.names}, timed=timed)
+    timed: dict[str, Expr] = {}
+    times: list[Field] = []
+    for rows in (left, right) if join.how == "inner" else (left,):  # a row with no match has no time on the right
+        renamed = {time.name: Column(str(at)) for at, time in enumerate(rows.times, len(times))}
+        timed |= {name: substitute(value, renamed) for name, value in rows.timed.items()}
+        times += [replace(time, name=renamed[time.name].name) for time in rows.times]
+    columns = {name: columns[name] for name in join.schema.names}
+    return Rows(base, join.schema, columns, timed=timed, times=tuple(times))

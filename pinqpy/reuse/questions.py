@@ -196,7 +196,11 @@ class AggregateQuestion(Question):
         self._basis = name_of(self._named(query), salted and setting.opening)
         if functions <= {"count", "sum"}:
             self._layout = self._lay_out(job, declared)
-        if self.earlier and self.pools and self.cost.rho:
+        if not (self.earlier and self.pools):
+            return
+        if covers(self.earlier.cost, self.due):  # it had less δ, and a search with more has found the same keys
+            self.kept = self.earlier
+        elif self.cost.rho:
             self.due = Cost(rho=self.cost.rho - self.earlier.cost.rho)
 
     def _relevant_searches(self) -> Iterator[Search]:

@@ -44,8 +44,8 @@ class Trend:
         tables = [step.source for step in walk(source) if isinstance(step, During)]
         if not query.aggregates or not tables or not (periods := tables[0].periods):
             return None
-        times = Schema(tuple({own.time: own.schema[str(own.time)] for own in tables}.values()))
-        timed = {key: value for key in query.keys if (value := setting.rows_of(source).of_time(key.value))}
+        times = Schema((rows := setting.rows_of(source)).times)
+        timed = {key: value for key in query.keys if (value := rows.of_time(key.value))}
         if len(set().union(*map(columns_of, timed.values()))) != 1:
             return None
         if not (numbers := sorted(own for own in setting.periods_of(source) or () if own >= 0)):

@@ -145,3 +145,13 @@ def test_a_run_of_queries_that_build_on_each_other_loses_no_more_than_it_paid(sa
     spent = tables[0].budget.spent
     assert spent.rho == pytest.approx(2.4)
     assert 0.75 < loss.spent(spent) <= 1
+
+
+@pytest.mark.parametrize("rho", [0.5, 1])
+def test_more_delta_for_the_same_keys_leaves_no_difference_to_pay(opened, rho):
+    towns = opened(rho=10, delta=1e-4)["t"].group_by("town")
+    towns.noisy_aggregate(n=agg.count(), rho=1, delta=1e-9)
+    first = towns.noisy_aggregate(s=agg.sum("age"), rho=1, delta=1e-9)
+    towns.noisy_aggregate(n=agg.count(), rho=1, delta=1e-7)
+    again = towns.noisy_aggregate(s=agg.sum("age"), rho=rho, delta=1e-8)
+    assert (again.cost, again.to_arrow()) == (Amount(), first.to_arrow())

@@ -226,6 +226,13 @@ def test_opening_stops_if_the_rows_changed_under_a_version_with_answers(opened, 
     assert opened(change(sales), data_version="2")["t"].noisy_count(epsilon=1).cost.epsilon == 1
 
 
+def test_a_table_with_no_column_in_common_is_not_taken_for_the_same(opened):
+    ledger = opened()._curator.ledger.store.path
+    PrivateTable({"a": [1, 2]}, ledger=ledger, reuse=True, data_version="1").noisy_count(epsilon=1)
+    with pytest.raises(DataError, match="have changed"):
+        PrivateTable({"b": [1, 2, 3]}, ledger=ledger, reuse=True, data_version="1")
+
+
 def test_another_order_of_rows_or_a_new_column_is_no_change(opened, sales):
     opened()["t"].noisy_count(epsilon=1)
     for same in sales.sort_by("price"), sales.append_column("more", sales["age"]), sales.drop_columns("town"):

@@ -2,6 +2,7 @@
 
 from datetime import date, datetime, timedelta
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -181,3 +182,38 @@ def test_a_trend_takes_from_a_person_what_their_periods_paid(monkeypatch, months
     _, [loss] = replay(lambda db: [trend(db, test).to_arrow() for test in tests], *twins)
     assert spent(twins[0]) == [1] * 4
     assert float(sum(loss.pure)) == pytest.approx(len(months), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "keys", ["month(a.day) AS m, month(b.day) AS n", "month(a.day) AS m, datediff('day', a.day, b.day) > 0 AS n"]
+)
+@pytest.mark.parametrize("before", ["2024-02-01", "2024-04-01"])
+def test_the_sides_of_a_join_have_times_of_their_own(on, noise_off, keys, before):
+    text = f"""SELECT {keys}, COUNT(*) AS pairs FROM t a JOIN t b ON a.who = b.who
+               WHERE a.day < '{before}' AND b.day < '{before}' GROUP BY ALL"""
+    rows = pa.concat_tables([ORDERS, ORDERS.set_column(0, "who", [np.arange(len(DAYS)) % 7])])
+    exact = duckdb.from_arrow(rows).query("t", text).fetchall()
+    answer = on("2024-05-04", rows=rows).sql(text, epsilon=1, max_rows=10**5)
+    assert {tuple(row.values()) for row in answer if row["pairs"]} == set(exact)
+
+
+def test_a_trend_may_go_by_the_right_side_of_a_join(on):
+    (db := on("2024-04-04")).add_private("people", {"who": list(range(500))}, unit="who")
+    db.sql("SELECT month(day), COUNT(*) FROM people JOIN t USING (who) GROUP BY ALL", epsilon=1, max_rows=1)
+    text = "SELECT month(day), COUNT(*) FROM people JOIN t USING (who) WHERE day < '2024-03-01' GROUP BY ALL"
+    assert db.sql(text, epsilon=1, max_rows=1).cost.epsilon == 0
+
+
+@pytest.mark.parametrize(
+    ("time", "test"),
+    [
+        ("day", "day NOT IN (DATE '2023-01-01', NULL)"),
+        ("day", "NOT nullif(month(day), 1) = 3"),
+        ("at", "nullif(\"at\", TIMESTAMP '2024-01-01 03:00:00') >= TIMESTAMP '2023-01-01 12:00:00'"),
+    ],
+)
+def test_a_filter_on_time_that_is_null_for_some_rows_makes_another_question(on, noise_off, time, test):
+    db, january = on("2024-04-04", time), f"SELECT COUNT(*) AS n FROM t WHERE \"{time}\" < DATE '2024-02-01'"
+    for text in january, f"{january} AND {test}":
+        [(exact,)] = duckdb.from_arrow(ORDERS).query("t", text).fetchall()
+        assert db.sql(text, epsilon=1, max_rows=1)["n"].to_pylist() == [exact]
