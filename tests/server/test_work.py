@@ -9,11 +9,16 @@ import pytest
 
 from harness import hostile
 from pinqpy import Database, DataError, PrivateTable, QueryError, Via
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.engine import slices
 from pinqpy.engine.operators.matches import Matches
+from pinqpy.expressions.tree import Call, Column
 from pinqpy.io.dataset import Ceilings, parse
-from pinqpy.plan.queries import Query
-from pinqpy.plan.tables import Filter
+from pinqpy.plan.aggregates import Agg
+from pinqpy.plan.queries import Aggregate, Key, Query
+from pinqpy.plan.report import Report, answer_of
+from pinqpy.plan.tables import Filter, Join
+from pinqpy.plan.values import Values
 from pinqpy.privacy import stability
 from pinqpy.server import ceilings, schedule, work
 from pinqpy.server.ceilings import table_sizes
@@ -69,6 +74,31 @@ def test_a_join_makes_no_more_pairs_than_the_model_says(rest, monkeypatch):
     monkeypatch.setattr(work.Model, "_join", lambda *args, **named: shapes.append(join(*args, **named)) or shapes[-1])
     metered(ROWS).measure(f"SELECT COUNT(*) FROM {rest}")
     assert shapes[0].rows * 0.8 < sum(made) <= shapes[0].rows
+
+
+def joined_to_a_false_stand_in(tables):
+    """Only a report's own have one row."""
+    stand_in = Values((("key", pa.array([7] * 20)),), parameter="false")
+    return count_of(Join(tables["t"], stand_in, (Column("skew"),), (Column("key"),)))
+
+
+def joined_to_an_answer_whose_keys_repeat(tables):
+    keys = (Key("key", Column("skew"), pa.array([7] * 20)),)
+    inner = Aggregate(tables["solo"], 1, keys, (("m", Agg("count")),))
+    outer = count_of(Join(tables["solo"], answer_of(inner), (Column("skew"),), (Column("key"),)), max_rows=1)
+    return Report(answer_of(outer), (inner, outer))
+
+
+def count_of(join, max_rows=None):
+    return Aggregate(Filter(join, Call("gt", (Column("f"), Column("key")))), max_rows, (), (("n", Agg("count")),))
+
+
+@pytest.mark.parametrize("forged", [joined_to_a_false_stand_in, joined_to_an_answer_whose_keys_repeat])
+def test_no_field_of_a_plan_hides_a_joins_pairs_from_the_model(forged, monkeypatch):
+    shapes, join = [], work.Model._join
+    monkeypatch.setattr(work.Model, "_join", lambda *args, **named: shapes.append(join(*args, **named)) or shapes[-1])
+    metered(ROWS).prepare(forged(metered(ROWS).tables()), RequestedBudget(1))
+    assert shapes[-1].rows == 20 * ROWS
 
 
 def for_each_item(query):

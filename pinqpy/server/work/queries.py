@@ -18,6 +18,7 @@ from pinqpy.plan.aggregates import SPREADS, Agg
 from pinqpy.plan.batch import Batch
 from pinqpy.plan.limits import MAX_GROUPS
 from pinqpy.plan.report import Report
+from pinqpy.plan.values import Values
 from pinqpy.plan.windows import Window
 from pinqpy.privacy.cost import Cost
 from pinqpy.publish.job import SAMPLED, PublishHistogram
@@ -198,8 +199,14 @@ class Model(StepModel):
         text, cells = sum(key.total for key in keys), groups * len(query.schema)
         work += _written(cells, text)
         sizes = dict(zip(query.schema.names, [*keys, *[Size()] * len(query.aggregates)], strict=True))
-        unique = {frozenset[Expr](Column(key.name) for key in query.keys): 1.0}
-        return work, Shape(query.schema, groups, sizes, unique)
+        return work, Shape(query.schema, groups, sizes)
+
+    def _copies(self, query: q.Aggregate) -> dict[frozenset[Expr], float]:
+        """The most rows of an answer that agree on all its keys. A client's list of keys may repeat some."""
+        listed = [(key.name, key.listed) for key in query.keys if key.listed is not None]
+        tables = [Values((own,)) for own in listed] if query.crossed else [Values(tuple(listed))]
+        most = prod(max(self.repeats(own, tuple(map(Column, own.schema.names))), 1) for own in tables)
+        return {frozenset(Column(key.name) for key in query.keys): most}
 
     def _batch(self, batch: Batch, ready: PreparedQuery) -> Work:
         job, work = cast(BatchJob, ready.job), Work()
@@ -230,7 +237,7 @@ class Model(StepModel):
         for step in report.noisy:  # a parameter comes before the aggregates that read it
             if step in report.answers:
                 shape = self._aggregate(report.asked[report.answers[step]], ready)[1]
-                given[step] = replace(shape, schema=step.schema)
+                given[step] = replace(shape, schema=step.schema, repeats=self._copies(report.answers[step]))
                 work += _written(shape.rows * len(step.schema), sum(size.total for size in shape.columns.values()))
             if stand_in := report.parameters.get(step):
                 shape = self.shape(step, map(Column, step.schema.names), given)

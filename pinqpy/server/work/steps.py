@@ -105,7 +105,7 @@ class StepModel:
         def matches(plan: t.Plan, shape: Shape, keys: tuple[Expr, ...]) -> float:
             """The most rows of this side that one row of the other can match."""
             if plan.kind is t.Kind.PUBLIC and has_parameter(plan):  # its stand-in says nothing of its rows
-                return 1 if join.matches and join.how in ("inner", "left") else shape.matches(keys)
+                return join.matches or shape.matches(keys)  # the engine enforces the first
             if has_pairs and plan.kind is t.Kind.PUBLIC and not (on_answers and self._holds_answers(plan)):
                 return self.repeats(self.settle(plan) if on_answers else plan, keys)
             return shape.rows if plan.kind is t.Kind.PEOPLE and not same_person else shape.matches(keys)
