@@ -43,7 +43,7 @@ class Explanation:
     @property
     def margins(self) -> list[Margin]:
         """Each has the `name` of an answer, its 95% margin or NaN as `size`, and in `given` what that assumes."""
-        return _margins(self._forecast)
+        return _margins(self.steps)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -56,7 +56,10 @@ class Explanation:
         return self._forecast.seconds
 
     def plot(self) -> "Figure":
-        """Each margin against the cost, from a tenth of this one to ten times. It needs the `plot` extra."""
+        """Each margin of a new answer against the cost, from a tenth of this one to ten times.
+
+        It needs the `plot` extra.
+        """
         from pinqpy.api.plots import plot_trade_off
 
         asked = self._forecast.asked
@@ -65,7 +68,8 @@ class Explanation:
         costs = [here * 10 ** (step / 10) for step in range(-10, 11)]
         delta = asked.delta or None
         asks = [RequestedBudget(rho=cost, delta=delta) if in_rho else RequestedBudget(cost, delta) for cost in costs]
-        known = [[margin for margin in _margins(self._at(ask)) if not isnan(margin.size)] for ask in asks]
+        steps = (forecast.anew or forecast.steps for forecast in map(self._at, asks))
+        known = [[margin for margin in _margins(own) if not isnan(margin.size)] for own in steps]
         return plot_trade_off("ρ" if in_rho else "ε", costs, known)
 
     def __reduce__(self) -> NoReturn:
@@ -110,8 +114,8 @@ class Explanation:
         return headline + "".join(html_table(*section) for section in self._sections())
 
 
-def _margins(forecast: Forecast) -> list[Margin]:
-    return [margin for step in forecast.steps for margin in step.margins]
+def _margins(steps: tuple[Step, ...]) -> list[Margin]:
+    return [margin for step in steps for margin in step.margins]
 
 
 def _shown(size: float) -> str:

@@ -1,5 +1,6 @@
 """Statements of methods, as plain text. They come from plans, costs and noisy answers, and hold nothing private."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from math import ceil
@@ -10,6 +11,7 @@ from pinqpy.api.release import Release
 from pinqpy.curator.protocol import Balance, Record
 from pinqpy.estimate.answers import Amount, Answer
 from pinqpy.privacy.conversion import epsilon_of
+from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.waiting import printable
 
@@ -64,23 +66,39 @@ def _query(text: str, answer: Answer | None, measurements: Sequence[Measurement]
     if answer is None:
         yield ["It was charged and never finished, so it has no answer."]
         return
+    by_period: defaultdict[str, Cost] = defaultdict(Cost)
+    for own in measurements:
+        by_period[own.period] += own.cost
+    if is_trend := any(by_period):
+        yield [
+            f"It is a query for each period, and {len(by_period):,} paid this whole cost. A person loses it once for",
+            "each of those that they have rows in. The shares below are of one period's cost.",
+        ]
+    if not answer.cost.rho and (rho := max((own.rho for own in by_period.values()), default=0)):
+        extent = "a period" if is_trend else "in all"
+        yield [
+            f"Its mechanisms were combined under zCDP, with ρ = {float(rho):.6g} {extent}. That implies the ε and δ",
+            "that were charged, and gives less noise than dividing ε would. The shares below are of that ρ.",
+        ]
     if answer.tables:
         rows = [[plain(r["part"]), f"{r['share']:.1%}", r["cost"], r["mechanism"]] for r in Release(answer)]
     else:
-        whole = sum(own.cost.epsilon + own.cost.rho for own in measurements) or 1
         rows = [
-            [plain(own.asked), f"{float((own.cost.epsilon + own.cost.rho) / whole):.1%}", _cost(own), _mechanism(own)]
+            [_measured(own), _share(own.cost, by_period[own.period]), _cost(own), _mechanism(own)]
             for own in measurements
-        ]
-    if not answer.cost.rho and (rho := sum(own.cost.rho for own in measurements)):
-        yield [
-            f"Its mechanisms were combined under zCDP, with ρ = {float(rho):.6g} in all. That implies the ε and δ that",
-            "were charged, and gives less noise than dividing ε would. The shares below are of that ρ.",
         ]
     if rows:
         yield [text_table(["measured", "share", "cost", "mechanism"], rows, [False, True, False, False])]
     yield list(map(plain, Release(answer).notes))
     yield [f"{name}: {plain(note)}" for name, table in answer.tables.items() for note in Release(table).notes]
+
+
+def _measured(measurement: Measurement) -> str:
+    return f"period from {measurement.period}: " * bool(measurement.period) + plain(measurement.asked)
+
+
+def _share(part: Cost, whole: Cost) -> str:
+    return f"{float((part.epsilon + part.rho) / (whole.epsilon + whole.rho or 1)):.1%}"
 
 
 def _cost(measurement: Measurement) -> str:

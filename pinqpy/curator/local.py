@@ -31,7 +31,7 @@ from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 from pinqpy.privacy.purse import Purse
 from pinqpy.privacy.stability import stabilities
 from pinqpy.reuse.names import name_of
-from pinqpy.reuse.orders import Order, Reuse
+from pinqpy.reuse.orders import Order, Reuse, step_of_reuse
 from pinqpy.reuse.questions import Setting
 from pinqpy.reuse.shelf import DOCUMENTS, Outcome, Shelf
 from pinqpy.reuse.terms import Terms
@@ -165,7 +165,11 @@ class LocalCurator:
                     for order, bill, outcome in zip(reuse.orders, bills, outcomes, strict=True)
                     if bill.request
                 ]
-                measurements = [own for outcome in outcomes for own in outcome.measurements]
+                measurements = [
+                    replace(own, period=order.period)
+                    for order, outcome in zip(reuse.orders, outcomes, strict=True)
+                    for own in outcome.measurements
+                ]
                 notes = self.record(purses[0], stored.encode(answer, measurements), entries)
             except MemoryError:
                 notes = (NOT_RECORDED,)
@@ -286,7 +290,10 @@ class LocalCurator:
         due, steps = (reuse.due, reuse.steps(ready.asked)) if reuse else (ready.asked, ready.job.explain(ready.asked))
         cost, asked = (Amount.of(self.ledger.price(own)) for own in (due, ready.asked))
         remaining, notes = Amount.of(self.ledger.remaining(account)), reuse.notes if reuse else ()
-        return Forecast(ready.text, cost, remaining, tuple(trail.values()), tuple(steps), unit, None, asked, notes)
+        forecast = Forecast(ready.text, cost, remaining, tuple(trail.values()), tuple(steps), unit, None, asked, notes)
+        if reuse and not reuse.orders:
+            return replace(forecast, steps=(step_of_reuse(self._assemble(ready, reuse, Cost())),), anew=forecast.steps)
+        return forecast
 
     def _settle(self, plan: Plan) -> tuple[Plan, int]:
         """The plan that runs in place of `plan`, and its stability."""

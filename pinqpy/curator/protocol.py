@@ -45,6 +45,8 @@ class Forecast:
     asked: Amount = field(default_factory=Amount)
     """What its margins are for. With reuse, that can be more than its cost."""
     notes: tuple[str, ...] = ()
+    anew: tuple[Step, ...] = ()
+    """If it would get a kept answer, the steps of a new one."""
 
 
 @dataclass(frozen=True)

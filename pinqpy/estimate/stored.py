@@ -57,7 +57,8 @@ def encode(answer: Answer, measurements: Sequence[Measurement]) -> bytes:
     def described(one: Measurement) -> dict[str, Any]:
         law = one.noise and [one.noise.name, str(one.noise.parameter)]
         cost = [str(one.cost.epsilon), str(one.cost.delta), str(one.cost.rho)]
-        return {"asked": one.asked, "cost": cost, "values": place(one.values), "noise": law, "steps": one.steps}
+        found = {"asked": one.asked, "cost": cost, "values": place(one.values), "noise": law, "steps": one.steps}
+        return found | {"period": one.period} if one.period else found
 
     estimates = {name: column for name, column in answer.columns.items() if isinstance(column, Estimate)}
     header = {
@@ -81,9 +82,9 @@ def decode(stored: bytes, cost: Amount) -> tuple[Answer, tuple[Measurement, ...]
         flat = np.array(place, object) if kind == "object" else np.frombuffer(arrays, kind, prod(shape), place)
         return flat.reshape(shape)
 
-    def measurement(asked: str, cost: list[str], values: Any, noise: list[str] | None, steps: int) -> Measurement:
+    def measurement(asked: str, cost: list[str], values: Any, noise: Any, steps: int, period: str = "") -> Measurement:
         law = None if noise is None else _LAWS[noise[0]](Fraction(noise[1]))
-        return Measurement(asked, Cost(*map(Fraction, cost)), array(*values), law, steps)
+        return Measurement(asked, Cost(*map(Fraction, cost)), array(*values), law, steps, period)
 
     header = json.loads(line)
     for name, (lows, highs) in header["intervals"].items():

@@ -20,6 +20,8 @@ class Measurement:
     """The law of the noise on each total. None for selections."""
     steps: int = 1
     """What a whole row adds to a total: the fixed-point scale."""
+    period: str = ""
+    """In a trend, the first day of the period that paid for it. Each period pays the query's whole cost."""
 
     def __post_init__(self) -> None:
         # Some of an array keep the dtype of all, which would tell of the values that were left out.

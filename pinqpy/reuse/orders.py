@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fractions import Fraction
+from math import nan
 
-from pinqpy.estimate.answers import Answer
+import numpy as np
+
+from pinqpy.estimate.answers import Amount, Answer, Estimate
 from pinqpy.plan.queries import Aggregate, Query
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
@@ -15,7 +18,7 @@ from pinqpy.reuse.questions import AggregateQuestion, Question, Setting
 from pinqpy.reuse.shelf import Outcome, loss
 from pinqpy.reuse.trends import Trend
 from pinqpy.storage.answers import Entry
-from pinqpy.strategy.jobs import Job, Step
+from pinqpy.strategy.jobs import Job, Margin, Step
 
 _FORMAT = 1
 """Raise it when a mechanism or a class of `shelf` changes: a colleague's answer must be what a new one would be."""
@@ -27,6 +30,8 @@ class Order:
 
     questions: Sequence[Question]
     plans: Sequence[Plan]
+    period: str = ""
+    """Its first day, in a trend."""
 
     @property
     def due(self) -> Cost:
@@ -76,10 +81,11 @@ class Reuse:
         for (_, period), question in self._questions.items():
             by_period.setdefault(period, []).append(question)
         self._reused = [question for question in self._questions.values() if question.kept]
+        self._periods = periods = next((trend.periods for trend in self._trends.values()), None)
         self.orders = [
             # Every order of a trend counts against the same caps.
-            Order(open_, [plan for question in (own if self._trends else open_) for plan in question.plans])
-            for own in by_period.values()
+            Order(open_, _plans(own), str(periods.start(period))) if periods else Order(open_, _plans(open_))
+            for period, own in by_period.items()
             if (open_ := [question for question in own if not question.kept])
         ]
         dues = [order.due for order in self.orders]
@@ -142,8 +148,8 @@ class Reuse:
 
     def _notes(self, periods: int) -> Iterator[str]:
         """They hold for an explanation as for an answer."""
-        if self._trends:
-            length = next(iter(self._trends.values())).periods.length
+        if self._periods:
+            length = self._periods.length
             yield f"Each {length} has an answer of its own, in which a person is bounded within that {length}."
         if given := self._given:
             versions = {own.version for own in self._reused}
@@ -155,3 +161,26 @@ class Reuse:
         if any(isinstance(own, AggregateQuestion) and own.pools for own in self.unanswered):
             rest = ", so only the difference in cost is paid" if self.due.rho else ""
             yield f"The answer is pooled with your earlier one about the same data{rest}."
+
+
+def _plans(questions: Sequence[Question]) -> list[Plan]:
+    return [plan for question in questions for plan in question.plans]
+
+
+def step_of_reuse(answer: Answer) -> Step:
+    """All that a free query does, with the margins of the answer that it would get."""
+
+    def margins(table: Answer, prefix: str) -> Iterator[Margin]:
+        for name, column in table.columns.items():
+            if isinstance(column, Estimate) and len(column.values):
+                lows, highs = (np.asarray(ends, float) for ends in column.interval(0.95))
+                sizes = (highs - lows)[np.isfinite(highs - lows)] / 2
+                if not len(sizes):
+                    yield Margin(prefix + name, nan, "the kept answer has no interval")
+                else:
+                    alike = len(sizes) == len(lows) and np.allclose(sizes, sizes[0], atol=0)
+                    yield Margin(prefix + name, float(sizes.max()), "" if alike else "the widest in the kept answer")
+
+    tables = {f"{name}.": table for name, table in answer.tables.items()} or {"": answer}
+    found = tuple(margin for prefix, table in tables.items() for margin in margins(table, prefix))
+    return Step("reuse your earlier answer", Amount(), "none", found)

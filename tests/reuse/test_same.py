@@ -193,6 +193,16 @@ def test_explain_says_when_a_query_would_be_free(opened):
     assert db.explain_sql(BY_SHOP, epsilon=2).cost.epsilon == 2
 
 
+def test_explain_gives_a_free_query_the_margins_of_the_answer_that_it_would_get(opened):
+    t, asked = opened()["t"], {"n": agg.count(), "mean": agg.average("age")}
+    by_shop = t.group_by("shop")
+    kept = by_shop.noisy_aggregate(**asked, epsilon=10).intervals()
+    free = by_shop.explain(**asked, epsilon=0.1)
+    widest = {name: max(kept[f"{name}_high"].to_numpy() - kept[f"{name}_low"].to_numpy()) / 2 for name in asked}
+    assert {margin.name: margin.size for margin in free.margins} == pytest.approx(widest)
+    assert [step.cost.epsilon for step in free.steps] == [0]
+
+
 def test_a_spent_budget_still_gives_its_answers(opened):
     first = opened(epsilon=1)["t"].noisy_count(epsilon=1)
     assert opened()["t"].noisy_count(epsilon=1) == first

@@ -10,6 +10,7 @@ import pytest
 
 from harness.replay import replay
 from pinqpy import BudgetExceeded, Database, DataError, Periods, QueryError, col, create_ledger
+from pinqpy.api import methods
 from pinqpy.privacy.ledger import Account
 
 MONTHS = Periods("month", since="2024-01-01")
@@ -217,3 +218,11 @@ def test_a_filter_on_time_that_is_null_for_some_rows_makes_another_question(on, 
     for text in january, f"{january} AND {test}":
         [(exact,)] = duckdb.from_arrow(ORDERS).query("t", text).fetchall()
         assert db.sql(text, epsilon=1, max_rows=1)["n"].to_pylist() == [exact]
+
+
+def test_the_report_gives_each_period_of_a_trend_the_whole_cost(on):
+    trend(db := on("2024-04-04"), epsilon=2)
+    page = methods.of_ledger(db.budget.history(), db._curator.balance(None), [])
+    lines = [line.split() for line in page.splitlines() if "period from" in line]
+    assert [line[2] for line in lines] == [f"2024-0{month}-01:" for month in range(1, 5)]
+    assert all("100.0%" in line for line in lines) and "4 paid this whole cost" in page
