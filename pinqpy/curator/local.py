@@ -13,7 +13,7 @@ from pinqpy.curator.opening import OpenCatalog
 from pinqpy.curator.periods import PeriodView
 from pinqpy.curator.pricing import guarantee_of, least_cost, open_ledger, with_share_of_delta
 from pinqpy.curator.protocol import Balance, Forecast, PeriodBalance, Record, RequestedBudget
-from pinqpy.curator.versions import check_version, name_by_content
+from pinqpy.curator.versions import check_version, marks_of_opening, name_by_content
 from pinqpy.errors import BudgetExceeded, DataError, QueryError, after_charge
 from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Amount, Answer, Guarantee
@@ -165,6 +165,8 @@ class LocalCurator:
                     for order, bill, outcome in zip(reuse.orders, bills, outcomes, strict=True)
                     if bill.request
                 ]
+                if self.terms and any(entry.version is not None for entry in entries):
+                    entries += marks_of_opening(self.terms)
                 measurements = [
                     replace(own, period=order.period)
                     for order, outcome in zip(reuse.orders, outcomes, strict=True)

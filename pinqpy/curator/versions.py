@@ -19,6 +19,7 @@ from pinqpy.privacy.ledger import Ledger
 from pinqpy.reuse.names import name_of
 from pinqpy.reuse.terms import Terms
 from pinqpy.storage import answers
+from pinqpy.storage.answers import Entry
 
 
 def name_by_content(engine: Engine, public: Scan) -> bytes:
@@ -37,6 +38,12 @@ def check_version(engine: Engine, ledger: Ledger, terms: Terms, scan: Scan, clos
     if not ledger.store.path or (scan.time and not closed):
         return
     kept = ledger.store.with_tables(partial(answers.checksums, version, scan.name))
+    revision = terms.revisions[scan.name] = kept.get("revision", 0)
+    if any(ledger.store.with_tables(partial(answers.any_under, _mark(terms, scan.name, n))) for n in range(revision)):
+        raise DataError(
+            f"The rows of {scan.name!r} changed under data_version {version!r} while an earlier opening was still "
+            "in use, and that has since kept answers about the old ones. State a new data_version."
+        )
     stamps = ((file, (own := os.stat(file)).st_size, own.st_ctime_ns, own.st_mtime_ns) for file in files)
     stamp = name_of(closed, *((own.name, own.type) for own in scan.schema), *stamps).hex() if files else None
     if stamp and kept.get("files") == stamp:
@@ -62,10 +69,23 @@ def check_version(engine: Engine, ledger: Ledger, terms: Terms, scan: Scan, clos
             f"The rows of {scan.name!r} have changed{min(changed)} since they were opened as data_version {version!r}, "
             f"and its kept answers are about the old ones. State a new data_version{late}."
         )
-    if not changed:
+    if changed:
+        terms.revisions[scan.name] += 1
+    else:
         found = before | {name: own + before.get(name, [])[len(own) :] for name, own in found.items()}
-    if kept != (now := {"files": stamp, "columns": found}):
+    if kept != (now := {"files": stamp, "columns": found, "revision": terms.revisions[scan.name]}):
         ledger.store.with_tables(partial(answers.keep_checksums, version, scan.name, now), write=True)
+
+
+def marks_of_opening(terms: Terms) -> list[Entry]:
+    """To keep with any answer, so that a later opening can tell that it is about rows that have been replaced."""
+    marks = (_mark(terms, table, revision) for table, revision in terms.revisions.items())
+    return [Entry(name_of(mark), None, mark, b"", common=True) for mark in marks]
+
+
+def _mark(terms: Terms, table: str, revision: int) -> str:
+    """No version has a tab in it."""
+    return f"{terms.data_version}\t{table!r}\t{revision}"
 
 
 def _checksums(engine: Engine, rows: Plan, groups: Groups) -> np.ndarray:

@@ -18,6 +18,8 @@ class Terms:
     """The days after its end in which a period's rows may still change."""
     public: dict[str, bytes] = field(default_factory=dict)
     """A public table needs no version, since it can be known by a checksum. These are by name."""
+    revisions: dict[str, int] = field(default_factory=dict)
+    """For each table, how often its rows had changed under this version, before there were answers."""
 
     @staticmethod
     def of(reuse: object, data_version: object, closed_after: object) -> "Terms | None":

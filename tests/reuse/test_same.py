@@ -236,6 +236,14 @@ def test_opening_stops_if_the_rows_changed_under_a_version_with_answers(opened, 
     assert opened(change(sales), data_version="2")["t"].noisy_count(epsilon=1).cost.epsilon == 1
 
 
+def test_opening_stops_if_an_earlier_one_has_since_kept_answers_about_other_rows(opened, sales):
+    earlier, _ = opened(), opened(sales[1:])
+    earlier["t"].noisy_count(epsilon=1)
+    with pytest.raises(DataError, match="while an earlier opening was still in use"):
+        opened(sales[1:])
+    assert opened(sales[1:], data_version="2")["t"].noisy_count(epsilon=1).cost.epsilon == 1
+
+
 def test_a_table_with_no_column_in_common_is_not_taken_for_the_same(opened):
     ledger = opened()._curator.ledger.store.path
     PrivateTable({"a": [1, 2]}, ledger=ledger, reuse=True, data_version="1").noisy_count(epsilon=1)
