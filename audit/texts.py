@@ -101,7 +101,7 @@ def case(_, random, tally):
         file.write_bytes((header + "".join(lines)).encode())
         try:
             with redirect_stdout(io.StringIO()):
-                init(file, epsilon=1, settings=["rows_per_unit=1"])
+                init(str(file), epsilon=1, settings=["rows_per_unit=1"])
         except DataError:
             tally["files that init refused, and not counted"] += 1
             return
