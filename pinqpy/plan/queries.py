@@ -129,9 +129,9 @@ class Aggregate(TableQuery):
     def _field(self, key: Key) -> Field:
         field = comparable(field_of(key.name, key.value, self.source.schema), "a group's key")
         if key.listed is None:
-            return Field(key.name, field.type, keys=field.keys)
+            return Field(key.name, field.type, keys=field.keys, single=field.single)
         check_keys(key.listed, field)
-        return Field(key.name, field.type, keys=key.listed)
+        return Field(key.name, field.type, keys=key.listed, single=field.single)
 
 
 def _text_bytes(keys: pa.Array) -> int:

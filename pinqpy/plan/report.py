@@ -24,7 +24,10 @@ PRIVATE_ROWS = "This would return private rows. Ask for aggregates of them, such
 def answer_of(aggregate: Aggregate) -> t.Scan:
     """The public table that `aggregate` releases. Noise breaks what was known of the exact values, so none is kept."""
     counts = {name for name, agg in aggregate.aggregates if agg.function in COUNTS}
-    fields = (Field(f.name, INT, False) if f.name in counts else Field(f.name, f.type) for f in aggregate.schema)
+    fields = (
+        Field(f.name, INT, False) if f.name in counts else Field(f.name, f.type, single=f.single)
+        for f in aggregate.schema
+    )
     return t.Scan(aggregate.digest.hex(), Schema(tuple(fields)), t.Kind.PUBLIC)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import date
 from math import inf, nextafter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.estimate.derived import compute
+from pinqpy.expressions.bind import bind, narrow
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold, post_order
 from pinqpy.expressions.types import DATE, FLOAT, INT, STRING
@@ -56,11 +58,25 @@ class Bins:
             positions(compute(bins.value, schema, {field.name: values}, len(values)), bins.keys)
             for bins in (self, other)
         )
-        if not complete and max(fine[0], fine[-1]) >= 0:  # a bin may go on beyond the values tried
+        if not complete and not self._lie_between(field, values[0].as_py(), values[-1].as_py()):
             return None
         fine, coarse, parents = fine[fine >= 0], coarse[fine >= 0], np.full(len(self.keys), -1)
         parents[fine] = coarse
         return parents if parents.min() >= 0 and np.array_equal(parents[fine], coarse) else None
+
+    def _lie_between(self, field: Field, first: Any, last: Any) -> bool:
+        """Whether the plan shows that no value of the column beyond these two has a key. Bins may repeat out there."""
+        least, most = field.enforced or (None, None)
+        sides = [("le", first)] * (least is None or least <= first) + [("ge", last)] * (most is None or most >= last)
+        for test, end in sides:
+            beyond = narrow(self._schema, bind(Call(test, (Column(field.name), Literal(end))), self._schema))
+            found, keys = bind(self.value, beyond).field, self.keys.drop_null()
+            if found.implied and found.keys is not None:
+                keys = keys.filter(pc.is_in(keys, found.keys))
+            low, high = found.enforced or (None, None)
+            if any((low is None or low <= key) and (high is None or key <= high) for key in keys.to_pylist()):
+                return False
+        return True
 
 
 def _trials(field: Field, *values: Expr) -> tuple[pa.Array, bool] | None:

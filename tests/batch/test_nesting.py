@@ -82,6 +82,20 @@ def test_bins_of_narrow_floats_nest_as_the_engine_compares_them(fine, coarse):
         assert margin(release, ["k0"]) == pytest.approx(margin(table.sql(queries[name], epsilon=1e7), ["k0"]), abs=0.01)
 
 
+def test_bins_that_repeat_beyond_the_values_tried_do_not_nest():
+    months = [100 * year + month for year in (2023, 2024) for month in range(1, 13)] * 10
+    query = "SELECT period - period // 100 * 100 AS month, COUNT(*) AS n FROM t WHERE period >= {} GROUP BY 1"
+    table = PrivateTable({"period": months}, epsilon=1e6, delta=1e-6)
+    tables = table.batch({"both": query.format(202301), "last": query.format(202401)}, epsilon=1e6, whole=True)
+    assert tables["both"]["n"].to_pylist() == [20] * 12 and tables["last"]["n"].to_pylist() == [10] * 12
+
+
+def test_keys_of_narrow_floats_compare_as_their_rows_do():
+    table = PrivateTable({"rate": pa.array([0.1, 0.7], pa.float32())}, keys={"rate": [0.1, 0.7]}, epsilon=1e6)
+    release = table.sql("SELECT COUNT(*) AS n FROM t GROUP BY rate HAVING rate = 0.1", epsilon=1e6)
+    assert release["n"].to_pylist() == [1]
+
+
 def test_a_filter_agrees_with_the_bins_that_make_it_up():
     total = "SELECT COUNT(*) AS n, SUM(pay) AS pay FROM t WHERE age >= 40"
     tables = people().batch(
