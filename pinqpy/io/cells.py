@@ -35,6 +35,9 @@ def _number(mark: str, other: str | None = None) -> str:
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 """By decimal mark."""
 UNGROUPED = {mark: _number(mark) for mark in NUMBER}
+NO_BREAK = "[\u00a0\u2007\u202f]"
+"""Spaces that come with text copied from a web page, and look like any other."""
+DATE_NAME = re.compile(r"(?i:date|datum|fecha|birth|born|(\b|_)(day|dob|time|timestamp|at|on|start|end|since)(\b|_))")
 SYMBOL = r"\s*[$€£¥₹%]\s*"
 MONTH = "[^ -@]{3,9}"  # letters; RE2 takes milliseconds to compile \pL
 DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?, \d{{4}}"
@@ -92,6 +95,10 @@ def composed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([[normalize("NFC", own) for own in distinct.to_pylist()]], text.type).take(
         pc.index_in(text, distinct)
     )
+
+
+def plain_spaces(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    return text if _within(text, 0, 127) else pc.replace_substring_regex(text, NO_BREAK, " ")
 
 
 def _within(text: pa.ChunkedArray, low: int, high: int) -> bool:
@@ -186,7 +193,20 @@ class _Column:
         if not self.declared and values.null_count > self.text.null_count:
             cell, kind = self._cell(pc.and_(pc.is_null(values), pc.is_valid(self.text))), type_name(values.type)
             self.doubt = f"has {cell}, which is read as missing. To confirm it, {self.say(type=kind)}."
+        if not self.declared and self.shape == "number" and self._may_be_dates(values):
+            self.doubt = (
+                f"is read as numbers, but {self._cell(pc.is_valid(values))} may be a spreadsheet's serial number for a "
+                f"date. If so, format the cells as dates, and save it again. For numbers, "
+                f"{self.say(type=type_name(values.type))}."
+            )
         return values
+
+    def _may_be_dates(self, numbers: pa.ChunkedArray) -> bool:
+        """As days since 1900: up to 2100 under a name for a date, or else several uneven ones from 2000 to 2040."""
+        low, high = (end.as_py() or 0 for end in pc.min_max(numbers).values())
+        if DATE_NAME.search(self.name):
+            return bool(low > 366 and 10_000 < high < 73_051)
+        return bool(36_526 <= low <= high < 51_136) and sum(not n.endswith("0") for n in {*self.sample.to_pylist()}) > 2
 
     def _remedy(self, bad: pa.ChunkedArray) -> str:
         cell = self._first(bad)

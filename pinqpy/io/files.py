@@ -31,6 +31,7 @@ FORMATS = {
 }
 """By how a file's name ends, the module of this room that reads it."""
 COMPRESSIONS = (".gz", ".zst", ".bz2", ".lz4")
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 NO_CODEBOOK = "only Stata, SPSS and SAS files have a codebook. Leave out public_codebook, and list keys."
 
 
@@ -126,6 +127,8 @@ def _read_arrow(file: Path, _: ReadOptions) -> tuple[pa.Table, Settings]:
         content = stream.read_buffer()  # not mapped, since a source is a snapshot
     is_file = content[:6].to_pybytes() == b"ARROW1"
     table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(content).read_all()
+    if not is_file and content[-len(END_OF_STREAM) :].to_pybytes() != END_OF_STREAM:
+        raise DataError("it is cut short, or its writer was never closed. Copy or write it again.")
     table.validate(full=True)
     return flattened(table), {}
 

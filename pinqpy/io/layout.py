@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.errors import DataError
-from pinqpy.io.cells import among_values
+from pinqpy.io.cells import NO_BREAK, among_values, plain_spaces
 from pinqpy.io.options import ReadOptions, Settings, warn
 
 HEAD_LINES = 200
@@ -44,6 +44,8 @@ def find_layout(rows: list[Row], options: ReadOptions, is_wide: bool) -> Layout:
     """From the first rows below `options.skip`. Only a table that `is_wide`, with several columns, can have a title."""
     if not rows:
         raise DataError("it is empty." if options.skip is None else f"it has nothing below skip = {options.skip}.")
+    if not options.is_version_1:
+        rows = [row._replace(cells=[re.sub(NO_BREAK, " ", cell) for cell in row.cells]) for row in rows]
     may_have_title = is_wide and options.skip is None and options.header is not False
     at = next((i for i, row in enumerate(rows) if any(row.cells[1:])), 0) if may_have_title else 0
     first, header, skip = rows[at], options.header, rows[at].start if at else options.skip or 0
@@ -110,7 +112,7 @@ def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa
     Blank rows and the footer are left out. So is a column with neither name nor values, unless the settings list it.
     """
     columns = {
-        name: column
+        name: column if options.is_version_1 else plain_spaces(column)
         for given, name, column in zip(layout.names, distinct(layout.names), cells.columns, strict=True)
         if given or column.null_count < len(column) or name in (*options.order, *options.types)
     }

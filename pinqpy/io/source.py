@@ -123,7 +123,7 @@ class Source:
         stated = self.settings.get("columns", {})
         schema: dict[str, list[str | None]] = {}
         for column in fields:
-            name, seen = column.name, "float32" if column.single else str(column.type)
+            name, seen = column.name, _seen(column)
             schema[name] = [stated.get(name, {}).get("type"), seen]
             if name not in kept.schema:
                 if kept.schema and name not in stated:
@@ -159,3 +159,10 @@ class Source:
 
     def _key(self, table: str) -> tuple[str, str]:
         return table, str(self.revision)
+
+
+def _seen(column: Field) -> str:
+    """All that analysts can tell of a type. An order shows in what is refused, and a width or a zone in synthesis."""
+    if column.single or column.ranked:
+        return "float32" if column.single else "ordered categories"
+    return column.stored or str(column.type)

@@ -45,6 +45,8 @@ def _rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
     given: dict[str, Any] = {"output_format": "dict"}
     if options.encoding != "utf-8" and format != "por":  # else the file's own word holds
         given["encoding"] = options.encoding
+    if format == "xport" and file.stat().st_size % 80:  # it states no number of rows, but is made of such records
+        raise DataError("it is cut short, or is no .xpt file. Save it again.")
     try:
         header = reader(file, metadataonly=True, **given, **({"user_missing": True} if format == "sav" else {}))[1]
         names = list(filter(options.wants, header.column_names)) or header.column_names

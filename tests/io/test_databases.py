@@ -246,3 +246,14 @@ def test_a_spool_holds_no_more_than_its_limit(monkeypatch):
 
     assert spool.Spool.of(pa.schema({"x": pa.int64()}), parts()).rows.count_rows() == 100 * 2**14
     assert max(held) < 2**22 < 100 * 2**17
+
+
+def test_numbers_that_sqlite_takes_for_one_person_have_one_spelling(column):
+    assert column("", "2", "2.0", "'2.0'", "'x'", "2.5") == ["2", "2", "2.0", "x", "2.5"]
+    assert column("BLOB", "2", "2.0", "x'00'", "2.5") == [b"2", b"2", b"\0", b"2.5"]
+
+
+def test_a_name_that_can_mean_two_tables_is_refused(tmp_path):
+    file = write(tmp_path / "t.duckdb", 'CREATE SCHEMA s; CREATE TABLE s.t (x int); CREATE TABLE "s.t" (x int)')
+    with pytest.raises(DataError, match="can mean"):
+        rows(file, table="s.t")

@@ -244,6 +244,7 @@ def test_a_wrong_password_is_not_shown(run, reader, monkeypatch):
     [
         "postgresql://me:hunter2@/shop?host={}",
         "postgresql://me:hunter2/#?%zz@/shop?host={}",
+        " 'postgresql://me:hunter2@/shop?host={}'",
         "postgresql+psycopg://me:hunter2@/shop?host={}",
         "postgresql:///shop?host={}&pass%77ord=hunter2",
         "postgresql:///shop?host={}&sslpassword=hunter2",

@@ -231,3 +231,30 @@ def test_decimals_that_are_declared_floats_are_the_nearest_floats(file, write):
     write(pa.table({"x": [Decimal("0.35")]}), file)
     table = PrivateTable(file, epsilon=1e6, read={"columns": {"x": {"type": "float"}}})
     assert table.where("x = 0.35").noisy_count(epsilon=1e6) == 1
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (pa.array([1], pa.int8()), pa.array([300])),
+        (pa.array([1], pa.timestamp("ms")), pa.array([1], pa.timestamp("us"))),
+        (pa.DictionaryArray.from_arrays([0], ["low"], ordered=True), pa.array(["high"])),
+    ],
+)
+def test_no_file_changes_a_width_a_unit_of_time_or_an_order(usual, odd):
+    Path("t").mkdir()
+    pq.write_table(pa.table({"x": usual}), "t/a.parquet")
+    start("init", "t")
+    rows()
+    pq.write_table(pa.table({"x": odd}), "t/b.parquet")
+    with pytest.raises(DataError, match="is now"):
+        rows()
+
+
+def test_no_row_gives_a_column_a_zone():
+    Path("t.csv").write_text("n,at\n1,2024-01-02T03:04:05+02:00\n2,\n")
+    start("init", "t.csv")
+    rows()
+    Path("t.csv").write_text("n,at\n2,\n")
+    with pytest.raises(DataError, match="is now"):
+        rows()

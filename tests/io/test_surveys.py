@@ -79,10 +79,10 @@ def test_another_formats_categories_are_no_codebook():
     assert PrivateTable("t.feather", epsilon=1).schema["name"].keys is None
 
 
-@pytest.mark.parametrize("file", ["t.dta", "t.sav"])
+@pytest.mark.parametrize("file", WRITERS)
 def test_a_file_that_is_cut_short_is_no_shorter_table(file):
-    survey(file, [1] * 500)
-    Path(file).write_bytes(Path(file).read_bytes()[:-2000])
+    WRITERS[file](pd.DataFrame({"age": [30.0] * 500}), file)
+    Path(file).write_bytes(Path(file).read_bytes()[:-2048])
     with pytest.raises(DataError, match="Save it again"):
         read(file)
 

@@ -181,3 +181,17 @@ def test_nulls_apply_in_every_format_or_are_refused():
         assert read(name, options).to_pydict() == {"n": [None, 1], "s": [None, "x"]}
     with pytest.raises(DataError, match="Leave out `nulls`"):
         read("t.parquet", options)
+
+
+def test_an_arrow_stream_that_is_cut_between_batches_is_no_shorter_table():
+    batch = pa.record_batch({"x": [0]})
+    with pa.OSFile("t.arrows", "wb") as file:
+        pa.ipc.new_stream(file, batch.schema).write_batch(batch)
+    with pytest.raises(DataError, match="cut short"):
+        read("t.arrows")
+
+
+def test_no_break_spaces_are_spaces_except_under_version_1():
+    text = "home\u00a0town,n\nNew\u00a0York,1\u00a0000\nNew York,2\n"
+    assert load(text) == {"home town": ["New York"] * 2, "n": [1000, 2]}
+    assert load(text, is_version_1=True)["home\u00a0town"] == ["New\u00a0York", "New York"]

@@ -102,3 +102,18 @@ def test_what_cannot_be_read_says_why(monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(DataError, match=r"pinqpy\[excel\]"):
         read("t.xlsx")
+
+
+def test_no_break_spaces_are_spaces():
+    rows = [["home\u00a0town", "seen"], ["New\u00a0York\u00a0", "31\u00a0Jan\u00a02024 3:04\u202fPM"]]
+    assert load(*rows) == {"home town": ["New York"], "seen": [datetime(2024, 1, 31, 15, 4)]}
+
+
+@pytest.mark.parametrize(("name", "cells"), [("Date of birth", [21000, 33001]), ("x", [45123, 45124.5, 44001])])
+def test_numbers_that_may_be_dates_are_named_until_their_type_is_stated(name, cells, recwarn):
+    rows = [[name], *([cell] for cell in cells)]
+    with pytest.warns(DataWarning, match=f"'{cells[0]}'.*serial number for a date"):
+        load(*rows)
+    assert load(*rows, types={name: "float"}) == {name: cells}
+    load(["day", "pay"], [1, 40000], [31, 45500], [2, 50000])
+    assert not recwarn

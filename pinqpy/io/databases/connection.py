@@ -60,6 +60,8 @@ class Connection:
         labels = {f"{own.schema}.{own.name}": own for own in relations} | {own.label: own for own in relations}
         if table not in labels:
             raise DataError(f"it has no table {table!r}. {did_you_mean(table, [own.label for own in relations])}")
+        if len(alike := [(own.schema, own.name) for own in relations if own.label == table]) > 1:
+            raise DataError(f"{table!r} can mean {alike[0]} or {alike[1]}. Rename one, or open a view of it.")
         return labels[table]
 
     def relations(self) -> list[Relation]:

@@ -16,8 +16,8 @@ from pinqpy.io.fetching import Unreadable, delivering
 
 URL = re.compile(r"postgres(ql)?://")
 SUFFIXES = (".sqlite", ".sqlite3", ".db", ".db3", ".duckdb", ".ddb")
-# Also as pathlib leaves an address, and with a password that should have been percent-encoded.
-_PASSWORD = re.compile(r"^[\w+:-]{2,}:/+[^/]*:.*@|(^|[\s?&;])(ssl)?(password|pwd)\s*=", re.IGNORECASE | re.DOTALL)
+# Also as pathlib leaves an address, after a stray quote, and with a password that should have been percent-encoded.
+_PASSWORD = re.compile(r"\w\w:/+[^/]*:.*@|(^|[\s?&;])(ssl)?(password|pwd)\s*=", re.IGNORECASE | re.DOTALL)
 
 
 def check_address(location: object) -> None:

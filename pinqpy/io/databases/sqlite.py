@@ -30,10 +30,11 @@ CARRIERS = {
     "integer": ("0", pa.int64(), "'integer'"),
     "float": ("0.0", pa.float64(), "'integer', 'real'"),
     "text": ("''", pa.string(), "'text'"),
-    "binary": ("x''", pa.binary(), "'blob', 'text'"),
+    "binary": ("x''", pa.binary(), "'blob'"),
 }
 """The types that the driver has: a constant of each, its type in Arrow, and the storage classes that fit it."""
 BOOLEAN = "CASE WHEN lower({0}) IN ('true', 't') THEN 1 WHEN lower({0}) IN ('false', 'f') THEN 0 ELSE {0} END"
+WHOLE = "CASE WHEN {1}{0} = CAST({0} AS INTEGER) THEN CAST({0} AS INTEGER) ELSE {0} END"
 RELATIONS = "SELECT name, type = 'table' FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow' ORDER BY 1"
 FOREIGN_KEYS = """
     SELECT "from", parent.name, own.name FROM pragma_foreign_key_list(?) AS key
@@ -122,8 +123,12 @@ class SQLite(Connection):
         if carrier == "integer" and wanted == "boolean":
             return BOOLEAN.format(value)
         if carrier == "integer" and declared != "integer":  # 2.0 is whole, and 2.5 stays to be refused
-            return f"CASE WHEN {value} = CAST({value} AS INTEGER) THEN CAST({value} AS INTEGER) ELSE {value} END"
-        return f"CAST({value} AS TEXT)" if carrier == "text" else value
+            return WHOLE.format(value, "")
+        if carrier in ("integer", "float"):
+            return value
+        if declared in (None, "binary"):  # it can hold both 2 and 2.0, which SQLite takes for one person
+            value = WHOLE.format(value, f"typeof({value}) = 'real' AND ")
+        return f"CAST({value} AS {'TEXT' if carrier == 'text' else 'BLOB'})"
 
     def _check_cells(self, table: str, column: str, value: str, carrier: str, options: ReadOptions) -> None:
         strays = f"FROM {table} WHERE typeof({value}) NOT IN ('null', {CARRIERS[carrier][2]})"
