@@ -28,7 +28,7 @@ PARTS = {
     "fuzz-sql": ["audit.fuzz sql --seconds 50"],
     "fuzz-plan": ["audit.fuzz plan --seconds 50"],
     "fuzz-dataset": ["audit.fuzz dataset --seconds 50"],
-    "texts": ["audit.texts"],
+    "texts": ["audit.texts", "audit.sources"],
     "replay-lines": [
         f"{TRACED} -m audit.replay --engine memory --pairs 2000",
         f"{TRACED} --append -m audit.replay --engine parquet --pairs 1000",

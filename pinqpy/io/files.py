@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from pinqpy.engine.intake import flattened
 from pinqpy.errors import DataError
-from pinqpy.expressions.types.sources import recast
 from pinqpy.io.folders import UNFINISHED, refuse_stale
 from pinqpy.io.options import PROGRESS, ReadOptions, Settings, overlaid, type_name
 from pinqpy.io.parts import DELIMITED, Parts
@@ -73,9 +72,9 @@ def _read(format: str | None, parts: Parts, pattern: Path) -> tuple[Any, Setting
 
         return read_parquet(parts, partial(listing, pattern)), {}
     table, judged = parts.read(_read_arrow) if format == "arrow" else import_module(f"pinqpy.io.{format}").read(parts)
-    if format in ("arrow", "jsonlines"):
-        table = pa.table(list(map(options.nulled, table.columns)), table.column_names)
-    table = _with_types(table, options)
+    if options.order or options.types:
+        table = table.select(options.chosen(table.column_names))
+    table = options.cast(_nulled(table, options) if format == "jsonlines" else table)
     untyped = [name for name in table.column_names if name not in options.types]
     if untyped and not len(table) and format in ("text", "workbooks") and not options.is_version_1:
         remedy = options.say(*untyped[:5], type="integer")
@@ -122,7 +121,7 @@ def _check(path: Path, files: list[Path]) -> None:
             raise DataError(f"{twin} and {file} are one file, whose rows would count twice. Leave the link out.")
 
 
-def _read_arrow(file: Path, _: ReadOptions) -> tuple[pa.Table, Settings]:
+def _read_arrow(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
     with pa.input_stream(str(file)) as stream:
         content = stream.read_buffer()  # not mapped, since a source is a snapshot
     is_file = content[:6].to_pybytes() == b"ARROW1"
@@ -130,17 +129,8 @@ def _read_arrow(file: Path, _: ReadOptions) -> tuple[pa.Table, Settings]:
     if not is_file and content[-len(END_OF_STREAM) :].to_pybytes() != END_OF_STREAM:
         raise DataError("it is cut short, or its writer was never closed. Copy or write it again.")
     table.validate(full=True)
-    return flattened(table), {}
+    return options.cast(_nulled(flattened(table), options)), {}
 
 
-def _with_types(table: pa.Table, options: ReadOptions) -> pa.Table:
-    """Casts now, so that no cast can fail in a query."""
-    if options.order or options.types:
-        table = table.select(options.chosen(table.column_names))
-    for column, kind in options.casts(table.schema).items():
-        try:
-            table = table.set_column(table.schema.get_field_index(column), column, recast(table[column], kind))
-        except pa.ArrowException as error:
-            fault = f"column {column!r} cannot have the type {options.types[column]}: {error}"
-            raise DataError(f"{fault}. Mend it, or state another type.") from None
-    return table
+def _nulled(table: pa.Table, options: ReadOptions) -> pa.Table:
+    return pa.table(list(map(options.nulled, table.columns)), table.column_names)

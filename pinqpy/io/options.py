@@ -154,6 +154,18 @@ class ReadOptions:
         """The columns that must be cast, with their new types."""
         return {c: TYPES[name] for c, name in self.types.items() if type_name(schema.field(c).type) != name}
 
+    def cast(self, table: pa.Table) -> pa.Table:
+        """Now, so that no cast can fail in a query. A file is cast before it joins others, whose types would widen its
+        own and so change how its values are spelt."""
+        for place, column in enumerate(table.schema):
+            if (name := self.types.get(column.name)) and type_name(column.type) != name:
+                try:
+                    table = table.set_column(place, column.name, recast(table[place], TYPES[name]))
+                except pa.ArrowException as error:
+                    fault = f"column {column.name!r} cannot have the type {name}: {error}"
+                    raise DataError(f"{fault}. Mend it, or state another type.") from None
+        return table
+
     def __post_init__(self) -> None:
         for column, name in self.types.items():
             if name not in TYPES:

@@ -80,7 +80,7 @@ def _rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
             f"some values of {str(unlabelled)[1:-1]} have no label. Label them, or to keep the codes, "
             f"{options.say(*unlabelled, labels=False)}."
         )
-    return pa.table(columns), {}
+    return options.cast(pa.table(columns)), {}
 
 
 def _labels(readstat: Any, file: Path, header: Any, given: dict[str, Any]) -> dict[str, dict[Any, str]]:

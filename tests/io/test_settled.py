@@ -258,3 +258,12 @@ def test_no_row_gives_a_column_a_zone():
     Path("t.csv").write_text("n,at\n2,\n")
     with pytest.raises(DataError, match="is now"):
         rows()
+
+
+def test_no_file_changes_how_another_files_values_are_spelt():
+    Path("t").mkdir()
+    feather.write_feather(pa.table({"x": pa.array([0], pa.timestamp("ms"))}), "t/a.arrow")
+    assert run(["init", "t", "-e", "9", "--set", "columns.x.type=text"]) == 0
+    _, before = rows()
+    feather.write_feather(pa.table({"x": pa.array([1], pa.timestamp("us"))}), "t/b.arrow")
+    assert {*before} < {*rows()[1]}

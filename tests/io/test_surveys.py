@@ -94,3 +94,10 @@ def test_a_code_in_nulls_is_missing_and_no_key():
     settings = CODEBOOK | {"nulls": ["-99"]}
     assert rows("t.sav", **settings) == [{"health": "poor", "age": None}, {"health": None, "age": 30}]
     assert PrivateTable("t.sav", epsilon=1, read=settings).schema["health"].keys.to_pylist() == ["poor", None]
+
+
+def test_no_file_changes_how_another_files_values_are_spelt():
+    Path("t").mkdir()
+    pd.DataFrame({"x": [0.1]}, dtype="float32").to_stata("t/a.dta", write_index=False)
+    pd.DataFrame({"x": [0.5]}).to_stata("t/b.dta", write_index=False)
+    assert rows("t", columns={"x": {"type": "text"}}) == [{"x": "0.1"}, {"x": "0.5"}]

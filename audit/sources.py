@@ -1,0 +1,118 @@
+"""Adds one odd row to a workbook or a SQLite table, or one odd file to a folder, under a drafted dataset file.
+
+    python -m audit.sources [--cases N] [--first N] [--seed S]
+
+The opening may stop. If it does not, the schema and every other row must be as they were.
+"""
+
+import io
+import sqlite3
+import warnings
+from contextlib import closing, redirect_stderr, redirect_stdout
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xlsxwriter
+from pyarrow import feather
+
+from audit.search import search
+from audit.texts import NEIGHBOURS, ODD, dates, difference, numbers, seen, words
+from pinqpy import DataError
+from pinqpy.cli.init import init
+from pinqpy.errors import DataWarning
+
+DECLARED = ["", "", "INT", "REAL", "NUMERIC", "TEXT", "BLOB", "BOOLEAN", "DATE", "DATETIME"]
+NUMBERS = [[1, 2], [3.125, 2.0], [True, False], [2**53 + 1, 10**15]]
+MOMENTS = [[date(2024, 1, 2)], [datetime(2024, 1, 2, 3, 4)], [time(9)]]
+KINDS = [
+    [
+        *(pa.array([100], kind) for kind in ("int8", "uint8", "int64", "float32", "float64")),
+        *map(pa.array, ([10**15], [0.1], [Decimal("1.5")], [Decimal("1.250")], [None])),
+    ],
+    [pa.array([datetime(2024, 1, 2, tzinfo=UTC)], pa.timestamp(*own)) for own in (["ms"], ["us"], ["us", "UTC"])],
+    [pa.array(["a"]), *(pa.DictionaryArray.from_arrays([0], ["a"], ordered=own) for own in (True, False))],
+]
+"""Columns of one row, in families whose types Arrow may unite."""
+
+
+def style(random, natives):
+    """A function that makes the cells of one column."""
+    known = random.choice(natives)
+    texts = [make(random) for make in (numbers, dates, words)]
+    return random.choice([*texts, *[lambda: random.choice(known)] * 3])
+
+
+def cells(random, natives):
+    """The rows of one column, and odd ones."""
+    usual = style(random, natives)
+    odd = [random.choice([style(random, natives)()] * 3 + [random.choice(ODD)]) for _ in range(NEIGHBOURS)]
+    return [usual() for _ in range(random.choice([2, 6]))], odd
+
+
+def workbook(random, file):
+    def save(rows):
+        with xlsxwriter.Workbook(file, {"default_date_format": "yyyy-mm-dd hh:mm"}) as book:
+            sheet = book.add_worksheet()
+            for i, cell in enumerate(["x", *rows]):
+                sheet.write_row(i, 0, [cell, 1 if i else "y"])
+
+    return save, *cells(random, NUMBERS + MOMENTS)
+
+
+def sqlite(random, file):
+    declared = random.choice(DECLARED)
+
+    def save(rows):
+        with closing(sqlite3.connect(file)) as db, db:
+            db.executescript(f"PRAGMA synchronous = 0; DROP TABLE IF EXISTS t; CREATE TABLE t (x {declared})")
+            db.executemany("INSERT INTO t VALUES (?)", zip(rows))
+
+    return save, *cells(random, [*NUMBERS, [b"a", b"\xff"]])
+
+
+def folder(random, file):
+    suffix, write = random.choice([("parquet", pq.write_table), ("arrow", feather.write_feather)])
+    file.mkdir()
+
+    def save(rows):
+        for old in file.iterdir():
+            old.unlink()
+        for i, row in enumerate(rows):
+            write(pa.table({"x": row}), file / f"{i}.{suffix}")
+
+    family = random.choice([KINDS[0], *KINDS])
+    return save, [random.choice(family)], family
+
+
+def case(number, random, tally):
+    make, name = [(workbook, "t.xlsx"), (sqlite, "t.db"), (folder, "t")][number % 3]
+    stated = random.choice([[], [], [], *([f"columns.x.type={kind}"] for kind in ("text", "float", "integer"))])
+    with TemporaryDirectory() as home, warnings.catch_warnings(), redirect_stderr(io.StringIO()):
+        warnings.simplefilter("ignore", DataWarning)  # an opening may complain to the curator
+        file, dataset = Path(home, name), Path(home, "t.toml")
+        save, rows, odd = make(random, file)
+        save(rows)
+        try:
+            with redirect_stdout(io.StringIO()):
+                init(str(file), epsilon=1, settings=["rows_per_unit=1", *stated])
+        except DataError:
+            tally["sources that init refused, and not counted"] += 1
+            return
+        if not (first := seen(dataset)):
+            yield "a source that init accepted does not open", f"{rows}\n{dataset.read_text()}"
+            return
+        tally[f"sources: {make.__name__}"] += 1
+        for row in odd:
+            save(random.choice([[row, *rows], [*rows, row]]))
+            second = seen(dataset)
+            tally.update({"pairs": 1, "pairs that both opened": bool(second)})
+            if second and (kind := difference(first, second)):
+                yield f"{kind}, in a {make.__name__}", f"{row!r} beside {rows!r}, with {stated}\n{first}\n{second}"
+
+
+if __name__ == "__main__":
+    search(case, 300, __doc__)
