@@ -257,3 +257,11 @@ def test_a_name_that_can_mean_two_tables_is_refused(tmp_path):
     file = write(tmp_path / "t.duckdb", 'CREATE SCHEMA s; CREATE TABLE s.t (x int); CREATE TABLE "s.t" (x int)')
     with pytest.raises(DataError, match="can mean"):
         rows(file, table="s.t")
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("s"), pa.timestamp("s", "Europe/Paris"), pa.time32("s"), pa.date64()])
+def test_a_spools_types_do_not_show_how_many_rows_it_has(kind, monkeypatch):
+    part = pa.table({"x": pa.array([0, None], kind)})
+    held = spool.Spool.of(part.schema, [part, part[:0]])
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
+    assert spool.Spool.of(part.schema, [part, part[:0]]).to_table() == held.to_table()

@@ -12,11 +12,14 @@ import pyarrow as pa
 from pinqpy.engine import intake
 from pinqpy.engine.streamed.source import LARGE
 from pinqpy.errors import DataError
+from pinqpy.expressions.types import conform, logical
 
 MEMORY_BYTES = 2**29
 """The most that is held of one table."""
 GROUP_BYTES = 2**25
 """What is gathered for one write to the file."""
+COARSE = (pa.timestamp("s"), pa.time32("s"), pa.date64())
+"""Parquet has no such units."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,8 @@ class Spool:
     def of(cls, schema: pa.Schema, parts: Iterable[pa.Table]) -> Self:
         """All of `parts`, with the columns whose type is supported. If they raise, nothing is kept."""
         names = list(intake.usable(schema))
-        plain = pa.schema((name, intake.VIEWS.get(kind := schema.field(name).type, kind)) for name in names)
-        rest = (part.select(names).cast(plain) for part in parts)
+        plain = pa.schema((name, _storable(schema.field(name).type)) for name in names)
+        rest = (pa.table([_stored(part[f.name], f.type) for f in plain], schema=plain) for part in parts)
         held, is_all = _gather(rest, MEMORY_BYTES)
         if is_all:
             return cls(pa.concat_tables(held or [plain.empty_table()]))
@@ -41,6 +44,17 @@ class Spool:
 
     def to_table(self) -> pa.Table:
         return self.rows if isinstance(self.rows, pa.Table) else self.rows.to_table()
+
+
+def _storable(kind: pa.DataType) -> pa.DataType:
+    """A type that Parquet keeps. Were it changed only in a file, the schema would show how many rows there are."""
+    if pa.types.is_timestamp(kind) and kind.unit == "s" and kind.tz:
+        return pa.timestamp("us", kind.tz)
+    return logical(kind) if kind in COARSE else intake.VIEWS.get(kind, kind)
+
+
+def _stored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    return pa.chunked_array([conform(column, kind)]) if column.type in COARSE else column.cast(kind)
 
 
 def _gather(parts: Iterator[pa.Table], most_bytes: int) -> tuple[list[pa.Table], bool]:
