@@ -1,6 +1,6 @@
 """A batch's error beside an even split and the optimum, and its time beside DuckDB's GROUPING SETS.
 
-python -m benchmarks.batches [--rows N] [--runs N] [error] [people] [time]
+python -m benchmarks.batches [--rows N] [--runs N] [error] [people] [rollups] [time]
 
 `batches_peer` runs OpenDP on the same batches.
 """
@@ -20,6 +20,7 @@ from benchmarks.accuracy.data import digits, flights
 from benchmarks.batch_workloads import COSTS, PAIRS, ROWS, SIZES, WORKLOADS, Table, margins, mean_error, skewed
 from benchmarks.harness import machine, print_table
 from examples.purchases import purchases
+from harness.shops import complete_journey
 from pinqpy import PrivateTable, Release
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.noise import calibrate
@@ -71,10 +72,14 @@ def real_batches() -> Iterator[tuple[str, pa.Table, list[Table], tuple[int, int]
     trips = flights().dropna(subset="distance").rename(columns={"tailnum": "person", "distance": "x"})
     keys = ["carrier", "month", "origin"]
     yield "flights", pa.table(trips[["person", "x", *keys]].reset_index(drop=True)), margins(keys, 2), (0, 5000)
-    sales = pa.table(purchases())  # noqa: F841 (DuckDB reads it)
+    sales = pa.table(purchases())
     columns = "customer AS person, least(dollars, 200) AS x, date_diff('month', DATE '1997-01-01', day) AS month"
     rows = duckdb.sql(f"SELECT {columns}, dayofweek(day) AS weekday, least(discs, 5) AS discs FROM sales")
     yield "purchases", rows.to_arrow_table(), margins(["month", "weekday", "discs"], 2), (0, 200)
+    sales = pa.table(complete_journey())  # noqa: F841
+    columns = "household_id AS person, sales_value AS x, week, dayofweek(transaction_timestamp) AS weekday"
+    rows = duckdb.sql(f"SELECT {columns}, hour(transaction_timestamp) // 6 AS part FROM sales WHERE week <= 12")
+    yield "groceries", rows.to_arrow_table(), margins(["week", "weekday", "part"], 2), (0, 1000)
 
 
 def people(runs: int) -> Iterator[list[object]]:
@@ -88,6 +93,19 @@ def people(runs: int) -> Iterator[list[object]]:
             alone = [[table.sql(q, **{currency: amount / len(asked)}) for q in asked.values()] for _ in range(runs)]
             together = [list(table.batch(asked, **{currency: amount}).values()) for _ in range(runs)]
             yield [name, column, f"{currency} = {amount}", *scored(alone, exact), *scored(together, exact)]
+
+
+def rollups(runs: int) -> Iterator[list[object]]:
+    """With a unit at ρ = 0.1: a ROLLUP of two keys, level by level, beside its finest grouping asked alone."""
+    for (name, data, tables, _), column in product(real_batches(), ["COUNT(*)", "SUM(x)"]):
+        keys = {key: sorted(set(data[key].to_pylist())) for key in max(tables, key=len)}
+        table, by = PrivateTable(data, unit="person", keys=keys, rho=1e6), ", ".join(keys)
+        query = f"SELECT {by}, {column} AS n FROM t GROUP BY "
+        exact = duckdb.connect().register("t", data).sql(f"{query} ROLLUP ({by})").df()
+        levels = [own for _, own in exact.groupby(exact[list(keys)].isna().sum(axis=1))]
+        alone = [[table.sql(query + by, rho=0.1)] for _ in range(runs)]
+        together = [[table.sql(f"{query} ROLLUP ({by})", rho=0.1)] for _ in range(runs)]
+        yield [name, column, scored(alone, levels[:1])[0], *(s for own in levels for s in scored(together, [own])[:2])]
 
 
 def scored(runs: list[list[Release]], exact: list[pd.DataFrame]) -> list[str]:
@@ -124,7 +142,7 @@ def times(rows: int) -> Iterator[list[object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["error", "people", "time"])
+    parser.add_argument("parts", nargs="*", default=["error", "people", "rollups", "time"])
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--runs", type=int, default=50)
     options = parser.parse_args()
@@ -137,6 +155,9 @@ def main() -> None:
             ["data", "column", "cost", *(f"{way}: {own}" for way in ("one by one", "batch") for own in scores)],
             people(options.runs),
         )
+    if "rollups" in options.parts:
+        levels = (own for level in ("finest", "subtotals", "total") for own in (level, "intervals that hold"))
+        print_table(["data", "column", "finest, alone", *levels], rollups(options.runs))
     if "time" in options.parts:
         print_table(["", "seconds", "CPU seconds"], times(options.rows))
 

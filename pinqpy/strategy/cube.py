@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pinqpy.estimate.answers import Floats
 from pinqpy.estimate.derived import compute
 from pinqpy.estimate.marginals import Axes
 from pinqpy.expressions.bind import bind
@@ -215,6 +216,16 @@ class Cube:
                 own = np.where(axis.parents[own] == keys[axis.parent], axis.places[own], axis.size - 1)
             cells = cells * axis.size + own
         return cells
+
+    def arranged(self, axes: Axes, values: Floats) -> Floats:
+        """The table by `axes`, from a value for each combination of their keys. Those that no row can have go."""
+        values = values.reshape([self.axes[number].groups for number in axes])
+        keys = dict(zip(axes, np.indices(values.shape), strict=True))
+        for number, own in keys.items():
+            if (axis := self.axes[number]).parent is not None:
+                values = values * ((axis.parents[own] == keys[axis.parent]) | (axis.parents[own] < 0))
+        sizes = [self.axes[number].size for number in axes]
+        return np.bincount(self.cells(axes, keys).ravel(), values.ravel(), prod(sizes)).reshape(sizes)
 
     def can_spare(self, number: int, sizes: Sequence[int]) -> bool:
         """Whether an axis can do without its hidden cell: each coarse bin that `sizes` keep must have a fine one."""

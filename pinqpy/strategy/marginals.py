@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
-from math import hypot, nan, prod
+from functools import cache, cached_property
+from math import hypot, inf, nan, prod, sqrt
 from statistics import harmonic_mean
 from typing import Any, NamedTuple, cast
 
@@ -23,6 +23,7 @@ from pinqpy.expressions.tree import Call, Literal
 from pinqpy.mechanisms.moments import Moments
 from pinqpy.mechanisms.subtotals import Clipped, Subtotals, noisy_subtotals
 from pinqpy.plan.aggregates import Agg
+from pinqpy.plan.limits import MAX_GROUPS
 from pinqpy.plan.queries import Aggregate, Key, check_cells, check_groups
 from pinqpy.plan.totals import FIXED_POINT, Contribution, Groups, Summand
 from pinqpy.privacy.cost import Cost
@@ -31,7 +32,7 @@ from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.blocks import COUNT
 from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding
 from pinqpy.strategy.cube import MAX_AXES, Cube, View
-from pinqpy.strategy.found_bounds import SEARCHES, Bound, find_rows, find_rung
+from pinqpy.strategy.found_bounds import LENGTHS, SEARCHES, Bound, find_rows, find_rung, rows_of_people
 from pinqpy.strategy.jobs import Context, Findings, Margin, Step
 from pinqpy.strategy.moments import MomentsPlan
 from pinqpy.strategy.ranges import Range
@@ -42,6 +43,13 @@ _FALSE_ALARM = 1e-3
 """The chance that a cube seems to have rows outside its keys when it has none."""
 _EXAMPLE = 1_000  # rows in the group whose average `margins` describes
 _GROUPS_A_PASS = 2**16
+_SURELY, _PERHAPS = 1.5, 6
+"""Under ρ, one table by all the keys can bound a person in Euclidean length, which is often far below their total.
+It is measured alone if that has at most `_SURELY` times the noise of the best tables: at the same bound, or else at the
+bounds that are found. Beyond `_PERHAPS` times, the search for a bound on lengths is not worth its share."""
+
+_Measured = list[tuple[Axes, float, Floats]]
+"""Each table, with the precision of its cells and their noisy values."""
 
 
 class _Pass(NamedTuple):
@@ -77,10 +85,14 @@ class Marginals(ABC):
         self.residuals = sum(2 ** len(axes) for axes in self._tables)
         self._counts = [axes for axes in self._tables if not self._values(axes)]
         self._rounding = Rounding.of(self._counts, [axis.name for axis in cube.axes], self._sizes) if whole else None
+        self._all = tuple(range(len(cube.axes)))
         self.design = cache(self._design)
 
     @abstractmethod
     def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> Bound | None: ...
+
+    @abstractmethod
+    def _measuring(self, table: BoundedTable) -> Measuring: ...
 
     @abstractmethod
     def _totals(self, table: BoundedTable, own: _Pass, bound: float) -> tuple[BoundedTable, Moments | Clipped]:
@@ -110,10 +122,14 @@ class Marginals(ABC):
         ends = (float(view.range.low), float(view.range.high)) if view.function == "sum" else (0.5**0.5, -(0.5**0.5))
         return (*ends, 0.0)[: self._sizes[view.axes[-1]]]
 
+    @cached_property
+    def _filled(self) -> list[int]:
+        """Hidden cells are expected to be empty. But a lone key must still be told from the other rows."""
+        return [axis.size - (axis.hidden and axis.size > 2) for axis in self._cube.axes]
+
     def _design(self, pure: bool) -> tuple[list[_Pass], float]:
-        """What to measure under ε or else ρ, and the error that it gives. Hidden cells are expected to be empty."""
-        # But a lone key must still be told from the other rows.
-        sizes = [axis.size - (axis.hidden and axis.size > 2) for axis in self._cube.axes]
+        """What to measure under ε or else ρ, and the error that it gives."""
+        sizes = self._filled
         wanted = [(exposure(axes, sizes, levels), weight) for (axes, levels), weight in self._wanted.items()]
         wider = unions(self._tables, [axis.groups for axis in self._cube.axes]) if pure else []
         wider = [axes for axes in wider if len(self._values(axes)) <= 1 and len(axes) <= MAX_AXES]
@@ -136,9 +152,24 @@ class Marginals(ABC):
             passes.append(_Pass(tuple(sorted(keys)), value, own))
         return passes, error
 
+    def _summed_noise(self) -> float:
+        """As `design` gives it, if every table is added up from the one by all the keys."""
+        finest = cells_of(self._all, self._filled)
+        return sum(weight * sqrt(finest / cells_of(axes, self._filled)) for (axes, _), weight in self._wanted.items())
+
+    def _penalty(self, cost: Cost) -> float:
+        """How many times more noise that has than the best tables, at the same bound. It is ∞ unless it can gain."""
+        fits = len(self._all) <= MAX_AXES and 1 < self._cube.groups(self._all) <= MAX_GROUPS
+        gains = fits and cost.rho and self._bounding.searches and not self._stated
+        return self._summed_noise() / self.design(False)[1] if gains else inf
+
+    def _passes(self, cost: Cost, euclidean: bool) -> list[_Pass]:
+        return [_Pass(self._all, (), {self._all: Fraction(1)})] if euclidean else self.design(not cost.rho)[0]
+
     def passes(self, cost: Cost) -> tuple[list[Aggregate], int]:
         """For forecasts of time: queries that read the rows as this does, and the cells of all tables."""
-        passes, queries = self.design(not cost.rho)[0], []
+        penalty, queries = self._penalty(cost), []
+        passes = self._passes(cost, penalty <= _SURELY) + self._passes(cost, True) * (_SURELY < penalty <= _PERHAPS)
         for own in passes:
             keys = tuple(Key(str(i), self._cube.axes[i].value, self._cube.axes[i].keys) for i in own.keys)
             queries.append(
@@ -150,19 +181,20 @@ class Marginals(ABC):
 
     def _measurements(self, cost: Cost, bound: Bound) -> Iterator[tuple[Axes, Cost, Noise, float]]:
         """Each table, with its cost, its noise, and the standard deviation of that."""
-        for own in self.design(not cost.rho)[0]:
+        for own in self._passes(cost, bound.euclidean):
             for axes, share in own.shares.items():
                 noise, step = self._noise(own, part := cost * ((1 - sum(bound.searches)) * share), bound.size)
                 yield axes, part, noise, max(noise.std, 1e-6) * step
 
-    def _expected(self) -> Bound:
-        return Bound(self._stated) if self._stated else Bound(1, SEARCHES[:1])
+    def _expected(self, cost: Cost) -> Bound:
+        searches = SEARCHES[:1] + (LENGTHS,) * ((penalty := self._penalty(cost)) <= _PERHAPS)
+        return Bound(self._stated) if self._stated else Bound(1, searches, euclidean=penalty <= _SURELY)
 
     def _by(self, axes: Axes) -> str:
         return self._name(" by " * bool(axes) + ", ".join(self._cube.axes[axis].name for axis in axes))
 
     def steps(self, cost: Cost, found: Bound | None = None) -> list[Step]:
-        bound, name = found or self._expected(), self._bound_name
+        bound, name = found or self._expected(cost), self._bound_name
         steps = bound.steps(name, cost)
         times = " times what is found" * (not found and not self._stated)
         for axes, own, noise, std in self._measurements(cost, bound):
@@ -172,7 +204,7 @@ class Marginals(ABC):
         return steps
 
     def margins(self, cost: Cost) -> dict[Aggregate, list[Margin]]:
-        fit, bound = Fit(self._sizes), self._expected()
+        fit, bound = Fit(self._sizes), self._expected(cost)
         for axes, _, noise, std in self._measurements(cost, bound):  # noqa: B007 (the noise is of one kind)
             fit.add(axes, std**-2)
 
@@ -195,14 +227,32 @@ class Marginals(ABC):
         groups = harmonic_mean(cells, self._wanted.values())
         return tolerated_above(cost * Fraction(1, tables), groups, self._bounding.stability)
 
-    def _measure(self, table: BoundedTable, cost: Cost, bound: Bound) -> list[tuple[Axes, float, Floats]]:
-        """Each table, with the precision of its cells and their noisy values."""
+    def _tolerated_lengths(self, cost: Cost) -> float:
+        """A higher bound adds noise to every table, and each table's cells share what it saves."""
+        tables = ((cells_of(axes, self._filled), weight) for (axes, _), weight in self._wanted.items())
+        return self._summed_noise() / sum(weight / tolerated_above(cost, cells, 1) for cells, weight in tables)
+
+    def _groups(self, axes: Axes) -> Groups:
+        by = [self._cube.axes[axis] for axis in axes]
+        others = tuple(number for number, axis in enumerate(by) if axis.hidden)
+        return Groups(tuple(axis.value for axis in by), tuple(axis.keys for axis in by), others=others)
+
+    def _measure_the_best(self, table: BoundedTable, cost: Cost, bound: Bound) -> tuple[Bound, _Measured]:
+        """The table by all the keys, as one grouped query would, or else the tables of the `design`."""
+        if (penalty := self._penalty(cost)) <= _PERHAPS:
+            measuring = self._measuring(table.grouped(self._groups(self._all), euclidean=True))
+            lengths = bound.on_lengths(measuring, cost, self._tolerated_lengths)
+            if penalty * min(lengths.size / bound.size, 1) <= _SURELY:
+                [(_, left, _, std)] = self._measurements(cost, lengths)
+                values = self._cube.arranged(self._all, measuring.clipped(lengths.size, left).values)
+                return lengths.leaving(float(values.sum())), [(self._all, std**-2, values)]
+            bound = replace(bound, searches=lengths.searches)
+        return bound, self._measure(table, cost, bound)
+
+    def _measure(self, table: BoundedTable, cost: Cost, bound: Bound) -> _Measured:
         planned, measured = {axes: (own, std) for axes, own, _, std in self._measurements(cost, bound)}, []
         for own in self.design(not cost.rho)[0]:
-            by = [self._cube.axes[axis] for axis in own.keys]
-            others = tuple(number for number, axis in enumerate(by) if axis.hidden)
-            groups = Groups(tuple(axis.value for axis in by), tuple(axis.keys for axis in by), others=others)
-            grouped, what = self._totals(table.grouped(groups), own, bound.size)
+            grouped, what = self._totals(table.grouped(self._groups(own.keys)), own, bound.size)
             shape, asked = grouped.groups.shape, []
             keys = dict(zip(own.keys, np.indices(shape, sparse=True), strict=False))
             for axes in own.shares:
@@ -219,13 +269,14 @@ class Marginals(ABC):
         if not (bound := Bound(self._stated) if self._stated else self._search(table, cost, findings)):
             searches = self.steps(cost, Bound(1, SEARCHES))[: len(SEARCHES)]
             return {query: _columns(query, {}) for query in self._cube.views}, searches
-        measured = self._measure(table, cost, bound)
+        bound, measured = self._measure_the_best(table, cost, bound)
         noise, unbiased, scale = next(self._measurements(cost, bound))[2], _fitted(self._sizes, measured), 1.0
         if bound.tails:  # one factor for all tables, so that they still agree
             # The total of many small shares may be mostly noise, and one of both signs may be near 0.
             total, (above, below) = float(unbiased.table(())), bound.lost
             scale += (above - below) * total / max(total**2, bound.kept**2 / 4, bound.size**2)
             bound = replace(bound, kept=max(abs(total), bound.kept / (1 if below and above else 2), bound.size))
+            findings.max_rows = int(bound.size) if isinstance(self, Rows) else None
             findings.notes.append(bound.note(self._bound_name, self._name("")))
         shown = self._shown(measured, self._in_use(unbiased, noise, findings), scale)
         tables = {axes: unbiased.table(axes) for axes in self._tables}
@@ -239,7 +290,7 @@ class Marginals(ABC):
             for query, views in self._cube.views.items()
         }, self.steps(cost, bound)
 
-    def _shown(self, measured: list[tuple[Axes, float, Floats]], sizes: list[int], scale: float) -> dict[Axes, Any]:
+    def _shown(self, measured: _Measured, sizes: list[int], scale: float) -> dict[Axes, Any]:
         """The tables whose cells add up: with no rows in padding, or in the hidden cells that `sizes` leave out."""
         masks = cache(lambda axes: self._cube.unpadded(axes, sizes))
 
@@ -280,6 +331,9 @@ class Rows(Marginals):
     def _name(self, by: str) -> str:
         return f"rows{by}"
 
+    def _measuring(self, table: BoundedTable) -> Measuring:
+        return rows_of_people(table)
+
     def _moments(self, own: _Pass) -> Moments:
         for axis in map(self._cube.axes.__getitem__, own.value):
             aggs = Agg("average", axis.value), COUNT
@@ -300,8 +354,6 @@ class Rows(Marginals):
     def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> Bound | None:
         if not (bound := find_rows(table, cost, self._tolerated)):
             findings.reasons.append(NO_MAX_ROWS)
-            return None
-        findings.max_rows = int(bound.size)
         return bound
 
     def _estimate(self, view: View, table: Floats, fit: Fit, noise: Noise, bound: Bound, scale: float) -> Estimate:
@@ -336,6 +388,9 @@ class Sums(Marginals):
     def _asked(self, own: _Pass) -> Agg:
         return Agg("sum", self._summed.value)
 
+    def _measuring(self, table: BoundedTable) -> Measuring:
+        return Measuring(table, self._contribution, self._sides)
+
     def _totals(self, table: BoundedTable, own: _Pass | None, bound: float) -> tuple[BoundedTable, Clipped]:
         groups = table.groups
         if table.weighted and all(self._sides):  # or a person's values would cancel in some tables and not in others
@@ -347,7 +402,7 @@ class Sums(Marginals):
         return calibrate(cost, self._bounding.stability * FIXED_POINT), bound / FIXED_POINT
 
     def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> Bound | None:
-        measuring = Measuring(self._totals(table, None, 0)[0], self._contribution, self._sides)
+        measuring = self._measuring(self._totals(table, None, 0)[0])
         if found := find_rung(measuring, cost, self._tolerated):
             return Bound.at(*found)
         findings.reasons.append(
@@ -371,7 +426,7 @@ def _masses(view: View, table: Floats) -> Floats:
     return np.reshape(np.where(passes, table[view.at], 0), (view.passes.size, -1)).T
 
 
-def _fitted(sizes: list[int], measured: list[tuple[Axes, float, Floats]]) -> Fit:
+def _fitted(sizes: list[int], measured: _Measured) -> Fit:
     fit = Fit(sizes)
     for own in measured:
         fit.add(*own)

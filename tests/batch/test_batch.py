@@ -205,6 +205,39 @@ def test_without_max_rows_intervals_hold_the_exact_values(whole):
     assert people.budget.tables(people.budget.history()[0])["all"].intervals().to_pylist() == found[:1]
 
 
+def spread_out(rows_each):
+    """People in 20 × 10 cells. A tenth of the rows have a key that is not declared."""
+    random = np.random.default_rng(2)
+    who = np.repeat(np.arange(3000), random.poisson(rows_each - 1, 3000) + 1)
+    cells = {"a": random.integers(20, size=len(who)), "b": random.integers(11, size=len(who))}
+    rows = pa.table({"u": who, "x": random.integers(-3, 9, len(who))} | cells)
+    return rows, PrivateTable(rows, unit="u", keys={"a": range(20), "b": range(10)}, rho=100)
+
+
+@pytest.mark.parametrize("column", ["COUNT(*)", "SUM(x)"])
+def test_under_rho_a_rollups_finest_cells_are_nearly_as_accurate_as_alone(column):
+    rows, people = spread_out(40)
+    query = f"SELECT a, b, {column} AS n FROM t GROUP BY {{}} ORDER BY b IS NULL, a, b"
+    exact = (
+        duckdb.connect().register("t", rows).sql(query.format("ROLLUP (a, b)")).df().query("~(b == 10).fillna(False)")
+    )
+    rollups = [people.sql(query.format("ROLLUP (a, b)"), rho=0.1).intervals().to_pandas() for _ in range(10)]
+    alone = np.array([people.sql(query.format("a, b"), rho=0.1)["n"] for _ in range(10)])
+    values, lows, highs = (np.array([own[name] for own in rollups]) for name in ("n", "n_low", "n_high"))
+    truth = exact["n"].to_numpy(float)
+    assert abs(values - truth)[:, :200].mean() < 1.4 * abs(alone - truth[:200]).mean()
+    assert values[:, 200:-1].sum(axis=1) == pytest.approx(values[:, -1])
+    assert np.median(values[:, -1]) == pytest.approx(truth[-1], rel=0.03)
+    held = (lows <= truth) & (truth <= highs)
+    assert held[:, :200].mean() > 0.9 and held[:, 200:].mean() > 0.9
+
+
+@pytest.mark.parametrize("rows_each, euclidean", [(1, False), (40, True)])
+def test_under_rho_a_batch_measures_the_finest_cells_only_where_people_spread_over_them(rows_each, euclidean):
+    tables = spread_out(rows_each)[1].batch(counts("", "a", "b", "ab"), rho=0.1)
+    assert any("Euclidean" in note for note in tables["all"].notes) == euclidean
+
+
 @pytest.mark.parametrize("column", ["SUM(x)", "AVG(x)"])
 def test_without_max_rows_loose_bounds_on_a_value_add_no_noise(column):
     people = PrivateTable(ROWS, unit="u", keys=KEYS, bounds={"x": (-10_000, 10_000)}, epsilon=9)

@@ -34,3 +34,18 @@ def test_a_newcomer_takes_all_of_the_cost_and_no_more(cost, column, limit):
     for loss in losses:
         loss.check(charged)
     assert losses[0].spent(charged) > 0.95
+
+
+@pytest.mark.parametrize("column", ["COUNT(*)", "SUM(x)"])
+def test_a_newcomer_to_the_finest_cells_of_a_rollup_takes_all_of_rho_and_no_more(column):
+    def ask(table):
+        release = table.sql(f"SELECT {column} AS n FROM t GROUP BY ROLLUP (a // 2, a, b)", rho=0.5)
+        return release.cost, release.notes, release.intervals().to_pylist()
+
+    neighbours = (pa.concat_tables([ROWS, *more]) for more in ([], [IN_ONE_CELL], [SPREAD]))
+    tables = (PrivateTable(rows, unit="u", keys={"a": range(4), "b": range(3)}, rho=0.5) for rows in neighbours)
+    (charged, notes, _), losses = replay(ask, *tables)
+    assert any("Euclidean" in note for note in notes)
+    for loss in losses:
+        loss.check(charged)
+    assert losses[0].spent(charged) > 0.95 and losses[1].spent(charged) > 0.8
