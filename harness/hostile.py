@@ -102,6 +102,7 @@ def _count(rest):
     return f"SELECT COUNT(*) FROM {rest}"
 
 
+_BY = "w, label", "w, CASE WHEN label THEN name ELSE 'a' END = 'a'", "label, CASE WHEN f < 50 THEN 'a' ELSE 'b' END"
 QUERIES = {
     "fan-out": [
         _count("t JOIN p ON skew = k WHERE f * v > 3"),
@@ -126,6 +127,7 @@ QUERIES = {
         "SELECT u, COUNT(*) FROM t GROUP BY 1",
         "SELECT name, skew, COUNT(*) FROM t GROUP BY 1, 2",
         "SELECT name, COUNT(*) FROM solo GROUP BY 1",
+        "SELECT name, u, COUNT(*) FROM t GROUP BY CUBE (1, 2)",
         "SELECT COUNT(DISTINCT name) FROM t",
         "SELECT w, COUNT(DISTINCT name) FROM giants GROUP BY 1",
         _count("(SELECT name, skew, SUM(f) AS s, MEDIAN(f) AS m FROM t GROUP BY 1, 2) WHERE s > m"),
@@ -147,6 +149,9 @@ QUERIES = {
         "SELECT w, VAR_SAMP(u) FROM solo GROUP BY 1",
         "SELECT w, SUM(f), COUNT(*) FROM giants GROUP BY 1",
         "SELECT COUNT(*), SUM(f) FROM solo",
+        lambda db: db.batch(
+            {str(i): f"SELECT {by}, COUNT(*) FROM t GROUP BY ALL" for i, by in enumerate(_BY)}, epsilon=1
+        ),
         f"SELECT {', '.join(f'SUM(u + {i})' for i in range(40))} FROM t",
         f"SELECT {', '.join(f'VAR_SAMP(length(ab) + {i})' for i in range(20))} FROM texts",
         lambda db: db.sql("SELECT name, COUNT(*) FROM solo GROUP BY 1", epsilon=1e-9),

@@ -51,8 +51,11 @@ class Reading:
         """Those whose answers are parts of a UNION ALL or a ROLLUP."""
         parts = (own for step in self.report.noisy if isinstance(step, Concat) for own in step.inputs)
         scans = (own for part in parts for own in post_order(part, lambda s: s.inputs * isinstance(s, Project)))
-        answers = filter(None, map(self.report.answers.get, scans))
-        return list(dict.fromkeys(self._merged[self._listed[own]] for own in answers))
+        return list(dict.fromkeys(map(self.merged, filter(None, map(self.report.answers.get, scans)))))
+
+    def merged(self, aggregate: Aggregate) -> Aggregate:
+        """The one of `aggregates` that answers it."""
+        return self._merged[self._listed[aggregate]]
 
     def margins(self, margins: Iterable[Margin]) -> tuple[Margin, ...]:
         """Those of its aggregates, with a caveat unless the answer has them as they are."""
@@ -64,7 +67,7 @@ class Reading:
         notes: list[str] = []
 
         def release(aggregate: Aggregate, known: Mapping[Plan, Sheet]) -> Columns:
-            merged = self._merged[self._listed[aggregate]]
+            merged = self.merged(aggregate)
             if merged not in answers:
                 parameters, read = self.report.parameters, set(walk(merged.source))
                 given = {stand_in: known[plan] for plan, stand_in in parameters.items() if stand_in in read}
@@ -121,6 +124,14 @@ class ReportJob(Job):
             return {}
         shares = self.division.shares(cost)
         return {part: shares[part] for part in self.division.jobs}
+
+    def selections(self, cost: Cost) -> Mapping[Aggregate, Cost]:
+        """For forecasts of time: the share of each of the report's aggregates that selects its keys."""
+        shares, merged = (
+            self.division.shares(cost),
+            {own: self._reading.merged(own) for own in self._reading.report.asked},
+        )
+        return {own: shares[self.division.apart[query]] for own, query in merged.items() if not has_keys(query)}
 
     def assemble(self, public: Access, answers: Mapping[Aggregate, Answer]) -> Answer:
         return self._answer(public, lambda query, _: answers[self.division.apart[query]])

@@ -1,11 +1,15 @@
 """The ceilings, and the model of time and memory that rests on them."""
 
+import runpy
+import sys
 from functools import cache
 from time import process_time
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.stats import laplace, norm
 
 from harness import hostile
 from pinqpy import Database, DataError, PrivateTable, QueryError, Via
@@ -14,12 +18,14 @@ from pinqpy.engine import slices
 from pinqpy.engine.operators.matches import Matches
 from pinqpy.expressions.tree import Call, Column
 from pinqpy.io.dataset import Ceilings, parse
+from pinqpy.mechanisms.partition_selection import threshold_for_rows
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate, Key, Query
 from pinqpy.plan.report import Report, answer_of
 from pinqpy.plan.tables import Filter, Join
 from pinqpy.plan.values import Values
 from pinqpy.privacy import stability
+from pinqpy.privacy.cost import Cost
 from pinqpy.server import ceilings, schedule, work
 from pinqpy.server.ceilings import table_sizes
 from pinqpy.server.schedule import Schedule
@@ -219,3 +225,32 @@ def test_a_dataset_file_refuses_ceilings_that_make_no_sense(table, words, tmp_pa
     settings = {"version": 2, "ledger": "l", "budget": {"epsilon": 1}, "tables": {"t": {"file": "t.csv", **table}}}
     with pytest.raises(DataError, match=words):
         parse(settings, tmp_path / "t.toml")
+
+
+def under_ceilings(ceilings, **options):
+    curator = PrivateTable("examples/data/adult-train.parquet", epsilon=1, delta=1e-4, **options)._curator
+    return hostile.Metered(curator.ledger, curator.catalog, tables_at_most=table_sizes(curator.catalog, ceilings))
+
+
+def test_a_rollup_of_two_undeclared_texts_is_answered_under_the_default_ceilings():
+    allowed = under_ceilings({}).work("SELECT race, sex, COUNT(*) FROM t GROUP BY ROLLUP (race, sex)", delta=1e-4)
+    assert Schedule().seconds(allowed, 0, 2**34 // 3) <= 64
+
+
+def test_the_yearbook_is_answered_under_the_default_ceilings_and_sooner_under_lower_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["yearbook", str(tmp_path)])
+    yearbook, slots = runpy.run_path("examples/yearbook.py"), []
+    for stated in Ceilings(), Ceilings(50_000):
+        curator = under_ceilings({"t": stated}, keys=yearbook["KEYS"])
+        Database._of(curator).explain_batch(yearbook["queries"], epsilon=1, whole=True)
+        slots.append(Schedule().seconds(curator.allowed[-1], 0, 2**34 // 3))
+    assert slots[1] < slots[0] / 5
+
+
+@pytest.mark.parametrize("delta", [0.1, 1e-3, 1e-6, 1e-12])
+@pytest.mark.parametrize("amount", [{"epsilon": 0.01}, {"epsilon": 1}, {"rho": 0.001}, {"rho": 0.5}])
+def test_no_size_of_group_gets_more_keys_selected_than_the_model_says(amount, delta):
+    selection = threshold_for_rows(cost := Cost.of(delta=delta, **amount), 1)
+    sizes = np.arange(1, 3 * selection.threshold)
+    law = norm(0, selection.noise.std) if cost.rho else laplace(0, 1 / amount["epsilon"])
+    assert max(law.sf(selection.threshold - 0.5 - sizes) / sizes) < 2 * delta + 1 / queries._least_selected(cost)

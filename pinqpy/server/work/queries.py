@@ -1,15 +1,15 @@
 """The work of a query: its passes over the rows, its noise and its answer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from math import log, prod, sqrt
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from pinqpy.curator.local import PreparedQuery
 from pinqpy.estimate.linear import MAX_ENTRIES
 from pinqpy.estimate.rounding import FITS
 from pinqpy.expressions.bind import bind
-from pinqpy.expressions.tree import Column, Expr
+from pinqpy.expressions.tree import Call, Column, Expr
 from pinqpy.expressions.types import arrays
 from pinqpy.learn.job import DEEPEST, FitTree
 from pinqpy.plan import queries as q
@@ -33,7 +33,8 @@ from pinqpy.server.work.synthesis import synthesis
 from pinqpy.server.work.units import CALL, Work, combinations
 from pinqpy.strategy.batch import SELECTED_CELLS, BatchJob
 from pinqpy.strategy.bounding import Bounding
-from pinqpy.strategy.division import Division
+from pinqpy.strategy.cube import unfiltered
+from pinqpy.strategy.division import Division, has_keys
 from pinqpy.strategy.jobs import Context
 from pinqpy.strategy.report import ReportJob
 from pinqpy.validity.job import OpenHoldout
@@ -44,6 +45,8 @@ SEARCH = 500_000_000
 """To choose the shares of a few tables."""
 ANSWER_CELL = 1_200
 """To draw a number's noise, work out its interval, and write it for the reply and for the history."""
+
+_Coded = set[tuple[t.Plan, Expr]]
 
 
 @dataclass(frozen=True)
@@ -96,11 +99,14 @@ class Model(StepModel):
     def _query(self, query: q.Query, ready: PreparedQuery) -> Work:
         match query:
             case q.Aggregate():
-                return self._aggregate(query, ready)[0]
+                work, answer = self._aggregate(query, ready)
+                return work + _written(answer)
             case q.Top():
                 return self._query(query.aggregate, ready)
             case Report():
-                return self._report(query, ready) + self._division(cast(ReportJob, ready.job).division, True, ready)
+                job = cast(ReportJob, ready.job)
+                work = self._division(job.division, True, ready, job.division.shares(ready.asked))
+                return self._report(query, ready, job.selections(ready.asked)) + work
             case Batch():
                 return self._batch(query, ready)
             case q.Select():
@@ -151,15 +157,20 @@ class Model(StepModel):
                 return synthesis(query, shape, pace, draw, people) + _weighing(source, shape) + search
         raise no_rule(query)
 
-    def _aggregate(self, query: q.Aggregate, ready: PreparedQuery) -> tuple[Work, Shape]:
-        """And the shape of its answer."""
+    def _aggregate(self, query: q.Aggregate, ready: PreparedQuery, coded: _Coded | None = None) -> tuple[Work, Shape]:
+        """But for writing its answer, of which it gives the shape. It adds to the columns that are `coded` already."""
         query = ready.listed.get(query, query)
         source, aggs = self._source(query), list(dict.fromkeys(agg for _, agg in query.aggregates))
         by, people = [key.value for key in query.keys], source.kind is t.Kind.PEOPLE
         shape = self.shape(source, [*by, *(value for agg in aggs for value in agg.reads)])
         (keying, keys), draw = shape.evaluate(by), _draw(query, ready)
         listed = [own for key in query.keys if (own := query.schema[key.name].keys) is not None]
-        work = shape.once + shape.hashing([key for key in keys if key.longest]).kept()  # text gets a dictionary
+        work, coded = shape.once, set() if coded is None else coded
+        for value, key in zip(by, keys, strict=True):
+            if key.longest and (source, value) not in coded:  # text gets a dictionary, which a table keeps
+                work += replace(shape.hashing([key]), held=8 * shape.rows + 2 * key.within(key.values).total)
+            if isinstance(value, Column) and isinstance(unfiltered(source)[0], t.Scan):
+                coded.add((source, value))
         if len(listed) < len(by):
             candidates = min(shape.rows, combinations(keys))
             least = _least_selected(ready.asked)
@@ -196,8 +207,6 @@ class Model(StepModel):
             else:
                 work += (grouping + shape.evaluate(agg.reads)[0]) * passes
         work += one_pass
-        text, cells = sum(key.total for key in keys), groups * len(query.schema)
-        work += _written(cells, text)
         sizes = dict(zip(query.schema.names, [*keys, *[Size()] * len(query.aggregates)], strict=True))
         return work, Shape(query.schema, groups, sizes)
 
@@ -211,23 +220,29 @@ class Model(StepModel):
     def _batch(self, batch: Batch, ready: PreparedQuery) -> Work:
         job, work = cast(BatchJob, ready.job), Work()
         for report in job.reports:
-            work += self._report(report, ready)
-        work += self._division(job.division, batch.whole, ready)
+            work += self._report(report, ready, {})
+        work += self._division(job.division, batch.whole, ready, {})
         if job.searches:  # the keys decide on the plan: at worst each table has a pass of its own, and falls back
             asked = (query for report in job.reports for query in report.asked.values())
             work = sum((self._aggregate(query, ready)[0] for query in (*job.searches.values(), *asked)), work)
             work += _fit(3 * SELECTED_CELLS, 0, batch.whole) + Work(SEARCH + SEARCH / 50 * len(job.reports))
         return work
 
-    def _division(self, division: Division, whole: bool, ready: PreparedQuery) -> Work:
-        work = sum((self._aggregate(query, ready)[0] for query in division.jobs), Work())
+    def _division(self, division: Division, whole: bool, ready: PreparedQuery, shares: Mapping[Any, Cost]) -> Work:
+        """The less a part has of the cost, the fewer keys it can select. One that is not in `shares` may have all."""
+        work, coded = Work(), _Coded()
+        for query in division.jobs:
+            if has_keys(query):
+                work += self._aggregate(query, ready)[0]
+            else:  # counting keys is priced as for text, so it holds where a dictionary could not be kept
+                work += self._aggregate(query, replace(ready, asked=shares.get(query, ready.asked)), coded)[0]
         for cube in division.cubes:
             passes, cells = cube.passes(ready.asked)
             work = sum((self._aggregate(query, ready)[0] for query in passes), work)
             work += _fit(cells, cube.residuals, whole)
         return work
 
-    def _report(self, report: Report, ready: PreparedQuery) -> Work:
+    def _report(self, report: Report, ready: PreparedQuery, shares: Mapping[q.Aggregate, Cost]) -> Work:
         """All but its measurements."""
         work, given = Work(), {}
         for plan in report.public:
@@ -236,9 +251,10 @@ class Model(StepModel):
             given[plan] = replace(shape, once=Work(), each=Work())
         for step in report.noisy:  # a parameter comes before the aggregates that read it
             if step in report.answers:
-                shape = self._aggregate(report.asked[report.answers[step]], ready)[1]
+                own = replace(ready, asked=shares.get(report.answers[step], ready.asked))
+                shape = self._aggregate(report.asked[report.answers[step]], own)[1]
                 given[step] = replace(shape, schema=step.schema, repeats=self._copies(report.answers[step]))
-                work += _written(shape.rows * len(step.schema), sum(size.total for size in shape.columns.values()))
+                work += _written(given[step])
             if stand_in := report.parameters.get(step):
                 shape = self.shape(step, map(Column, step.schema.names), given)
                 work += (shape.once + shape.each) * 6 + Work(CALL * 200)
@@ -248,9 +264,9 @@ class Model(StepModel):
         work += Work(20 * CALL + 1_000 * rows + 300 * min(rows**2, MAX_ENTRIES)) * sum(map(_formulas, report.noisy))
         rest = self.shape(report.plan, map(Column, report.plan.schema.names), given)
         # Arithmetic on answers is done on their intervals too, and rows that a join multiplies are written out.
-        written = max(rest.rows * len(rest.schema) - sum(own.rows * len(own.schema) for own in given.values()), 0)
-        text = sum(size.total for size in rest.columns.values())
-        return work + (rest.once + rest.each) * 6 + _written(written, text)
+        whole, counted = _written(rest), sum((_written(given[scan]) for scan in report.answers), Work())
+        more = replace(whole, nanoseconds=max(whole.nanoseconds - counted.nanoseconds, 0))
+        return work + (rest.once + rest.each) * 6 + more
 
 
 def _fit(cells: float, residuals: int, whole: bool) -> Work:
@@ -260,11 +276,12 @@ def _fit(cells: float, residuals: int, whole: bool) -> Work:
 
 def _formulas(step: t.Plan) -> int:
     if isinstance(step, t.Project):
-        return sum(not isinstance(value, Column) for _, value in step.listed)
+        return sum(isinstance(value, Call) for _, value in step.listed)
     return 3 * len(step.calls) if isinstance(step, Window) else len(getattr(step, "aggregates", ()))
 
 
-def _written(cells: float, text: float) -> Work:
+def _written(answer: Shape) -> Work:
+    cells, text = answer.rows * len(answer.schema), sum(size.total for size in answer.columns.values())
     return Work(ANSWER_CELL * cells + 10 * text, 400 * cells + 8 * text)
 
 
@@ -280,9 +297,13 @@ def _draw(query: q.TableQuery, ready: PreparedQuery, shares: int = 1) -> float:
 
 
 def _least_selected(cost: Cost) -> float:
-    """Half of the lowest threshold that this cost can give partition selection. A smaller group seldom passes it."""
+    """About the lowest threshold that this cost can give partition selection.
+
+    A group's chance to pass, over its rows, is greatest at one row or above the threshold. So beyond those that pass
+    by chance, fewer than one group is expected for this many rows.
+    """
     surprise = -log(float(cost.delta or 1))
-    return max(1.0, (sqrt(surprise / float(cost.rho)) if cost.rho else surprise / float(cost.epsilon)) / 2)
+    return max(1.0, sqrt(surprise / float(cost.rho)) if cost.rho else surprise / float(cost.epsilon))
 
 
 class _Rounds(NamedTuple):
