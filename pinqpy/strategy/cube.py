@@ -220,12 +220,13 @@ class Cube:
     def arranged(self, axes: Axes, values: Floats) -> Floats:
         """The table by `axes`, from a value for each combination of their keys. Those that no row can have go."""
         values = values.reshape([self.axes[number].groups for number in axes])
-        keys = dict(zip(axes, np.indices(values.shape), strict=True))
+        keys: dict[int, Any] = dict(zip(axes, np.indices(values.shape), strict=True))
         for number, own in keys.items():
             if (axis := self.axes[number]).parent is not None:
                 values = values * ((axis.parents[own] == keys[axis.parent]) | (axis.parents[own] < 0))
         sizes = [self.axes[number].size for number in axes]
-        return np.bincount(self.cells(axes, keys).ravel(), values.ravel(), prod(sizes)).reshape(sizes)
+        table = np.bincount(self.cells(axes, keys).ravel(), values.ravel(), prod(sizes))
+        return table.astype(float).reshape(sizes)
 
     def can_spare(self, number: int, sizes: Sequence[int]) -> bool:
         """Whether an axis can do without its hidden cell: each coarse bin that `sizes` keep must have a fine one."""
