@@ -29,9 +29,11 @@ PARTS = {
     "fuzz-plan": ["audit.fuzz plan --seconds 50"],
     "fuzz-dataset": ["audit.fuzz dataset --seconds 50"],
     "texts": ["audit.texts", "audit.sources"],
+    "paths": ["audit.paths"],
     "replay-lines": [
         f"{TRACED} -m audit.replay --engine memory --pairs 2000",
         f"{TRACED} --append -m audit.replay --engine parquet --pairs 1000",
+        f"{TRACED} --append -m audit.paths --rounds 2",
         "coverage report --show-missing --skip-covered",
     ],
     "cells": ["audit.cells"],

@@ -35,6 +35,8 @@ TOGGLED = 3
 """People who are left out in every combination, so that 8 runs make 12 pairs of neighbours."""
 CROWD = 600
 """The rows that one table in eight gains, from up to 200 people."""
+NARROW = [(0, 3), (-128, -125), (125, 128), (2**15 - 2, 2**15 + 1), (-(2**31) - 1, -(2**31) + 2)]
+"""In half of the tables n has one of these ranges, and keys have no nulls. One person may decide a column's width."""
 IDS = {
     "from 0": lambda u: u,
     "close": lambda u: 10**6 + u,
@@ -71,6 +73,9 @@ def versions(unit, random):
     if random.random() < 1 / 8:
         mixed = ({name: random.choice(records)[name] for name in records[0]} for _ in range(CROWD))
         records += [row | {"u": int(200 * random.random() ** 2), "x": row["x"] or random.random()} for row in mixed]
+    if random.random() < 1 / 2:
+        ends = random.choice(NARROW)
+        records = [row | {"n": random.randint(*ends), "k": row["k"] or 0, "s": row["s"] or ""} for row in records]
     random.shuffle(records)
     if unit == "a column":
         order = list(dict.fromkeys(row["u"] for row in records))
@@ -144,7 +149,7 @@ def rounds(name, seed, fronts, analyses=None):
                 "people": unit == "a column",
                 "rows_per_unit": 3 if unit == "three rows" else 1,
                 "ids": [IDS[ids](u) for u in range(1 + max(row["u"] for row in found[0]))],
-                "early": random.choice([0, 2]),
+                "early": random.choice([0, 2, None]),
             }
             labels = [f"unit {unit}", f"ids {ids}", f"rows {'over' if len(found[0]) > CROWD else 'under'} {CROWD}"]
             vary = partial(thresholds.varied, [one for one in every if one not in lasting], len(found[0]), random)

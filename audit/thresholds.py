@@ -15,11 +15,14 @@ import pytest
 
 from pinqpy import engine
 from pinqpy.engine.totals import kernel
+from pinqpy.expressions.types.arrays import taken
 
-OWN_VALUES = {"THREADS": [1, 3], "_LIMB": [], "_BITS": []}
+OWN_VALUES = {"THREADS": [1, 3], "DENSE": [1, 64], "_REPEATS": [1, 2], "_COPIES": [], "_LIMB": [], "_BITS": []}
 """For the constants that cannot take just any power of two. With no values, one stays as it is."""
 LASTING = {"TAG_BITS"}
 """The same for all neighbours: an opened table keeps hashes of this width."""
+GATE = "SLICE_ROWS"
+"""Most paths of large tables lie behind it, so it is lowered more often than the others."""
 
 
 class Threshold(NamedTuple):
@@ -41,11 +44,11 @@ class Threshold(NamedTuple):
 
 
 def find(*left_out):
-    """In the mechanisms' kernels, and all of the engine but its subpackages `left_out`."""
+    """In the mechanisms' kernels, the views of arrays, and all of the engine but its subpackages `left_out`."""
     names = [module.name for module in pkgutil.walk_packages(engine.__path__, f"{engine.__name__}.")]
     modules = [import_module(name) for name in names if name.split(".")[2] not in left_out]
     import_module("pinqpy.api.exports")  # a mechanism registers its kernels as it is imported
-    homes = {function.__module__ for function in kernel.registry.values()}
+    homes = {function.__module__ for function in (*kernel.registry.values(), taken)}
     modules += [import_module(name) for name in sorted(homes) if not name.startswith(engine.__name__)]
     trees = {module: ast.parse(Path(module.__file__).read_bytes()) for module in modules}
     found = [
@@ -54,7 +57,7 @@ def find(*left_out):
         for name in _assigned(trees[home])
         if type(value := getattr(home, name)) is int and value > 0
     ]
-    if gone := (OWN_VALUES.keys() | LASTING) - {one.name for one in found}:
+    if gone := (OWN_VALUES.keys() | LASTING | {GATE}) - {one.name for one in found}:
         raise LookupError(f"The engine has no constant {min(gone)}. Update audit/thresholds.py.")
     return found
 
@@ -70,11 +73,16 @@ def _imports(tree, home, name):
     return any(alias.name == name for one in statements for alias in one.names)
 
 
-@contextmanager
 def varied(thresholds, rows, random):
     """Lowers none, some or most of `thresholds`. Yields their names and values."""
     share = random.choice([0, 0, 0.3, 0.7])
-    chosen = [(one, one.lowered(rows, random)) for one in thresholds if random.random() < share]
+    picked = (one for one in thresholds if random.random() < (0.6 if one.name == GATE else share))
+    return set_to([(one, one.lowered(rows, random)) for one in picked])
+
+
+@contextmanager
+def set_to(chosen):
+    """Pairs of a threshold and its value."""
     with pytest.MonkeyPatch.context() as patch:
         for one, value in chosen:
             for module in one.modules:

@@ -54,6 +54,7 @@ def open_database(records, budget, people, wrap=lambda table: table, rows_per_un
     """Tables t and other. With `people`, u is the unit, and other's rows belong to t's people through a third table.
 
     A record's u is a position among `ids`. A fourth table enrols the first `early` of those before the rest.
+    With None, t is opened first, so that its own rows decide how people are coded.
     """
     table, ids = pa.Table.from_pylist(records, SCHEMA), pa.array(ids)
     table = table.set_column(0, "u", ids.take(table["u"]))
@@ -63,8 +64,9 @@ def open_database(records, budget, people, wrap=lambda table: table, rows_per_un
     if people:
         if early:
             database.add_private("early", {"id": ids[:early]}, unit="id")
-        database.add_private("persons", {"id": ids}, unit="id")
-        database.add_private("t", wrap(table), unit="u")
+        tables = [("persons", {"id": ids}, "id"), ("t", wrap(table), "u")]
+        for name, rows, unit in tables[::-1] if early is None else tables:
+            database.add_private(name, rows, unit=unit)
         database.add_private("other", wrap(other), unit=Via("u", "persons", "id"))
     else:
         database.add_private("t", wrap(table), rows_per_unit=rows_per_unit)

@@ -12,6 +12,7 @@ Codes = NDArray[np.int64]
 
 DENSE = 2
 """Adding rows into a table is quicker than sorting them, while it has at most so many cells for each."""
+_FEW = 2**10
 
 
 def is_integral(kind: pa.DataType) -> bool:
@@ -54,11 +55,11 @@ def counted(codes: NDArray[Any], size: int) -> tuple[Codes, Codes]:
 
 
 def spread(values: NDArray[Any], lengths: Codes) -> NDArray[Any]:
-    """`values.repeat(lengths)`, for 8-byte values and no length of 0. It is twice as quick, and lets other threads run.
+    """`values.repeat(lengths)`, for no length of 0. On 8-byte values it is twice as quick, and lets other threads run.
 
     The running sum of the differences between the values' bits may wrap around, and comes out right.
     """
-    if len(values) < 2**10:
+    if len(values) < _FEW or values.itemsize != 8:
         return values.repeat(lengths)
     bits, ends = values.view(np.int64), lengths.cumsum()
     steps = np.zeros(ends[-1], np.int64)

@@ -13,6 +13,7 @@ Totals = Ints
 _LIMB = 32
 _BACKLOG = 2**19
 _COPIES = 4
+_REPEATS = 64
 _ROOM = 2**63 - 1
 
 
@@ -66,7 +67,7 @@ class _Limb:
         self.used = True
         if cells is None:
             self._cells[0] += terms if isinstance(terms, int) else terms.sum()
-        elif max(len(self._cells), 64) * 64 < len(cells) and np.count_nonzero(cells[:256] == cells[1:257]) > 64:
+        elif max(len(self._cells), _REPEATS) * _REPEATS < len(cells) and _has_runs(cells[:257]):
             # An addition waits for the last one to its cell. So where a few cells get most rows, each has copies.
             copies = np.zeros((_COPIES, len(self._cells)), np.int64)
             np.add.at(
@@ -80,10 +81,14 @@ class _Limb:
         return added([self._cells, *self._emptied])
 
 
+def _has_runs(cells: Codes) -> bool:
+    return bool(4 * np.count_nonzero(cells[1:] == cells[:-1]) > len(cells))
+
+
 @lru_cache(4)
 def _turns(size: int, bits: int) -> Codes:
     """Where each row's copy of the cells starts."""
-    return np.tile(np.arange(_COPIES) * size, 2**bits // _COPIES)
+    return np.tile(np.arange(_COPIES) * size, 2**bits // _COPIES + 1)
 
 
 def _count(cells: Codes | None, terms: Codes | int) -> int:

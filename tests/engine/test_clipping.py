@@ -115,6 +115,13 @@ def test_a_person_whom_floats_put_over_their_weight_adds_nothing(euclidean, firs
     assert spare[0] == 0 and spare[1] == pytest.approx(0.75 * FIXED_POINT) and spare[1] <= 0.75 * FIXED_POINT
 
 
+@pytest.mark.parametrize("people", [2**10, 2**10 + 1])
+def test_a_person_over_their_weight_changes_nothing_for_a_crowd_of_others(people):
+    cells = Cells(None, {}, np.arange(people) * 2, np.full(people, 2))
+    terms, _ = _within_weight(cells, np.array([1, 1, *[0.25] * (2 * people - 2)]) * FIXED_POINT, False)
+    assert terms.tolist() == [0, 0, *[FIXED_POINT // 4] * (2 * people - 2)]
+
+
 @pytest.mark.parametrize("held", [7, 100])
 def test_files_with_too_many_rows_to_hold_give_the_same_totals_in_several_passes(tmp_path, monkeypatch, held):
     from pinqpy import PrivateTable

@@ -20,8 +20,12 @@ from pinqpy.expressions.types import INT
 from pinqpy.expressions.types.arrays import Mask, numbers, taken
 from pinqpy.plan.totals import FIXED_POINT
 
+Listed = tuple[pa.Array, NDArray[np.integer]]
 Known = dict[object, Any]
 """The lists and `Keys` of other slices of the same columns. It keeps them alive, so no other takes an id or address."""
+
+_REPEATS = 16
+"""Keys are crossed while there are so many rows for each combination."""
 
 
 class Keys:
@@ -135,12 +139,17 @@ def distinct_pairs(table: pa.Table, known: Known) -> tuple[Pairs, pa.Array] | No
 def _coded(keys: pa.Table, known: Known) -> tuple[Keys, NDArray[np.integer]]:
     """Distinct keys, and each row's position among them. Short dictionaries and ranges are simply crossed."""
     lists = [found for column in keys.columns if (found := _listed(column, known))]
-    shape = [len(values) for values, _ in lists]
-    if not lists or len(lists) < keys.num_columns or (len(lists) > 1 and prod(shape) > len(keys) // 16):
+    size = prod(len(values) for values, _ in lists)
+    if not lists or len(lists) < keys.num_columns or (len(lists) > 1 and size > len(keys) // _REPEATS):
         index = number(keys)
         return Keys(index.pick(keys)), index.codes
     if len(lists) == 1:
         return known.setdefault(id(lists[0][0]), Keys(pa.table([lists[0][0]], keys.column_names))), lists[0][1]
+    return _crossed(keys, lists, known)
+
+
+def _crossed(keys: pa.Table, lists: list[Listed], known: Known) -> tuple[Keys, NDArray[np.integer]]:
+    shape = [len(values) for values, _ in lists]
     codes = np.zeros(len(keys), np.min_scalar_type(-1 - prod(shape)))
     for values, own in lists:
         codes *= len(values)
@@ -151,7 +160,7 @@ def _coded(keys: pa.Table, known: Known) -> tuple[Keys, NDArray[np.integer]]:
     return known.setdefault(("crossed", *(id(values) for values, _ in lists)), crossed), codes
 
 
-def _listed(column: pa.ChunkedArray, known: Known) -> tuple[pa.Array, NDArray[np.integer]] | None:
+def _listed(column: pa.ChunkedArray, known: Known) -> Listed | None:
     """The column's dictionary or short range, as `known` has it, and each row's position there."""
     if not len(column) or column.null_count:
         return None

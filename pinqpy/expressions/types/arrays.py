@@ -14,6 +14,8 @@ Value: TypeAlias = Any
 """An Arrow array, or an Arrow scalar that stands for every row."""
 Mask: TypeAlias = NDArray[np.bool_]
 
+_FEW = 2**14
+
 
 def numbers(value: Value) -> Any:
     """A numpy view of fixed-width values as stored, or of a dictionary's indices. A null holds any value at all."""
@@ -103,7 +105,7 @@ def wrap(values: NDArray[Any], type: pa.DataType, valid: Mask | None = None) -> 
 
 def taken(values: NDArray[Any], at: NDArray[Any]) -> NDArray[Any]:
     """`values[at]`, for positions that are known to be in range. Arrow is twice as quick as numpy, once it starts."""
-    if len(at) < 2**14:
+    if len(at) < _FEW:
         return values.take(at)
     stored = pa.array(values.view(f"i{values.itemsize}"))
     found: NDArray[Any] = numbers(pc.take(stored, pa.array(at), boundscheck=False)).view(values.dtype)
