@@ -92,6 +92,20 @@ def test_columns_held_from_files_give_what_the_table_gives(ids, room, tmp_path, 
     assert results(ds.dataset(tmp_path), 30) == results(purchases(ids), 1000)
 
 
+def test_a_query_keeps_its_held_columns_when_another_thread_starts_them_afresh(tmp_path, monkeypatch):
+    table = pa.table({"who": np.arange(90) % 20, "a": ["x", "y", "z"] * 30, "b": ["p", "q"] * 45})
+    pq.write_table(table, tmp_path / "t.parquet")
+    with tiny_slices(30):
+        source = opened(ds.dataset(tmp_path), "who")[0].sources["t"]
+        source.stream({PERSON}, set())
+        bare, source._held = source._held, None  # what a slower thread is about to put in place
+        source.stream({PERSON, "a"}, {"a"})
+        codes = source._codes
+        monkeypatch.setattr(source, "_codes", lambda name: setattr(source, "_held", bare) or codes(name))
+        rows = collect(source.stream({PERSON, "a", "b"}, {"a", "b"}))
+    assert Counter(rows_of(rows, ["a", "b"])) == Counter(rows_of(table, ["a", "b"]))
+
+
 @pytest.mark.parametrize("ids", IDS)
 def test_held_columns_are_read_once_and_keep_each_person_in_one_slice(ids, tmp_path, monkeypatch):
     odd = np.arange(600) % 3 == 0

@@ -153,17 +153,18 @@ class FileSource:
 
     def _holding(self, columns: Set[str], coded: Set[str]) -> Held | None:
         """With `columns` in the order of their people, if all are of a kind to hold and there is room for them."""
-        missing = columns - (self._held.names if self._held else {PERSON})
-        if not self.can_hold or self.rows * 8 * len(missing) + (self._held.bytes if self._held else 0) > HELD_BYTES:
+        held = self._held  # read once, since another thread's query may replace it
+        missing = columns - (held.names if held else {PERSON})
+        if not self.can_hold or self.rows * 8 * len(missing) + (held.bytes if held else 0) > HELD_BYTES:
             return None
         texts = {name: self._short_codes(name, name in coded) for name in missing if is_text(self._types[name])}
         if not all(texts.get(name) or can_join(self._types[name]) for name in missing):
             return None
-        if not (held := self._held):
+        if not held:
             if len(self._people) < len(self._pieces):
                 slices.fold(self.stream(set()), list, lambda state, rows: None)
             held = self._held = Held.of_people(self._end_to_end(self._people))
-        for name in columns - held.names:
+        for name in missing:
             if codes := texts.get(name):
                 held.add(name, self._end_to_end(codes[0]), codes[1])
             else:
