@@ -160,7 +160,7 @@ class BatchJob(Job):
         notes: dict[str, None] = dict.fromkeys([fit] * agreed)
         for asked, query in listed.items():
             if query.max_rows:
-                notes[f"max_rows = {query.max_rows:,}, as stated: no person's rows weigh more in a table."] = None
+                notes[f"max_rows = {query.max_rows:,}, as stated: each person's rows are weighted down to that."] = None
             if query.max_total:
                 notes[f"max_total = {query.max_total:,.10g}, as stated: no person adds more to a table's sums."] = None
             for key in query.keys:

@@ -34,10 +34,10 @@ class Division:
                 if (summed := unbounded_sum(query, agg)) or weighs_rows(query, agg):
                     alike.setdefault((rows_of(query), summed), {}).setdefault(query, []).append(agg)
         self.cubes: list[Marginals] = []
-        for (_, summed), queries in alike.items():
+        for (rows, summed), queries in alike.items():
             if not summed or len(queries) > 1:  # a sum with nothing to agree with is more accurate by itself
-                parts = self._split(queries, weights)
-                self.cubes.append(Sums(parts, summed, context) if summed else Rows(parts, whole, context))
+                parts, only = self._split(queries, weights), sum(own == rows for own, _ in alike) == 1
+                self.cubes.append(Sums(parts, summed, context) if summed else Rows(parts, whole, context, only))
         done = {query: {agg for part in parts for _, agg in part.aggregates} for query, parts in self.parts.items()}
         left = {query: [agg for _, agg in query.aggregates if agg not in done[query]] for query in weights}
         self._weights = self._split({query: aggs for query, aggs in left.items() if aggs or not done[query]}, weights)

@@ -20,6 +20,7 @@ SEARCHES: tuple[Fraction, ...] = Fraction(15, 100), Fraction(35, 100)
 """The shares of a cost that look for a bound. The second is a retry."""
 LENGTHS = Fraction(10, 100)
 """The share that then looks for a bound on the Euclidean length of people's totals by group."""
+IN_LENGTH = "the Euclidean length of a person's totals in the finest cells"
 
 Tolerated = Callable[[Cost], float]
 """How many people may exceed the bound, if the answers get this cost."""
@@ -74,7 +75,7 @@ class Bound:
 
     def note(self, name: str, what: str) -> str:
         lost = sum(self.lost)
-        how = " for the Euclidean length of a person's totals in the finest cells" * self.euclidean
+        how = f" for {IN_LENGTH}" * self.euclidean
         return (
             f"Chose {name} = {self.size:,.10g}{how}, which took {percent(lost / (lost + self.kept))} of the {what}. "
             "Answers and intervals allow for it, assuming that people too few to see follow the trend of the rest, "

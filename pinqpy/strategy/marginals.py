@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache, cached_property
-from math import hypot, inf, nan, prod, sqrt
+from math import hypot, inf, nan, prod
 from statistics import harmonic_mean
 from typing import Any, NamedTuple, cast
 
@@ -20,7 +20,7 @@ from pinqpy.estimate.regained import Regained
 from pinqpy.estimate.rounding import Rounding
 from pinqpy.estimate.unbounded import Restored, SharedTail
 from pinqpy.expressions.tree import Call, Literal
-from pinqpy.mechanisms.moments import Moments
+from pinqpy.mechanisms.moments import Moments, noisy_moments
 from pinqpy.mechanisms.subtotals import Clipped, Subtotals, noisy_subtotals
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_GROUPS
@@ -32,7 +32,7 @@ from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.blocks import COUNT
 from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding
 from pinqpy.strategy.cube import MAX_AXES, Cube, View
-from pinqpy.strategy.found_bounds import LENGTHS, SEARCHES, Bound, find_rows, find_rung, rows_of_people
+from pinqpy.strategy.found_bounds import IN_LENGTH, LENGTHS, SEARCHES, Bound, find_rows, find_rung, rows_of_people
 from pinqpy.strategy.jobs import Context, Findings, Margin, Step
 from pinqpy.strategy.moments import MomentsPlan
 from pinqpy.strategy.ranges import Range
@@ -66,6 +66,8 @@ class Marginals(ABC):
 
     _bound_name: str
     _stated: float | None
+    reweighs = False
+    """Whether it may take a stated max_rows as a bound on length. No other cube could weight people alike then."""
 
     def __init__(self, weights: Mapping[Aggregate, float], whole: bool, context: Context) -> None:
         self._cube = cube = Cube(list(weights))
@@ -85,7 +87,7 @@ class Marginals(ABC):
         self.residuals = sum(2 ** len(axes) for axes in self._tables)
         self._counts = [axes for axes in self._tables if not self._values(axes)]
         self._rounding = Rounding.of(self._counts, [axis.name for axis in cube.axes], self._sizes) if whole else None
-        self._all = tuple(range(len(cube.axes)))
+        self._keys = tuple(number for number, axis in enumerate(cube.axes) if not axis.range)
         self.design = cache(self._design)
 
     @abstractmethod
@@ -127,13 +129,15 @@ class Marginals(ABC):
         """Hidden cells are expected to be empty. But a lone key must still be told from the other rows."""
         return [axis.size - (axis.hidden and axis.size > 2) for axis in self._cube.axes]
 
+    @cached_property
+    def _exposed(self) -> list[tuple[dict[Axes, float], float]]:
+        return [(exposure(axes, self._filled, levels), weight) for (axes, levels), weight in self._wanted.items()]
+
     def _design(self, pure: bool) -> tuple[list[_Pass], float]:
         """What to measure under ε or else ρ, and the error that it gives."""
-        sizes = self._filled
-        wanted = [(exposure(axes, sizes, levels), weight) for (axes, levels), weight in self._wanted.items()]
         wider = unions(self._tables, [axis.groups for axis in self._cube.axes]) if pure else []
         wider = [axes for axes in wider if len(self._values(axes)) <= 1 and len(axes) <= MAX_AXES]
-        shares, error = best_shares(wanted, self._tables + wider, sizes, pure)
+        shares, error = best_shares(self._exposed, self._tables + wider, self._filled, pure)
         passes: list[_Pass] = []
         while shares:  # each pass starts with the largest table that is left, and takes in those that widen it least
             value = self._values(first := max(shares, key=self._cube.groups))
@@ -152,19 +156,23 @@ class Marginals(ABC):
             passes.append(_Pass(tuple(sorted(keys)), value, own))
         return passes, error
 
-    def _summed_noise(self) -> float:
-        """As `design` gives it, if every table is added up from the one by all the keys."""
-        finest = cells_of(self._all, self._filled)
-        return sum(weight * sqrt(finest / cells_of(axes, self._filled)) for (axes, _), weight in self._wanted.items())
+    @cached_property
+    def _finest(self) -> tuple[list[_Pass], float]:
+        """As `design` under ρ, if every table is added up from those by all the keys."""
+        tables = list(dict.fromkeys((*self._keys, *self._values(axes)) for axes in self._tables))
+        shares, error = best_shares(self._exposed, tables, self._filled, False)
+        return [_Pass(self._keys, self._values(axes), {axes: own}) for axes, own in shares.items()], error
 
     def _penalty(self, cost: Cost) -> float:
         """How many times more noise that has than the best tables, at the same bound. It is ∞ unless it can gain."""
-        fits = len(self._all) <= MAX_AXES and 1 < self._cube.groups(self._all) <= MAX_GROUPS
-        gains = fits and cost.rho and self._bounding.searches and not self._stated
-        return self._summed_noise() / self.design(False)[1] if gains else inf
+        fits = len(self._keys) < MAX_AXES and 1 < self._cube.groups(self._keys) <= MAX_GROUPS // 3
+        if not (fits and cost.rho and self._bounding.weighted and (self._bounding.searches or self.reweighs)):
+            return inf
+        penalty = self._finest[1] / self.design(False)[1]
+        return inf if self._stated and penalty > _SURELY else penalty
 
     def _passes(self, cost: Cost, euclidean: bool) -> list[_Pass]:
-        return [_Pass(self._all, (), {self._all: Fraction(1)})] if euclidean else self.design(not cost.rho)[0]
+        return (self._finest if euclidean else self.design(not cost.rho))[0]
 
     def passes(self, cost: Cost) -> tuple[list[Aggregate], int]:
         """For forecasts of time: queries that read the rows as this does, and the cells of all tables."""
@@ -188,7 +196,7 @@ class Marginals(ABC):
 
     def _expected(self, cost: Cost) -> Bound:
         searches = SEARCHES[:1] + (LENGTHS,) * ((penalty := self._penalty(cost)) <= _PERHAPS)
-        return Bound(self._stated) if self._stated else Bound(1, searches, euclidean=penalty <= _SURELY)
+        return Bound(self._stated or 1, () if self._stated else searches, euclidean=penalty <= _SURELY)
 
     def _by(self, axes: Axes) -> str:
         return self._name(" by " * bool(axes) + ", ".join(self._cube.axes[axis].name for axis in axes))
@@ -230,7 +238,7 @@ class Marginals(ABC):
     def _tolerated_lengths(self, cost: Cost) -> float:
         """A higher bound adds noise to every table, and each table's cells share what it saves."""
         tables = ((cells_of(axes, self._filled), weight) for (axes, _), weight in self._wanted.items())
-        return self._summed_noise() / sum(weight / tolerated_above(cost, cells, 1) for cells, weight in tables)
+        return self._finest[1] / sum(weight / tolerated_above(cost, cells, 1) for cells, weight in tables)
 
     def _groups(self, axes: Axes) -> Groups:
         by = [self._cube.axes[axis] for axis in axes]
@@ -238,16 +246,23 @@ class Marginals(ABC):
         return Groups(tuple(axis.value for axis in by), tuple(axis.keys for axis in by), others=others)
 
     def _measure_the_best(self, table: BoundedTable, cost: Cost, bound: Bound) -> tuple[Bound, _Measured]:
-        """The table by all the keys, as one grouped query would, or else the tables of the `design`."""
-        if (penalty := self._penalty(cost)) <= _PERHAPS:
-            measuring = self._measuring(table.grouped(self._groups(self._all), euclidean=True))
-            lengths = bound.on_lengths(measuring, cost, self._tolerated_lengths)
-            if penalty * min(lengths.size / bound.size, 1) <= _SURELY:
-                [(_, left, _, std)] = self._measurements(cost, lengths)
-                values = self._cube.arranged(self._all, measuring.clipped(lengths.size, left).values)
-                return lengths.leaving(float(values.sum())), [(self._all, std**-2, values)]
-            bound = replace(bound, searches=lengths.searches)
-        return bound, self._measure(table, cost, bound)
+        """The finest tables, as one grouped query would, or else those of the `design`."""
+        if (penalty := self._penalty(cost)) > _PERHAPS:
+            return bound, self._measure(table, cost, bound)
+        finest, lengths = table.grouped(self._groups(self._keys), self._bounding.max_rows, True), bound
+        if not self._stated:
+            lengths = bound.on_lengths(self._measuring(finest), cost, self._tolerated_lengths)
+        if penalty * min(lengths.size / bound.size, 1) > _SURELY:
+            return (bound := replace(bound, searches=lengths.searches)), self._measure(table, cost, bound)
+        measured = []
+        for own, (axes, part, _, std) in zip(self._finest[0], self._measurements(cost, lengths), strict=True):
+            lines = [self._cube.arranged(own.keys, line) for line in self._lines(finest, own, lengths.size, part)]
+            measured.append((axes, std**-2, np.stack(lines, -1) if own.value else lines[0]))
+        return lengths if self._stated else lengths.leaving(float(measured[0][2].sum())), measured
+
+    def _lines(self, table: BoundedTable, own: _Pass, bound: float, cost: Cost) -> Floats:
+        """A `euclidean` table's noisy totals by group: a line for each cell of the value, or one line."""
+        return np.atleast_2d(self._measuring(table).clipped(bound, cost).values)
 
     def _measure(self, table: BoundedTable, cost: Cost, bound: Bound) -> _Measured:
         planned, measured = {axes: (own, std) for axes, own, _, std in self._measurements(cost, bound)}, []
@@ -266,7 +281,7 @@ class Marginals(ABC):
 
     def run(self, access: Access, cost: Cost, findings: Findings) -> tuple[dict[Aggregate, Columns], list[Step]]:
         table = access.table(self._bounding.source)
-        if not (bound := Bound(self._stated) if self._stated else self._search(table, cost, findings)):
+        if not (bound := self._expected(cost) if self._stated else self._search(table, cost, findings)):
             searches = self.steps(cost, Bound(1, SEARCHES))[: len(SEARCHES)]
             return {query: _columns(query, {}) for query in self._cube.views}, searches
         bound, measured = self._measure_the_best(table, cost, bound)
@@ -278,6 +293,8 @@ class Marginals(ABC):
             bound = replace(bound, kept=max(abs(total), bound.kept / (1 if below and above else 2), bound.size))
             findings.max_rows = int(bound.size) if isinstance(self, Rows) else None
             findings.notes.append(bound.note(self._bound_name, self._name("")))
+        elif bound.euclidean:
+            findings.notes.append(f"{self._bound_name} bounds {IN_LENGTH}, as in one grouped query under ρ.")
         shown = self._shown(measured, self._in_use(unbiased, noise, findings), scale)
         tables = {axes: unbiased.table(axes) for axes in self._tables}
 
@@ -324,8 +341,9 @@ class Rows(Marginals):
 
     _bound_name = "max_rows"
 
-    def __init__(self, weights: Mapping[Aggregate, float], whole: bool, context: Context) -> None:
+    def __init__(self, weights: Mapping[Aggregate, float], whole: bool, context: Context, reweighs: bool) -> None:
         super().__init__(weights, whole, context)
+        self.reweighs = reweighs
         self._stated = None if self._bounding.searches else self._bounding.bound
 
     def _name(self, by: str) -> str:
@@ -333,6 +351,12 @@ class Rows(Marginals):
 
     def _measuring(self, table: BoundedTable) -> Measuring:
         return rows_of_people(table)
+
+    def _lines(self, table: BoundedTable, own: _Pass, bound: float, cost: Cost) -> Floats:
+        if not self._stated:
+            return super()._lines(table, own, bound, cost)
+        [noisy] = noisy_moments(table, [(cells := self._moments(own), cost)])
+        return noisy.values.astype(float) / cells.steps
 
     def _moments(self, own: _Pass) -> Moments:
         for axis in map(self._cube.axes.__getitem__, own.value):

@@ -232,6 +232,23 @@ def test_under_rho_a_rollups_finest_cells_are_nearly_as_accurate_as_alone(column
     assert held[:, :200].mean() > 0.9 and held[:, 200:].mean() > 0.9
 
 
+def test_under_rho_a_stated_max_rows_weights_a_rollup_as_it_does_the_finest_grouping():
+    rows = {"u": [0] * 16, "a": [0, 0, 1, 1] * 4, "b": [0, 1] * 8, "x": [1, 2, 3, 4] * 4}
+    people = PrivateTable(rows, unit="u", keys={"a": [0, 1], "b": [0, 1]}, bounds={"x": (0, 5)}, rho=1e9)
+    query = "SELECT COUNT(*) AS n, SUM(x) AS s FROM t GROUP BY ROLLUP (a, b) ORDER BY grouping(a, b), a, b"
+    release = people.sql(query, rho=1e9, max_rows=4)  # their length is 8
+    assert release["n"].to_pylist() == [2, 2, 2, 2, 4, 4, 8]
+    assert release["s"].to_pylist() == pytest.approx([2, 4, 6, 8, 6, 14, 20], abs=0.01)
+
+
+def test_a_rollups_counts_and_clipped_sums_weight_a_person_alike():
+    rows = {"u": [0] * 16, "a": [0, 1, 2, 3] * 4, "x": [1] * 16}
+    people = PrivateTable(rows, unit="u", keys={"a": range(4)}, rho=1e9)
+    query = "SELECT COUNT(*) AS n, SUM(x) AS s FROM t GROUP BY ROLLUP (a)"
+    release = people.sql(query, rho=1e9, max_rows=4, max_total=100)
+    assert release["n"].to_pylist() == pytest.approx(release["s"].to_pylist(), abs=0.05)
+
+
 @pytest.mark.parametrize("rows_each, euclidean", [(1, False), (40, True)])
 def test_under_rho_a_batch_measures_the_finest_cells_only_where_people_spread_over_them(rows_each, euclidean):
     tables = spread_out(rows_each)[1].batch(counts("", "a", "b", "ab"), rho=0.1)

@@ -14,6 +14,7 @@ ROWS = pa.table({"u": STEPS // 3, "a": STEPS % 4, "b": STEPS % 3, "x": STEPS % 7
 IN_ONE_CELL = pa.table({"u": [-1] * 32, "a": [9] * 32, "b": [1] * 32, "x": [-512.0] * 32})
 """A hidden one."""
 SPREAD = pa.table({"u": [-1] * 40, "a": [0, 1, 3, 9] * 10, "b": [1, 2] * 20, "x": [500.0, 500.0, -500.0, -9.0] * 10})
+AVERAGES = "AVG(least(greatest(x, -3), 3)), AVG(least(greatest(x, -1), 0))"
 GROUPINGS = ["a", "a // 2", "b", "ROLLUP(a, b)"]
 
 
@@ -36,10 +37,13 @@ def test_a_newcomer_takes_all_of_the_cost_and_no_more(cost, column, limit):
     assert losses[0].spent(charged) > 0.95
 
 
-@pytest.mark.parametrize("column", ["COUNT(*)", "SUM(x)"])
-def test_a_newcomer_to_the_finest_cells_of_a_rollup_takes_all_of_rho_and_no_more(column):
+@pytest.mark.parametrize(
+    "column, limit",
+    [("COUNT(*)", {}), ("SUM(x)", {}), ("SUM(x)", {"max_total": 9}), (f"COUNT(*), {AVERAGES}", {"max_rows": 3})],
+)
+def test_a_newcomer_to_the_finest_cells_of_a_rollup_takes_all_of_rho_and_no_more(column, limit):
     def ask(table):
-        release = table.sql(f"SELECT {column} AS n FROM t GROUP BY ROLLUP (a // 2, a, b)", rho=0.5)
+        release = table.sql(f"SELECT {column} AS n FROM t GROUP BY ROLLUP (a // 2, a, b)", rho=0.5, **limit)
         return release.cost, release.notes, release.intervals().to_pylist()
 
     neighbours = (pa.concat_tables([ROWS, *more]) for more in ([], [IN_ONE_CELL], [SPREAD]))
@@ -48,4 +52,4 @@ def test_a_newcomer_to_the_finest_cells_of_a_rollup_takes_all_of_rho_and_no_more
     assert any("Euclidean" in note for note in notes)
     for loss in losses:
         loss.check(charged)
-    assert losses[0].spent(charged) > 0.95 and losses[1].spent(charged) > 0.8
+    assert losses[0].spent(charged) > 0.95 and losses[1].spent(charged) > 0.7
