@@ -356,7 +356,7 @@ class Rows(Marginals):
         if not self._stated:
             return super()._lines(table, own, bound, cost)
         [noisy] = noisy_moments(table, [(cells := self._moments(own), cost)])
-        return noisy.values.astype(float) / cells.steps
+        return np.asarray(noisy.values.astype(float) / cells.steps)
 
     def _moments(self, own: _Pass) -> Moments:
         for axis in map(self._cube.axes.__getitem__, own.value):
