@@ -35,10 +35,6 @@ class Matrix:
     weights: Floats
 
     @classmethod
-    def picking(cls, cells: Rows) -> Self:
-        return cls(np.arange(len(cells)), cells, np.ones(len(cells)))
-
-    @classmethod
     def of_ranges(cls, starts: Rows, ends: Rows) -> Self:
         """Ones, in each row from its start up to its end."""
         rows = np.repeat(np.arange(len(starts)), lengths := ends - starts)

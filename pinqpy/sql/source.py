@@ -189,13 +189,13 @@ class Subqueries:
     """Subqueries used as values. Each is a table that is joined to the rows, and matches none of them twice."""
 
     def __init__(self, source: Source, context: Context) -> None:
-        self._source, self._context = source, context
+        self._source, self.context = source, context
         self._waiting: list[tuple[exp.Expr, Plan, Sequence[Expr]]] = []
         self._later: list[tuple[exp.Expr, Callable[[Plan], tuple[Plan, list[Expr]]]]] = []
         self.names: set[str] = set()
 
     def read(self, node: exp.Expr) -> Expr:
-        context = self._context
+        context = self.context
         plan = self._source.uncorrelated(node, context, is_value=True)
         if len(plan.schema) != 1 or not is_unique(plan, (), context.answers):
             if len(plan.schema) != 1 or plan.kind is not Kind.PUBLIC or context.answers_in(plan):
@@ -212,10 +212,6 @@ class Subqueries:
         self.names.update(plan.schema.names)
         return columns
 
-    @property
-    def context(self) -> Context:
-        return self._context
-
     def add_later(self, node: exp.Expr, names: Iterable[str], make: Callable[[Plan], tuple[Plan, list[Expr]]]) -> None:
         """For a table, and its tests, that can be made only from the rows that it is joined to."""
         self._later.append((node, make))
@@ -226,12 +222,12 @@ class Subqueries:
         plan = plan or ONE_ROW
         for node, table, tests in self._waiting:
             with at(node):
-                plan = join(plan, table, "left", map(Condition.of, tests), self._context.options)
+                plan = join(plan, table, "left", map(Condition.of, tests), self.context.options)
         rows = plan
         for node, make in self._later:
             with at(node):
                 table, tests = make(rows)
-                plan = join(plan, table, "left", map(Condition.of, tests), self._context.options)
+                plan = join(plan, table, "left", map(Condition.of, tests), self.context.options)
         self._waiting.clear()
         self._later.clear()
         return plan

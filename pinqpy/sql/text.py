@@ -32,10 +32,6 @@ _TOO_DEEP = "This SQL nests too deeply. Name some of its parts in a WITH clause.
 
 _LIMIT_ROWS = "Write FROM limit_rows(table, k): it keeps k rows of each person and lets people mix."
 _AGGREGATES = "The aggregates are COUNT, count_if, SUM, AVG, variance, stddev, median, quantile_cont and corr."
-_OWN_TOOLS = (
-    "For a share of a total, divide by a subquery such as (SELECT COUNT(*) FROM t). For the first row of each key, use "
-    "DISTINCT ON. Or ask for the aggregates, and work this out from the answer, which is free."
-)
 _NO_CLOCK = "An answer may not depend on the clock or on chance. Write the value, or pass it as a parameter."
 _NO_FILES = "A query reads only the tables that were opened. Add the data as a table of the database."
 _REMEDIES = {

@@ -1,23 +1,26 @@
 """Queries that answer with a choice: the best candidate, the largest groups, or bounds."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from math import ceil, floor
 
 import numpy as np
 import pyarrow as pa
 
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount, Answer, Estimate
+from pinqpy.estimate.bounds import find_bounds
 from pinqpy.expressions.tree import Literal
+from pinqpy.mechanisms.additive import noisy_totals
 from pinqpy.mechanisms.selection import best_score, describe_choice
 from pinqpy.plan.queries import Aggregate, FindBounds, Select, Top
-from pinqpy.plan.totals import Groups
+from pinqpy.plan.totals import FIXED_POINT, Groups, Octaves
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.noise import calibrate
 from pinqpy.privacy.totals import Access
 from pinqpy.strategy.aggregate import AggregateJob
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.jobs import Context, Findings, Job, Step, prepare
-from pinqpy.strategy.ranges import Range, find_ranges
+from pinqpy.strategy.ranges import Range
 
 
 class SelectJob(Job):
@@ -69,17 +72,29 @@ class TopJob(Job):
 class BoundsJob(Job):
     def __init__(self, query: FindBounds, context: Context) -> None:
         self._bounding = Bounding.of(query.source, query.max_rows, context)
-        self._range = replace(Range.of(query.value, query.source.schema), low=None, high=None)
+        self._range = Range.of(query.value, query.source.schema)
 
     def run(self, access: Access, cost: Cost) -> Answer:
-        findings, bounding = Findings(), self._bounding
-        table = access.table(bounding.source).grouped(Groups(), 1 if bounding.weighted else None)
-        found = find_ranges(table, {self._range: cost}, findings)[self._range]
-        ends = {"low": found.low, "high": found.high}
-        return findings.answer({name: pa.array([end and float(end)], pa.float64()) for name, end in ends.items()})
+        findings, weighted, value = Findings(), self._bounding.weighted, self._range.value
+        table = access.table(self._bounding.source).grouped(Groups(), 1 if weighted else None)
+        [octaves] = noisy_totals(table, [(Octaves(value, FIXED_POINT if weighted else 1), cost)])
+        found = find_bounds(octaves.values, octaves.law)
+        if found is None or found == (0, 0):
+            findings.reasons.append(
+                f"Too few people{'' if found is None else ' with a value other than 0'} to find bounds for "
+                f"{value} at this cost. Give bounds=, or spend more."
+            )
+        if found is None:
+            return findings.answer(dict.fromkeys(("low", "high"), pa.nulls(1, pa.float64())))
+        low, high = findings.bounds[str(value)] = (floor(found[0]), ceil(found[1])) if self._range.integral else found
+        findings.notes.append(
+            f"Found bounds ({low:,}, {high:,}) for {value}: answers and intervals are for values clamped to them."
+        )
+        return findings.answer({"low": pa.array([float(low)]), "high": pa.array([float(high)])})
 
     def explain(self, cost: Cost) -> list[Step]:
-        return [self._range.explain(cost)]
+        mechanism = f"{calibrate(cost, 1)} on a histogram of powers of two"
+        return [Step(f"find bounds for {self._range.value}", Amount.of(cost), mechanism)]
 
 
 prepare.register(Select, SelectJob)

@@ -26,8 +26,6 @@ class Division:
         """`weights` say how much each one's error counts. Only the `joint` ones may be measured together."""
         self.parts: dict[Aggregate, list[Aggregate]] = {query: [] for query in weights}
         """Queries that have its columns between them."""
-        self.apart: dict[Aggregate, Aggregate] = {}
-        """For each that has one, the part that is answered by itself."""
         alike: dict[tuple[object, Range | None], dict[Aggregate, list[Agg]]] = {}
         for query in weights:
             for _, agg in query.aggregates if query in joint and has_keys(query) and not misfit(query) else ():
@@ -42,6 +40,7 @@ class Division:
         left = {query: [agg for _, agg in query.aggregates if agg not in done[query]] for query in weights}
         self._weights = self._split({query: aggs for query, aggs in left.items() if aggs or not done[query]}, weights)
         self.apart = {query: own[-1] for query, own in self.parts.items() if own[-1] in self._weights}
+        """For each query that has one, the part that is answered by itself."""
         self.jobs = {part: prepare(part, context) for part in self._weights}
         self.needs_delta = next((job.needs_delta for job in self.jobs.values() if job.needs_delta), None)
 

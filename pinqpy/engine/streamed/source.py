@@ -115,7 +115,7 @@ class FileSource:
             self._problem = "have changed since it was opened. Open it again."
         return self._problem and f"The files of {self._name!r} {self._problem}"
 
-    def set_owner(self, column: str, owner: Owner | None, held: Held | None = None) -> None:
+    def set_owner(self, column: str, owner: Owner, held: Held | None = None) -> None:
         """Leaves out the rows for whose `column` the `owner` knows no person."""
         self._unit, self._owner, self._people = column, owner, {}
         self._held = held
