@@ -80,8 +80,7 @@ def _of_selected_keys(report: Report, listed: Mapping[Aggregate, Aggregate]) -> 
     partial, misleading = set[t.Plan](), set[t.Plan]()
     for step in report.noisy:
         if step in report.answers:
-            aggregate = listed[report.answers[step]]
-            if any(aggregate.schema[key.name].keys is None for key in aggregate.keys):
+            if not listed[report.answers[step]].has_public_keys:
                 partial.add(step)
         elif not partial.isdisjoint(step.inputs):
             partial.add(step)
@@ -189,8 +188,8 @@ def _check_cross_joins(report: Report, with_keys: Mapping[Aggregate, Aggregate])
         sizes = [rows.get(source, 1) for source in step.inputs]
         if step in report.answers:
             aggregate = with_keys[report.answers[step]]
-            listed = [len(keys) for key in aggregate.keys if (keys := aggregate.schema[key.name].keys) is not None]
-            rows[step] = prod(listed if aggregate.crossed else listed[:1]) if len(listed) == len(aggregate.keys) else 1
+            listed = [len(keys) for keys in aggregate.key_lists if keys is not None]
+            rows[step] = prod(listed if aggregate.crossed else listed[:1]) if aggregate.has_public_keys else 1
         elif isinstance(step, t.Project | t.Concat | Window):
             rows[step] = sum(sizes)
         elif isinstance(step, t.Join) and step.how in _PAIRING and not step.left_keys:

@@ -110,9 +110,18 @@ class Aggregate(TableQuery):
         """Whether the rows of a public table may decide on the groups. The curator reads those before the charge."""
         return any(key.listed is None for key in self.keys) and any(s.kind is Kind.PUBLIC for s in walk(self.source))
 
+    @property
+    def key_lists(self) -> tuple[pa.Array | None, ...]:
+        """The values of each key, or None where they are not public."""
+        return tuple(field.keys for field in self.schema.fields[: len(self.keys)])
+
+    @property
+    def has_public_keys(self) -> bool:
+        return all(keys is not None for keys in self.key_lists)
+
     @cached_property
     def cells(self) -> int:
-        listed = [keys for key in self.keys if (keys := self.schema[key.name].keys) is not None]
+        listed = [keys for keys in self.key_lists if keys is not None]
         if len(listed) < len(self.keys) or self.awaits_public_keys:
             return len(self.schema)  # the groups are not known yet
         groups = prod(map(len, listed)) if self.crossed else len(listed[0])

@@ -111,7 +111,7 @@ class AggregateQuestion(Question):
         self.query = self._asked = query = query if keys == query.keys else replace(query, keys=keys)
         self._keys = tuple(rows.value(key.value) for key in keys)
         self._aggs = {name: rows.aggregate(agg).hex() for name, agg in query.aggregates}
-        selects = any(query.schema[key.name].keys is None for key in query.keys)
+        selects = not query.has_public_keys
         self._begin([self._source], cost if selects else replace(cost, delta=Fraction(0)), setting)
         self._look_up(self._named(query))
         if not self.kept and within is not None:
@@ -126,8 +126,7 @@ class AggregateQuestion(Question):
         return name_of(self._rows.name, query.max_rows, query.max_total, self._grouping(query), aggs)
 
     def _grouping(self, query: Aggregate) -> bytes:
-        listed = (query.schema[key.name].keys for key in query.keys)
-        return name_of(self._keys, *listed, query.crossed or len(self._keys) == 1)
+        return name_of(self._keys, *query.key_lists, query.crossed or len(self._keys) == 1)
 
     @cached_property
     def _topic_of_cells(self) -> bytes:
@@ -143,8 +142,7 @@ class AggregateQuestion(Question):
 
     def _from_cells(self, within: float) -> Kept | None:
         query = self.query
-        listed = tuple(query.schema[key.name].keys for key in query.keys)
-        groups = Groups((), listed, query.crossed).columns()
+        groups = Groups((), query.key_lists, query.crossed).columns()
         for kept in self._setting.shelf.under(Kept, self._topic_of_cells):
             columns, layout = kept.answer.columns, kept.layout
             if layout is None or not columns.keys() >= set(self._aggs.values()):
@@ -176,7 +174,7 @@ class AggregateQuestion(Question):
 
     def _prepare(self) -> None:
         query, setting = self.query, self._setting
-        declared = all(key.listed is None and query.schema[key.name].keys is not None for key in query.keys)
+        declared = query.has_public_keys and all(key.listed is None for key in query.keys)
         self._searches = EarlierSearches(self._source, setting.rows_of, self.cost, declared)
 
         def settle(plan: Plan) -> tuple[Plan, int]:

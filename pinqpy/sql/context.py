@@ -152,10 +152,6 @@ class Context:
         aggregates = map(self.answers.__getitem__, self.answers_in(plan))
         return any(bind(key.value, own.source.schema).field.identifies for own in aggregates for key in own.keys)
 
-    def has_public_keys(self, answer: Plan) -> bool:
-        aggregate = self.answers[answer]
-        return all(aggregate.schema[key.name].keys is not None for key in aggregate.keys)
-
     def release(
         self,
         source: Plan,

@@ -64,7 +64,7 @@ def _place_noise(node: exp.Select, context: Context, over: Callable[[Context], P
         with suppress(Refusal):  # a sum of cells that are paid for anyway is free
             cells = context.answers_in(other := over(context))
             # A total by itself should include the keys that are too rare to be shown.
-            whole = all(map(context.has_public_keys, cells))
+            whole = all(context.answers[cell].has_public_keys for cell in cells)
             if cells <= context.cells - own and (whole or not _is_value(node)):
                 return other
     return plan

@@ -90,8 +90,7 @@ class AggregateJob(Job):
         return not Range.of(agg.value, self._query.source.schema, agg.bounds).known
 
     def _settle_keys(self) -> Groups | KeySearch:
-        by = tuple(key.value for key in self._query.keys)
-        listed = tuple(self._query.schema[key.name].keys for key in self._query.keys)
+        by, listed = tuple(key.value for key in self._query.keys), self._query.key_lists
         if unknown := [key for key, keys in zip(self._query.keys, listed, strict=True) if keys is None]:
             rows = self._query.source.schema
             column = min(columns_of(unknown[0].value), key=lambda name: (rows[name].keys is not None, name), default="")

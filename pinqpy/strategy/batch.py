@@ -19,7 +19,7 @@ from pinqpy.plan.text import dropped_rows
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
 from pinqpy.strategy.cube import misfit, shared_rows, some_keys
-from pinqpy.strategy.division import Answers, Division, agreement, has_keys, rows_of, with_findings
+from pinqpy.strategy.division import Answers, Division, agreement, rows_of, with_findings
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
 from pinqpy.strategy.report import EXPECTED_KEYS, Reading, remembering
 
@@ -74,7 +74,7 @@ class BatchJob(Job):
     def _with_keys(self, found: Mapping[_Axis, pa.Array]) -> tuple[dict[Aggregate, Aggregate], Division]:
         """Each query with these keys, if they make a table of a fit size; and the division of the cost among them."""
         listed = {query: query for query in self._weights}
-        waiting = [query for query in self._joint if not has_keys(query) and not misfit(query)]
+        waiting = [query for query in self._joint if not query.has_public_keys and not misfit(query)]
         for query in waiting:
             lists = [query.schema[key.name].keys or found.get((rows_of(query), key.value), ()) for key in query.keys]
             if 0 < prod(map(len, lists)) <= SELECTED_CELLS // len(waiting):
@@ -150,7 +150,7 @@ class BatchJob(Job):
         if part is None or len(self._weights) == 1:
             return ()
         why = "a subquery comes first" if query not in self._joint else misfit(part)
-        why = why or ("it selects keys of its own" if not has_keys(part) else _ONLY)
+        why = why or ("it selects keys of its own" if not part.has_public_keys else _ONLY)
         names = ", ".join(name for name, _ in part.aggregates) or "this table"
         return (f"Answered {names} apart, so it is not made to agree with other tables: {why}.",)
 

@@ -265,7 +265,7 @@ class Cube:
     def _place(self, query: Aggregate, tests: list[Expr]) -> tuple[dict[int, Any], Any, Expr | None]:
         """Its cells on the axes of keys, which of them pass its filter, and the part of the filter that is left."""
         numbers = [self._numbers[key.value] for key in query.keys]
-        lists = [query.schema[key.name].keys for key in query.keys]
+        lists = query.key_lists
         cells = (positions(keys, self.axes[number].keys) for number, keys in zip(numbers, lists, strict=True))
         at: dict[int, Any] = dict(zip(numbers, np.ix_(*cells), strict=True))
         shown = {key.value: keys for key, keys in zip(query.keys, lists, strict=True)}

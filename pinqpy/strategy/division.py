@@ -28,7 +28,7 @@ class Division:
         """Queries that have its columns between them."""
         alike: dict[tuple[object, Range | None], dict[Aggregate, list[Agg]]] = {}
         for query in weights:
-            for _, agg in query.aggregates if query in joint and has_keys(query) and not misfit(query) else ():
+            for _, agg in query.aggregates if query in joint and query.has_public_keys and not misfit(query) else ():
                 if (summed := unbounded_sum(query, agg)) or weighs_rows(query, agg):
                     alike.setdefault((rows_of(query), summed), {}).setdefault(query, []).append(agg)
         self.cubes: list[Marginals] = []
@@ -99,10 +99,6 @@ class Answers:
                 self._known[part] = job.run(self._access, self.shares[part])
         answers = [self._known[part] for part in parts]
         return with_findings({name: own for answer in answers for name, own in answer.columns.items()}, answers)
-
-
-def has_keys(query: Aggregate) -> bool:
-    return all(query.schema[key.name].keys is not None for key in query.keys)
 
 
 def rows_of(query: Aggregate) -> object:

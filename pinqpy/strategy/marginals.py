@@ -458,6 +458,6 @@ def _fitted(sizes: list[int], measured: _Measured) -> Fit:
 
 
 def _columns(query: Aggregate, estimates: Mapping[Agg, Estimate]) -> Columns:
-    groups = Groups(tuple(key.value for key in query.keys), tuple(query.schema[key.name].keys for key in query.keys))
+    groups = Groups(tuple(key.value for key in query.keys), query.key_lists)
     keys: Columns = dict(zip(query.schema.names, groups.columns(), strict=False))
     return keys | {name: estimates.get(agg) or Exact(np.full(len(groups), nan)) for name, agg in query.aggregates}

@@ -22,7 +22,7 @@ from pinqpy.plan.values import Values
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
 from pinqpy.strategy.cube import misfit, unbounded_sum, weighs_rows
-from pinqpy.strategy.division import Answers, Division, agreement, has_keys, rows_of, with_findings
+from pinqpy.strategy.division import Answers, Division, agreement, rows_of, with_findings
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
 
 EXPECTED_KEYS = 12
@@ -103,7 +103,7 @@ class ReportJob(Job):
         # Other parts of a union are measured together only where that takes no search and no weighting. And
         # arithmetic needs to know which noise its answers share, while reuse keeps them one by one.
         plain = filter(_is_plain, reading.stacked) if reading.rest.keeps_margins and not context.reuses else ()
-        fitting = (own for own in {*self._subtotals, *plain} if has_keys(own) and _fits(own))
+        fitting = (own for own in {*self._subtotals, *plain} if own.has_public_keys and _fits(own))
         joint = _alike(fitting, rows_of) * (not report.parameters)
         # Each row of a ROLLUP counts alike, and all of them as much as its groupings would.
         groups = {own: _groups(own) for own in self._subtotals}
@@ -131,7 +131,7 @@ class ReportJob(Job):
             self.division.shares(cost),
             {own: self._reading.merged(own) for own in self._reading.report.asked},
         )
-        return {own: shares[self.division.apart[query]] for own, query in merged.items() if not has_keys(query)}
+        return {own: shares[self.division.apart[query]] for own, query in merged.items() if not query.has_public_keys}
 
     def assemble(self, public: Access, answers: Mapping[Aggregate, Answer]) -> Answer:
         return self._answer(public, lambda query, _: answers[self.division.apart[query]])
@@ -163,7 +163,7 @@ def _fits(query: Aggregate) -> bool:
 
 
 def _groups(query: Aggregate) -> int:
-    sizes = [len(query.schema[key.name].keys or ()) or EXPECTED_KEYS for key in query.keys]
+    sizes = [len(keys or ()) or EXPECTED_KEYS for keys in query.key_lists]
     return prod(sizes if query.crossed else sizes[:1])
 
 

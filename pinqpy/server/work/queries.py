@@ -34,7 +34,7 @@ from pinqpy.server.work.units import CALL, Work, combinations
 from pinqpy.strategy.batch import SELECTED_CELLS, BatchJob
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.cube import unfiltered
-from pinqpy.strategy.division import Division, has_keys
+from pinqpy.strategy.division import Division
 from pinqpy.strategy.jobs import Context
 from pinqpy.strategy.report import ReportJob
 from pinqpy.validity.job import OpenHoldout
@@ -164,7 +164,7 @@ class Model(StepModel):
         by, people = [key.value for key in query.keys], source.kind is t.Kind.PEOPLE
         shape = self.shape(source, [*by, *(value for agg in aggs for value in agg.reads)])
         (keying, keys), draw = shape.evaluate(by), _draw(query, ready)
-        listed = [own for key in query.keys if (own := query.schema[key.name].keys) is not None]
+        listed = [own for own in query.key_lists if own is not None]
         work, coded = shape.once, set() if coded is None else coded
         for value, key in zip(by, keys, strict=True):
             if key.longest and (source, value) not in coded:  # text gets a dictionary, which a table keeps
@@ -232,7 +232,7 @@ class Model(StepModel):
         """The less a part has of the cost, the fewer keys it can select. One that is not in `shares` may have all."""
         work, coded = Work(), _Coded()
         for query in division.jobs:
-            if has_keys(query):
+            if query.has_public_keys:
                 work += self._aggregate(query, ready)[0]
             else:  # counting keys is priced as for text, so it holds where a dictionary could not be kept
                 work += self._aggregate(query, replace(ready, asked=shares.get(query, ready.asked)), coded)[0]
