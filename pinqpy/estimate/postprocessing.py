@@ -12,7 +12,7 @@ from pinqpy.estimate.answers import Columns
 from pinqpy.estimate.derived import as_numbers
 from pinqpy.estimate.sheets import Rows, Sheet, run_on, stack
 from pinqpy.estimate.windows import grouped, windowed
-from pinqpy.expressions.tree import Column, Expr, columns_of, post_order
+from pinqpy.expressions.tree import Column, Expr, columns_in, post_order
 from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import COUNTS, Agg
@@ -86,7 +86,7 @@ def _of_selected_keys(report: Report, listed: Mapping[Aggregate, Aggregate]) -> 
             partial.add(step)
     shown = set(post_order(report.plan, lambda step: () if _needs_every_group(step) else step.inputs))
     for step in filter(partial.__contains__, report.noisy):
-        read = frozenset[str]().union(*map(columns_of, _compared(step)))
+        read = columns_in(_compared(step))
         chooses = any(not read.isdisjoint(report.noisy.get(source, ())) for source in step.inputs)
         if step not in shown if step in report.answers else misleading.intersection(step.inputs) and not chooses:
             misleading.add(step)
@@ -166,7 +166,7 @@ def _join(step: t.Join, left: Sheet, right: Sheet, chosen: bool) -> Columns:
     """The engine pairs the rows' numbers, so that the estimates can follow."""
     if len(left) * len(right) > MAX_GROUPS and (step.how in _PAIRING or step.condition):
         _check_pairs(_count_pairs(step, left, right))
-    read = frozenset[str]().union(*map(columns_of, _compared(step)))
+    read = columns_in(_compared(step))
     numbers = [spare_name(name, read) for name in ("left", "right")]
     tables = [
         pa.table(side.arrays(read.intersection(side.schema.names)) | {name: np.arange(len(side))})

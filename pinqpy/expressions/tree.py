@@ -94,6 +94,10 @@ def columns_of(expr: Expr) -> frozenset[str]:
     return frozenset(known["columns"])
 
 
+def columns_in(values: Iterable[Expr]) -> frozenset[str]:
+    return frozenset[str]().union(*map(columns_of, values))
+
+
 def substitute(expr: Expr, mapping: Mapping[str, Expr]) -> Expr:
     """`expr` with the columns named in `mapping` replaced, all at once."""
 

@@ -13,7 +13,7 @@ from pinqpy.estimate.answers import Answer, Columns, Estimate
 from pinqpy.estimate.derived import Rearranged
 from pinqpy.estimate.estimates import Count, Total
 from pinqpy.expressions.bind import bind
-from pinqpy.expressions.tree import columns_of
+from pinqpy.expressions.tree import columns_in
 from pinqpy.mechanisms.partition_selection import in_order
 from pinqpy.plan.aggregates import COUNTS
 from pinqpy.plan.queries import Aggregate, Query, TableQuery
@@ -229,7 +229,7 @@ class AggregateQuestion(Question):
         query, lineage = self.query, self.pools and self.earlier and self.earlier.lineage
         # Notes and measurements quote these as they were spelt, and what is known of a column can sway a mechanism.
         values = [*(key.value for key in query.keys), *(own for _, agg in query.aggregates for own in agg.reads)]
-        fields = (query.source.schema[name] for name in sorted(set().union(*map(columns_of, values))))
+        fields = (query.source.schema[name] for name in sorted(columns_in(values)))
         spelling = name_of(*(str(agg) for _, agg in query.aggregates), *values, *fields)
         plan = self._name, self._named(query), self._basis, self._layout, spelling
         return name_of(plan, spent, name_of_set(known), lineage)

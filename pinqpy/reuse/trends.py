@@ -18,7 +18,7 @@ from pinqpy.estimate.derived import Stacked
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.facts import number
 from pinqpy.expressions.schema import Schema
-from pinqpy.expressions.tree import Call, Expr, Literal, columns_of, conjoin
+from pinqpy.expressions.tree import Call, Expr, Literal, columns_in, conjoin
 from pinqpy.optimize.periods import on_each_day
 from pinqpy.plan.periods import Periods
 from pinqpy.plan.queries import Aggregate, Key
@@ -46,7 +46,7 @@ class Trend:
             return None
         times = Schema((rows := setting.rows_of(source)).times)
         timed = {key: value for key in query.keys if (value := rows.of_time(key.value))}
-        if len(set().union(*map(columns_of, timed.values()))) != 1:
+        if len(columns_in(timed.values())) != 1:
             return None
         if not (numbers := sorted(own for own in setting.periods_of(source) or () if own >= 0)):
             return None

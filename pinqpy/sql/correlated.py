@@ -7,7 +7,7 @@ from sqlglot import exp
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of
+from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_in, columns_of
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.plan.tables import Kind, Order, Plan
@@ -73,7 +73,7 @@ class _Subquery:
                     )
             return self._one_for_each(self.rows, keys), tests
         # Pair the rows with each distinct combination of the outer values that the subquery reads.
-        read = set().union(*map(columns_of, [*self.correlation, *parts]))
+        read = columns_in([*self.correlation, *parts])
         keys = {f"{self.key_name} {name}": Column(name) for name in outer.schema.names if name in read}
         domain = build.distinct(build.select(outer, build.columns(name for name in outer.schema.names if name in read)))
         rows = join(domain, self.rows, "inner", map(Condition.of, self.correlation), self.context.options)
@@ -121,7 +121,7 @@ def _read(query: exp.Expr, outer: Source, context: Context) -> tuple[Expr, _Subq
     distinct: set[str] = set()
 
     def schema_of(*values: Expr) -> Schema:
-        return Schema(tuple(fields[name] for name in sorted(set().union(*map(columns_of, values)))))
+        return Schema(tuple(fields[name] for name in sorted(columns_in(values))))
 
     def aggregate(part: exp.Expr) -> Expr:
         agg = read_aggregate(part, rows_reader)

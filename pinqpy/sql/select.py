@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold
+from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_in, columns_of, fold
 from pinqpy.expressions.types import INT, NULL
 from pinqpy.plan import build
 from pinqpy.plan.aggregates import EXTREMES, Agg
@@ -144,7 +144,7 @@ class _Select:
             return self._grouping(node)
         agg, fields = read_aggregate(node, self._before), self._source.fields
         if (key := (agg, drops_repeats(node, agg))) not in self._columns:
-            name, used = unused(str(agg), fields), set().union(*map(columns_of, agg.reads))
+            name, used = unused(str(agg), fields), columns_in(agg.reads)
             fields[name] = agg.field(name, Schema(tuple(fields[column] for column in used)))
             self._columns[key], self._aggs[name] = Column(name), (agg, node)
         return self._columns[key]

@@ -9,7 +9,7 @@ from sqlglot import exp
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.bind import bind, cast_to
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import Column, Expr, Literal, columns_of
+from pinqpy.expressions.tree import Column, Expr, Literal, columns_in
 from pinqpy.expressions.types import DATE, TIMESTAMP
 from pinqpy.plan import windows as w
 from pinqpy.plan.aggregates import Agg
@@ -65,7 +65,7 @@ class Windows:
         values = list(used)
         for (per, orders), calls in self._calls.items():
             values += [*per, *(order.value for order in orders), *(value for one in calls for value in one.reads)]
-        names = set().union(*map(columns_of, values))
+        names = columns_in(values)
         return select(plan, columns(name for name in plan.schema.names if name in names))
 
     def _clauses(self, node: exp.Expr, seen: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -201,7 +201,7 @@ class Windows:
         return bind(value, self._schema(value)).field
 
     def _schema(self, *values: Expr) -> Schema:
-        return Schema(tuple(self._fields[name] for name in sorted(set().union(*map(columns_of, values)))))
+        return Schema(tuple(self._fields[name] for name in sorted(columns_in(values))))
 
 
 def _plain(node: exp.Expr) -> exp.Expr:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import UNIT, Schema
-from pinqpy.expressions.tree import Column, Expr, columns_of, post_order
+from pinqpy.expressions.tree import Column, Expr, columns_in, post_order
 from pinqpy.expressions.types import arrays
 from pinqpy.plan import tables as t
 from pinqpy.plan.limits import MAX_MATCHES
@@ -35,7 +35,7 @@ class StepModel:
         """Of a plan from which `values` are read. The steps in `given` are not looked into."""
         known = given or {}
         steps = post_order(plan, lambda step: () if step in known else step.inputs)
-        wanted: dict[t.Plan, set[str]] = {step: set() for step in steps} | {plan: _columns(values)}
+        wanted: dict[t.Plan, set[str]] = {step: set() for step in steps} | {plan: set(columns_in(values))}
         for step in reversed(steps):
             for source in () if step in known else step.inputs:
                 wanted[source] |= {name for name in _reads(step, wanted[step]) if name in source.schema}
@@ -78,7 +78,7 @@ class StepModel:
                 columns = {name: size.within(rows, items) for name, size in source.columns.items()}
                 longest = lists.longest * has_length(step.schema[step.column].type)
                 columns[step.column] = Size(longest, lists.total).within(rows)
-                repeats = {v: n * items for v, n in source.repeats.items() if step.column not in _columns(v)}
+                repeats = {v: n * items for v, n in source.repeats.items() if step.column not in columns_in(v)}
                 made_rows = replace(source, rows=rows, columns=columns, repeats=repeats)
                 return replace(made_rows, each=source.each + made_rows.copying([*columns.values(), Size()], 8))
             case t.Concat():
@@ -119,7 +119,7 @@ class StepModel:
             pairs = min(pairs + left.rows, left.rows * of_right)
         sides = (left, join.left_keys, of_right, join.left), (right, join.right_keys, of_left, join.right)
         columns = {name: s.within(pairs, n) for side, _, n, _ in sides for name, s in side.columns.items()}
-        passed = {*wanted, *_columns([] if join.condition is None else [join.condition])}
+        passed = {*wanted, *columns_in([] if join.condition is None else [join.condition])}
         columns = {name: size for name, size in columns.items() if name in passed}
         files = max(left.files, right.files)
         paired = Shape(Schema(join.left.schema.fields + join.right.schema.fields), pairs, columns, files=files)
@@ -160,10 +160,6 @@ def no_rule(node: object) -> QueryError:
     return QueryError(f"The server cannot bound the running time of {type(node).__name__}, so it does not answer that.")
 
 
-def _columns(values: Iterable[Expr]) -> set[str]:
-    return {name for value in values for name in columns_of(value)}
-
-
 def _tests(step: t.Plan) -> list[Expr]:
     """What a step works out for each row of its input."""
     match step:
@@ -186,12 +182,12 @@ def _tests(step: t.Plan) -> list[Expr]:
 def _reads(step: t.Plan, wanted: Set[str]) -> Set[str]:
     """The columns of its inputs that a step reads. One that chooses among rows compares or hashes all of them."""
     if isinstance(step, t.Project):
-        return _columns(map(step.value, wanted))
+        return columns_in(map(step.value, wanted))
     if isinstance(step, t.Group):
-        return _columns(_tests(step))
+        return columns_in(_tests(step))
     if step.row_wise or isinstance(step, t.Concat | t.Join):
         cut = step.right.schema.names if isinstance(step, t.Join) and step.pairs_people else []
-        return {*wanted, *_columns(_tests(step)), *cut, *([step.column] if isinstance(step, t.Explode) else [])}
+        return {*wanted, *columns_in(_tests(step)), *cut, *([step.column] if isinstance(step, t.Explode) else [])}
     return set(step.inputs[0].schema.names)
 
 
