@@ -98,7 +98,7 @@ def _measured(measurement: Measurement) -> str:
 
 
 def _share(part: Cost, whole: Cost) -> str:
-    return f"{float((part.epsilon + part.rho) / (whole.epsilon + whole.rho or 1)):.1%}"
+    return f"{float(part.loss / (whole.loss or 1)):.1%}"
 
 
 def _cost(measurement: Measurement) -> str:

@@ -13,7 +13,7 @@ from pinqpy.cli.terminal import open_ledger, say
 from pinqpy.curator.local import LocalCurator
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.errors import QueryError
-from pinqpy.server.tokens import Tokens, loss
+from pinqpy.server.tokens import Tokens
 
 token = Typer(name="token", no_args_is_help=True, help="Let analysts use `pinqpy serve`, each with a cap of their own.")
 
@@ -34,8 +34,8 @@ def add(
     if by_period and not open_ledger(dataset).budget.periods:
         raise QueryError("--by-period needs a budget with periods. Add periods= to it, or leave the option out.")
     print(tokens.add(name, RequestedBudget(epsilon, delta, rho), by_period))
-    open_caps = [loss(a.cap) - loss(tokens.spent(a)) for a in tokens.all() if not a.revoked]
-    if sum(max(cap, 0) for cap in open_caps) > loss(left := tokens.remaining()) * (1 + 1e-9):
+    open_caps = [float(a.cap.loss - tokens.spent(a).loss) for a in tokens.all() if not a.revoked]
+    if sum(max(cap, 0) for cap in open_caps) > (left := tokens.remaining()).loss * (1 + 1e-9):
         say(f"warning: the caps add up to more than the {left} that remains. Who spends first leaves others less.")
 
 
@@ -47,11 +47,11 @@ def list_(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
     columns = {
         "name": [analyst.name for analyst in analysts],
         "token": ["revoked" if analyst.revoked else "active" for analyst in analysts],
-        currency: [loss(analyst.cap) for analyst in analysts],
+        currency: [float(analyst.cap.loss) for analyst in analysts],
         **({"delta": [float(analyst.cap.delta) for analyst in analysts]} if tokens.total.delta else {}),
         **({"by_period": [a.by_period for a in analysts]} if any(a.by_period for a in analysts) else {}),
-        "spent": [loss(tokens.spent(analyst)) for analyst in analysts],
-        "remaining": [loss(tokens.remaining(analyst)) for analyst in analysts],
+        "spent": [float(tokens.spent(analyst).loss) for analyst in analysts],
+        "remaining": [float(tokens.remaining(analyst).loss) for analyst in analysts],
     }
     print_arrow(pa.table(columns), format)
 

@@ -71,7 +71,7 @@ def guarantee_of(total: Cost, delta: Any) -> Guarantee:
 
 def with_share_of_delta(asked: Cost, price: Cost, budget: Cost) -> Cost:
     """`asked`, with the same share of the budget's δ as its `price` is of the budget's ε or ρ."""
-    share = (price.epsilon + price.rho) / (budget.epsilon + budget.rho)
+    share = price.loss / budget.loss
     return replace(asked, delta=budget.delta * min(share, Fraction(1)))
 
 

@@ -61,6 +61,11 @@ class Cost:
             raise ZeroCost(f"{name} must be above 0. If this 0 came from budget.remaining, the budget is spent.", cost)
         return cost
 
+    @property
+    def loss(self) -> Fraction:
+        """Its ε or its ρ."""
+        return self.epsilon + self.rho
+
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(self.epsilon + other.epsilon, self.delta + other.delta, self.rho + other.rho)
 

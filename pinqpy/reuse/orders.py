@@ -15,7 +15,7 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
 from pinqpy.reuse.names import name_of
 from pinqpy.reuse.questions import AggregateQuestion, Question, Setting
-from pinqpy.reuse.shelf import Outcome, loss
+from pinqpy.reuse.shelf import Outcome
 from pinqpy.reuse.trends import Trend
 from pinqpy.storage.answers import Entry
 from pinqpy.strategy.jobs import Job, Margin, Step
@@ -42,7 +42,7 @@ class Order:
         due = self.due
         for question in self.questions:
             delta = due.delta and paid.delta * question.due.delta / due.delta
-            yield question, replace(question.due * (loss(paid) / loss(due)), delta=Fraction(delta))
+            yield question, replace(question.due * (paid.loss / due.loss), delta=Fraction(delta))
 
     def request(self, paid: Cost) -> bytes:
         """Orders with one request have outcomes of one law, whoever places them."""
@@ -89,7 +89,9 @@ class Reuse:
             if (open_ := [question for question in own if not question.kept])
         ]
         dues = [order.due for order in self.orders]
-        self.due = replace(max(dues, key=loss), delta=max(due.delta for due in dues)) if dues else Cost()
+        self.due = (
+            replace(max(dues, key=lambda cost: cost.loss), delta=max(due.delta for due in dues)) if dues else Cost()
+        )
         """Of each order."""
         self.notes = tuple(self._notes(len(by_period)))
 
@@ -126,7 +128,7 @@ class Reuse:
         for (_, period), question in self._questions.items():
             if question.kept:
                 by_period[period] = by_period.get(period, Cost()) + question.kept.cost
-        return max(by_period.values(), key=loss)
+        return max(by_period.values(), key=lambda cost: cost.loss)
 
     def steps(self, cost: Cost) -> list[Step]:
         """Those of the query as it was asked, unless something else runs in their place."""

@@ -90,11 +90,6 @@ def _read(kind: type[T], entries: list[bytes]) -> list[T]:
     return [own for own in found if isinstance(own, kind)]
 
 
-def loss(cost: Cost) -> Any:
-    """Its ε or its ρ."""
-    return cost.epsilon + cost.rho
-
-
 def covers(paid: Cost, asked: Cost) -> bool:
     """Amounts that a float cannot tell apart count as one."""
     pairs = (paid.epsilon, asked.epsilon), (paid.delta, asked.delta), (paid.rho, asked.rho)

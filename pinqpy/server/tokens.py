@@ -90,11 +90,6 @@ class Tokens:
         ]
 
 
-def loss(cost: Cost) -> float:
-    """Its ε or its ρ."""
-    return float(cost.epsilon + cost.rho)
-
-
 def _hashed(token: str) -> bytes:
     """A token has 256 random bits, so a quick hash with no salt cannot be undone."""
     return sha256(token.encode(errors="replace")).digest()
