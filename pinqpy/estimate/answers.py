@@ -73,12 +73,16 @@ class Taken(Estimate):
     def clipped(self) -> float | None:
         return self.source.clipped
 
+    @property
+    def kept(self) -> float:
+        """The share of the source's rows."""
+        return max(len(np.unique(self.rows)), 1) / max(len(self.source.values), 1)
+
     def interval(self, confidence: float) -> Interval:
         # Winners tend to have been lucky. With k of n kept, intervals that miss with probability α·k/n miss at most a
         # share α of the kept rows, in expectation (Benjamini and Yekutieli 2005). For a top k that is a union bound.
         # For a threshold on independent answers, the other rows fix what k is whenever this one is kept.
-        kept = max(len(np.unique(self.rows)), 1) / max(len(self.source.values), 1)
-        lows, highs = self.source.interval(1 - (1 - confidence) * kept)
+        lows, highs = self.source.interval(1 - (1 - confidence) * self.kept)
         return lows[self.rows], highs[self.rows]
 
 

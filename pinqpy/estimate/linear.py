@@ -4,7 +4,7 @@ Sums, differences, running totals and subtotals are all a `Linear`. Weights of t
 variance is taken, so noise that cancels leaves no trace in the interval.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any, NamedTuple, Self
@@ -15,59 +15,12 @@ from numpy.typing import NDArray
 from pinqpy.estimate.answers import Estimate, Exact, Floats, Interval, Taken, most_clipped
 from pinqpy.estimate.derived import Rearranged, Stacked, each_of
 from pinqpy.estimate.estimates import Count, Survivors, Total, whole_numbers
+from pinqpy.estimate.matrices import Matrix, Rows
 from pinqpy.estimate.noise import NoiseModel, margin_factor
-from pinqpy.estimate.unbounded import Recentred, Restored, Whole
-
-Rows = NDArray[np.intp]
+from pinqpy.estimate.unbounded import Recentred, Restored, Whole, widened
 
 MAX_ENTRIES = 100_000
 """A matrix is multiplied out if that gives no more entries than this, or than its factors have."""
-_POWER = 1.4
-"""An allowance is far from normal, so it adds to the noise by more than as a square."""
-
-
-@dataclass(frozen=True, eq=False)
-class Matrix:
-    """Its entries, in the order of their rows."""
-
-    rows: Rows
-    cells: Rows
-    weights: Floats
-
-    @classmethod
-    def of_ranges(cls, starts: Rows, ends: Rows) -> Self:
-        """Ones, in each row from its start up to its end."""
-        rows = np.repeat(np.arange(len(starts)), lengths := ends - starts)
-        return cls(rows, np.arange(len(rows)) + (starts - lengths.cumsum() + lengths)[rows], np.ones(len(rows)))
-
-    @classmethod
-    def sum(cls, parts: Sequence["Matrix"]) -> Self:
-        """With one entry for each place, and none of 0."""
-        rows, cells, weights = (np.concatenate([vars(part)[name] for part in parts]) for name in cls.__match_args__)
-        width = int(cells.max(initial=0)) + 1
-        if np.any(np.diff(places := rows * width + cells) <= 0):
-            places, where = np.unique(places, return_inverse=True)
-            (rows, cells), weights = np.divmod(places, width), np.bincount(where, weights)
-        return cls(rows[weights != 0], cells[weights != 0], weights[weights != 0])
-
-    def scaled(self, by_row: Any) -> Self:
-        return replace(self, weights=self.weights * (by_row[self.rows] if np.ndim(by_row) else by_row))
-
-    def worst_case(self, ends: Floats, size: int) -> Floats:
-        """How far each of `size` rows can lie below and above its value, if each cell can by its two `ends`."""
-        below, above = np.where(self.weights > 0, ends[:, self.cells], ends[::-1, self.cells])
-        with np.errstate(invalid="ignore"):
-            parts = (np.where(self.weights, abs(self.weights) * far, 0) for far in (below, above))
-            return np.array([np.bincount(self.rows, part, size) for part in parts], float)
-
-    def span(self, starts: Rows, ends: Rows) -> tuple[Rows, Rows]:
-        """Where the entries of these ranges of rows lie."""
-        return self.rows.searchsorted(starts), self.rows.searchsorted(ends)
-
-    def added(self, starts: Rows, ends: Rows) -> "Matrix":
-        """A row for the sum of each range of rows."""
-        found = Matrix.of_ranges(*self.span(starts, ends))
-        return Matrix(found.rows, self.cells[found.cells], self.weights[found.cells])
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +124,7 @@ class Linear(Estimate):
         laws = (term.source.noise for term in self.terms if isinstance(term.source, NoiseModel))
         stds = max((margin_factor(noise, confidence) for noise in laws), default=0.0)
         margin = stds * np.sqrt(errors.variance) + errors.grain / 2  # draws come in whole steps
-        down, up = (margin**_POWER + errors.allowed**_POWER) ** (1 / _POWER) + errors.unknown
+        down, up = widened(margin, errors.allowed) + errors.unknown
         return values - down, values + up
 
 
@@ -334,7 +287,7 @@ def _(taken: Taken) -> Linear:
     source = as_linear(taken.source)
     if (terms := _added(source, taken.rows, taken.rows + 1)) is None:
         return _by_intervals(taken)
-    kept = 1 if isinstance(taken, Rearranged) else max(len(np.unique(taken.rows)), 1) / max(len(source.values), 1)
+    kept = 1 if isinstance(taken, Rearranged) else taken.kept
     return Linear(taken.values, tuple(terms), source.kept * kept)
 
 

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Columns
 from pinqpy.estimate.derived import as_numbers
-from pinqpy.estimate.sheets import Rows, Sheet, run_on, stack
+from pinqpy.estimate.matrices import Rows
+from pinqpy.estimate.sheets import Sheet, run_on, stack
 from pinqpy.estimate.windows import grouped, windowed
 from pinqpy.expressions.tree import Column, Expr, columns_in, post_order
 from pinqpy.expressions.types.arrays import truth

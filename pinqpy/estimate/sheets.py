@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.estimate.answers import Columns, Estimate, Exact
 from pinqpy.estimate.derived import Computed, Rearranged, Stacked, as_numbers, as_type, compute
 from pinqpy.estimate.linear import Linear, Ratio, combined
+from pinqpy.estimate.matrices import Rows
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold, post_order
@@ -21,7 +21,6 @@ from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan import tables as t
 from pinqpy.plan.build import columns
 
-Rows = NDArray[np.intp]
 _Weights = dict[str, Any]
 """Of each noisy column: a number, or one for each row."""
 

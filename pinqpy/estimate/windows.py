@@ -10,7 +10,8 @@ import pyarrow as pa
 from pinqpy.estimate.answers import Columns, Estimate, Interval, as_arrow
 from pinqpy.estimate.derived import as_numbers, each_of
 from pinqpy.estimate.linear import distances, range_sums
-from pinqpy.estimate.sheets import Rows, Sheet, run_on, take
+from pinqpy.estimate.matrices import Rows
+from pinqpy.estimate.sheets import Sheet, run_on, take
 from pinqpy.expressions.tree import Column, Expr
 from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan import tables as t

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from pinqpy.estimate.answers import Answer, Estimate
 from pinqpy.estimate.estimates import Average, Cells, Count, Spread, Total, whole_numbers
-from pinqpy.estimate.linear import Linear, Matrix, Term, as_linear
+from pinqpy.estimate.linear import Linear, Term, as_linear
+from pinqpy.estimate.matrices import Matrix
 from pinqpy.estimate.noise import NoiseModel
 from pinqpy.reuse.shelf import Layout
 
