@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from io import BytesIO
 from typing import Any
 from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
@@ -10,6 +11,7 @@ from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 import pyarrow as pa
 
 from pinqpy.errors import DataError, QueryError
+from pinqpy.estimate.answers import Answer
 from pinqpy.storage.arrow import from_bytes, to_bytes
 from pinqpy.storage.files import File, check_version, read_bytes
 
@@ -24,6 +26,16 @@ def pack(kind: str, version: int, header: Mapping[str, Any], tables: Mapping[str
         for name, member in members.items():
             archive.writestr(ZipInfo(name), member)  # with no time, since how long a release took is not public
     return content.getvalue()
+
+
+def findings_of(answer: Answer) -> dict[str, Any]:
+    """What any release's header says of it."""
+    return {
+        "cost": asdict(answer.whole_cost),
+        "notes": answer.notes,
+        "reason": answer.reason,
+        "max_rows": answer.max_rows,
+    }
 
 
 @contextmanager

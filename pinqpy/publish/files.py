@@ -1,7 +1,7 @@
 """A histogram's file: its bins, its noisy counts and their noise."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 from math import prod
@@ -17,7 +17,7 @@ from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.types import FLOAT, type_name, type_named
 from pinqpy.mechanisms.histograms.axes import Axis, Categories, Edges, Even
 from pinqpy.privacy.noise import Gaussian, Laplace
-from pinqpy.publish.archives import opened, pack, table_in
+from pinqpy.publish.archives import findings_of, opened, pack, table_in
 from pinqpy.publish.job import DENSE, Design, HistogramAnswer, Shortfall, check_axes
 from pinqpy.storage.files import File
 
@@ -38,12 +38,7 @@ def encode(axes: Iterable[Axis], answer: HistogramAnswer) -> bytes:
             tables[f"axis-{position}"] = pa.table({listed: fields.pop(listed)})
         described.append(fields)
     header: dict[str, Any] = {"axes": described, "design": _described(answer.design)}
-    header |= {
-        "cost": asdict(answer.whole_cost),
-        "notes": answer.notes,
-        "reason": answer.reason,
-        "max_rows": answer.max_rows,
-    }
+    header |= findings_of(answer)
     if taken := answer.taken:
         header["taken"] = {"kept": taken.kept, "std": taken.tail.std, "lumps": taken.tail.lumps}
         tables["taken"] = pa.table({"sizes": taken.tail.sizes, "chances": taken.tail.chances})

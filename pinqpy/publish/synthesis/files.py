@@ -1,6 +1,5 @@
 """A synthesizer's file: an archive like a histogram's, of a JSON header and Arrow streams."""
 
-from dataclasses import asdict
 from typing import Any
 from zipfile import ZipFile
 
@@ -8,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.estimate.answers import Amount, Floats
-from pinqpy.publish.archives import opened, pack, table_in
+from pinqpy.publish.archives import findings_of, opened, pack, table_in
 from pinqpy.publish.synthesis.cells import Binning, ColumnCells
 from pinqpy.publish.synthesis.job import SynthesisAnswer
 from pinqpy.publish.synthesis.network import Network, Structure
@@ -29,12 +28,7 @@ def encode(answer: SynthesisAnswer) -> bytes:
         tables[f"cells-{position}"] = pa.table({"bin": binning.bins, "share": binning.shares})
         tables[f"family-{position}"] = pa.table({"chance": chances.ravel()})
     header = {"columns": columns, "families": network.structure.families, "rows": answer.rows}
-    header |= {
-        "cost": asdict(answer.whole_cost),
-        "notes": answer.notes,
-        "reason": answer.reason,
-        "max_rows": answer.max_rows,
-    }
+    header |= findings_of(answer)
     return pack(KIND, VERSION, header, tables)
 
 
