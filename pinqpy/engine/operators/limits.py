@@ -81,7 +81,8 @@ def limit_parts(plan: Partition, count: int, columns: set[str], inputs: Inputs) 
     source, names, coder = plan.source, [*people, *key], GroupCoder(Groups((plan.key,), (plan.keys,)))
 
     def listed(table: pa.Table) -> pa.Table:
-        return table.filter(pa.array(is_listed(table.select(list(key)), coder)))
+        marks = in_blocks(table.select(list(key)), lambda block, _: coder.codes(block) < coder.size)
+        return table.filter(pa.array(np.concatenate(marks)))
 
     def kept(pairs: pa.Table) -> Mask:
         return first_keys(pairs, number(pairs.select(people)), count, inputs.shuffle)
@@ -101,7 +102,3 @@ def limit_parts(plan: Partition, count: int, columns: set[str], inputs: Inputs) 
     table = listed(gather(stream))
     pairs = number(keys := table.select(names))
     return stream_of(table.select(sorted(columns)), kept(pairs.pick(keys)).take(pairs.codes))
-
-
-def is_listed(keys: pa.Table, coder: GroupCoder) -> Mask:
-    return np.concatenate(in_blocks(keys, lambda block, _: coder.codes(block) < coder.size))

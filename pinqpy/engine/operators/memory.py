@@ -4,7 +4,8 @@ from functools import partial
 from itertools import accumulate, pairwise
 
 from pinqpy.engine import slices
-from pinqpy.engine.operators.blocks import gather, stream_of
+from pinqpy.engine.operators.blocks import stream_of
+from pinqpy.engine.operators.partials import joined
 from pinqpy.engine.slices import Slice, Stream, Task, in_parallel
 
 ROOM = 2**26
@@ -31,7 +32,7 @@ def remembered(stream: Stream) -> Stream:
     rest = [task for task, kept in zip(stream, results, strict=True) if kept is None]
     if not (done := [rows for kept in results for rows in kept or ()]):
         return rest
-    table, ends = gather([lambda: iter(done)]), [0]
+    table, ends = joined(done), [0]
     for start, end in pairwise(accumulate((rows.length for rows in done), initial=0)):
         if end - ends[-1] > slices.SLICE_ROWS and start > ends[-1]:  # between two slices, so that people stay whole
             ends.append(start)

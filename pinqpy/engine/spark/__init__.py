@@ -5,17 +5,16 @@ executor, `worker` runs a job on a `partition`, and `dealing` sends its rows on.
 Importing this module does not import pyspark.
 """
 
-import sys
 from typing import Any
 
 from pinqpy.engine.catalog import LocalEngine
+from pinqpy.engine.intake import is_a
 from pinqpy.errors import DataError
 
 
 def is_frame(data: object) -> bool:
     """Whether `data` is a Spark DataFrame."""
-    modules = (sys.modules.get(name) for name in ("pyspark.sql.dataframe", "pyspark.sql.connect.dataframe"))
-    return any(isinstance(data, getattr(module, "DataFrame", ())) for module in modules)
+    return any(is_a(data, module, "DataFrame") for module in ("pyspark.sql.dataframe", "pyspark.sql.connect.dataframe"))
 
 
 def engine_for(data: Any, engine: Any, settled: bool) -> Any:

@@ -1,7 +1,6 @@
 """Splits slices into pieces, by the bucket that a shuffle takes each row to."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +8,13 @@ import pyarrow as pa
 from pinqpy.engine import slices
 from pinqpy.engine.dictionaries import variety
 from pinqpy.engine.hashing import hash_rows
-from pinqpy.engine.operators.blocks import gather
+from pinqpy.engine.intake import narrowed
 from pinqpy.engine.operators.index import count_codes, number, rows_by_code
+from pinqpy.engine.operators.partials import joined
 from pinqpy.engine.slices import PERSON, Slice, Stream, spans, whole
 from pinqpy.engine.spark.wire import Piece, pack
 from pinqpy.expressions.types import INT, STRING
-from pinqpy.expressions.types.arrays import decoded, numbers
+from pinqpy.expressions.types.arrays import decoded
 from pinqpy.expressions.types.kinds import MAX_TEXT
 
 PIECE_BYTES = 2**24
@@ -59,10 +59,10 @@ def _chunks(rows: Iterable[Slice]) -> Iterator[pa.Table]:
         waiting.append(Slice(plain, part.length))
         size += part.length + sum(column.nbytes for column in plain.values())
         if size > 4 * PIECE_BYTES:
-            yield gather([partial(iter, waiting)])
+            yield joined(waiting)
             waiting, size = [], 0
     if waiting:
-        yield gather([partial(iter, waiting)])
+        yield joined(waiting)
 
 
 def _shrunk(column: pa.Array) -> pa.Array:
@@ -70,15 +70,8 @@ def _shrunk(column: pa.Array) -> pa.Array:
     # Pieces are joined into slices by their size as they are sent, so long texts stay plain.
     if column.type == STRING and column.nbytes < MAX_TEXT * len(column) and variety(column, STRING) < _FEW:
         coded = column.dictionary_encode()
-        return coded.cast(pa.dictionary(_narrowest(len(coded.dictionary)), STRING))
-    if column.type == INT:
-        values = numbers(column)
-        return column.cast(_narrowest(max(int(values.max()), ~int(values.min()))), safe=False)
-    return column
-
-
-def _narrowest(most: int) -> pa.DataType:
-    return pa.from_numpy_dtype(np.min_scalar_type(~most))
+        return coded.cast(pa.dictionary(pa.from_numpy_dtype(np.min_scalar_type(~len(coded.dictionary))), STRING))
+    return narrowed(column) if column.type == INT else column
 
 
 def rejoined(parts: Sequence[pa.Array], kind: pa.DataType) -> pa.Array:

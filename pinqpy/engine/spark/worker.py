@@ -128,11 +128,10 @@ def _by_person(
 
 def survey(scan: Scan, column: str, look: Callable[[pa.Array], object], execution: Execution) -> Iterator[Piece]:
     stream = read(execution, scan, {}, [column])
-    yield _answer([look(rows.compact().columns[column]) for rows in rows_of(stream)])
+    yield _answer([look(rows.columns[column]) for rows in rows_of(stream)])
 
 
 def public_rows(scan: Scan, execution: Execution) -> Iterator[Piece]:
-    """For a public table."""
     yield _answer(execution.table(scan))
 
 
