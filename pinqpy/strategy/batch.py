@@ -18,9 +18,9 @@ from pinqpy.plan.report import Report, answer_of
 from pinqpy.plan.text import dropped_rows
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
-from pinqpy.strategy.cube import misfit, shared_rows, some_keys
 from pinqpy.strategy.division import Answers, Division, agreement, rows_of, with_findings
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
+from pinqpy.strategy.joint import misfit, shared_rows, some_keys
 from pinqpy.strategy.report import EXPECTED_KEYS, Reading, remembering
 
 SELECTED_CELLS = 500_000

@@ -12,8 +12,8 @@ from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
-from pinqpy.strategy.cube import misfit, unbounded_sum, unfiltered, weighs_rows
 from pinqpy.strategy.jobs import Context, Findings, Margin, Step, prepare
+from pinqpy.strategy.joint import misfit, unbounded_sum, unfiltered, weighs_rows
 from pinqpy.strategy.marginals import Marginals, Rows, Sums
 from pinqpy.strategy.ranges import Range
 from pinqpy.strategy.shares import as_fractions

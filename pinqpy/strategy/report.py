@@ -21,9 +21,9 @@ from pinqpy.plan.tables import Concat, Kind, Plan, Project, walk
 from pinqpy.plan.values import Values
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import Access
-from pinqpy.strategy.cube import misfit, unbounded_sum, weighs_rows
 from pinqpy.strategy.division import Answers, Division, agreement, rows_of, with_findings
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
+from pinqpy.strategy.joint import misfit, unbounded_sum, weighs_rows
 
 EXPECTED_KEYS = 12
 """Of a column whose keys are still to be selected."""

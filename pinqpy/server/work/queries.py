@@ -33,9 +33,9 @@ from pinqpy.server.work.synthesis import synthesis
 from pinqpy.server.work.units import CALL, Work, combinations
 from pinqpy.strategy.batch import SELECTED_CELLS, BatchJob
 from pinqpy.strategy.bounding import Bounding
-from pinqpy.strategy.cube import unfiltered
 from pinqpy.strategy.division import Division
 from pinqpy.strategy.jobs import Context
+from pinqpy.strategy.joint import unfiltered
 from pinqpy.strategy.report import ReportJob
 from pinqpy.validity.job import OpenHoldout
 
