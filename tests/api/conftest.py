@@ -24,8 +24,8 @@ class Served:
         if method.startswith("add_"):
             self._remote = None  # a server has the tables that it started with
             return getattr(self._curator, method)
-        if method == "tables" and not self._remote:
-            return self._curator.tables
+        if method == "catalog" or (method == "tables" and not self._remote):
+            return getattr(self._curator, method)
         with self._starting:
             if not self._remote:
                 server = self._serve(self._curator)
