@@ -131,7 +131,7 @@ class Cube:
             counts = np.bincount(parents, minlength=len(bins[coarse].keys))
             places = np.argsort(parents.argsort(kind="stable")) - (counts.cumsum() - counts)[parents]
             if axis.hidden:
-                parents, places = np.append(parents, -1), np.append(places, counts.max())
+                parents, places = np.append(parents, [-1]), np.append(places, [counts.max()])
             self.axes[fine] = replace(axis, parent=coarse, parents=parents, places=places)
             wide = [{own for number in table for own in self.chain(number)} for table in tables]
             if (

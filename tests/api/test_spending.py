@@ -78,7 +78,7 @@ def test_several_aggregates_cost_what_was_asked():
 def test_the_charge_comes_before_the_first_row_and_is_not_refunded(monkeypatch):
     t = table(epsilon=1)
 
-    def interrupted(*_):
+    def interrupted(*_, **__):
         assert t.budget.spent.epsilon == 0.25
         raise KeyboardInterrupt
 

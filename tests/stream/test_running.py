@@ -140,9 +140,9 @@ def test_ids_beyond_int64_serve_as_text():
     assert stream.step(ids.astype(str)) == 3
 
 
-def test_a_lazy_frame_is_refused_with_its_remedy():
-    with pytest.raises(DataError, match="collect"):
-        RunningSum("x", bounds=(0, 1), steps=1, rho=1).step(pl.LazyFrame({"x": [1]}))
+def test_a_lazy_frame_is_a_batch_like_any_other():
+    total = RunningSum("x", bounds=(0, 1), steps=1, rho=1e9).step(pl.LazyFrame({"x": [1, 1, 0]}))
+    assert total == 2
 
 
 @pytest.mark.parametrize(
