@@ -118,6 +118,15 @@ def conjuncts(expr: Expr) -> list[Expr]:
     return [part for part in post_order(expr, joined) if not joined(part)]
 
 
+def branches_of(condition: Expr) -> list[list[Expr]]:
+    """A condition as an OR of ANDs."""
+
+    def joined(part: Expr) -> tuple[Expr, ...]:
+        return part.args if isinstance(part, Call) and part.function == "or" else ()
+
+    return [conjuncts(part) for part in post_order(condition, joined) if not joined(part)]
+
+
 def conjoin(exprs: Iterable[Expr]) -> Expr:
     """The AND of `exprs`, which is true when there are none."""
     args = tuple(exprs) or (Literal(True),)

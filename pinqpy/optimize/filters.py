@@ -8,7 +8,16 @@ from dataclasses import replace
 from functools import cache
 
 from pinqpy.expressions.bind import bind
-from pinqpy.expressions.tree import Call, Column, Expr, columns_of, conjoin, conjuncts, post_order, substitute
+from pinqpy.expressions.tree import (
+    Call,
+    Column,
+    Expr,
+    branches_of,
+    columns_of,
+    conjoin,
+    conjuncts,
+    substitute,
+)
 from pinqpy.optimize.joins import Joins, pairs_of, reads
 from pinqpy.plan import tables as t
 from pinqpy.plan.build import columns, select
@@ -120,15 +129,6 @@ def _as_keys(condition: Expr, join: t.Join) -> tuple[Expr, Expr] | None:
     return None
 
 
-def _branches(condition: Expr) -> list[list[Expr]]:
-    """A condition as an OR of ANDs."""
-
-    def joined(part: Expr) -> tuple[Expr, ...]:
-        return part.args if isinstance(part, Call) and part.function == "or" else ()
-
-    return [conjuncts(part) for part in post_order(condition, joined) if not joined(part)]
-
-
 def _either(branches: list[list[Expr]]) -> list[Expr]:
     """The OR of ANDs, or nothing if it is always true."""
     options = tuple(dict.fromkeys(map(conjoin, branches)))
@@ -137,7 +137,7 @@ def _either(branches: list[list[Expr]]) -> list[Expr]:
 
 def _factors(condition: Expr) -> list[Expr]:
     """(a AND b) OR (a AND c) is a, and b OR c."""
-    branches = _branches(condition)
+    branches = branches_of(condition)
     common = set(branches[0]).intersection(*branches[1:])
     rest = _either([[part for part in branch if part not in common] for branch in branches]) if common else [condition]
     return [*(part for part in branches[0] if part in common), *rest]
@@ -145,7 +145,7 @@ def _factors(condition: Expr) -> list[Expr]:
 
 def implied(condition: Expr, names: Collection[str]) -> list[Expr]:
     """What an OR of ANDs asks of the named columns alone."""
-    return _either([_within(branch, names)[0] for branch in _branches(condition)])
+    return _either([_within(branch, names)[0] for branch in branches_of(condition)])
 
 
 def _within(conditions: Iterable[Expr], names: Collection[str]) -> tuple[list[Expr], list[Expr]]:

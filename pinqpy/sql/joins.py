@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pinqpy.errors import QueryError
-from pinqpy.expressions.tree import Call, Column, Expr, columns_of, conjuncts, post_order
+from pinqpy.expressions.tree import Call, Column, Expr, branches_of, columns_of
 from pinqpy.plan import build
 from pinqpy.plan.tables import Filter, Kind, Plan
 from pinqpy.sql.context import Options
@@ -121,10 +121,7 @@ def equated(test: Expr) -> list[Pair]:
 def _in_every_branch(test: Expr) -> list[Expr]:
     """The conditions that an OR implies because each of its branches has them."""
 
-    def alternatives(part: Expr) -> tuple[Expr, ...]:
-        return part.args if isinstance(part, Call) and part.function == "or" else ()
-
-    first, *others = (conjuncts(part) for part in post_order(test, alternatives) if not alternatives(part))
+    first, *others = branches_of(test)
     spellings = [{*terms, *(Call("eq", pair) for term in terms for pair in equated(term))} for terms in others]
     return [term for term in first if others and all(term in terms for terms in spellings)]
 
