@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from pinqpy import Database
 from pinqpy.api.extension import plan_of
+from pinqpy.api.table import PrivateTable
 from pinqpy.cli import options as o
 from pinqpy.cli.output import check_plot, print_csv, save_plot
 from pinqpy.cli.terminal import open_database
@@ -49,9 +49,7 @@ def histogram(
     check_plot(plot)
     write_new(output, b"")  # find out before the charge whether it can be written
     output.unlink()
-    database = open_database(dataset)
-    rows = database[table or only_table(database)]
-    rows = rows if where is None else rows.where(where)
+    rows = open_rows(dataset, table, where)
     parsed = read_bins(bins, rows.schema)
     spending = o.given(epsilon=epsilon, rho=rho, max_rows=max_rows)
     with elapsed("Releasing"):
@@ -79,11 +77,13 @@ def _save(released: Histogram, output: Path) -> None:
         raise DataError(f"{error} The release was paid for, and is safe in {spare}. Move it from there.") from None
 
 
-def only_table(database: Database) -> str:
-    private = [name for name, table in database.tables.items() if plan_of(table).kind is not Kind.PUBLIC]
-    if len(private) != 1:
+def open_rows(dataset: Path, table: str | None, where: str | None) -> PrivateTable:
+    database = open_database(dataset)
+    private = [name for name, own in database.tables.items() if plan_of(own).kind is not Kind.PUBLIC]
+    if not table and len(private) != 1:
         raise BadParameter(printable(f"Choose one of {', '.join(private)}."), param_hint="--table")
-    return private[0]
+    rows = database[table or private[0]]
+    return rows if where is None else rows.where(where)
 
 
 def read_bins(texts: list[str], schema: Schema) -> dict[str, Any]:

@@ -10,8 +10,7 @@ from typer import Argument, BadParameter, Option
 
 from pinqpy import publish
 from pinqpy.cli import options as o
-from pinqpy.cli.histogram import only_table, read_bins
-from pinqpy.cli.terminal import open_database
+from pinqpy.cli.histogram import open_rows, read_bins
 from pinqpy.errors import DataError, after_charge
 from pinqpy.publish.synthetic import MAX_ROWS
 from pinqpy.storage.files import write_new
@@ -46,9 +45,7 @@ def synthesize(
     for path in output, saved, page:  # find out before the charge whether they can be written
         write_new(path, b"")
         path.expanduser().unlink()
-    database = open_database(dataset)
-    source = database[table or only_table(database)]
-    source = source if where is None else source.where(where)
+    source = open_rows(dataset, table, where)
     with elapsed("Synthesizing"):
         model = publish.synthesize(
             source,
