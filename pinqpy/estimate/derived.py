@@ -1,6 +1,6 @@
 """Numbers that are worked out from noisy ones, and their intervals. All of this is post-processing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.estimate.answers import Estimate, Floats, Interval, Taken, as_arrow, most_clipped
+from pinqpy.estimate.answers import Estimate, Floats, Interval, as_arrow, most_clipped
 from pinqpy.expressions.bind import bind, value_range
 from pinqpy.expressions.evaluate import evaluate
 from pinqpy.expressions.schema import Field, Schema
@@ -21,34 +21,6 @@ from pinqpy.expressions.types.casts import convert
 _LEAST_MISS = 1e-9
 """A chance of missing is not split below this, lest a long chain of formulas round a confidence up to 1."""
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "is_distinct_from")
-
-
-@dataclass(frozen=True, eq=False)
-class Stacked(Estimate):
-    """The rows of several estimates, one after another."""
-
-    parts: tuple[Estimate, ...]
-
-    @staticmethod
-    def of(parts: Sequence[Estimate]) -> "Stacked":
-        return Stacked(np.concatenate([part.values for part in parts]), tuple(parts))
-
-    @property
-    def clipped(self) -> float | None:
-        return most_clipped(self.parts)
-
-    def interval(self, confidence: float) -> Interval:
-        lows, highs = zip(*(part.interval(confidence) for part in self.parts), strict=True)
-        return np.concatenate(lows), np.concatenate(highs)
-
-
-@dataclass(frozen=True, eq=False)
-class Rearranged(Taken):
-    """Rows that noise had no part in choosing."""
-
-    def interval(self, confidence: float) -> Interval:
-        lows, highs = self.source.interval(confidence)
-        return lows[self.rows], highs[self.rows]
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.estimate.answers import Estimate, Exact, Floats, Interval, Taken, most_clipped
-from pinqpy.estimate.derived import Rearranged, Stacked, each_of
+from pinqpy.estimate.derived import each_of
 from pinqpy.estimate.estimates import Count, Survivors, Total, whole_numbers
 from pinqpy.estimate.matrices import Matrix, Rows
 from pinqpy.estimate.noise import NoiseModel, margin_factor
+from pinqpy.estimate.rows import Rearranged, Stacked
 from pinqpy.estimate.unbounded import Recentred, Restored, Whole, widened
 
 MAX_ENTRIES = 100_000

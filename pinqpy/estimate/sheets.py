@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.estimate.answers import Columns, Estimate, Exact
-from pinqpy.estimate.derived import Computed, Rearranged, Stacked, as_numbers, as_type, compute
+from pinqpy.estimate.derived import Computed, as_numbers, as_type, compute
 from pinqpy.estimate.linear import Linear, Ratio, combined
 from pinqpy.estimate.matrices import Rows
+from pinqpy.estimate.rows import Rearranged, Stacked
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold, post_order

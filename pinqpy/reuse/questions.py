@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from pinqpy.estimate.answers import Answer, Columns, Estimate
-from pinqpy.estimate.derived import Rearranged
 from pinqpy.estimate.estimates import Count, Total
+from pinqpy.estimate.rows import Rearranged
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import columns_in
 from pinqpy.mechanisms.partition_selection import in_order

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.estimate.answers import Answer, Columns, Estimate
-from pinqpy.estimate.derived import Stacked
+from pinqpy.estimate.rows import Stacked
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.facts import number
 from pinqpy.expressions.schema import Schema

@@ -15,7 +15,8 @@ from pinqpy.sql.context import Context
 from pinqpy.sql.joins import Condition, equated, join, where
 from pinqpy.sql.outputs import read_outputs
 from pinqpy.sql.scalar import TRUE, Scalars, call
-from pinqpy.sql.source import Source, Subqueries
+from pinqpy.sql.source import Source
+from pinqpy.sql.subqueries import Subqueries
 from pinqpy.sql.text import at, bare, only, operands
 
 _CAN_CORRELATE = {"expressions", "from_", "joins", "where"}

@@ -19,7 +19,8 @@ from pinqpy.sql.joins import Condition, join
 from pinqpy.sql.outputs import read_count, read_orders, read_outputs
 from pinqpy.sql.scalar import call
 from pinqpy.sql.scope import Scope, unused
-from pinqpy.sql.source import Source, Subqueries
+from pinqpy.sql.source import Source
+from pinqpy.sql.subqueries import Subqueries
 from pinqpy.sql.text import Refusal, only
 
 _STRICT = ("eq", "ne", "lt", "le", "gt", "ge")

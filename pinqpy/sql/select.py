@@ -24,7 +24,8 @@ from pinqpy.sql.joins import where
 from pinqpy.sql.outputs import Outputs, by_position, cut, read_key, read_orders, read_outputs
 from pinqpy.sql.scalar import call
 from pinqpy.sql.scope import unused
-from pinqpy.sql.source import Source, Subqueries
+from pinqpy.sql.source import Source
+from pinqpy.sql.subqueries import Subqueries
 from pinqpy.sql.text import CLAUSES, Refusal, at, only
 from pinqpy.sql.windows import Windows
 from pinqpy.strategy.public_keys import lists_every_row

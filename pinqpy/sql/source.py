@@ -1,6 +1,6 @@
 """FROM and WHERE: the rows that a SELECT works on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,7 +11,6 @@ from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column, Expr
 from pinqpy.plan import build
 from pinqpy.plan.limits import MAX_NESTING
-from pinqpy.plan.report import is_unique
 from pinqpy.plan.tables import Kind, Plan, Truncation
 from pinqpy.sql.context import Context
 from pinqpy.sql.joins import Condition, Pool, join
@@ -19,7 +18,7 @@ from pinqpy.sql.pivots import compile_pivot
 from pinqpy.sql.scalar import Scalars, call
 from pinqpy.sql.scope import Entry, Scope, unused
 from pinqpy.sql.text import NO_CONDITION, Refusal, at, in_main, only, operands, unsupported
-from pinqpy.sql.values import ONE_ROW, SERIES, read_series
+from pinqpy.sql.values import SERIES, read_series
 
 _NOT_CORRELATED = (
     "Only a subquery with no GROUP BY, in SELECT or WHERE, sees the query around it. "
@@ -183,54 +182,6 @@ class Source:
         if isinstance(table, exp.Column):
             return Truncation(exact.table(table.name), count), table.name
         return Truncation(exact.query(table.this), count), ""
-
-
-class Subqueries:
-    """Subqueries used as values. Each is a table that is joined to the rows, and matches none of them twice."""
-
-    def __init__(self, source: Source, context: Context) -> None:
-        self._source, self.context = source, context
-        self._waiting: list[tuple[exp.Expr, Plan, Sequence[Expr]]] = []
-        self._later: list[tuple[exp.Expr, Callable[[Plan], tuple[Plan, list[Expr]]]]] = []
-        self.names: set[str] = set()
-
-    def read(self, node: exp.Expr) -> Expr:
-        context = self.context
-        plan = self._source.uncorrelated(node, context, is_value=True)
-        if len(plan.schema) != 1 or not is_unique(plan, (), context.answers):
-            if len(plan.schema) != 1 or plan.kind is not Kind.PUBLIC or context.answers_in(plan):
-                raise QueryError("A subquery used as a value needs one column and one row. Aggregate it, as with AVG.")
-            context.singles.add(plan)
-            plan = build.take(plan, 1)
-        return self.add(node, plan)[0]
-
-    def add(self, node: exp.Expr, plan: Plan, keys: Sequence[Expr] = ()) -> list[Expr]:
-        """The columns of `plan`, in the row whose first ones equal `keys`. They are null if there is none."""
-        plan = self._source.adopt(rename(plan, [f"(subquery {i + 1})" for i in range(len(plan.schema))]))
-        columns: list[Expr] = list(map(Column, plan.schema.names))
-        self._waiting.append((node, plan, [call("eq", *pair) for pair in zip(keys, columns, strict=False)]))
-        self.names.update(plan.schema.names)
-        return columns
-
-    def add_later(self, node: exp.Expr, names: Iterable[str], make: Callable[[Plan], tuple[Plan, list[Expr]]]) -> None:
-        """For a table, and its tests, that can be made only from the rows that it is joined to."""
-        self._later.append((node, make))
-        self.names.update(names)
-
-    def attach(self, plan: Plan | None) -> Plan:
-        """With no `plan`, as for a SELECT without FROM, they are joined to one row."""
-        plan = plan or ONE_ROW
-        for node, table, tests in self._waiting:
-            with at(node):
-                plan = join(plan, table, "left", map(Condition.of, tests), self.context.options)
-        rows = plan
-        for node, make in self._later:
-            with at(node):
-                table, tests = make(rows)
-                plan = join(plan, table, "left", map(Condition.of, tests), self.context.options)
-        self._waiting.clear()
-        self._later.clear()
-        return plan
 
 
 def rename(plan: Plan, names: Iterable[str]) -> Plan:

@@ -21,7 +21,8 @@ from pinqpy.privacy.totals import Access
 from pinqpy.strategy.division import Answers, Division, agreement, rows_of, with_findings
 from pinqpy.strategy.jobs import Context, Job, Margin, Step, prepare
 from pinqpy.strategy.joint import misfit, shared_rows, some_keys
-from pinqpy.strategy.report import EXPECTED_KEYS, Reading, remembering
+from pinqpy.strategy.reading import Reading, remembering
+from pinqpy.strategy.report import EXPECTED_KEYS
 
 SELECTED_CELLS = 500_000
 """Of all tables whose keys are selected together. One that passes its part of these selects its own combinations."""
