@@ -1,4 +1,4 @@
-"""A private decision tree, with the habits of scikit-learn. The mechanism is in `curator.trees`."""
+"""A private decision tree, with the habits of scikit-learn. The mechanism is in `mechanisms.trees`."""
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, fields
