@@ -104,7 +104,20 @@ def test_no_field_of_a_plan_hides_a_joins_pairs_from_the_model(forged, monkeypat
     shapes, join = [], work.Model._join
     monkeypatch.setattr(work.Model, "_join", lambda *args, **named: shapes.append(join(*args, **named)) or shapes[-1])
     metered(ROWS).prepare(forged(metered(ROWS).tables()), RequestedBudget(1))
-    assert shapes[-1].rows == 20 * ROWS
+    assert {shape.rows for shape in shapes} == {20 * ROWS}
+
+
+def test_rows_that_are_joined_to_an_answer_are_priced_for_all_of_its_rows():
+    query = "SELECT COUNT(*) FROM solo, (SELECT COUNT(*) AS n FROM t GROUP BY w) WHERE sin(f * n) > 0"
+    assert metered(ROWS).work(query).nanoseconds > 5_000 * ROWS * expressions.RATES["sin"][0]
+
+
+def test_the_nulls_of_left_joins_count_among_the_values_of_their_columns(monkeypatch):
+    shapes, blocking = [], steps._blocking
+    monkeypatch.setattr(steps, "_blocking", lambda *args: shapes.append(blocking(*args)) or shapes[-1])
+    joins = " ".join(f"LEFT JOIN (SELECT 1 AS c{i}) s{i} ON w // {2**i} % 2 = c{i}" for i in range(4))
+    metered(ROWS).work(f"SELECT COUNT(*) FROM (SELECT DISTINCT c0, c1, c2, c3 FROM t {joins})")
+    assert min(shape.rows for shape in shapes) == 2**4
 
 
 def for_each_item(query):

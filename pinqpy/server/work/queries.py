@@ -105,8 +105,8 @@ class Model(StepModel):
                 return self._query(query.aggregate, ready)
             case Report():
                 job = cast(ReportJob, ready.job)
-                work = self._division(job.division, True, ready, job.division.shares(ready.asked))
-                return self._report(query, ready, job.selections(ready.asked)) + work
+                work = self._report(query, ready, job.selections(ready.asked))
+                return work + self._division(job.division, True, ready, job.division.shares(ready.asked))
             case Batch():
                 return self._batch(query, ready)
             case q.Select():
@@ -243,7 +243,7 @@ class Model(StepModel):
         return work
 
     def _report(self, report: Report, ready: PreparedQuery, shares: Mapping[q.Aggregate, Cost]) -> Work:
-        """All but its measurements."""
+        """All but its measurements. Price those afterwards: only then are the shapes of its parameters known."""
         work, given = Work(), {}
         for plan in report.public:
             shape = self._whole(self.settle(plan))

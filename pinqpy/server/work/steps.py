@@ -114,7 +114,8 @@ class StepModel:
         pairs = min(left.rows * of_right, right.rows * of_left) if has_pairs else 0
         if join.pairs_people:
             pairs = min(pairs, MAX_MATCHES * (left.rows + right.rows))
-        if join.how == "left":
+        if join.how == "left":  # a row with no match gets nulls, which are one more value
+            right = replace(right, columns={name: replace(s, values=s.values + 1) for name, s in right.columns.items()})
             of_right = max(of_right, 1)
             pairs = min(pairs + left.rows, left.rows * of_right)
         sides = (left, join.left_keys, of_right, join.left), (right, join.right_keys, of_left, join.right)
