@@ -10,8 +10,10 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from pinqpy.engine.intake import VIEWS
 from pinqpy.errors import DataError, did_you_mean
-from pinqpy.io.options import TYPES, ReadOptions, Settings, warn
+from pinqpy.expressions.types.sources import recast
+from pinqpy.io.options import TYPES, ReadOptions, Settings, type_name, warn
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt")
 _WRITTEN = {
@@ -41,9 +43,17 @@ class Parts:
             )
         columns = {}
         for key in dict.fromkeys(key for named in found for key in named):
-            stored = next((own.field(key).type for own in held if key in own.names), None)
-            columns[key] = self._typed(key, [named.get(key) for named in found], stored)
+            columns[key] = self._typed(key, [named.get(key) for named in found], self._stored(key, held))
         return [{key: columns[key][i] for key in named} for i, named in enumerate(found)]
+
+    def _stored(self, key: str, held: list[pa.Schema]) -> pa.DataType | None:
+        """The type that the table has from its files. In that of one file, 01234 or 0.1 could become another value."""
+        kinds = {own.field(key).type for own in held if key in own.names}
+        plain = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
+        if not (schemas := [pa.schema({key: VIEWS.get(kind, kind)}) for kind in plain]):
+            return None
+        kind = pa.unify_schemas(schemas, promote_options="permissive").field(key).type
+        return kind if self.options.types.get(key) in (None, type_name(kind)) else None
 
     def _typed(self, key: str, texts: list[str | None], stored: pa.DataType | None) -> pa.Array:
         texts = [None if text == "__HIVE_DEFAULT_PARTITION__" else text for text in texts]
@@ -52,7 +62,7 @@ class Parts:
         values = {text for text in shown if text is not None}
         fitting = (kind for kind in kinds if values and all(re.fullmatch(_WRITTEN[kind], text) for text in values))
         name = self.options.types.get(key) or next(fitting, "text")
-        kind = TYPES[name] if stored is None else getattr(stored, "value_type", stored)
+        kind = TYPES[name] if stored is None else stored
         try:
             if pa.types.is_timestamp(kind):  # pyarrow and pandas write nanoseconds
                 bare = [text and re.sub(r"(?<=\.\d{6})0+$", "", text) for text in bare]
@@ -84,7 +94,7 @@ class Parts:
         for i, named in enumerate(self.folders([table.schema for table in tables])):
             for key, value in named.items():
                 tables[i] = tables[i].append_column(key, pa.repeat(value, len(tables[i])))
-        return pa.concat_tables(tables, promote_options="permissive"), self._together(findings)
+        return _united(tables), self._together(findings)
 
     def _together(self, findings: dict[str, Settings]) -> Settings:
         """The settings that are still open, as they hold for all files."""
@@ -104,6 +114,17 @@ class Parts:
 
     def _place(self, file: Path) -> str:
         return file.relative_to(self.root).as_posix()
+
+
+def _united(tables: list[pa.Table]) -> pa.Table:
+    """Where files differ in a type, each is converted as by itself. Arrow would round decimals otherwise."""
+    if len(tables) > 1:
+        schema = pa.unify_schemas([table.schema for table in tables], promote_options="permissive")
+        for i, table in enumerate(tables):
+            for place, own in enumerate(table.schema):
+                if "decimal" in str(own.type) and own.type != (kind := schema.field(own.name).type):
+                    tables[i] = tables[i].set_column(place, own.name, recast(table[place], kind))
+    return pa.concat_tables(tables, promote_options="permissive")
 
 
 def pick(names: list[str], what: str, options: ReadOptions, usual: list[str]) -> str:

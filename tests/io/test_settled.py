@@ -217,13 +217,31 @@ def test_ctrl_c_in_init_leaves_no_file(step, monkeypatch):
     ("stored", "added"),
     [(Decimal("0.35"), pa.array([0.5])), ([Decimal("0.35")], pa.array([[0.5]], pa.list_(pa.float32())))],
 )
-def test_a_file_of_floats_does_not_change_the_decimals_beside_it(stored, added):
+@pytest.mark.parametrize(("suffix", "write"), [("parquet", pq.write_table), ("arrow", feather.write_feather)])
+def test_a_file_of_floats_does_not_change_the_decimals_beside_it(stored, added, suffix, write):
     Path("t").mkdir()
-    pq.write_table(pa.table({"x": [stored]}), "t/a.parquet")
+    write(pa.table({"x": [stored]}), f"t/a.{suffix}")
     start("bare", "t")
     schema, before = rows()
-    pq.write_table(pa.table({"x": added}), "t/b.parquet")
+    write(pa.table({"x": added}), f"t/b.{suffix}")
     assert rows() == (schema, [*before, repr({"x": added[0].as_py()})])
+
+
+@pytest.mark.parametrize(("suffix", "write"), [("parquet", pq.write_table), ("arrow", feather.write_feather)])
+@pytest.mark.parametrize(
+    ("folder", "usual", "added"),
+    [("01234", None, pa.array([7])), ("0.1", pa.array([0.25]), pa.array([0.5], pa.float32()))],
+)
+def test_a_file_that_holds_a_column_does_not_change_what_folders_say_of_it(folder, usual, added, suffix, write):
+    Path(f"t/x={folder}").mkdir(parents=True)
+    write(pa.table({"n": [1]}), f"t/x={folder}/a.{suffix}")
+    if usual:
+        write(pa.table({"n": [2], "x": usual}), f"t/b.{suffix}")
+    start("bare", "t")
+    schema, before = rows()
+    write(pa.table({"n": [3], "x": added}), f"t/a.{suffix}")
+    after = rows()
+    assert (after[0], after[1][:-1]) == (schema, before)
 
 
 @pytest.mark.parametrize(("file", "write"), [("t.parquet", pq.write_table), ("t.arrow", feather.write_feather)])
