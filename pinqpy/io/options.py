@@ -141,6 +141,7 @@ class ReadOptions:
         if not self.nulls or self.is_version_1:
             return column
         if (kind := logical(column.type)) == TYPES["text"]:
+            column = column.cast(pa.large_string()) if column.type == pa.string_view() else column
             is_missing = pc.is_in(column.cast(pa.large_string()), pa.array(self.nulls, pa.large_string()))
         elif kind in (TYPES["integer"], TYPES["float"]):
             wide = column.type if column.type == pa.float32() else pa.float64()

@@ -41,6 +41,11 @@ def test_a_delta_table_has_the_rows_of_one_version(tmp_path, noise_off):
     assert PrivateTable(folder, epsilon=1).noisy_count(epsilon=1) == 0
 
 
+def test_nulls_apply_to_a_delta_tables_text(tmp_path):
+    write_deltalake(tmp_path, PEOPLE, partition_by=["the city"])
+    assert {row["id"] for row in rows(tmp_path, nulls=["a=b"]) if row["the city"] is None} == {1, 2}
+
+
 def test_deltas_deletion_vectors_are_honoured(tmp_path):
     write_deltalake(tmp_path, PEOPLE)
     actions = map(json.loads, (tmp_path / f"_delta_log/{0:020}.json").read_text().splitlines())

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pinqpy.engine import intake
 from pinqpy.engine.streamed.source import LARGE
 from pinqpy.errors import DataError
-from pinqpy.expressions.types import conform, logical
+from pinqpy.expressions.types import STRING, conform, logical
 
 MEMORY_BYTES = 2**29
 """The most that is held of one table."""
@@ -48,12 +48,16 @@ class Spool:
 
 def _storable(kind: pa.DataType) -> pa.DataType:
     """A type that Parquet keeps. Were it changed only in a file, the schema would show how many rows there are."""
+    if pa.types.is_dictionary(kind) and logical(kind) != STRING:
+        return _storable(kind.value_type)
     if pa.types.is_timestamp(kind) and kind.unit == "s" and kind.tz:
         return pa.timestamp("us", kind.tz)
     return logical(kind) if kind in COARSE else intake.VIEWS.get(kind, kind)
 
 
 def _stored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(kind):
+        column = column.cast(column.type.value_type)
     return pa.chunked_array([conform(column, kind)]) if column.type in COARSE else column.cast(kind)
 
 
