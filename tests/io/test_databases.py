@@ -101,6 +101,36 @@ def test_spellings_that_the_database_takes_for_one_person_are_refused(file):
         PrivateTable(file, table="t", unit="email", epsilon=1)
 
 
+def test_spellings_are_checked_in_a_structs_field(tmp_path):
+    people = "CREATE TABLE t (email text COLLATE NOCASE); INSERT INTO t VALUES ('a@x'), ('A@x')"
+    file = write(tmp_path / "t.duckdb", f"{people}; CREATE VIEW v AS SELECT {{'of': {{'email': email}}}} AS v FROM t")
+    with pytest.raises(DataError, match="2 spellings"):
+        PrivateTable(file, table="v", unit="v.of.email", epsilon=1)
+
+
+def test_spellings_are_checked_through_any_adbc_connection():
+    with dbapi.connect() as connection, connection.cursor() as cursor:
+        cursor.execute("CREATE TABLE t (email text COLLATE NOCASE); INSERT INTO t VALUES ('a@x'), ('b@x'), ('b@x')")
+        PrivateTable(connection, table="t", unit="email", epsilon=1)
+        cursor.execute("INSERT INTO t VALUES ('A@x')")
+        with pytest.raises(DataError, match="3 spellings of what the database takes for 2 people"):
+            PrivateTable(connection, table="t", unit="email", epsilon=1)
+
+
+def test_duckdbs_enums_are_ordered_in_structs_and_through_adbc(tmp_path):
+    script = "CREATE TABLE t AS SELECT 'low'::ENUM ('low', 'high') AS e, {'e': e} AS s"
+    with dbapi.connect() as connection, connection.cursor() as cursor:
+        cursor.execute(script)
+        for source in (connection, write(tmp_path / "t.duckdb", script)):
+            assert [field.ranked for field in PrivateTable(source, table="t", epsilon=1).schema] == [True, True]
+
+
+def test_duckdbs_infinite_nanoseconds_are_null(tmp_path):
+    script = "CREATE TABLE t (x TIMESTAMP_NS); INSERT INTO t VALUES ('infinity'), ('-infinity'), ('2024-01-01')"
+    found = rows(write(tmp_path / "t.duckdb", script), table="t")
+    assert [row["x"] for row in found] == [None, None, datetime(2024, 1, 1)]
+
+
 def test_a_file_that_is_cut_short_is_an_error(file):
     numbers = "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 300)"
     write(file, f"CREATE TABLE t AS {numbers} SELECT a.n * b.n * 7919 AS x FROM r a, r b")
@@ -265,3 +295,11 @@ def test_a_spools_types_do_not_show_how_many_rows_it_has(kind, monkeypatch):
     held = spool.Spool.of(part.schema, [part, part[:0]])
     monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
     assert spool.Spool.of(part.schema, [part, part[:0]]).to_table() == held.to_table()
+
+
+@pytest.mark.parametrize("values", [pa.array([3], pa.int16()), pa.array([3], pa.timestamp("s", "Europe/Paris"))])
+def test_a_spools_dictionaries_do_not_show_how_many_rows_it_has(values, monkeypatch):
+    part = pa.table({"x": pa.DictionaryArray.from_arrays([0, None], values)})
+    held = spool.Spool.of(part.schema, [part])
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
+    assert spool.Spool.of(part.schema, [part]).to_table() == held.to_table()

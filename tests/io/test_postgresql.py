@@ -217,6 +217,17 @@ def test_spellings_that_the_database_takes_for_one_person_are_refused(run, url):
         PrivateTable(url, table="t", unit="email", epsilon=1)
 
 
+@pytest.mark.parametrize(
+    ("kind", "one", "other"), [("jsonb", "1", "1.0"), ("interval", "1 day", "24 hours"), ("pair", "(1,2)", "(1.0,2)")]
+)
+def test_a_unit_of_a_type_with_several_spellings_is_checked(run, url, kind, one, other):
+    run(f"CREATE TYPE pair AS (a numeric, b int); CREATE TABLE t (id {kind}); INSERT INTO t VALUES ('{one}')")
+    PrivateTable(url, table="t", unit="id", epsilon=1)
+    run(f"INSERT INTO t VALUES ('{other}')")
+    with pytest.raises(DataError, match="2 spellings"):
+        PrivateTable(url, table="t", unit="id", epsilon=1)
+
+
 def test_a_partitioned_table_is_drafted_once(run, url, tmp_path):
     run(
         "CREATE TABLE t (x int) PARTITION BY LIST (x); CREATE TABLE t1 PARTITION OF t DEFAULT; INSERT INTO t VALUES (1)"

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from pinqpy.engine.intake import flat_schema
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, did_you_mean
+from pinqpy.expressions.types import STRING, logical
 from pinqpy.io.fetching import fetch
 from pinqpy.io.options import ReadOptions, Settings
 
@@ -51,8 +54,8 @@ class Connection:
         relation = self.find(options.table)
         columns = self.columns(relation)
         columns = {name: columns[name] for name in options.outermost(list(columns))}
-        if isinstance(unit, str) and unit in columns:
-            self._check_spellings(relation, unit)
+        if isinstance(unit, str) and (found := self._reached(unit, columns)):
+            self._check_spellings(relation, unit, *found)
         return self.fetch(relation, columns, options)
 
     def find(self, table: str) -> Relation:
@@ -82,18 +85,26 @@ class Connection:
     def fetch(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> tuple[Spool, Settings]:
         selected = (f"{self.value(name, kind, options)} AS {self.quoted(name)}" for name, kind in columns.items())
         with self.stream(f"SELECT {', '.join(selected)} FROM {self.named(relation)}") as reader:
-            return fetch(reader.schema, reader, options, [name for name in columns if self.is_enum(columns[name])])
+            kinds = {field.name: field.type for field in flat_schema(reader.schema)} | columns
+            return fetch(reader.schema, reader, options, [name for name in kinds if self.is_enum(kinds[name])])
 
     def is_enum(self, kind: Any) -> bool:
-        return False
+        return self._vendor == "duckdb" and pa.types.is_dictionary(kind)
 
     def value(self, column: str, kind: Any, options: ReadOptions) -> str:
         """The SQL that reads a column."""
         return self.quoted(column)
 
-    def exactly(self, relation: Relation, column: str) -> str | None:
-        """SQL for a column's bytes, if the database may take different ones for equal."""
-        return None
+    def spellings(self, relation: Relation, column: str, value: str, kind: Any) -> int | None:
+        """How many different values are read from the SQL `value`, if the database may take some of them for equal."""
+        if logical(kind) != STRING:
+            return None
+        with self.stream(f"SELECT {value} FROM {self.named(relation)}") as reader:  # no SQL for bytes suits all
+            texts = [pc.unique(batch.column(0).cast(pa.large_string())) for batch in reader]
+        return int(pc.count_distinct(pa.chunked_array(texts, pa.large_string())).as_py())
+
+    def count_distinct(self, relation: Relation, value: str) -> int:
+        return int(self.rows(f"SELECT count(DISTINCT {value}) FROM {self.named(relation)}")[0][0])
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         """Those of one column."""
@@ -125,13 +136,22 @@ class Connection:
         with self.stream(query, *parameters) as reader:
             return list(zip(*(column.to_pylist() for column in reader.read_all().columns), strict=True))
 
-    def _check_spellings(self, relation: Relation, unit: str) -> None:
+    def _reached(self, name: str, columns: dict[str, Any], within: str = "") -> tuple[str, Any] | None:
+        """The SQL and the type of a column, or of a struct's field, as in `address.city`."""
+        for own, kind in columns.items():
+            if own == name:
+                return within + self.quoted(own), kind
+            if isinstance(kind, pa.StructType) and name.startswith(f"{own}."):
+                fields = {field.name: field.type for field in kind}
+                if found := self._reached(name[len(own) + 1 :], fields, f"({within}{self.quoted(own)})."):
+                    return found
+        return None
+
+    def _check_spellings(self, relation: Relation, unit: str, value: str, kind: Any) -> None:
         """One person must not pass for several."""
-        if exact := self.exactly(relation, unit):
-            counts = f"count(DISTINCT {self.quoted(unit)}), count(DISTINCT {exact})"
-            [(people, spellings)] = self.rows(f"SELECT {counts} FROM {self.named(relation)}")
-            if people != spellings:
-                raise DataError(
-                    f"the unit {unit!r} has {spellings:,} spellings of what the database takes for {people:,} people, "
-                    "and each would count as a person. Open a view that spells each in one way, as with lower()."
-                )
+        spellings = self.spellings(relation, unit, value, kind)
+        if spellings and spellings > (people := self.count_distinct(relation, value)):
+            raise DataError(
+                f"the unit {unit!r} has {spellings:,} spellings of what the database takes for {people:,} people, "
+                "and each would count as a person. Open a view that spells each in one way, as with lower()."
+            )

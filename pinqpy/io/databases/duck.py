@@ -9,6 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from pinqpy.io.databases.connection import Connection, ForeignKey, Relation
+from pinqpy.io.options import ReadOptions
 
 SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -36,9 +37,14 @@ class DuckDB(Connection):
     def is_enum(self, kind: pa.DataType) -> bool:
         return bool(pa.types.is_dictionary(kind))
 
-    def exactly(self, relation: Relation, column: str) -> str | None:
+    def value(self, column: str, kind: pa.DataType, options: ReadOptions) -> str:
+        """In nanoseconds, an infinite time would pass for one in 1677 or 2262."""
+        value = self.quoted(column)
+        return f"if(isfinite({value}), {value}, NULL)" if kind == pa.timestamp("ns") else value
+
+    def spellings(self, relation: Relation, column: str, value: str, kind: Any) -> int | None:
         is_loose = self.rows("SELECT 1 FROM sqlite_master WHERE sql ILIKE '%COLLATE%'")
-        return f"encode({self.quoted(column)}::VARCHAR)" if is_loose else None
+        return self.count_distinct(relation, f"encode({value}::VARCHAR)") if is_loose else None
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(KEYS, relation.schema, relation.name, "FOREIGN KEY")

@@ -23,6 +23,8 @@ NATIVE = {
     "timestamp",
     "timestamptz",
 }
+ONE_SPELLING = NATIVE - {"float4", "float8"} | {"varchar", "bpchar", "uuid", "enum", "numeric", "money", "json", "xml"}
+"""The types whose equal values are read alike, unless they have a collation. In jsonb, say, 1 equals 1.0."""
 SESSION = [
     "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY",
     "SET LOCAL client_encoding = 'UTF8'",
@@ -124,9 +126,9 @@ class PostgreSQL(Connection):
         type, _, is_list = kind
         return type == "enum" and not is_list
 
-    def exactly(self, relation: Relation, column: str) -> str | None:
-        is_loose = self.columns(relation)[column][0] == "citext" or self.rows(LOOSE, self.named(relation), column)
-        return f'{self.quoted(column)}::text COLLATE "C"' if is_loose else None
+    def spellings(self, relation: Relation, column: str, value: str, kind: Any) -> int | None:
+        is_loose = kind[0] not in ONE_SPELLING or self.rows(LOOSE, self.named(relation), column)
+        return self.count_distinct(relation, f'{value}::text COLLATE "C"') if is_loose else None
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(FOREIGN_KEYS, self.named(relation))

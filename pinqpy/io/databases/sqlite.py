@@ -91,9 +91,9 @@ class SQLite(Connection):
         rows, _ = fetch(schema, batches(), replace(options, types=stated))
         return rows, {"columns": {name: {"type": kind} for name, kind in stated.items() if name not in options.types}}
 
-    def exactly(self, relation: Relation, column: str) -> str | None:
+    def spellings(self, relation: Relation, column: str, value: str, kind: Any) -> int | None:
         is_loose = self.rows("SELECT 1 FROM sqlite_master WHERE sql LIKE '%COLLATE%'")
-        return f"{self.quoted(column)} COLLATE BINARY" if is_loose else None
+        return self.count_distinct(relation, f"{value} COLLATE BINARY") if is_loose else None
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(FOREIGN_KEYS, relation.name)
