@@ -116,9 +116,10 @@ class LocalEngine:
         """A spool counts as files at any size, or the time of a server's reply would show that size."""
         return self._is_spool[name] or isinstance(self.sources[name], FileSource)
 
-    def files(self, name: str) -> int:
-        source = self.sources[name]
-        return source.files if isinstance(source, FileSource) and not self._is_spool[name] else 0
+    def files(self, name: str) -> tuple[int, int]:
+        if not isinstance(source := self.sources[name], FileSource) or self._is_spool[name]:
+            return 0, 0
+        return source.files, source.row_groups
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         stream = self.sources[name].stream({column}, set())

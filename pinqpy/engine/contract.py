@@ -81,8 +81,9 @@ class Engine(Protocol):
     def in_files(self, name: str) -> bool:
         """Whether each pass over the table decodes it anew. That depends on its format, and on no row."""
 
-    def files(self, name: str) -> int:
-        """How many of the curator's files each pass opens, for opening alone. Whether any depends on the format."""
+    def files(self, name: str) -> tuple[int, int]:
+        """The curator's files that each pass opens, and their row groups, for opening alone. Whether there are any
+        files depends on the format."""
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         """What `look` finds in each slice of a column, for opening alone."""

@@ -23,6 +23,8 @@ MEAN_BYTES = 40
 """Where none are stated. A column's text then has at most MEAN_BYTES for each row of the table's ceiling."""
 STRAY_BYTES, STRAYS = 64, 100_000
 """By default, how much longer than its declared keys a column's text can be, and how many other values it can have."""
+FILE_GROUPS, GROUP_ROWS = 10, 10_000
+"""By default, a table has so many row groups for each file, and one more for so many rows."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class TableSize:
     in_files: bool = False
     """Whether each pass decodes it. That depends on its format alone."""
     files: int = 1
+    row_groups: int = 0
 
 
 def has_length(type: pa.DataType) -> bool:
@@ -63,7 +66,8 @@ def table_sizes(catalog: OpenCatalog, stated: Mapping[str, Ceilings]) -> dict[st
         if scan.kind is Kind.PUBLIC:
             rows = catalog.engine.rows(name)
             columns = {column.name: _measure(catalog, scan, column, values=False) for column in scan.schema}
-            tables[name] = TableSize(rows, 0, columns, catalog.engine.in_files(name), catalog.engine.files(name) or 1)
+            files, row_groups = catalog.engine.files(name)
+            tables[name] = TableSize(rows, 0, columns, catalog.engine.in_files(name), files or 1, row_groups)
         else:
             tables[name] = _checked(catalog, scan, stated.get(name, Ceilings()))
     return tables
@@ -80,9 +84,13 @@ def _checked(catalog: OpenCatalog, scan: Scan, stated: Ceilings) -> TableSize:
     rows, columns = stated.rows or ROWS, {}
     if catalog.engine.rows(scan.name) > rows:
         raise refuse(f"it has over {rows:,} rows", "rows")
-    files = (stated.files or 1) if catalog.engine.files(scan.name) else 1
-    if catalog.engine.files(scan.name) > files:
+    found_files, found_groups = catalog.engine.files(scan.name)
+    files = (stated.files or 1) if found_files else 1
+    row_groups = (stated.row_groups or FILE_GROUPS * files + rows // GROUP_ROWS) if found_files else 0
+    if found_files > files:
         raise refuse(f"it is in over {files:,} file{'s' * (files > 1)}", "files")
+    if found_groups > row_groups:
+        raise refuse(f"its Parquet files have over {row_groups:,} row groups", "row_groups")
     if stated.person_rows:
         with catalog.engine.execution() as execution:
             if execution.activity(Activity(scan, Groups(), (stated.person_rows,)))[0]:
@@ -99,7 +107,7 @@ def _checked(catalog: OpenCatalog, scan: Scan, stated: Ceilings) -> TableSize:
             raise refuse(f"{column.name!r} has over {most.values - 1:,} distinct values", "values", column.name)
         columns[column.name] = most
     person_rows = min(stated.person_rows or rows, rows) if scan.kind is Kind.PEOPLE else 0
-    return TableSize(rows, person_rows, columns, catalog.engine.in_files(scan.name), files)
+    return TableSize(rows, person_rows, columns, catalog.engine.in_files(scan.name), files, row_groups)
 
 
 def _ceiling(column: Field, rows: int, cell_bytes: int | None, values: int | None) -> Size:

@@ -45,6 +45,8 @@ from pinqpy.storage.answers import Entry
 
 MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 NOTHING = Amount(0, 0, 0)
+FILE_SECONDS = 2e-5
+"""To see whether a file has changed. That is about ten times what a local disk takes."""
 
 
 @dataclass(frozen=True)
@@ -232,6 +234,15 @@ class _Checker(LocalCurator):
             detail = f"This history has over {messages.MAX_REPLY:,} bytes. The curator can read it with pinqpy history."
             raise Refused(413, "TooLarge", detail)
         return super().history(plan)
+
+    def _check_tables(self, plans: Sequence[Plan]) -> None:
+        """This looks at each file, and a file can be one person's. So it lasts as long as for the most files."""
+        schedule, tables = self.setup.schedule, self.setup.tables
+        end = monotonic() + schedule.pace * FILE_SECONDS * sum(tables[own].files for own in self.catalog.verify(plans))
+        try:
+            super()._check_tables(plans)
+        finally:
+            schedule.fill(end)
 
     def _settle(self, plan: Plan) -> tuple[Plan, int]:
         if plan not in self._settled:

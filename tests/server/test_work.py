@@ -7,6 +7,7 @@ from time import process_time
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from scipy.stats import laplace, norm
@@ -64,6 +65,19 @@ def test_a_table_in_many_small_files_needs_a_ceiling_on_them_and_then_fits_its_s
     query = f"SELECT COUNT(*) FROM {name} WHERE {' + '.join(f'sin(x * {i})' for i in range(60))} > 0"
     seconds, allowed = hostile.Metered(curator.ledger, curator.catalog, tables_at_most=sizes).measure(query)
     assert seconds < pace() * schedule.SAFETY * allowed.nanoseconds / 1e9
+
+
+@pytest.mark.parametrize("opened", [str, lambda path: ds.dataset(path).filter(ds.field("x") >= 0)])
+def test_many_small_row_groups_need_a_ceiling_on_them_and_are_given_time(opened, tmp_path):
+    pq.write_table(pa.table({"x": np.arange(2000) / 7}), tmp_path / "t.parquet", row_group_size=1)
+    curator = PrivateTable(opened(tmp_path / "t.parquet"), epsilon=9)._curator
+    [name] = curator.tables()
+    for stated in None, 1999:
+        with pytest.raises(DataError, match=rf"over {stated or 10:,} row groups.*row_groups = N"):
+            table_sizes(curator.catalog, {name: Ceilings(2000, row_groups=stated)})
+    sizes = table_sizes(curator.catalog, {name: Ceilings(2000, row_groups=2000)})
+    metered = hostile.Metered(curator.ledger, curator.catalog, tables_at_most=sizes)
+    assert metered.work(f"SELECT COUNT(*) FROM {name} WHERE x > 1").nanoseconds > 1999 * steps.COLUMN_CHUNK
 
 
 def test_the_model_sees_no_private_row():

@@ -112,8 +112,8 @@ class SparkEngine:
     def in_files(self, name: str) -> bool:
         return True
 
-    def files(self, name: str) -> int:
-        return 0  # its executors open them
+    def files(self, name: str) -> tuple[int, int]:
+        return 0, 0  # its executors open them
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         table = self.tables[name]

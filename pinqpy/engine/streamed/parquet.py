@@ -44,6 +44,10 @@ class RowGroups(Piece):
         self._file, self._groups = file, groups
         self.folder, self.doubtful = file.folder, set(file.casts)
 
+    @property
+    def row_groups(self) -> int:
+        return len(self._groups)
+
     def read(self, names: Set[str]) -> Iterator[Slice]:
         file, left = self._file, self.rows
         stored = sorted((names & file.stored) - file.folder.keys())

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from pinqpy.engine import slices
-from pinqpy.engine.intake import flat_schema, flattened
+from pinqpy.engine.intake import file_sets, flat_schema, flattened
 from pinqpy.engine.slices import Slice
 
 
@@ -23,6 +23,14 @@ class Piece:
         """The columns in which a mere value could make reading fail."""
         self.folder: dict[str, pa.Array] = {}
         """The one value of each column that the file's path gives."""
+
+    @property
+    def row_groups(self) -> int:
+        """In its Parquet files, whatever its filter."""
+        parts = (part for part in file_sets(self._dataset) if part.format.default_extname == "parquet")
+        return sum(
+            part.format.make_fragment(path, part.filesystem).num_row_groups for part in parts for path in part.files
+        )
 
     def read(self, names: Set[str]) -> Iterator[Slice]:
         """Columns in the types that the dataset states, or dictionaries of those."""

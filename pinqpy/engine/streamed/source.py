@@ -144,6 +144,11 @@ class FileSource:
         self._encoded[unit] = self._people, names
 
     @property
+    def row_groups(self) -> int:
+        with _opening():
+            return sum(piece.row_groups for piece in self._pieces)
+
+    @property
     def has_people(self) -> bool:
         return self._owner is not None
 

@@ -14,11 +14,13 @@ from pinqpy.plan import tables as t
 from pinqpy.plan.limits import MAX_MATCHES
 from pinqpy.plan.values import Values, has_parameter
 from pinqpy.plan.windows import Window
-from pinqpy.server.ceilings import Size, TableSize, has_length
+from pinqpy.server.ceilings import GROUP_ROWS, Size, TableSize, has_length
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.units import Work, combinations
 
 OPEN_FILE = 200_000
+COLUMN_CHUNK = 10_000
+"""To start on a column of a row group. The time for a cell covers that in groups of GROUP_ROWS."""
 _STEPS = {t.Scan, t.Filter, t.Project, t.Explode, t.Partition, t.Part, t.Allocation, t.Concat, t.Join, t.Distinct,
           t.Group, t.Take, t.Skip, t.Truncation, t.Intersect, t.Except, t.During, Window, Values}  # fmt: skip
 
@@ -94,7 +96,8 @@ class StepModel:
             scan.schema, table.rows, {name: table.columns[name] for name in wanted}, repeats, files=table.files
         )
         reading = shape.copying([*shape.columns.values(), *[Size()] * is_people], 10 if table.in_files else 1)
-        reading += Work(OPEN_FILE * (table.files - 1))
+        chunks = max(table.row_groups - table.rows / GROUP_ROWS, 0) * (len(wanted) + is_people)
+        reading += Work(OPEN_FILE * (table.files - 1) + COLUMN_CHUNK * chunks)
         people = self._people * is_people
         return replace(shape, once=Work(10 * people, 32 * people), each=reading)
 
