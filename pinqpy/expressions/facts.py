@@ -243,8 +243,16 @@ def merge(a: Field, b: Field) -> Field:
 
     same = a.origin == b.origin and a.type == b.type
     shared = Field(a.name, type, origin=a.origin if same else None, identifies=same and a.identifies and b.identifies)
-    shared = replace(shared, single=a.single and b.single, ranked=a.ranked or b.ranked)
-    return either(cast(a), cast(b)).completed().onto(replace(shared, stored=a.stored if a.stored == b.stored else ""))
+    valued = [field for field in (a, b) if not _is_padding(field)] or [a]
+    single = all(field.single for field in valued)
+    stored = valued[0].stored if valued[0].stored == valued[-1].stored else ""
+    shared = replace(shared, single=single, ranked=a.ranked or b.ranked, stored=stored)
+    return either(cast(a), cast(b)).completed().onto(shared)
+
+
+def _is_padding(field: Field) -> bool:
+    """Whether it is all nulls, as subtotals and full joins add. Those have no width of their own."""
+    return field.implied and field.keys is not None and field.keys.null_count == len(field.keys)
 
 
 def with_nulls(field: Field) -> Field:

@@ -90,9 +90,18 @@ def test_bins_that_repeat_beyond_the_values_tried_do_not_nest():
     assert tables["both"]["n"].to_pylist() == [20] * 12 and tables["last"]["n"].to_pylist() == [10] * 12
 
 
-def test_keys_of_narrow_floats_compare_as_their_rows_do():
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "t GROUP BY rate HAVING rate = 0.1",
+        "t GROUP BY ROLLUP (rate) HAVING rate = 0.1",
+        "(SELECT NULL AS rate FROM t UNION ALL SELECT rate FROM t) WHERE rate = 0.1",
+        "t FULL JOIN (VALUES (5.0)) AS other (x) ON rate = x WHERE rate = 0.1",
+    ],
+)
+def test_keys_of_narrow_floats_compare_as_their_rows_do(rest):
     table = PrivateTable({"rate": pa.array([0.1, 0.7], pa.float32())}, keys={"rate": [0.1, 0.7]}, epsilon=1e6)
-    release = table.sql("SELECT COUNT(*) AS n FROM t GROUP BY rate HAVING rate = 0.1", epsilon=1e6)
+    release = table.sql(f"SELECT COUNT(*) AS n FROM {rest}", epsilon=1e6)
     assert release["n"].to_pylist() == [1]
 
 
