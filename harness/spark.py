@@ -51,6 +51,7 @@ class Both:
         self.local.sources.update(spark.local.sources)
         self.local.salt = spark.local.salt
         self.rows, self.survey, self.check = spark.rows, spark.survey, spark.check
+        self.note_days = spark.note_days
 
     def open(self, name, data, unit=None):
         schema = self.spark.open(name, data, unit)
