@@ -15,6 +15,7 @@ from pinqpy.expressions.types.kinds import MAX_TEXT
 
 MAX_BYTES = 2**30
 """The most text that one array is given. It is half the room, since `upper` can add half."""
+_TEXTS = (STRING, BINARY, pa.large_string(), pa.large_binary())
 
 
 def longest(values: pa.Array | pa.ChunkedArray) -> int:
@@ -33,8 +34,14 @@ def longest(values: pa.Array | pa.ChunkedArray) -> int:
             entries = entries.take(values.indices.unique())
         return longest(entries)
     if pa.types.is_nested(values.type):
-        return int(pc.max(pc.list_value_length(values)).as_py() or 1) * longest(values.flatten())
-    if values.type in (STRING, BINARY, pa.large_string(), pa.large_binary()):
+        counts, items = pc.list_value_length(values).fill_null(0).to_numpy(), values.flatten()
+        most = int(counts.max(initial=1))
+        if items.type not in _TEXTS:
+            return most * longest(items)
+        # Exactly: by that product, one modest list could cut every slice to a row, and no server's slot allows for it.
+        ends = np.append(0, pc.binary_length(items).fill_null(0).to_numpy().cumsum(dtype=np.int64))
+        return int(np.diff(ends[counts.cumsum()], prepend=0).max(initial=most))
+    if values.type in _TEXTS:
         return int(pc.max(pc.binary_length(values)).as_py() or 1)
     if values.type in (pa.string_view(), pa.binary_view()) and len(values):  # a view starts with its length
         return int(

@@ -92,3 +92,9 @@ def test_long_units_are_numbered_a_short_slice_at_a_time(monkeypatch):
     admit = People.admit
     monkeypatch.setattr(People, "admit", checked)
     assert opened({"s": TEXT.cast("large_string")}, "s", drop_missing=True)[0].people.count == 2
+
+
+@pytest.mark.parametrize("kind", [pa.list_(pa.string()), pa.large_list(pa.large_string())])
+def test_a_list_of_texts_is_as_long_as_its_bytes_or_items_and_not_their_product(kind):
+    lists = pa.array([["x" * 900], None, [""] * 80 + ["x" * 300, None, "y"], [], [""] * 100, None], kind)
+    assert [offsets.longest(lists[start:]) for start in range(7)] == [900, 301, 301, 100, 100, 1, 1]
