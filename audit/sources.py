@@ -31,7 +31,7 @@ MOMENTS = [[date(2024, 1, 2)], [datetime(2024, 1, 2, 3, 4)], [time(9)]]
 KINDS = [
     [
         *(pa.array([100], kind) for kind in ("int8", "uint8", "int64", "float32", "float64")),
-        *map(pa.array, ([10**15], [0.1], [Decimal("1.5")], [Decimal("1.250")], [None])),
+        *map(pa.array, ([10**15], [0.1], [Decimal("0.35")], [Decimal("1.250")], [None])),
     ],
     [pa.array([datetime(2024, 1, 2, tzinfo=UTC)], pa.timestamp(*own)) for own in (["ms"], ["us"], ["us", "UTC"])],
     [pa.array(["a"]), *(pa.DictionaryArray.from_arrays([0], ["a"], ordered=own) for own in (True, False))],
