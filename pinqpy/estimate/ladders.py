@@ -41,7 +41,7 @@ class Tail:
     chances: Floats
     """Of each or a smaller one."""
     std: float
-    """Of the noise on the part that was seen."""
+    """Of the noise on the part that was seen, unless `sizes` allow for it."""
     lumps: float
     """The Euclidean length of those people's totals, which says how unevenly they can fall among groups."""
 
@@ -136,22 +136,28 @@ class Ladder:
                 people[top + 1 :][: paths.shape[1]] += chances @ paths
         return people[:RUNGS]
 
+    def sampled(self, side: int, ways: int) -> Floats:
+        """So many equally likely ways in which a side is peopled, by rung."""
+        people = np.zeros((ways, RUNGS))
+        if top := self.tops[side]:
+            paths, chances = self._paths(side, top)
+            people[:, : top + 1] = self.people[side, : top + 1].clip(0)
+            people[:, top + 1 :][:, :_DEPTH] = paths[chances.cumsum().searchsorted((np.arange(ways) + 0.5) / ways)]
+        return people
+
     def rung_exceeded_by(self, tolerated: float) -> int:
         """The lowest rung with at most about so many people above it, and at most half of all."""
         highest, from_here = max(top or 0 for top in self.tops), self.expected()[::-1].cumsum()[::-1]
         tolerated = min(tolerated, from_here[max(highest - 8, 1) :].max() / 2)
         return int(np.flatnonzero(from_here > tolerated).max(initial=1).clip(1))
 
-    def tail(self, side: int, floor: int = 0, kept: float = 0, lifted: bool = False) -> Tail | None:
-        """What the people above `floor` add, if each has had `kept` counted already.
-
-        They are `lifted` if they may stand a rung or two higher than the people below would suggest.
-        """
+    def tail(self, side: int, floor: int = 0, kept: float = 0) -> Tail | None:
+        """What the people above `floor` add, if each has had `kept` counted already."""
         if not (top := self.tops[side]):
             return None
         levels = (LEVELS - kept) * (np.arange(RUNGS) > floor)
         seen, beyond, people = levels[: top + 1], levels[top + 1 :][:_DEPTH], self.people[side, : top + 1]
-        paths, chances = self._paths(side, top, lifted)
+        paths, chances = self._paths(side, top)
         order = (unseen := paths @ beyond).argsort()
         running = chances[order].cumsum()
         squares = max(seen**2 @ people, 0) + paths[order[running.searchsorted(0.75)]] @ beyond**2
@@ -179,9 +185,9 @@ class Ladder:
             top += 1 + int(higher[-1])
         return top
 
-    def _paths(self, side: int, top: int, lifted: bool = False) -> tuple[Floats, Floats]:
+    def _paths(self, side: int, top: int) -> tuple[Floats, Floats]:
         """Ways in which the rungs above `top` may be peopled, each with its chance given their noisy counts."""
-        prior = _prior(0.55, 0.12) if self.squares and not side else _prior(0.25 if lifted else 0.05, 0.25)
+        prior = _prior(0.55, 0.12) if self.squares and not side else _prior(0.05, 0.25)
         people, stds = self.people[side], self.stds
         last, before = max(people[top], stds[top] * 0.7, 0.5), max(people[top - 1], stds[top - 1] * 0.35, 0.5)
         start = min(last, max(30 * stds[top], 0.5))  # after a cliff, only paths near the noise matter

@@ -9,6 +9,7 @@ import numpy as np
 from pinqpy.estimate.answers import Floats
 from pinqpy.estimate.estimates import Total
 from pinqpy.estimate.ladders import LEVELS, ONE, Ladder, std_in_people
+from pinqpy.estimate.lengths import lifted_tail
 from pinqpy.estimate.noise import NoiseModel
 from pinqpy.estimate.unbounded import Restored, SharedTail
 from pinqpy.mechanisms.clipping import noisy_clipped
@@ -107,12 +108,13 @@ class Measuring:
         measured = noisy_clipped(self.table, self.contribution, cost, bound, keep)
         totals, std = measured.values[:groups].astype(float) * bound / FIXED_POINT, std_in_people(measured.law) * bound
         later = Ladder.of(measured.values[groups:], measured.law, self.sides, self._squares, 1 - keep)
-        ladder = ladder.above(floor, later)
-        tails = []
+        earlier, ladder, tails = ladder, ladder.above(floor, later), []
         for side, sign in enumerate((1, -1)):
-            # A person's sum is above their length, so they may stand a rung or two higher than they did.
-            lifted = self.table.euclidean and (ladder.tops[side] or 0) <= floor + 1
-            if tail := ladder.tail(side, floor, keep * bound, lifted):
+            if self.table.euclidean:
+                tail = lifted_tail(earlier, ladder, side, floor, keep * bound, totals, std)
+            else:
+                tail = ladder.tail(side, floor, keep * bound)
+            if tail:
                 own = np.maximum(sign * totals, 0) + 0.2 * abs(totals) + 0.4 * std
                 shares = (own if sizes is None else np.maximum(sizes, 0)) + 1e-100
                 tails.append(SharedTail(tail, shares / shares.sum(), bool(side)))

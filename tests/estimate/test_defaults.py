@@ -1,6 +1,7 @@
 """With no bounds and no max_rows, answers are near the exact values and their intervals hold them."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -99,6 +100,29 @@ def test_revenue_by_month_gets_back_what_was_clipped(cost, error):
     assert np.median([sum(one["v"].to_pylist()) for one in releases]) == pytest.approx(months.sum(), rel=error)
     assert 0.001 < np.median([one.clipped["v"] for one in releases]) < 4 * error
     assert all("similar groups" in one.notes[0] for one in releases)
+
+
+@pytest.fixture(scope="module")
+def orders_by_day():
+    rows = cdnow().assign(weekday=pd.to_datetime(cdnow().date.astype(str)).dt.day_of_week)
+    keys = {"month": sorted(rows.month.unique()), "weekday": range(7)}
+    return PrivateTable(rows, rho=1000, unit="customer_id", keys=keys)
+
+
+@pytest.mark.parametrize("total, exact", [("COUNT(*)", 69_659), ("SUM(dollar_value)", 2_500_315.63)])
+def test_a_total_over_many_groups_gets_back_what_a_bound_on_lengths_took(orders_by_day, total, exact):
+    text = f"SELECT SUM({total}) OVER () AS v FROM t GROUP BY month, weekday LIMIT 1"
+    check(sql(orders_by_day, text, rho=0.125), exact, 0.018, 0.09, runs=40, held=0.85)
+
+
+@pytest.mark.parametrize("groups_each", [1, 8, 64])
+def test_heavy_people_are_allowed_for_however_many_groups_they_are_in(groups_each):
+    rows_each = np.random.default_rng(0).lognormal(0, 1, 3000).astype(int) + 1
+    people = np.arange(3000).repeat(rows_each * groups_each)
+    rows = {"u": people, "k": (people + np.arange(len(people)) % groups_each) % 64}
+    table = PrivateTable(rows, rho=100, unit="u", keys={"k": range(64)})
+    ask = sql(table, "SELECT SUM(COUNT(*)) OVER () AS v FROM t GROUP BY k LIMIT 1", rho=0.05)
+    check(ask, len(people), 0.04, 0.2, runs=30, held=0.85)
 
 
 def test_a_variance_holds_the_exact_one(orders):
