@@ -13,7 +13,7 @@ from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.hashing import hash_rows
 from pinqpy.expressions.types import BINARY, STRING
-from pinqpy.expressions.types.arrays import Mask, decoded, numbers, present, text_bytes, truth
+from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, present, text_bytes, truth
 
 TAG_BITS = 31
 """Of a value's hash. They only say where to look: values are compared in full, so codes are exact."""
@@ -44,7 +44,7 @@ class Codebook:
     def add(self, values: pa.Array) -> Codes:
         """The code of each value, or −1 for null. New values get the next codes."""
         known = present(values)
-        if isinstance(values, pa.DictionaryArray) and len(values.dictionary) < len(values):
+        if isinstance(values, pa.DictionaryArray) and entries_are_less(values):
             codes = np.append(self.add(values.dictionary), [-1]).take(numbers(values), mode="clip")
             return codes if known is None else np.where(known, codes, -1)
         values = decoded(values)

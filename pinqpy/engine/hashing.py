@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import is_integral
-from pinqpy.expressions.types.arrays import decoded, numbers, present
+from pinqpy.expressions.types.arrays import decoded, entries_are_less, numbers, present
 
 Hashes = NDArray[np.uint64]
 
@@ -55,7 +55,7 @@ def _word(column: pa.Array, salt: int) -> Hashes:
     """One word for each value, which another value shares only by chance."""
     if column.null_count == len(column):
         words = np.zeros(len(column), np.uint64)
-    elif pa.types.is_dictionary(column.type) and 0 < len(column.dictionary) <= len(column):
+    elif pa.types.is_dictionary(column.type) and entries_are_less(column):
         words = _word(column.dictionary, salt).take(numbers(column.indices), mode="clip")
     elif pa.types.is_dictionary(column.type):
         return _word(decoded(column), salt)

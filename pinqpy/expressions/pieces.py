@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.functions.table import Term
-from pinqpy.expressions.types.arrays import decoded, sizes, text_bytes
+from pinqpy.expressions.types.arrays import decoded, entries_are_less, sizes, text_bytes
 from pinqpy.expressions.types.kinds import BINARY, MAX_TEXT, STRING
 
 PIECE_BYTES = 2**26
@@ -68,7 +68,7 @@ def _without_spare_entries(column: pa.Array) -> pa.Array:
     """A kernel runs on all of a dictionary's entries, those that no row here has among them."""
     if not isinstance(column, pa.DictionaryArray):
         return column
-    small = len(column.dictionary) < len(column) and column.dictionary.get_total_buffer_size() <= PIECE_BYTES
+    small = entries_are_less(column) and column.dictionary.get_total_buffer_size() <= PIECE_BYTES
     return column if small else decoded(column)
 
 

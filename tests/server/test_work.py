@@ -13,11 +13,13 @@ import pytest
 from scipy.stats import laplace, norm
 
 from harness import hostile
-from pinqpy import Database, DataError, PrivateTable, QueryError, Via
+from pinqpy import Database, DataError, DataWarning, PrivateTable, QueryError, Via
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.engine import slices
 from pinqpy.engine.operators.matches import Matches
+from pinqpy.expressions import evaluate
 from pinqpy.expressions.tree import Call, Column
+from pinqpy.expressions.types import arrays
 from pinqpy.io.dataset import Ceilings, parse
 from pinqpy.mechanisms.partition_selection import threshold_for_rows
 from pinqpy.plan.aggregates import Agg
@@ -30,7 +32,7 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.server import ceilings, schedule, work
 from pinqpy.server.ceilings import table_sizes
 from pinqpy.server.schedule import Schedule
-from pinqpy.server.work import expressions, queries, steps
+from pinqpy.server.work import expressions, queries, steps, units
 
 ROWS = 40_000
 metered = cache(hostile.metered)
@@ -78,6 +80,45 @@ def test_many_small_row_groups_need_a_ceiling_on_them_and_are_given_time(opened,
     sizes = table_sizes(curator.catalog, {name: Ceilings(2000, row_groups=2000)})
     metered = hostile.Metered(curator.ledger, curator.catalog, tables_at_most=sizes)
     assert metered.work(f"SELECT COUNT(*) FROM {name} WHERE x > 1").nanoseconds > 1999 * steps.COLUMN_CHUNK
+
+
+def test_a_column_with_no_ceiling_does_not_shorten_the_slices_of_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_BYTES", 10_000)
+    odd = pa.array([[("a", str(row) * 1000)] for row in range(100)], pa.map_(pa.string(), pa.string()))
+    texts = [str(row).rjust(1000) for row in range(100)]
+    data = pa.table({"x": range(100), "odd": odd, "in": [{"texts": [text]} for text in texts]})
+    pq.write_table(data, tmp_path / "t.parquet")
+    with pytest.warns(DataWarning, match="left out"):
+        catalog = PrivateTable(tmp_path / "t.parquet", epsilon=1)._curator.catalog
+    [name] = catalog.scans
+    assert catalog.engine.survey(name, "x", len) == [100]
+    assert max(catalog.engine.survey(name, "in.texts", len)) < 10
+
+
+def test_each_slice_that_an_unread_column_could_end_is_given_time():
+    curator = PrivateTable({"x": [1.0], "s": ["a"]}, epsilon=1)._curator
+
+    def allowed(cell_bytes):
+        sizes = table_sizes(curator.catalog, {"t": Ceilings(1000, cell_bytes=cell_bytes)})
+        metered = hostile.Metered(curator.ledger, curator.catalog, tables_at_most=sizes)
+        return metered.work(f"SELECT COUNT(*) FROM t WHERE {' + '.join(f'sin(x + {i})' for i in range(50))} > 0")
+
+    assert allowed(2**20).nanoseconds - allowed(1).nanoseconds > 100 * units.CALL * 1000 * 2**20 / slices.SLICE_BYTES
+
+
+def test_one_persons_texts_are_not_read_again_with_every_slice(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_ROWS", 100)
+    texts, read, apply = ["a"] * 2000 + [str(row).rjust(1000) for row in range(50)], [], evaluate._apply
+
+    def watched(function, args, as_mask):
+        columns = (getattr(arg, "entries", arg) for arg in args if not isinstance(arg, pa.Scalar))
+        read.extend(arrays.sizes(column).sum() for column in columns)
+        return apply(function, args, as_mask)
+
+    table = PrivateTable({"s": pa.array(texts).dictionary_encode()}, epsilon=1)
+    monkeypatch.setattr(evaluate, "_apply", watched)
+    table.where("contains(s, 'b')").noisy_count(epsilon=1)
+    assert 50_000 <= sum(read) <= sum(map(len, texts))
 
 
 def test_the_model_sees_no_private_row():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Set
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,10 @@ class RowGroups(Piece):
         groups = [file.metadata.row_group(group) for group in self._groups]
         texts = {name: [group.column(file.texts[name]) for group in groups] for name in names if name in file.texts}
         coded = [file.texts[name] for name, chunks in texts.items() if all(map(_has_few_values, chunks))]
-        fitting = self.rows * slices.SLICE_BYTES // (sum(group.total_byte_size for group in groups) + 1)
+        # Other columns must not shorten a slice: one whose type is left out has no ceiling on a server.
+        leaves = [position for name in names for position in file.leaves.get(name, ())]
+        size = sum(group.column(position).total_uncompressed_size for group in groups for position in leaves)
+        fitting = self.rows * slices.SLICE_BYTES // (size + 1)
         length = max(min(slices.SLICE_ROWS, fitting), 1)
         with file.fragment.open() as stream:
             options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}
@@ -94,6 +98,11 @@ class _File:
             if path[0] in own and path[0] not in self.casts and own[path[0]] in (STRING, pa.large_string())
         }
         """Where each column of text is among the file's."""
+        self.leaves: dict[str, list[int]] = {}
+        """Where the parts of each column are."""
+        for position, path in enumerate(reader.reader.column_paths):
+            for name in accumulate(path, "{}.{}".format):
+                self.leaves.setdefault(name, []).append(position)
         keys = ds.get_partition_keys(fragment.partition_expression)
         self.folder = {name: _cast(name, pa.array([keys[name]]), types[name]) for name in keys.keys() & types}
 

@@ -180,5 +180,15 @@ def entries_of(array: pa.DictionaryArray) -> NDArray[Any]:
     return np.asarray(places if (known := present(array)) is None else places * known)
 
 
+def entries_are_less(array: pa.DictionaryArray) -> bool:
+    """Whether a kernel has less to read in the dictionary than in the rows.
+
+    Slices share a dictionary. Without this test each would read one person's texts anew, which no server's slot allows.
+    """
+    entries, rows = array.dictionary, len(array)
+    size = len(text_bytes(entries)[1]) if entries.type in (STRING, BINARY) else 0
+    return len(entries) < rows and (size <= rows or size <= int(sizes(array).sum()))
+
+
 def decoded(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array

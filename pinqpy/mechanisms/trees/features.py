@@ -17,7 +17,7 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import FLOAT
-from pinqpy.expressions.types.arrays import canonical, numbers, where_valid, without_nan
+from pinqpy.expressions.types.arrays import canonical, entries_are_less, numbers, where_valid, without_nan
 from pinqpy.mechanisms.histograms.axes import ORDERED, Positions, rising
 from pinqpy.plan.totals import Measure
 
@@ -58,7 +58,7 @@ class Feature(Node):
         if array.null_count == len(array):
             return np.full(len(array), self.width - 1)
         if isinstance(array, pa.DictionaryArray):
-            if len(array.dictionary) > len(array):
+            if not entries_are_less(array):
                 return self.cells(array.dictionary_decode())
             cells = np.append(self.cells(array.dictionary), [0]).take(numbers(array.indices), mode="clip")
         elif self.ordered:

@@ -27,7 +27,7 @@ class Shape:
     each: Work = field(default_factory=Work)
     """For every pass over the rows."""
     files: float = 1
-    """That the rows come from. Each ends a slice, however short."""
+    """That the rows come from. Each ends a slice, however short. A slice that long cells end counts as one too."""
 
     @property
     def call(self) -> float:

@@ -16,7 +16,7 @@ from pinqpy.plan.values import Values, has_parameter
 from pinqpy.plan.windows import Window
 from pinqpy.server.ceilings import GROUP_ROWS, Size, TableSize, has_length
 from pinqpy.server.work.shapes import Shape
-from pinqpy.server.work.units import Work, combinations
+from pinqpy.server.work.units import SLICE_BYTES, SLICE_ROWS, Work, combinations
 
 OPEN_FILE = 200_000
 COLUMN_CHUNK = 10_000
@@ -92,9 +92,11 @@ class StepModel:
         repeats = {_key(scan, [Column(name)]): 1.0 for name in scan.unique}
         if is_people:
             repeats.setdefault(frozenset(), table.person_rows)
-        shape = Shape(
-            scan.schema, table.rows, {name: table.columns[name] for name in wanted}, repeats, files=table.files
-        )
+        columns = {name: table.columns[name] for name in wanted}
+        # Long cells shorten slices: in memory those of the largest column, read or not, and in files all that are read.
+        text = max([sum(size.total for size in columns.values()), *(size.total for size in table.columns.values())])
+        short = max(text / SLICE_BYTES - table.rows / SLICE_ROWS, 0)
+        shape = Shape(scan.schema, table.rows, columns, repeats, files=table.files + short)
         reading = shape.copying([*shape.columns.values(), *[Size()] * is_people], 10 if table.in_files else 1)
         chunks = max(table.row_groups - table.rows / GROUP_ROWS, 0) * (len(wanted) + is_people)
         reading += Work(OPEN_FILE * (table.files - 1) + COLUMN_CHUNK * chunks)

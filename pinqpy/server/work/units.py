@@ -8,7 +8,8 @@ from pinqpy.server.ceilings import Size
 
 CALL = 100_000
 """Python's own time around one kernel, step or measure, for one slice."""
-SLICE_ROWS = 2**16
+SLICE_ROWS, SLICE_BYTES = 2**16, 2**23
+"""Less than the engine's, since a slice may end early with a person, and a list's item can take over 4 bytes."""
 
 
 @dataclass(frozen=True)
