@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import zlib
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -48,6 +49,7 @@ def judge(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Sett
         formats = {_format(file) for file in files}
         if len(formats) > 1:
             raise DataError("it holds files of several formats. Choose some with a glob, such as *.csv.")
+        options = options if len(files) > 1 else replace(options, unit=None)  # one file has one type for it
         data, judged = _read(formats.pop(), Parts(root, files, options), pattern)
         names = {field.name: type_name(field.type) for field in data.schema if field.name not in options.types}
         return data, overlaid({"columns": {name: {"type": type} for name, type in names.items() if type}}, judged)

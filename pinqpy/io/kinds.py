@@ -26,9 +26,7 @@ def listing(location: Any) -> list[str]:
     return [] if is_live(location) else files.listing(Path(location).expanduser().absolute())
 
 
-def judge(
-    location: Any, options: ReadOptions, connections: Connections | None = None, unit: object = None
-) -> tuple[Any, Settings]:
+def judge(location: Any, options: ReadOptions, connections: Connections | None = None) -> tuple[Any, Settings]:
     """The data, and the settings that were judged from it because `options` leave them open."""
     check_address(location)
     if not is_live(location):
@@ -42,6 +40,6 @@ def judge(
         if not is_database(location):
             return lakehouse.read(location, options)
         with closing(Connections()) as own, (connections or own).to(location) as database:
-            return database.read(options, unit)
+            return database.read(options)
     except DataError as error:
         raise type(error)(f"Cannot read {name}: {error}") from None

@@ -1,7 +1,9 @@
 """Delta and Iceberg tables: the rows of one version, as that format's own library reads them."""
 
+import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +63,23 @@ def _versions(path: Path) -> dict[int, list[Path]]:
 
 def _delta(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
     names = options.outermost([field.name for field in table.schema().fields])
+    if options.unit and options.unit in _collated(json.loads(table.schema().to_json())):
+        raise DataError(
+            f"the unit {options.unit!r} has a collation, so one person may have several spellings, and each would "
+            "count as a person. Give each person one spelling, and collate the column as UTF8_BINARY."
+        )
     reader = pa.RecordBatchReader.from_stream(table.scan(names, session_config=SESSION))
     return fetch(reader.schema, reader, options)
+
+
+def _collated(struct: dict[str, Any], within: str = "") -> Iterator[str]:
+    """The columns of a Delta schema that have a collation, which its library ignores."""
+    for field in struct.get("fields", ()):
+        collations = field["metadata"].get("__COLLATIONS", {}).values()
+        if any(own.upper() != "SPARK.UTF8_BINARY" for own in collations):
+            yield within + field["name"]
+        if isinstance(field["type"], dict):
+            yield from _collated(field["type"], f"{within}{field['name']}.")
 
 
 def _iceberg(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:

@@ -36,6 +36,8 @@ JSON_TYPES = {
     "null": '"NULL"',
 }
 """What a field of a JSON file can hold, each also after "list of ", in DuckDB's words."""
+_SPELT_ALIKE = (pa.int64(), pa.date32(), pa.binary(), pa.null())
+"""The logical types whose values become the same text however a file stores them."""
 BY_COLUMN = ("decimal", "thousands", "date_formats", "json")
 
 Settings = dict[str, Any]
@@ -81,6 +83,8 @@ class ReadOptions:
     """Columns that the table must have. They come first."""
     others: bool = True
     """Whether it has the file's other columns too."""
+    unit: str | None = None
+    """The column that names the person or leads to one. Each of its values must be read in one spelling."""
     place: str = "python"
     """Where the curator gives settings: "python", a dataset "file", or "init"."""
     is_version_1: bool = False
@@ -155,15 +159,26 @@ class ReadOptions:
         """The columns that must be cast, with their new types."""
         return {c: TYPES[name] for c, name in self.types.items() if type_name(schema.field(c).type) != name}
 
+    def stated(self, column: pa.Field) -> pa.DataType:
+        """The type of one file's column, before it meets other files."""
+        if not (name := self.types.get(column.name)) or type_name(column.type) == name:
+            return column.type
+        if column.name == self.unit and name == "text" and logical(column.type) not in _SPELT_ALIKE:
+            raise DataError(
+                f"the unit {column.name!r} is {column.type} in a file, and as text one person could be 7 in one file "
+                f"and 7.0 in another. Write it as text in every file, or {self.say(column.name, type='integer')}."
+            )
+        return TYPES[name]
+
     def cast(self, table: pa.Table) -> pa.Table:
         """Now, so that no cast can fail in a query. A file is cast before it joins others, whose types would widen its
         own and so change how its values are spelt."""
         for place, column in enumerate(table.schema):
-            if (name := self.types.get(column.name)) and type_name(column.type) != name:
+            if (kind := self.stated(column)) != column.type:
                 try:
-                    table = table.set_column(place, column.name, recast(table[place], TYPES[name]))
+                    table = table.set_column(place, column.name, recast(table[place], kind))
                 except pa.ArrowException as error:
-                    fault = f"column {column.name!r} cannot have the type {name}: {error}"
+                    fault = f"column {column.name!r} cannot have the type {self.types[column.name]}: {error}"
                     raise DataError(f"{fault}. Mend it, or state another type.") from None
         return table
 

@@ -10,6 +10,7 @@ import pyarrow.dataset as ds
 
 from pinqpy.engine.intake import VIEWS, flat_schema
 from pinqpy.engine.streamed.parquet import pieces_of
+from pinqpy.io.options import ReadOptions
 from pinqpy.io.parts import Parts
 
 # Spark's timestamps, in nanoseconds, would wrap around outside the years 1677 to 2262.
@@ -42,7 +43,7 @@ def read_parquet(parts: Parts, listing: Callable[[], Iterable[str]]) -> Found:
     options, dataset = parts.options, ds.dataset(list(map(str, parts.files)), format=_FORMAT)
     # Arrow would take the first file's columns for those of all.
     schemas = [flat_schema(fragment.physical_schema) for fragment in dataset.get_fragments()]
-    schemas = [pa.schema([field for field in own if options.wants(field.name)], own.metadata) for own in schemas]
+    schemas = [_as_stated(own, options) for own in schemas]
     folders = parts.folders(schemas)
     schema = pa.unify_schemas(_alike(schemas), promote_options="permissive")
     for key, kind in {key: value.type for named in folders for key, value in named.items()}.items():
@@ -56,6 +57,12 @@ def read_parquet(parts: Parts, listing: Callable[[], Iterable[str]]) -> Found:
         facts = [ds.field(key) == value if value.is_valid else ds.field(key).is_null() for key, value in named.items()]
         fragments.append(_FORMAT.make_fragment(file, dataset.filesystem, reduce(and_, facts) if facts else None))
     return _found(listing, fragments, schema, dataset.format, dataset.filesystem)
+
+
+def _as_stated(schema: pa.Schema, options: ReadOptions) -> pa.Schema:
+    """One file's columns. One with nothing but nulls has no say in the table's type."""
+    fields = [field for field in schema if options.wants(field.name)]
+    return pa.schema([f if f.type == pa.null() else f.with_type(options.stated(f)) for f in fields], schema.metadata)
 
 
 def _alike(schemas: list[pa.Schema]) -> list[pa.Schema]:

@@ -7,7 +7,7 @@ So under a dataset file it is judged once. The ledger keeps it, and later openin
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
 from typing import Any
 
@@ -91,7 +91,9 @@ class Source:
         settings = overlaid(kept.settings, self.settings)
         try:
             options = self._options(settings, self._listed or kept.schema)
-            data, judged = kinds.judge(self.path, options, connections, next(iter(named), None))
+            if named and isinstance(named[0], str):
+                options = replace(options, unit=named[0])
+            data, judged = kinds.judge(self.path, options, connections)
         except Unreadable:
             raise
         except DataError as error:

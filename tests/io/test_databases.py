@@ -7,11 +7,14 @@ import sys
 import tomllib
 from contextlib import closing
 from datetime import date, datetime
+from decimal import Decimal
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from adbc_driver_duckdb import dbapi
+from adbc_driver_sqlite import dbapi as sqlite_dbapi
 
 from pinqpy import Database, PrivateTable, Via, create_ledger
 from pinqpy.api.extension import curator_of
@@ -303,3 +306,84 @@ def test_a_spools_dictionaries_do_not_show_how_many_rows_it_has(values, monkeypa
     held = spool.Spool.of(part.schema, [part])
     monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
     assert spool.Spool.of(part.schema, [part]).to_table() == held.to_table()
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        (
+            "t.duckdb",
+            "CREATE MACRO loose(x) AS (x::text) COLLATE NOCASE; CREATE TABLE a (id text);"
+            "INSERT INTO a VALUES ('a'), ('A'); CREATE VIEW t AS SELECT loose(id) AS id FROM a",
+        ),
+        ("t.duckdb", "CREATE TABLE t (id double); INSERT INTO t VALUES (0), ('-0.0')"),
+        (
+            "t.sqlite",
+            "CREATE TABLE a (id int); CREATE TABLE b (id real); INSERT INTO a VALUES (2); INSERT INTO b VALUES (2);"
+            "CREATE VIEW t AS SELECT * FROM a UNION ALL SELECT * FROM b",
+        ),
+    ],
+)
+def test_a_units_spellings_are_counted_whatever_the_catalog_says(tmp_path, name, script):
+    text = {"columns": {"id": {"type": "text"}}}
+    with pytest.raises(DataError, match="2 spellings of what the database takes for 1 "):
+        PrivateTable(write(tmp_path / name, script), table="t", unit="id", read=text, epsilon=1)
+
+
+def test_spellings_are_counted_through_a_driver_that_is_not_known(monkeypatch):
+    with dbapi.connect() as connection, connection.cursor() as cursor:
+        monkeypatch.setattr(connection, "adbc_get_info", dict)
+        cursor.execute("CREATE TABLE t (a text COLLATE NOCASE, b double, c blob); INSERT INTO t VALUES ('a', 0, 'a')")
+        for unit in "abc":
+            PrivateTable(connection, table="t", unit=unit, epsilon=1)
+        cursor.execute("INSERT INTO t VALUES ('A', '-0.0', 'b')")
+        for unit in "ab":
+            with pytest.raises(DataError, match="2 spellings"):
+                PrivateTable(connection, table="t", unit=unit, epsilon=1)
+
+
+def test_sqlites_spellings_are_counted_through_a_connection_that_is_passed(tmp_path):
+    script = "CREATE TABLE t (id text COLLATE RTRIM); INSERT INTO t VALUES ('a'), ('a '), (NULL)"
+    with sqlite_dbapi.connect(write(tmp_path / "t.db", script).as_uri()) as connection, connection.cursor() as cursor:
+        cursor.execute("CREATE TEMP TABLE t (other int)")
+        with pytest.raises(DataError, match="2 spellings"):
+            PrivateTable(connection, table="t", unit="id", epsilon=1)
+
+
+def test_duckdbs_types_that_arrow_would_change_are_text(tmp_path):
+    script = f"""CREATE TABLE t AS SELECT '{2**128 - 1}'::UHUGEINT AS u, '10:00:00+01'::TIMETZ AS z, 5::BIGNUM AS n,
+        '101'::BIT AS b, {{'UHUGEINT': [u], 'a BIT)': 'BIT)'::ENUM ('BIT)')}} AS s, 'infinity'::TIMESTAMP_NS AS i"""
+    most = str(2**128 - 1)
+    wanted = {"u": most, "z": "10:00:00+01", "n": "5", "b": "101", "s.UHUGEINT": [most], "s.a BIT)": "BIT)", "i": None}
+    with dbapi.connect() as connection, connection.cursor() as cursor:
+        cursor.execute(script)
+        for source in (connection, write(tmp_path / "t.duckdb", script)):
+            assert rows(source, table="t") == [wanted]
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        (pc.run_end_encode(pa.array([3, 3, None], pa.int16())), [3, 3, None]),
+        (pc.run_end_encode(pa.array(["a", None])), ["a", None]),
+        (pa.array([Decimal(1200)], pa.decimal128(5, -2)), [1200.0]),
+        (pa.array([Decimal("0.35")], pa.decimal64(5, 2)), [0.35]),
+        (pa.DictionaryArray.from_arrays([0, 1], ["a", None], ordered=True), ["a", None]),
+        (pa.DictionaryArray.from_arrays([0, None], pa.array(["a"], pa.string_view())), ["a", None]),
+        (pa.DictionaryArray.from_arrays([0, None], pa.array([b"a"], pa.binary_view())), [b"a", None]),
+        (pa.array([[2**63 - 1, 0]], pa.list_(pa.timestamp("s"))), [[None, datetime(1970, 1, 1)]]),
+        (pa.array([[1], None], pa.list_view(pa.int8())), [[1], None]),
+        (pa.array([[1], None], pa.list_(pa.int8(), 1)), [[1], None]),
+        (pa.array([["a"]], pa.list_(pa.dictionary(pa.int8(), pa.string()))), [["a"]]),
+        (pa.array([b"x" * 16], pa.uuid()), [b"x" * 16]),
+        *((pa.array([None], kind), [None]) for kind in (*spool.KEPT, pa.null(), pa.float16(), pa.duration("us"))),
+    ],
+    ids=lambda own: str(getattr(own, "type", "")),
+)
+def test_a_rare_type_is_the_same_in_memory_and_in_a_file(column, values, monkeypatch):
+    part = pa.table({"x": column})
+    held = spool.Spool.of(part.schema, [part]).to_table()
+    monkeypatch.setattr(spool, "MEMORY_BYTES", -1)
+    spilt = spool.Spool.of(part.schema, [part]).to_table()
+    assert spilt.schema == held.schema
+    assert spilt["x"].to_pylist() == held["x"].to_pylist() == values

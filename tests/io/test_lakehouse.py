@@ -144,3 +144,19 @@ def test_a_structs_fields_are_columns_and_a_draft_follows_the_changes(kind, tmp_
     [table] = Database.open(drafted).tables.values()
     assert table.schema.names == ["home.zip", "home.at.town", "n"]
     assert "data_version" not in tomllib.loads(drafted.read_text())  # else old answers would stand for new rows
+
+
+def test_a_delta_unit_with_a_collation_is_refused(tmp_path):
+    write_deltalake(tmp_path, pa.table({"n": [1, 2], "of": [{"email": "a@x"}, {"email": "A@x"}]}))
+    (log,) = (tmp_path / "_delta_log").glob("*.json")
+    actions = list(map(json.loads, log.read_text().splitlines()))
+    (table,) = (action["metaData"] for action in actions if "metaData" in action)
+    schema = json.loads(table["schemaString"])
+    schema["fields"][1]["type"]["fields"][0]["metadata"] = {"__COLLATIONS": {"email": "spark.UTF8_LCASE"}}
+    table["schemaString"] = json.dumps(schema)
+    (protocol,) = (action["protocol"] for action in actions if "protocol" in action)
+    protocol.update(minWriterVersion=7, writerFeatures=["collations", "domainMetadata"])
+    log.write_text("\n".join(map(json.dumps, actions)))
+    PrivateTable(tmp_path, unit="n", epsilon=1)
+    with pytest.raises(DataError, match="has a collation"):
+        PrivateTable(tmp_path, unit="of.email", epsilon=1)

@@ -275,3 +275,13 @@ def test_an_address_with_a_password_is_refused_and_not_repeated(address, tmp_pat
         with pytest.raises(DataError, match="PGPASSWORD") as caught:
             use()
         assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("kind", ["text COLLATE loose", "char(5) COLLATE loose", "address"])
+def test_a_unit_with_a_nondeterministic_collation_is_checked(run, url, kind):
+    run("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    run(f"CREATE DOMAIN address AS varchar COLLATE loose; CREATE TABLE t (id {kind}); CREATE VIEW v AS TABLE t")
+    run("INSERT INTO t VALUES ('a@x'), ('A@x')")
+    for table in "tv":
+        with pytest.raises(DataError, match="2 spellings"):
+            PrivateTable(url, table=table, unit="id", epsilon=1)

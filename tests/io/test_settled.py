@@ -285,3 +285,20 @@ def test_no_file_changes_how_another_files_values_are_spelt():
     _, before = rows()
     feather.write_feather(pa.table({"x": pa.array([1], pa.timestamp("us"))}), "t/b.arrow")
     assert {*before} < {*rows()[1]}
+
+
+@pytest.mark.parametrize(("suffix", "write"), [("parquet", pq.write_table), ("arrow", feather.write_feather)])
+@pytest.mark.parametrize("other", [15551234567.0, Decimal("15551234567.00")])
+def test_files_of_two_types_do_not_spell_one_person_in_two_ways(other, suffix, write, noise_off):
+    def people(kind):
+        table = PrivateTable("t", unit="id", read={"columns": {"id": {"type": kind}}}, epsilon=9)
+        return table.noisy_count(epsilon=9, max_rows=1)
+
+    Path("t").mkdir()
+    write(pa.table({"id": [15551234567]}), f"t/a.{suffix}")
+    write(pa.table({"id": ["15551234567"]}), f"t/b.{suffix}")
+    assert people("text") == 1
+    write(pa.table({"id": [other]}), f"t/c.{suffix}")
+    with pytest.raises(DataError, match="one person could be"):
+        people("text")
+    assert people("integer") == 1

@@ -8,18 +8,23 @@ from itertools import chain
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pinqpy.engine import intake
 from pinqpy.engine.streamed.source import LARGE
 from pinqpy.errors import DataError
 from pinqpy.expressions.types import STRING, conform, logical
+from pinqpy.expressions.types.arrays import decoded
 
 MEMORY_BYTES = 2**29
 """The most that is held of one table."""
 GROUP_BYTES = 2**25
 """What is gathered for one write to the file."""
-COARSE = (pa.timestamp("s"), pa.time32("s"), pa.date64())
-"""Parquet has no such units."""
+KEPT = (
+    *map(pa.type_for_alias, ("i1", "i2", "i4", "u1", "u2", "u4", "u8", "f4", "large_string", "large_binary")),
+    *(pa.time32("ms"), pa.time64("ns"), *map(pa.duration, ("s", "ms", "ns"))),
+)
+"""Types that Parquet gives back as they were, as it does the logical ones."""
 
 
 @dataclass(frozen=True)
@@ -47,18 +52,38 @@ class Spool:
 
 
 def _storable(kind: pa.DataType) -> pa.DataType:
-    """A type that Parquet keeps. Were it changed only in a file, the schema would show how many rows there are."""
-    if pa.types.is_dictionary(kind) and logical(kind) != STRING:
+    """A type that Parquet is known to keep, or else the logical one.
+
+    Were it changed or refused only in a file, that would show how many rows there are.
+    """
+    if pa.types.is_dictionary(kind) and logical(kind) == STRING:
+        return pa.dictionary(pa.int32(), STRING, kind.ordered)
+    if isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType):
         return _storable(kind.value_type)
-    if pa.types.is_timestamp(kind) and kind.unit == "s" and kind.tz:
-        return pa.timestamp("us", kind.tz)
-    return logical(kind) if kind in COARSE else intake.VIEWS.get(kind, kind)
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz) if kind.unit == "s" else kind
+    is_kept = kind in KEPT or (pa.types.is_decimal128(kind) and 0 <= kind.scale <= kind.precision)
+    return kind if is_kept else intake.VIEWS.get(kind, logical(kind))
 
 
 def _stored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(kind):
-        column = column.cast(column.type.value_type)
-    return pa.chunked_array([conform(column, kind)]) if column.type in COARSE else column.cast(kind)
+    if column.type == kind and not pa.types.is_dictionary(kind):
+        return column
+    if "string" in str(column.type):
+        column.validate(full=True)  # or text that is not UTF-8 would be null, unseen
+    return pa.chunked_array([_converted(chunk, kind) for chunk in column.chunks], kind)
+
+
+def _converted(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_dictionary(kind):
+        return conform(array, STRING).cast(kind)
+    if kind == logical(kind):
+        return decoded(conform(array, kind))
+    if isinstance(array, pa.DictionaryArray):
+        return _converted(array.dictionary, kind).take(array.indices)
+    if isinstance(array, pa.RunEndEncodedArray):
+        return _converted(pc.run_end_decode(array), kind)
+    return array.cast(kind)
 
 
 def _gather(parts: Iterator[pa.Table], most_bytes: int) -> tuple[list[pa.Table], bool]:

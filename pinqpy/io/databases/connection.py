@@ -11,9 +11,12 @@ import pyarrow.compute as pc
 from pinqpy.engine.intake import flat_schema
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, did_you_mean
-from pinqpy.expressions.types import STRING, logical
+from pinqpy.expressions.types import BINARY, BOOL, DATE, INT, TIMESTAMP, logical
 from pinqpy.io.fetching import fetch
 from pinqpy.io.options import ReadOptions, Settings
+
+ONE_SPELLING = (BOOL, INT, DATE, TIMESTAMP)
+"""The logical types whose equal values are read alike."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Connection:
     def __init__(self, driver: Any, vendor: str = "") -> None:
         self.driver, self._vendor = driver, vendor
 
-    def read(self, options: ReadOptions, unit: object = None) -> tuple[Spool, Settings]:
+    def read(self, options: ReadOptions) -> tuple[Spool, Settings]:
         if options.table is None:
             if not (names := [own.label for own in self.relations()]):
                 raise DataError("it has no table that can be read.")
@@ -54,8 +57,8 @@ class Connection:
         relation = self.find(options.table)
         columns = self.columns(relation)
         columns = {name: columns[name] for name in options.outermost(list(columns))}
-        if isinstance(unit, str) and (found := self._reached(unit, columns)):
-            self._check_spellings(relation, unit, *found)
+        if options.unit and (found := self._reached(options.unit, columns)):
+            self._check_spellings(relation, *found, options)
         return self.fetch(relation, columns, options)
 
     def find(self, table: str) -> Relation:
@@ -83,25 +86,28 @@ class Connection:
             return {field.name: field.type for field in reader.schema}
 
     def fetch(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> tuple[Spool, Settings]:
-        selected = (f"{self.value(name, kind, options)} AS {self.quoted(name)}" for name, kind in columns.items())
+        values = self.values(relation, columns, options)
+        selected = (f"{value} AS {self.quoted(name)}" for name, value in values.items())
         with self.stream(f"SELECT {', '.join(selected)} FROM {self.named(relation)}") as reader:
             kinds = {field.name: field.type for field in flat_schema(reader.schema)} | columns
             return fetch(reader.schema, reader, options, [name for name in kinds if self.is_enum(kinds[name])])
 
     def is_enum(self, kind: Any) -> bool:
-        return self._vendor == "duckdb" and pa.types.is_dictionary(kind)
+        return False
 
-    def value(self, column: str, kind: Any, options: ReadOptions) -> str:
-        """The SQL that reads a column."""
-        return self.quoted(column)
+    def values(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> dict[str, str]:
+        """The SQL that reads each column."""
+        return {name: self.quoted(name) for name in columns}
 
-    def spellings(self, relation: Relation, column: str, value: str, kind: Any) -> int | None:
-        """How many different values are read from the SQL `value`, if the database may take some of them for equal."""
-        if logical(kind) != STRING:
+    def spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> int | None:
+        """How many different values are read from the unit's SQL `value`. None if its type is known to have one
+        spelling for each value, or if it can be no unit."""
+        if (own := logical(kind)) is None or own in ONE_SPELLING or pa.types.is_nested(own):
             return None
+        spelt = pa.large_binary() if own == BINARY else pa.large_string()
         with self.stream(f"SELECT {value} FROM {self.named(relation)}") as reader:  # no SQL for bytes suits all
-            texts = [pc.unique(batch.column(0).cast(pa.large_string())) for batch in reader]
-        return int(pc.count_distinct(pa.chunked_array(texts, pa.large_string())).as_py())
+            texts = [pc.unique(batch.column(0).cast(spelt)) for batch in reader]
+        return int(pc.count_distinct(pa.chunked_array(texts, spelt)).as_py())
 
     def count_distinct(self, relation: Relation, value: str) -> int:
         return int(self.rows(f"SELECT count(DISTINCT {value}) FROM {self.named(relation)}")[0][0])
@@ -147,11 +153,11 @@ class Connection:
                     return found
         return None
 
-    def _check_spellings(self, relation: Relation, unit: str, value: str, kind: Any) -> None:
+    def _check_spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> None:
         """One person must not pass for several."""
-        spellings = self.spellings(relation, unit, value, kind)
+        spellings = self.spellings(relation, value, kind, options)
         if spellings and spellings > (people := self.count_distinct(relation, value)):
             raise DataError(
-                f"the unit {unit!r} has {spellings:,} spellings of what the database takes for {people:,} people, "
-                "and each would count as a person. Open a view that spells each in one way, as with lower()."
+                f"the unit {options.unit!r} has {spellings:,} spellings of what the database takes for {people:,} "
+                "people, and each would count as a person. Open a view that spells each in one way, as with lower()."
             )

@@ -1,5 +1,6 @@
 """DuckDB files."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
-from pinqpy.io.databases.connection import Connection, ForeignKey, Relation
+from pinqpy.expressions.types import logical
+from pinqpy.io.databases.connection import ONE_SPELLING, Connection, ForeignKey, Relation
 from pinqpy.io.options import ReadOptions
 
 SETTINGS: dict[str, Any] = {
@@ -23,28 +25,38 @@ RELATIONS = """
 KEYS = """
     SELECT constraint_column_names, referenced_table, referenced_column_names FROM duckdb_constraints()
     WHERE schema_name = ? AND table_name = ? AND constraint_type = ?"""
+AS_TEXT = re.compile(r"""("[^"]*"|'[^']*')|\b(?:UHUGEINT|BIGNUM|BIT|TIME WITH TIME ZONE)(?=$|[,)\[])""")
+"""Quoted text in a type's name; or else a type that would reach Arrow as another number or time, or as inner bytes."""
 BATCH_ROWS = 2**17
 
 
-class DuckDB(Connection):
+class AnyDuckDB(Connection):
+    """DuckDB's types, also through ADBC."""
+
+    def is_enum(self, kind: pa.DataType) -> bool:
+        return bool(pa.types.is_dictionary(kind))
+
+    def values(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> dict[str, str]:
+        values = super().values(relation, columns, options)
+        described = f"DESCRIBE SELECT {', '.join(values.values())} FROM {self.named(relation)}"
+        for name, (own,) in zip(columns, self.rows(f"SELECT column_type FROM ({described})"), strict=True):
+            if own == "TIMESTAMP_NS":  # an infinite time would pass for one in 1677 or 2262
+                values[name] = f"if(isfinite({values[name]}), {values[name]}, NULL)"
+            elif (carrier := AS_TEXT.sub(lambda found: found[1] or "VARCHAR", own)) != own:
+                values[name] = f"CAST({values[name]} AS {carrier})"
+        return values
+
+    def spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> int | None:
+        return None if logical(kind) in ONE_SPELLING else self.count_distinct(relation, f"encode({value}::VARCHAR)")
+
+
+class DuckDB(AnyDuckDB):
     @classmethod
     def open(cls, file: Path) -> Self:
         return cls(duckdb.connect(file, read_only=True, config=SETTINGS).execute(SESSION))
 
     def relations(self) -> list[Relation]:
         return [Relation(*row) for row in self.rows(RELATIONS)]
-
-    def is_enum(self, kind: pa.DataType) -> bool:
-        return bool(pa.types.is_dictionary(kind))
-
-    def value(self, column: str, kind: pa.DataType, options: ReadOptions) -> str:
-        """In nanoseconds, an infinite time would pass for one in 1677 or 2262."""
-        value = self.quoted(column)
-        return f"if(isfinite({value}), {value}, NULL)" if kind == pa.timestamp("ns") else value
-
-    def spellings(self, relation: Relation, column: str, value: str, kind: Any) -> int | None:
-        is_loose = self.rows("SELECT 1 FROM sqlite_master WHERE sql ILIKE '%COLLATE%'")
-        return self.count_distinct(relation, f"encode({value}::VARCHAR)") if is_loose else None
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(KEYS, relation.schema, relation.name, "FOREIGN KEY")

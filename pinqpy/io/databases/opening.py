@@ -93,6 +93,10 @@ def _borrowed(driver: Any) -> Connection:
     from pinqpy.io.databases import postgresql, sqlite
 
     vendor = str(driver.adbc_get_info().get("vendor_name", "")).lower()
+    if vendor == "duckdb":
+        from pinqpy.io.databases.duck import AnyDuckDB
+
+        return AnyDuckDB(driver, vendor)
     own = {"postgresql": postgresql.PostgreSQL, "sqlite": sqlite.SQLite}.get(vendor)
     from sqlglot.dialects import DIALECT_MODULE_NAMES
 

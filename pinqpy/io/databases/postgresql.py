@@ -109,7 +109,10 @@ class PostgreSQL(Connection):
             self._run("ROLLBACK TO unlocked")  # keeps the snapshot, and holds up no migration
         return fetched
 
-    def value(self, column: str, kind: Any, options: ReadOptions) -> str:
+    def values(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> dict[str, str]:
+        return {name: self._value(name, kind, options) for name, kind in columns.items()}
+
+    def _value(self, column: str, kind: Any, options: ReadOptions) -> str:
         (type, modifier, is_list), value = kind, self.quoted(column)
         lists = "[]" * is_list
         if type not in ("numeric", "money"):
@@ -126,8 +129,8 @@ class PostgreSQL(Connection):
         type, _, is_list = kind
         return type == "enum" and not is_list
 
-    def spellings(self, relation: Relation, column: str, value: str, kind: Any) -> int | None:
-        is_loose = kind[0] not in ONE_SPELLING or self.rows(LOOSE, self.named(relation), column)
+    def spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> int | None:
+        is_loose = kind[0] not in ONE_SPELLING or self.rows(LOOSE, self.named(relation), options.unit)
         return self.count_distinct(relation, f'{value}::text COLLATE "C"') if is_loose else None
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:

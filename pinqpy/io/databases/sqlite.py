@@ -36,6 +36,7 @@ CARRIERS = {
 BOOLEAN = "CASE WHEN lower({0}) IN ('true', 't') THEN 1 WHEN lower({0}) IN ('false', 'f') THEN 0 ELSE {0} END"
 WHOLE = "CASE WHEN {1}{0} = CAST({0} AS INTEGER) THEN CAST({0} AS INTEGER) ELSE {0} END"
 RELATIONS = "SELECT name, type = 'table' FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow' ORDER BY 1"
+COLUMNS = "SELECT name, upper(type) FROM pragma_table_xinfo(?, 'main') WHERE hidden <> 1"
 FOREIGN_KEYS = """
     SELECT "from", parent.name, own.name FROM pragma_foreign_key_list(?) AS key
     JOIN sqlite_master AS parent ON parent.name = "table" COLLATE NOCASE
@@ -55,7 +56,7 @@ class SQLite(Connection):
         return [Relation("main", name, True, bool(own)) for name, own in found if not name.startswith("sqlite_")]
 
     def columns(self, relation: Relation) -> dict[str, Any]:
-        found = self.rows("SELECT name, upper(type) FROM pragma_table_xinfo(?) WHERE hidden <> 1", relation.name)
+        found = self.rows(COLUMNS, relation.name)
         return {
             name: next((kind for pattern, kind in DECLARED.items() if re.search(pattern, declared)), None)
             for name, declared in found
@@ -91,9 +92,14 @@ class SQLite(Connection):
         rows, _ = fetch(schema, batches(), replace(options, types=stated))
         return rows, {"columns": {name: {"type": kind} for name, kind in stated.items() if name not in options.types}}
 
-    def spellings(self, relation: Relation, column: str, value: str, kind: Any) -> int | None:
-        is_loose = self.rows("SELECT 1 FROM sqlite_master WHERE sql LIKE '%COLLATE%'")
-        return self.count_distinct(relation, f"{value} COLLATE BINARY") if is_loose else None
+    def spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> int | None:
+        """Whatever it declares, a column can have a collation, or both 2 and 2.0."""
+        table, unit = self.named(relation), str(options.unit)
+        wanted = options.types.get(unit) or kind or self._judge(table, unit)
+        if _carrier(kind, wanted) == "integer":
+            return None
+        pairs = f"SELECT DISTINCT {value}, ({self._cell(unit, kind, wanted, options)}) COLLATE BINARY FROM {table}"
+        return int(self.rows(f"SELECT count(*) FROM ({pairs} WHERE {value} IS NOT NULL)")[0][0])
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(FOREIGN_KEYS, relation.name)
