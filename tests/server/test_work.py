@@ -16,6 +16,7 @@ from harness import hostile
 from pinqpy import Database, DataError, DataWarning, PrivateTable, QueryError, Via
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.engine import slices
+from pinqpy.engine.operators.index import as_integers
 from pinqpy.engine.operators.matches import Matches
 from pinqpy.expressions import evaluate
 from pinqpy.expressions.tree import Call, Column
@@ -119,6 +120,13 @@ def test_one_persons_texts_are_not_read_again_with_every_slice(monkeypatch):
     monkeypatch.setattr(evaluate, "_apply", watched)
     table.where("contains(s, 'b')").noisy_count(epsilon=1)
     assert 50_000 <= sum(read) <= sum(map(len, texts))
+
+
+def test_grouping_a_slice_does_not_hash_the_long_texts_of_other_slices():
+    entries = pa.array(["a", "b", "c" * 1000])
+    short, long = (pa.table({"s": pa.DictionaryArray.from_arrays([0, 1, last] * 9, entries)}) for last in (0, 2))
+    assert as_integers(short) == short
+    assert as_integers(long).column(0).to_pylist() == [0, 1, 2] * 9
 
 
 def test_the_model_sees_no_private_row():

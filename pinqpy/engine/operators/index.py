@@ -14,7 +14,7 @@ from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_diction
 from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches
 from pinqpy.engine.slices import PERSON
-from pinqpy.expressions.types.arrays import Mask, decoded, numbers, taken, truth
+from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, taken, truth
 
 _CACHED_SLOTS = 2**22
 """A table of this many slots stays in the processor's last cache."""
@@ -219,7 +219,8 @@ def as_integers(keys: pa.Table) -> pa.Table:
     for position, key in enumerate(keys.columns):
         if pa.types.is_dictionary(key.type) and shares_dictionary(key):
             values = key.chunk(0).dictionary
-            if len(values) <= len(key) and _count_distinct(values) == len(values):
+            is_less = entries_are_less(key.chunk(0)) if key.num_chunks == 1 else len(values) <= len(key)
+            if is_less and _count_distinct(values) == len(values):
                 keys = keys.set_column(position, "index", pa.chunked_array([chunk.indices for chunk in key.chunks]))
     return keys
 
