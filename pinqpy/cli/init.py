@@ -23,7 +23,7 @@ from pinqpy.io.databases.relations import related
 from pinqpy.io.dataset import READING, VERSION, Dataset, load, parse
 from pinqpy.io.draft import draft
 from pinqpy.io.kinds import is_live
-from pinqpy.io.options import Settings
+from pinqpy.io.options import Settings, overlaid
 from pinqpy.io.source import Kept
 from pinqpy.storage.files import write_new
 from pinqpy.waiting import printable
@@ -186,7 +186,11 @@ def _trial(dataset: Dataset, connections: Connections) -> dict[str, tuple[Iterab
     found: dict[str, tuple[Iterable[str], Settings]] = {}
     for table in dataset.tables:
         # Version 1 reads every column, and not only those that --set names.
-        source = replace(table.source, version=1, is_draft=True)
+        # The unit and the time count as listed, however few rows have them.
+        listed = overlaid(
+            {"columns": {name: {} for name in table.named if isinstance(name, str)}}, table.source.settings
+        )
+        source = replace(table.source, settings=listed, version=1, is_draft=True)
         rows, judged = source.read(Kept(), table.named, connections=connections)
         if table.public:
             added = database.add_public(table.name, rows)

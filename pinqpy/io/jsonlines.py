@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ JUDGING: dict[str, Any] = {
     "date_format": "%Y\1",  # no text matches it, so dates are judged as those of a CSV file are
     "timestamp_format": "%Y\1",
 }
+KEYS = "SELECT key, count(*) FROM (SELECT unnest(json_keys(json)) AS key FROM read_json_objects(?)) GROUP BY key"
 
 Keys = tuple[str, ...]
 """Those that lead to a field, through the objects around it."""
@@ -36,6 +38,7 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     stated = {name: own["json"] for name, own in options.columns.items() if "json" in own}
     fields: dict[str, Keys] = {}
     mixed: set[str] = set()
+    rows_with: Counter[str] = Counter()
 
     def rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
         with (
@@ -58,13 +61,17 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
                 if type.startswith("JSON") or type == "HUGEINT" or inexact:
                     mixed.add(name)
             fields.update(own)
+            if options.place == "init":
+                rows_with.update(dict(db.execute(KEYS, [path]).fetchall()))
             return _select(
                 db, path, {keys: type for keys, type in types.items() if options.wants(".".join(keys))} or types
             ), {}
 
     with connect() as db:
         table, _ = parts.read(rows)
-    table = without_rare(table, [name for name, keys in fields.items() if len(keys) > 1], options)
+    # A draft also leaves out the rare keys at the top. One that most rows have, if only with null, is nobody's data.
+    rare = [name for name in fields if options.place == "init" and 2 * rows_with[name] <= len(table)]
+    table = without_rare(table, [*rare, *(name for name, keys in fields.items() if len(keys) > 1)], options)
     holds = {field.name: _holds(field.type, field.name in mixed) for field in table.schema if field.name in fields}
     table = pa.table(list(map(composed, table.columns)), table.column_names)  # an accent may be escaped
     table, columns = typed(table, options, quoted=fields.keys() - mixed)

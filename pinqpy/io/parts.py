@@ -153,16 +153,21 @@ def unpacked(file: Path, options: ReadOptions) -> tuple[IO[bytes], Settings]:
             raise DataError("it is encrypted, or compressed in an unusual way. Unpack it first.") from None
 
 
-def without_rare(table: pa.Table, nested: Collection[str], options: ReadOptions) -> pa.Table:
-    """Without those `nested` fields that most rows lack, unless they are listed.
+def without_rare(table: pa.Table, keys: Collection[str], options: ReadOptions) -> pa.Table:
+    """Without those columns named by `keys` that most rows lack, unless they are listed.
 
     The keys of an object can be a person's data, as in {"friends": {"Ann": 3}}, and the names of columns are public.
     """
-    unlisted = {*nested} & {*table.column_names} - {*options.order, *options.columns}
+    unlisted = {*keys} & {*table.column_names} - {*options.order, *options.columns}
     rare = [name for name in table.column_names if name in unlisted and 2 * table[name].null_count >= len(table)]
     if rare:
-        warn(
-            f"{rare[0]!r} is left out, as is each nested field that most rows lack. To use one, make it a column of "
-            f"its own, or for a file {options.say(rare[0], type='text')} or the like."
-        )
+        remedy = f"{options.say(rare[0], type='text')} or the like."
+        if len(rare) == table.num_columns:  # a dataset file that lists no column has them all
+            raise DataError(f"Most rows lack each of its fields, whose names may be private. To use one, {remedy}")
+        if options.place == "init":
+            remedy = "add it to the columns in the dataset file."
+        elif options.place == "python":
+            remedy = f"make it a column of its own, or for a file {remedy}"
+        others = f" So it is with {str(rare[1:20])[1:-1]}{' and more' * (len(rare) > 20)}." * (len(rare) > 1)
+        warn(f"{rare[0]!r} is left out, as most rows lack it and its name may be private.{others} To use one, {remedy}")
     return table.drop_columns(rare)

@@ -100,3 +100,22 @@ def test_the_unit_can_change_until_the_first_query(pinqpy):
     pinqpy("shell", "people.toml")
     Path("people.toml").write_text(drafted)
     assert "same unit" in pinqpy("shell", "people.toml", status=1).err
+
+
+def test_a_key_that_few_json_rows_have_is_not_drafted_but_can_be_added(pinqpy):
+    rows = [{"age": 30 + i, "died": None} for i in range(5)] + [{"Ann Lee": 1, "Bo Ek": "x", "died": True, "own": 2}]
+    Path("events.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    said = pinqpy("init", "events.jsonl", "-e", "1", "--set", "columns.own.type=integer").err
+    assert "'Ann Lee' is left out" in said and "'Bo Ek'" in said
+    assert set(settings("events.toml")["tables"]["events"]["columns"]) == {"age", "died", "own"}
+    draft = Path("events.toml").read_text()
+    assert "Ann" not in draft
+    Path("events.toml").write_text(f'{draft}"Ann Lee" = {{}}\n')
+    pinqpy("query", "events.toml", 'SELECT COUNT("Ann Lee") FROM events', "-e", "0.1")
+
+
+def test_a_rare_unit_is_drafted_and_nothing_but_rare_keys_is_an_error(pinqpy):
+    Path("events.jsonl").write_text('{"id": 1}\n{"Ann": 1}\n{"Bo": 1}\n')
+    assert "Most rows lack each" in pinqpy("init", "events.jsonl", "-e", "1", status=1).err
+    pinqpy("init", "events.jsonl", "-e", "1", "--unit", "id", "--set", "missing_unit=drop")
+    assert list(settings("events.toml")["tables"]["events"]["columns"]) == ["id"]

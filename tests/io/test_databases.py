@@ -134,6 +134,14 @@ def test_duckdbs_infinite_nanoseconds_are_null(tmp_path):
     assert [row["x"] for row in found] == [None, None, datetime(2024, 1, 1)]
 
 
+def test_duckdbs_infinite_nanoseconds_are_null_in_structs_and_lists_too(tmp_path):
+    script = """CREATE TABLE t AS SELECT {'a b': x, 'n': 5::BIGNUM, 'in': {'l': [x]}} AS s, [[x], NULL] AS item,
+        array_value(x) AS a FROM (SELECT unnest(['infinity', '-infinity', '2024-01-01'])::TIMESTAMP_NS AS x)"""
+    times = [None, None, datetime(2024, 1, 1)]
+    wanted = [{"s.a b": x, "s.n": "5", "s.in.l": [x], "item": [[x], None], "a": [x]} for x in times]
+    assert rows(write(tmp_path / "t.duckdb", script), table="t") == wanted
+
+
 def test_a_file_that_is_cut_short_is_an_error(file):
     numbers = "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 300)"
     write(file, f"CREATE TABLE t AS {numbers} SELECT a.n * b.n * 7919 AS x FROM r a, r b")

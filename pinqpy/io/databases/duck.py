@@ -40,11 +40,24 @@ class AnyDuckDB(Connection):
         values = super().values(relation, columns, options)
         described = f"DESCRIBE SELECT {', '.join(values.values())} FROM {self.named(relation)}"
         for name, (own,) in zip(columns, self.rows(f"SELECT column_type FROM ({described})"), strict=True):
-            if own == "TIMESTAMP_NS":  # an infinite time would pass for one in 1677 or 2262
-                values[name] = f"if(isfinite({values[name]}), {values[name]}, NULL)"
-            elif (carrier := AS_TEXT.sub(lambda found: found[1] or "VARCHAR", own)) != own:
+            if (carrier := AS_TEXT.sub(lambda found: found[1] or "VARCHAR", own)) != own:
                 values[name] = f"CAST({values[name]} AS {carrier})"
+            values[name] = self._finite(values[name], columns[name])
         return values
+
+    def _finite(self, value: str, kind: pa.DataType) -> str:
+        """In nanoseconds, an infinite time would pass for one in 1677 or 2262."""
+        if kind == pa.timestamp("ns"):
+            return f"if(isfinite({value}), {value}, NULL)"
+        if "timestamp[ns]" not in str(kind):
+            return value
+        if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType):
+            return f"[{self._finite('item', kind.value_type)} FOR item IN {value}]"
+        if not (isinstance(kind, pa.StructType) and all(kind.names)):
+            return value
+        fields = {self.quoted(field.name): field.type for field in kind}
+        packed = (f"{name} := {self._finite(f'({value}).{name}', own)}" for name, own in fields.items())
+        return f"struct_pack({', '.join(packed)})"
 
     def spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> int | None:
         return None if logical(kind) in ONE_SPELLING else self.count_distinct(relation, f"encode({value}::VARCHAR)")
