@@ -104,6 +104,29 @@ def test_spellings_that_the_database_takes_for_one_person_are_refused(file):
         PrivateTable(file, table="t", unit="email", epsilon=1)
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize("collation", ["COLLATE NOCASE", ""])
+def test_two_tables_may_not_spell_one_person_in_two_ways(file, order, collation):
+    script = f"""CREATE TABLE a (u text COLLATE NOCASE); CREATE TABLE b (u text {collation}); CREATE TABLE c (u uuid);
+        CREATE TABLE d AS SELECT * FROM a; INSERT INTO a VALUES ('Ann'), ('Bo'); INSERT INTO b VALUES ('ann');
+        INSERT INTO c VALUES ('{"0" * 32}'); INSERT INTO d VALUES ('Bo'), ('Cy')"""
+    write(file, script)
+    database = Database(epsilon=1)
+    for name in (order[0], "c", "d"):
+        database.add_private(name, file, table=name, unit="u")
+    with pytest.raises(DataError, match="spell in two ways"):
+        database.add_private(order[1], file, table=order[1], unit="u")
+
+
+def test_two_tables_may_not_make_text_of_a_units_integers_and_decimals(file):
+    write(file, "CREATE TABLE a (u integer); CREATE TABLE b (u integer); CREATE TABLE c (u decimal(9, 2))")
+    database, text = Database(epsilon=1), {"columns": {"u": {"type": "text"}}}
+    for name in "ab":
+        database.add_private(name, file, table=name, unit="u", read=text)
+    with pytest.raises(DataError, match="differ in type"):
+        database.add_private("c", file, table="c", unit="u", read=text)
+
+
 def test_spellings_are_checked_in_a_structs_field(tmp_path):
     people = "CREATE TABLE t (email text COLLATE NOCASE); INSERT INTO t VALUES ('a@x'), ('A@x')"
     file = write(tmp_path / "t.duckdb", f"{people}; CREATE VIEW v AS SELECT {{'of': {{'email': email}}}} AS v FROM t")

@@ -277,6 +277,18 @@ def test_an_address_with_a_password_is_refused_and_not_repeated(address, tmp_pat
         assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.parametrize("kind", ["citext", "text COLLATE loose", "char(5) COLLATE loose"])
+def test_two_tables_may_not_spell_one_person_in_two_ways(run, url, kind):
+    run("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    run(f"CREATE EXTENSION citext; CREATE TABLE a (id {kind}); CREATE TABLE b (LIKE a); CREATE TABLE c (id varchar)")
+    run("INSERT INTO a VALUES ('a@x'); INSERT INTO b VALUES ('A@x'); INSERT INTO c VALUES ('c@x')")
+    database = Database(epsilon=1)
+    for name in "ac":
+        database.add_private(name, url, table=name, unit="id")
+    with pytest.raises(DataError, match="spell in two ways"):
+        database.add_private("b", url, table="b", unit="id")
+
+
 @pytest.mark.parametrize("kind", ["text COLLATE loose", "char(5) COLLATE loose", "address"])
 def test_a_unit_with_a_nondeterministic_collation_is_checked(run, url, kind):
     run("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")

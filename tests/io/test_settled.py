@@ -14,6 +14,7 @@ from pyarrow import feather
 from pinqpy import Database, DataError, DataWarning, PrivateTable
 from pinqpy.cli.main import run
 from pinqpy.engine.slices import collect
+from tests.io.opened import rows as rows_of
 
 BARE = 'version = 1\nledger = "t.ledger"\nbudget.epsilon = 9\n[tables.t]\nfile = "{}"\n'
 
@@ -302,3 +303,9 @@ def test_files_of_two_types_do_not_spell_one_person_in_two_ways(other, suffix, w
     with pytest.raises(DataError, match="one person could be"):
         people("text")
     assert people("integer") == 1
+
+
+@pytest.mark.parametrize("write", [pq.write_table, feather.write_feather])
+def test_both_zeros_are_one_text(tmp_path, write):
+    write(pa.table({"id": [0.0, -0.0]}), file := tmp_path / ("t.parquet" if write is pq.write_table else "t.arrow"))
+    assert rows_of(file, columns={"id": {"type": "text"}}) == [{"id": "0"}] * 2

@@ -77,6 +77,8 @@ def recast(array: pa.Array, type: pa.DataType) -> pa.Array:
     own = logical(array.type)
     if "decimal" in str(array.type) and "double" in str(own) and own == logical(type):
         return conform(array, own)
+    if type == STRING and array.type in (pa.float32(), pa.float64()):  # 0 and -0 are one value, maybe of a unit
+        array = pc.add(array, pa.scalar(0, array.type))
     return array.cast(type)
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pinqpy.engine.intake import flat_schema
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, did_you_mean
-from pinqpy.expressions.types import BINARY, BOOL, DATE, INT, TIMESTAMP, logical
+from pinqpy.expressions.types import BINARY, BOOL, DATE, INT, STRING, TIMESTAMP, logical
 from pinqpy.io.fetching import fetch
 from pinqpy.io.options import ReadOptions, Settings
 
@@ -48,6 +48,8 @@ class Connection:
 
     def __init__(self, driver: Any, vendor: str = "") -> None:
         self.driver, self._vendor = driver, vendor
+        self.units: dict[tuple[Relation, str], tuple[bool, Any]] = {}
+        """Those read from this database: whether each may have several spellings, and its type if it was made text."""
 
     def read(self, options: ReadOptions) -> tuple[Spool, Settings]:
         if options.table is None:
@@ -109,6 +111,10 @@ class Connection:
             texts = [pc.unique(batch.column(0).cast(spelt)) for batch in reader]
         return int(pc.count_distinct(pa.chunked_array(texts, spelt)).as_py())
 
+    def text(self, value: str, kind: Any) -> str | None:
+        """If the SQL `value` is text, SQL that compares with any other text, under its own collation."""
+        return value if logical(kind) == STRING else None
+
     def count_distinct(self, relation: Relation, value: str) -> int:
         return int(self.rows(f"SELECT count(DISTINCT {value}) FROM {self.named(relation)}")[0][0])
 
@@ -160,4 +166,36 @@ class Connection:
             raise DataError(
                 f"the unit {options.unit!r} has {spellings:,} spellings of what the database takes for {people:,} "
                 "people, and each would count as a person. Open a view that spells each in one way, as with lower()."
+            )
+        own, is_loose = (relation, str(options.unit)), spellings is not None
+        source = kind if options.types.get(own[1]) == "text" and not self.text(value, kind) else None
+        for other, (was_loose, other_source) in self.units.items():
+            if other == own or not (is_loose or was_loose):
+                continue
+            both = f"{options.unit!r} and {other[1]!r} of {other[0].label!r}"
+            if source is not None and other_source is not None and source != other_source:
+                raise DataError(
+                    f"{both} differ in type, and as text one person could be 7 and 7.0. Open views that give them one "
+                    f"type, or {options.say(own[1], type='integer')}."
+                )
+            if self._respells(own, other) or self._respells(other, own):  # in SQLite the left one's collation holds
+                raise DataError(
+                    f"{both} spell in two ways what the database takes for one person. Open views that spell each in "
+                    "one way, as with lower()."
+                )
+        self.units[own] = is_loose, source
+
+    def _respells(self, *units: tuple[Relation, str]) -> bool:
+        """Whether two tables, each with one spelling of a person, differ in it. Together they would have two people."""
+        sides = []
+        for relation, name in units:
+            found = relation in self.relations() and self._reached(name, self.columns(relation))
+            if not (found and (text := self.text(*found))):
+                return False
+            sides.append(f"(SELECT DISTINCT {text} AS unit FROM {self.named(relation)})")
+        with self.stream(
+            f"SELECT a.unit AS x, b.unit AS y FROM {sides[0]} a JOIN {sides[1]} b ON a.unit = b.unit"
+        ) as rows:
+            return any(
+                pc.not_equal(*(own.cast(pa.large_string()) for own in batch.columns)).true_count for batch in rows
             )

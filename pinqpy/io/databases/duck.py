@@ -62,6 +62,9 @@ class AnyDuckDB(Connection):
     def spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> int | None:
         return None if logical(kind) in ONE_SPELLING else self.count_distinct(relation, f"encode({value}::VARCHAR)")
 
+    def text(self, value: str, kind: Any) -> str | None:
+        return super().text(f"({value} || '')", kind)  # a UUID would take the other text for one too
+
 
 class DuckDB(AnyDuckDB):
     @classmethod

@@ -133,6 +133,12 @@ class PostgreSQL(Connection):
         is_loose = kind[0] not in ONE_SPELLING or self.rows(LOOSE, self.named(relation), options.unit)
         return self.count_distinct(relation, f'{value}::text COLLATE "C"') if is_loose else None
 
+    def text(self, value: str, kind: Any) -> str | None:
+        type, _, is_list = kind
+        if is_list or type in NATIVE - {"text"} | {"numeric", "money"}:
+            return None
+        return value if type == "citext" else f"{value}::text"
+
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(FOREIGN_KEYS, self.named(relation))
         return [ForeignKey(column, (schema, table), target) for column, schema, table, target in found]

@@ -101,6 +101,9 @@ class SQLite(Connection):
         pairs = f"SELECT DISTINCT {value}, ({self._cell(unit, kind, wanted, options)}) COLLATE BINARY FROM {table}"
         return int(self.rows(f"SELECT count(*) FROM ({pairs} WHERE {value} IS NOT NULL)")[0][0])
 
+    def text(self, value: str, kind: Any) -> str | None:
+        return f"CAST({value} AS TEXT)" if kind in ("text", None) else None
+
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(FOREIGN_KEYS, relation.name)
         return [ForeignKey(column, ("main", table), target) for column, table, target in found]
