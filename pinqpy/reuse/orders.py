@@ -141,6 +141,11 @@ class Reuse:
         """The unanswered questions that are not as they were asked: those for one period, or with earlier keys."""
         return [own for own in self.unanswered if not own.spelt or self._trends]
 
+    @property
+    def selected(self) -> list[Answer]:
+        """The earlier answers whose selected keys it takes."""
+        return [kept.answer for own in self._questions.values() if (kept := own.selected)]
+
     def _joined(self, part: Aggregate, answers: Mapping[int, Answer]) -> Answer:
         return self._trends[part].joined(answers) if self._trends else answers[0]
 

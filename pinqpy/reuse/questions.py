@@ -97,6 +97,11 @@ class Question:
         """The query as it was asked, unless what runs has other keys."""
         return self.query
 
+    @property
+    def selected(self) -> Kept | None:
+        """An earlier answer that gives it keys, which a larger cost may have selected."""
+        return None
+
 
 class AggregateQuestion(Question):
     """It can also be pooled with its earlier answers, start from earlier searches, and be added up from cells."""
@@ -294,3 +299,7 @@ class AggregateQuestion(Question):
     @property
     def spelt(self) -> Query | None:
         return None if self._found_keys else self._spelt
+
+    @property
+    def selected(self) -> Kept | None:
+        return None if self._spelt.has_public_keys else self.kept or self._found_keys

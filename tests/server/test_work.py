@@ -15,10 +15,10 @@ from scipy.stats import laplace, norm
 from harness import hostile
 from pinqpy import Database, DataError, DataWarning, PrivateTable, QueryError, Via
 from pinqpy.curator.protocol import RequestedBudget
-from pinqpy.engine import slices
+from pinqpy.engine import offsets, slices
 from pinqpy.engine.operators.index import as_integers
 from pinqpy.engine.operators.matches import Matches
-from pinqpy.expressions import evaluate
+from pinqpy.expressions import evaluate, pieces
 from pinqpy.expressions.tree import Call, Column
 from pinqpy.expressions.types import arrays
 from pinqpy.io.dataset import Ceilings, parse
@@ -127,6 +127,56 @@ def test_grouping_a_slice_does_not_hash_the_long_texts_of_other_slices():
     short, long = (pa.table({"s": pa.DictionaryArray.from_arrays([0, 1, last] * 9, entries)}) for last in (0, 2))
     assert as_integers(short) == short
     assert as_integers(long).column(0).to_pylist() == [0, 1, 2] * 9
+
+
+def metered_under(database, **ceilings):
+    own = database._curator
+    return hostile.Metered(own.ledger, own.catalog, terms=own.terms, tables_at_most=table_sizes(own.catalog, ceilings))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda t, both: t.join(both.select("u", other="s"), on="u", how="left").where("s < other OR s < 'z'"),
+        lambda t, both: both.select_many("items", max_rows=1).where("length(s) > items"),
+    ],
+    ids=["join", "lists"],
+)
+def test_the_slices_that_one_long_cell_cuts_short_are_given_time(rows, monkeypatch):
+    database, shapes = Database(epsilon=9), []
+    data = pa.table({"u": range(5_001), "s": ["a"] * 5_000 + ["a" * 2**23], "items": [[1]] * 5_001})
+    database.add_private("t", data.take(np.arange(5_000)), unit="u")
+    database.add_private("long", data[5_000:], unit="u")
+    curator = metered_under(database, t=Ceilings(5_000, 1, cell_bytes=4), long=Ceilings(1, 1, cell_bytes=2**23))
+    step = steps.StepModel._step
+    monkeypatch.setattr(steps.StepModel, "_step", lambda *args: shapes.append(step(*args)) or shapes[-1])
+    curator.measure(lambda db: rows(db["t"], db["t"].concat(db["long"])).noisy_count(epsilon=1, max_rows=1))
+    assert max(shape.call for shape in shapes) / units.CALL >= 5_000 * 2**23 / offsets.MAX_BYTES
+
+
+def test_the_pieces_that_long_inputs_end_are_given_time(monkeypatch):
+    for module in pieces, expressions:
+        monkeypatch.setattr(module, "WORKING_BYTES", 2**22)
+    database, calls, apply = Database(epsilon=9), [], evaluate._apply
+    database.add_private("t", {"x": ["a,b"] * 30, "s": [str(row).rjust(2**15) for row in range(30)]}, rows_per_unit=1)
+    curator = metered_under(database, t=Ceilings(30, cell_bytes=4, columns={"s": Ceilings(cell_bytes=2**15)}))
+    first, then = (
+        ", ".join(use.format(f"split(x, '{i}')") for i in range(30)) for use in ("len({})", "list_has({}, 'z')")
+    )
+    monkeypatch.setattr(evaluate, "_apply", lambda *args: calls.append(None) or apply(*args))
+    _, allowed = curator.measure(f"SELECT COUNT(*) FROM t WHERE (greatest({first}) > length(s)) = least({then})")
+    assert 1_000 < len(calls) < allowed.nanoseconds / units.CALL
+
+
+@pytest.mark.parametrize("count", ["COUNT(*)", "COUNT(*) FILTER (k > '5')"], ids=["answer", "keys"])
+def test_keys_that_a_larger_cost_selected_are_given_time_when_they_are_reused(count):
+    database = Database(epsilon=100, delta=1e-2, reuse=True)
+    database.add_private("t", {"k": [str(row // 3).rjust(500) for row in range(3_000)]}, rows_per_unit=1)
+    curator = metered_under(database, t=Ceilings(3_000, cell_bytes=500))
+    Database._of(curator).sql("SELECT k, COUNT(*) FROM t GROUP BY k", epsilon=50, delta=1e-4)
+    copies = f"SELECT k, n, i FROM (SELECT k, {count} AS n FROM t GROUP BY k), generate_series(1, 20) g(i)"
+    rows = Database._of(curator).sql(f"{copies} UNION ALL SELECT '', COUNT(*), 1 FROM t WHERE k > ''", epsilon=0.01)
+    assert 15_000 < len(rows) < curator.allowed[-1].nanoseconds / (3 * queries.ANSWER_CELL + 10 * 500)
 
 
 def test_the_model_sees_no_private_row():

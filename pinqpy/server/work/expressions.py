@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.functions.table import Term
-from pinqpy.expressions.pieces import WORKING_BYTES
+from pinqpy.expressions.pieces import PIECE_BYTES, WORKING_BYTES
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Column, Expr
 from pinqpy.expressions.types import BOOL, FLOAT
@@ -47,9 +47,11 @@ def work_of(value: Expr, schema: Schema, rows: float, files: float, columns: Map
         return Work(), columns[value.name]
     steps, time, text = bind(value, schema).steps, 0.0, 0.0
     sizes: dict[Term, Size] = {}
-    # Many long values at once make the slices short.
+    # Many long values at once make the pieces short, and long inputs end more: see `pieces`.
     varying = sum(has_length(term.type) for term in steps if term.function)
-    calls = call_time(rows, files, min(SLICE_ROWS, WORKING_BYTES / (4 * MAX_TEXT * varying + 8 * len(steps))))
+    piece = min(SLICE_ROWS, WORKING_BYTES / (4 * MAX_TEXT * varying + 8 * len(steps)))
+    cuts = 2 * sum(columns[term.name].total for term in steps if term.is_column) / min(PIECE_BYTES, piece * MAX_TEXT)
+    calls = call_time(rows, files + min(cuts, rows), piece)
     for term in steps:
         if term.is_column:
             sizes[term] = columns[term.name]

@@ -1,11 +1,12 @@
 """The work of a query: its passes over the rows, its noise and its answer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import log, prod, sqrt
 from typing import Any, NamedTuple, cast
 
 from pinqpy.curator.local import PreparedQuery
+from pinqpy.estimate.answers import Answer
 from pinqpy.estimate.linear import MAX_ENTRIES
 from pinqpy.estimate.rounding import FITS
 from pinqpy.expressions.bind import bind
@@ -26,7 +27,7 @@ from pinqpy.publish.layouts import pick_method
 from pinqpy.publish.synthesis.job import SynthesisJob
 from pinqpy.publish.synthesis.query import Synthesize
 from pinqpy.reuse.questions import Question
-from pinqpy.server.ceilings import Size
+from pinqpy.server.ceilings import Size, has_length
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.steps import StepModel, no_rule
 from pinqpy.server.work.synthesis import synthesis
@@ -52,14 +53,21 @@ _Coded = set[tuple[t.Plan, Expr]]
 @dataclass(frozen=True)
 class Model(StepModel):
     _sources: set[t.Plan] = field(default_factory=set)
+    _earlier: Size = Size(values=0)
+    """All the keys that come from the analyst's earlier answers. The cost of this query does not bound them."""
+    _exact_shares: bool = True
+    """In a trend, a part gets more than its share in the periods for which other parts are kept."""
 
     def query(self, query: q.Query, ready: PreparedQuery) -> Work:
         """The plans that its job derives, for distinct counts, are cut a few times."""
         if reuse := ready.reuse:
             # It is the same whether or not a colleague has asked. A smaller cost can take longer to draw noise for.
             less = replace(ready, reuse=None, asked=min(ready.asked, reuse.due, key=lambda cost: cost.rho))
-            whole = self.query(query, replace(less, asked=ready.asked if ready.job.needs_delta else less.asked))
-            return sum((self._question(question, less) for question in reuse.rewritten), whole)
+            shares = {question: share for order in reuse.orders for question, share in order.shares(reuse.due)}
+            exact = all(share.loss <= question.due.loss for question, share in shares.items())
+            model = replace(self, _earlier=_keys_of(reuse.selected), _exact_shares=exact)
+            whole = model.query(query, replace(less, asked=ready.asked if ready.job.needs_delta else less.asked))
+            return sum((self._question(own, shares[own], less) for own in reuse.rewritten), whole)
         work = self._query(query, ready)
         for plan in set(ready.prepared.stability) - self._sources:
             if plan.kind is not t.Kind.PUBLIC:
@@ -69,9 +77,9 @@ class Model(StepModel):
                 work += own.once + (own.each + Work(30 * own.rows)) * (1 + cuts) + (cutting * cuts if cuts else Work())
         return work
 
-    def _question(self, question: Question, ready: PreparedQuery) -> Work:
+    def _question(self, question: Question, share: Cost, ready: PreparedQuery) -> Work:
         stability = dict.fromkeys(question.plans, max(ready.prepared.stability.values()))
-        asked = question.due if question.job.needs_delta else ready.asked
+        asked = share if question.job.needs_delta else ready.asked
         return self.query(
             question.query, replace(ready, prepared=replace(ready.prepared, stability=stability), asked=asked)
         )
@@ -105,7 +113,7 @@ class Model(StepModel):
                 return self._query(query.aggregate, ready)
             case Report():
                 job = cast(ReportJob, ready.job)
-                work = self._report(query, ready, job.selections(ready.asked))
+                work = self._report(query, ready, job.selections(ready.asked) if self._exact_shares else {})
                 return work + self._division(job.division, True, ready, job.division.shares(ready.asked))
             case Batch():
                 return self._batch(query, ready)
@@ -184,6 +192,9 @@ class Model(StepModel):
             )
             work += (counting + shape.hashing([*keys, Size()]) + shape.holding(keys, 100)) * 2 if people else counting
             keys = [key.within(groups, min(1, 1 / least + by_chance / max(shape.rows, 1))) for key in keys]
+            old = self._earlier
+            groups += old.values
+            keys = [Size(max(key.longest, old.longest), key.total + old.total, key.values + old.values) for key in keys]
         else:
             groups = prod(map(len, listed)) if query.crossed else len(listed[0])
             longest = [int(arrays.sizes(own).max(initial=0)) for own in listed]
@@ -267,6 +278,13 @@ class Model(StepModel):
         whole, counted = _written(rest), sum((_written(given[scan]) for scan in report.answers), Work())
         more = replace(whole, nanoseconds=max(whole.nanoseconds - counted.nanoseconds, 0))
         return work + (rest.once + rest.each) * 6 + more
+
+
+def _keys_of(answers: Sequence[Answer]) -> Size:
+    tables = [answer.to_arrow() for answer in answers]
+    cells = [arrays.sizes(own.combine_chunks()) for table in tables for own in table.columns if has_length(own.type)]
+    longest = max((int(own.max(initial=0)) for own in cells), default=0)
+    return Size(longest, sum(int(own.sum()) for own in cells), sum(map(len, tables)))
 
 
 def _fit(cells: float, residuals: int, whole: bool) -> Work:

@@ -16,7 +16,7 @@ from pinqpy.plan.values import Values, has_parameter
 from pinqpy.plan.windows import Window
 from pinqpy.server.ceilings import GROUP_ROWS, Size, TableSize, has_length
 from pinqpy.server.work.shapes import Shape
-from pinqpy.server.work.units import SLICE_BYTES, SLICE_ROWS, Work, combinations
+from pinqpy.server.work.units import SLICE_BYTES, SLICE_ROWS, Work, combinations, short_slices
 
 OPEN_FILE = 200_000
 COLUMN_CHUNK = 10_000
@@ -81,7 +81,8 @@ class StepModel:
                 longest = lists.longest * has_length(step.schema[step.column].type)
                 columns[step.column] = Size(longest, lists.total).within(rows)
                 repeats = {v: n * items for v, n in source.repeats.items() if step.column not in columns_in(v)}
-                made_rows = replace(source, rows=rows, columns=columns, repeats=repeats)
+                files = source.files + short_slices(rows, columns.values())
+                made_rows = replace(source, rows=rows, columns=columns, repeats=repeats, files=files)
                 return replace(made_rows, each=source.each + made_rows.copying([*columns.values(), Size()], 8))
             case t.Concat():
                 return _stacked(step, inputs, wanted)
@@ -127,7 +128,7 @@ class StepModel:
         columns = {name: s.within(pairs, n) for side, _, n, _ in sides for name, s in side.columns.items()}
         passed = {*wanted, *columns_in([] if join.condition is None else [join.condition])}
         columns = {name: size for name, size in columns.items() if name in passed}
-        files = max(left.files, right.files)
+        files = max(left.files, right.files) + short_slices(pairs, [*left.columns.values(), *right.columns.values()])
         paired = Shape(Schema(join.left.schema.fields + join.right.schema.fields), pairs, columns, files=files)
         once, each = (
             Work(),
@@ -261,5 +262,5 @@ def _blocking(step: t.Plan, source: Shape) -> Shape:
         elif isinstance(step, t.Truncation):
             repeats = {}
     columns = {name: size.within(rows) for name, size in columns.items()}
-    result = Shape(step.schema, rows, columns, repeats, once, files=source.files)
+    result = Shape(step.schema, rows, columns, repeats, once, files=source.files + short_slices(rows, whole))
     return replace(result, each=result.copying(result.columns.values(), 3))

@@ -10,6 +10,8 @@ CALL = 100_000
 """Python's own time around one kernel, step or measure, for one slice."""
 SLICE_ROWS, SLICE_BYTES = 2**16, 2**23
 """Less than the engine's, since a slice may end early with a person, and a list's item can take over 4 bytes."""
+ARRAY_BYTES = 2**30
+"""A slice of copied rows is short enough that each could have the longest cell."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Work:
 
 def call_time(rows: float, files: float, rows_each: float = SLICE_ROWS) -> float:
     return CALL * (files + rows / rows_each)
+
+
+def short_slices(rows: float, columns: Iterable[Size]) -> float:
+    """How many more slices a step can make of so many rows, if only one cell is as long as it may be."""
+    return rows * max(max((size.longest for size in columns), default=0) / ARRAY_BYTES - 1 / SLICE_ROWS, 0)
 
 
 def combinations(keys: Iterable[Size]) -> float:
