@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from datetime import date
 from functools import cache
 from time import process_time
 
@@ -13,7 +14,7 @@ import pytest
 from scipy.stats import laplace, norm
 
 from harness import hostile
-from pinqpy import Database, DataError, DataWarning, PrivateTable, QueryError, Via
+from pinqpy import Database, DataError, DataWarning, Periods, PrivateTable, QueryError, Via
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.operators.index import as_integers
@@ -177,6 +178,17 @@ def test_keys_that_a_larger_cost_selected_are_given_time_when_they_are_reused(co
     copies = f"SELECT k, n, i FROM (SELECT k, {count} AS n FROM t GROUP BY k), generate_series(1, 20) g(i)"
     rows = Database._of(curator).sql(f"{copies} UNION ALL SELECT '', COUNT(*), 1 FROM t WHERE k > ''", epsilon=0.01)
     assert 15_000 < len(rows) < curator.allowed[-1].nanoseconds / (3 * queries.ANSWER_CELL + 10 * 500)
+
+
+def test_a_part_of_a_trend_is_given_time_for_the_cost_that_a_kept_part_leaves_it(monkeypatch):
+    database, costs = Database(epsilon=9, delta=1e-2, reuse=True, periods=Periods("month", "2024-01-01")), []
+    database.add_private("t", {"day": [date(2024, 1, 1)], "k": [1]}, time="day", rows_per_unit=1)
+    curator, least = metered_under(database, t=Ceilings(1_000)), queries._least_selected
+    part = "SELECT month(day), {}, COUNT(*) FROM t WHERE day < DATE '2024-0{}-01' GROUP BY ALL"
+    Database._of(curator).sql(part.format("0", 2), epsilon=2)
+    monkeypatch.setattr(queries, "_least_selected", lambda cost: costs.append(cost.epsilon) or least(cost))
+    curator.work(f"{part.format('0', 3)} UNION ALL {part.format('k', 3)}")
+    assert costs.count(1) == 2  # for January's own question, and for the answer that it becomes a part of
 
 
 def test_the_model_sees_no_private_row():

@@ -53,7 +53,7 @@ _Coded = set[tuple[t.Plan, Expr]]
 @dataclass(frozen=True)
 class Model(StepModel):
     _sources: set[t.Plan] = field(default_factory=set)
-    _earlier: Size = Size(values=0)
+    _earlier: Size = field(default_factory=lambda: Size(values=0))
     """All the keys that come from the analyst's earlier answers. The cost of this query does not bound them."""
     _exact_shares: bool = True
     """In a trend, a part gets more than its share in the periods for which other parts are kept."""
