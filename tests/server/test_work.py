@@ -17,7 +17,7 @@ from harness import hostile
 from pinqpy import Database, DataError, DataWarning, Periods, PrivateTable, QueryError, Via
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.engine import offsets, slices
-from pinqpy.engine.operators.index import as_integers
+from pinqpy.engine.operators.index import as_integers, has_distinct_entries
 from pinqpy.engine.operators.matches import Matches
 from pinqpy.expressions import evaluate, pieces
 from pinqpy.expressions.tree import Call, Column
@@ -126,8 +126,13 @@ def test_one_persons_texts_are_not_read_again_with_every_slice(monkeypatch):
 def test_grouping_a_slice_does_not_hash_the_long_texts_of_other_slices():
     entries = pa.array(["a", "b", "c" * 1000])
     short, long = (pa.table({"s": pa.DictionaryArray.from_arrays([0, 1, last] * 9, entries)}) for last in (0, 2))
-    assert as_integers(short) == short
-    assert as_integers(long).column(0).to_pylist() == [0, 1, 2] * 9
+    assert not has_distinct_entries(short["s"]) and has_distinct_entries(long["s"])
+
+
+def test_a_slice_is_grouped_by_its_indices_only_where_those_that_it_uses_have_distinct_texts():
+    entries = pa.array(["a", "b", "a", "c" * 1000])
+    apart, alike = (pa.table({"s": pa.DictionaryArray.from_arrays([0, last], entries)}) for last in (1, 2))
+    assert as_integers(apart).column(0).to_pylist() == [0, 1] and as_integers(alike) == alike
 
 
 def metered_under(database, **ceilings):

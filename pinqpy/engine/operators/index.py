@@ -215,14 +215,25 @@ def number(keys: pa.Table) -> Index:
 
 
 def as_integers(keys: pa.Table) -> pa.Table:
-    """With its indices in place of each column that has one dictionary of distinct values."""
+    """With its indices in place of each column that has one dictionary, where they tell these rows' values apart."""
     for position, key in enumerate(keys.columns):
-        if pa.types.is_dictionary(key.type) and shares_dictionary(key):
-            values = key.chunk(0).dictionary
-            is_less = entries_are_less(key.chunk(0)) if key.num_chunks == 1 else len(values) <= len(key)
-            if is_less and _count_distinct(values) == len(values):
-                keys = keys.set_column(position, "index", pa.chunked_array([chunk.indices for chunk in key.chunks]))
+        if pa.types.is_dictionary(key.type) and shares_dictionary(key) and _uses_distinct_entries(key):
+            keys = keys.set_column(position, "index", pa.chunked_array([chunk.indices for chunk in key.chunks]))
     return keys
+
+
+def has_distinct_entries(key: pa.ChunkedArray) -> bool:
+    """Of a column with one dictionary. It is False too where that is more to read than the rows."""
+    values = key.chunk(0).dictionary
+    is_less = entries_are_less(key.chunk(0)) if key.num_chunks == 1 else len(values) <= len(key)
+    return is_less and _count_distinct(values) == len(values)
+
+
+def _uses_distinct_entries(key: pa.ChunkedArray) -> bool:
+    if key.num_chunks > 1 or entries_are_less(rows := key.chunk(0)):
+        return has_distinct_entries(key)
+    used = rows.dictionary.take(rows.indices.unique().drop_null())
+    return not used.null_count and _count_distinct(used) == len(used)
 
 
 def _count_distinct(values: pa.Array) -> int:

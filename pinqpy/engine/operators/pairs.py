@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pinqpy.engine.buffers import DENSE, Codes, address, counted, lengths_of, rows_of_runs, run_sums, spread, starts_of
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary
-from pinqpy.engine.operators.index import as_integers, number
+from pinqpy.engine.operators.index import has_distinct_entries, number
 from pinqpy.engine.operators.ordering import Shuffle, first_of_runs
 from pinqpy.engine.operators.store import Store
 from pinqpy.engine.slices import PERSON, whole
@@ -166,7 +166,7 @@ def _listed(column: pa.ChunkedArray, known: Known) -> Listed | None:
         return None
     if pa.types.is_dictionary(column.type) and shares_dictionary(column):
         name = "dictionary", *address(entries := column.chunk(0).dictionary)
-        if name in known or as_integers(pa.table([column], ["key"])).column(0).type != column.type:
+        if name in known or has_distinct_entries(column):
             codes = numbers(whole(pa.chunked_array([chunk.indices for chunk in column.chunks])))
             return known.setdefault(name, entries), codes
     elif column.type == INT:
