@@ -49,6 +49,9 @@ def judge(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Sett
         formats = {_format(file) for file in files}
         if len(formats) > 1:
             raise DataError("it holds files of several formats. Choose some with a glob, such as *.csv.")
+        if options.public_codebook and (unit := options.unit):  # a person is a code, whatever its labels
+            own = options.columns.get(unit, {}) | {"labels": False}
+            options = replace(options, columns={**options.columns, unit: own})
         options = options if len(files) > 1 else replace(options, unit=None)  # one file has one type for it
         data, judged = _read(formats.pop(), Parts(root, files, options), pattern)
         names = {field.name: type_name(field.type) for field in data.schema if field.name not in options.types}

@@ -88,7 +88,12 @@ def _judged_types(db: duckdb.DuckDBPyConnection, path: str) -> dict[Keys, str]:
         found = db.read_json(path, **JUDGING)
     except duckdb.Error as error:
         if "non-record JSON" in str(error):
-            raise DataError('it is empty, or its lines are not objects such as {"age": 39}.') from None
+            raise DataError('it is empty, or its lines are not objects such as {"age": 39}, or a key is "".') from None
+        if key := re.search(r"""keys ('.*?') and .* differ only in case|Duplicate name (".*") in struct""", str(error)):
+            raise DataError(
+                f"the key {(key[1] or key[2])[1:-1]!r} is also there in another case, and keys that differ only in "
+                "case cannot be told apart. Spell it in one way, or give one of them another name."
+            ) from None
         _find_fault(path)
         raise
     return dict(leaves(zip(found.columns, found.types, strict=True), ()))

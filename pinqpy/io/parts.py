@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,6 +37,9 @@ class Parts:
         """For each file the columns that its key=value folders give. One that it holds itself is not among them."""
         found = []
         for file, own in zip(self.files, held, strict=True):
+            if twice := [name for name, count in Counter(own.names).items() if count > 1]:
+                nested = ", since the fields of an object or a struct get such dotted names" * ("." in twice[0])
+                raise DataError(f"two columns are named {twice[0]!r}{nested}. Rename or drop one of them.")
             pairs = re.findall(r"([^/=]+)=([^/]*)/", self._place(file))
             named = {unquote(key): unquote(value) for key, value in pairs}
             found.append(

@@ -36,10 +36,23 @@ MOMENTS = {"dta": _STATA, "sav": _SPSS, "por": _SPSS, "sas7bdat": _SAS, "xport":
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
     """The rows. Nothing is judged from them."""
-    return parts.read(_rows)
+    first: dict[str, list[str] | None] = {}
+
+    def rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
+        table = _rows(file, options)
+        for name in filter(options.wants, table.column_names):
+            labels = table[name].chunk(0).dictionary.to_pylist() if pa.types.is_dictionary(table[name].type) else None
+            if first.setdefault(name, labels) != labels:  # they are keys, which would show that this file is there
+                raise DataError(
+                    f"the labels of {name!r} differ from those in an earlier file. Give every file the same labels, "
+                    f"or to keep the codes, {options.say(name, labels=False)}."
+                )
+        return table, {}
+
+    return parts.read(rows)
 
 
-def _rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
+def _rows(file: Path, options: ReadOptions) -> pa.Table:
     readstat, format = library("pyreadstat", "survey"), READERS[file.suffix.lower()]
     reader = getattr(readstat, f"read_{format}")
     given: dict[str, Any] = {"output_format": "dict"}
@@ -80,7 +93,7 @@ def _rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
             f"some values of {str(unlabelled)[1:-1]} have no label. Label them, or to keep the codes, "
             f"{options.say(*unlabelled, labels=False)}."
         )
-    return options.cast(pa.table(columns)), {}
+    return options.cast(pa.table(columns))
 
 
 def _labels(readstat: Any, file: Path, header: Any, given: dict[str, Any]) -> dict[str, dict[Any, str]]:

@@ -127,6 +127,15 @@ def test_two_tables_may_not_make_text_of_a_units_integers_and_decimals(file):
         database.add_private("c", file, table="c", unit="u", read=text)
 
 
+@pytest.mark.parametrize("kind", ["timestamp_s", "date"])
+def test_two_tables_may_not_make_two_texts_of_one_time(tmp_path, kind):
+    file = write(tmp_path / "t.duckdb", f"CREATE TABLE a (u timestamp); CREATE TABLE b (u {kind})")
+    database, text = Database(epsilon=1), {"columns": {"u": {"type": "text"}}}
+    database.add_private("a", file, table="a", unit="u", read=text)
+    with pytest.raises(DataError, match="differ in type"):
+        database.add_private("b", file, table="b", unit="u", read=text)
+
+
 def test_spellings_are_checked_in_a_structs_field(tmp_path):
     people = "CREATE TABLE t (email text COLLATE NOCASE); INSERT INTO t VALUES ('a@x'), ('A@x')"
     file = write(tmp_path / "t.duckdb", f"{people}; CREATE VIEW v AS SELECT {{'of': {{'email': email}}}} AS v FROM t")

@@ -309,3 +309,23 @@ def test_files_of_two_types_do_not_spell_one_person_in_two_ways(other, suffix, w
 def test_both_zeros_are_one_text(tmp_path, write):
     write(pa.table({"id": [0.0, -0.0]}), file := tmp_path / ("t.parquet" if write is pq.write_table else "t.arrow"))
     assert rows_of(file, columns={"id": {"type": "text"}}) == [{"id": "0"}] * 2
+
+
+@pytest.mark.parametrize("zeros", [pa.array([0.0, -0.0]).cast(pa.float16()), pa.array([0.0, -0.0]).dictionary_encode()])
+def test_both_zeros_are_one_text_however_they_are_stored(tmp_path, zeros):
+    feather.write_feather(pa.table({"id": zeros}), file := tmp_path / "t.arrow")
+    assert rows_of(file, columns={"id": {"type": "text"}}) == [{"id": "0"}] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"age": 1}\n{"Age": 2}', "'[Aa]ge' is also there in another case.*Spell it in one way"),
+        ('{"o": {"a": 1, "A": 2}}', "'[Aa]' is also there in another case.*Spell it in one way"),
+        ('{"o": {"a": 1}, "o.a": 2}', "two columns are named 'o.a', since.*Rename"),
+    ],
+)
+def test_json_keys_that_collide_are_refused_with_a_remedy(tmp_path, text, cause):
+    (file := tmp_path / "t.jsonl").write_text(text)
+    with pytest.raises(DataError, match=cause):
+        rows_of(file)

@@ -101,3 +101,19 @@ def test_no_file_changes_how_another_files_values_are_spelt():
     pd.DataFrame({"x": [0.1]}, dtype="float32").to_stata("t/a.dta", write_index=False)
     pd.DataFrame({"x": [0.5]}).to_stata("t/b.dta", write_index=False)
     assert rows("t", columns={"x": {"type": "text"}}) == [{"x": "0.1"}, {"x": "0.5"}]
+
+
+@pytest.mark.parametrize("labels", [{"g": {1: "x", 2: "rare"}}, {"g": {1: "y"}}, {}])
+def test_one_files_labels_add_no_keys(labels):
+    pyreadstat.write_dta(pd.DataFrame({"g": [1]}), "a.dta", variable_value_labels={"g": {1: "x"}})
+    pyreadstat.write_dta(pd.DataFrame({"g": [1]}), "b.dta", variable_value_labels=labels)
+    with pytest.raises(DataError, match="labels of 'g' differ"):
+        PrivateTable("*.dta", epsilon=1, read=CODEBOOK)
+    assert rows("*.dta", **CODEBOOK, columns={"g": {"labels": False}}) == [{"g": 1}] * 2
+
+
+@pytest.mark.parametrize("files", ["a.dta", "*.dta"])
+def test_a_person_is_a_code_whatever_its_labels(files, noise_off):
+    for file, labels in {"a.dta": {7: "Ann", 8: "Ann"}, "b.dta": {7: "Ann Lee", 8: "Bo"}}.items():
+        pyreadstat.write_dta(pd.DataFrame({"id": [7, 8]}), file, variable_value_labels={"id": labels})
+    assert PrivateTable(files, epsilon=1, unit="id", read=CODEBOOK).noisy_count(epsilon=1, max_rows=1) == 2

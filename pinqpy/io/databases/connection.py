@@ -167,7 +167,8 @@ class Connection:
                 f"the unit {options.unit!r} has {spellings:,} spellings of what the database takes for {people:,} "
                 "people, and each would count as a person. Open a view that spells each in one way, as with lower()."
             )
-        own, is_loose = (relation, str(options.unit)), spellings is not None
+        # As text, a time has as many digits as its type has, and a date has none of the clock's.
+        own, is_loose = (relation, str(options.unit)), spellings is not None or "timestamp" in str(kind)
         source = kind if options.types.get(own[1]) == "text" and not self.text(value, kind) else None
         for other, (was_loose, other_source) in self.units.items():
             if other == own or not (is_loose or was_loose):
@@ -175,8 +176,8 @@ class Connection:
             both = f"{options.unit!r} and {other[1]!r} of {other[0].label!r}"
             if source is not None and other_source is not None and source != other_source:
                 raise DataError(
-                    f"{both} differ in type, and as text one person could be 7 and 7.0. Open views that give them one "
-                    f"type, or {options.say(own[1], type='integer')}."
+                    f"{both} differ in type, and as text one person could have two spellings, such as 7 and 7.0. Open "
+                    f"views that give them one type, or {options.say(own[1], type='integer')} or the like."
                 )
             if self._respells(own, other) or self._respells(other, own):  # in SQLite the left one's collation holds
                 raise DataError(
