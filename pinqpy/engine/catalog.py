@@ -1,7 +1,7 @@
 """The opened tables of one database, and the people whom they share."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -120,6 +120,9 @@ class LocalEngine:
         if not isinstance(source := self.sources[name], FileSource) or self._is_spool[name]:
             return 0, 0
         return source.files, source.row_groups
+
+    def decoded_bytes(self, name: str, columns: Set[str]) -> Mapping[str, int]:
+        return source.decoded_bytes(columns) if columns and isinstance(source := self.sources[name], FileSource) else {}
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         stream = self.sources[name].stream({column}, set())

@@ -25,6 +25,8 @@ STRAY_BYTES, STRAYS = 64, 100_000
 """By default, how much longer than its declared keys a column's text can be, and how many other values it can have."""
 FILE_GROUPS, GROUP_ROWS = 10, 10_000
 """By default, a table has so many row groups for each file, and one more for so many rows."""
+ROW_BYTES, GROUP_BYTES = 16, 10_000
+"""What the time for a row and for a row group lets a pass decode of a column, on top of twice its ceiling in bytes."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,11 @@ def _checked(catalog: OpenCatalog, scan: Scan, stated: Ceilings) -> TableSize:
         if most.values < found.values < inf:
             raise refuse(f"{column.name!r} has over {most.values - 1:,} distinct values", "values", column.name)
         columns[column.name] = most
+    texts = {name for name, most in columns.items() if most.total}
+    for name, size in catalog.engine.decoded_bytes(scan.name, texts).items():
+        if size > 2 * columns[name].total + ROW_BYTES * rows + GROUP_BYTES * row_groups:
+            fault = f"{name!r} has too many bytes to decode. If its files repeat a large dictionary, write plain text"
+            raise refuse(fault, "cell_bytes", name)
     person_rows = min(stated.person_rows or rows, rows) if scan.kind is Kind.PEOPLE else 0
     return TableSize(rows, person_rows, columns, catalog.engine.in_files(scan.name), files, row_groups)
 

@@ -84,6 +84,35 @@ def test_many_small_row_groups_need_a_ceiling_on_them_and_are_given_time(opened,
     assert metered.work(f"SELECT COUNT(*) FROM {name} WHERE x > 1").nanoseconds > 1999 * steps.COLUMN_CHUNK
 
 
+@pytest.mark.parametrize(
+    ("writing", "opened", "in_lists"),
+    [
+        ({}, str, False),
+        ({}, str, True),
+        ({}, lambda path: ds.dataset(path).filter(ds.field("s").is_valid()), False),
+        ({}, lambda path: ds.dataset(path, pa.schema({"s": pa.string()})), False),
+        ({"row_group_size": 200, "store_schema": False}, str, False),
+    ],
+    ids=["slices", "lists", "filtered", "cast", "row groups"],
+)
+def test_a_large_dictionary_that_files_repeat_counts_against_the_ceiling(
+    writing, opened, in_lists, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(slices, "SLICE_ROWS", 100)
+    texts = pa.array(["a"] * 1_999 + ["b" * 60_000])
+
+    def sizes(name, column):
+        column = pa.ListArray.from_arrays(np.arange(2_001), column) if in_lists else column
+        pq.write_table(pa.table({"s": column}), tmp_path / name, **writing)
+        catalog = PrivateTable(opened(tmp_path / name), epsilon=1)._curator.catalog
+        return table_sizes(catalog, dict.fromkeys(catalog.scans, Ceilings(2_000)))
+
+    assert sizes("plain.parquet", texts)
+    assert sizes("short.parquet", pa.array(["a", "b"] * 1_000).dictionary_encode())
+    with pytest.raises(DataError, match=r"'s' has too many bytes to decode.*plain text.*cell_bytes = N"):
+        sizes("coded.parquet", texts.dictionary_encode())
+
+
 def test_a_column_with_no_ceiling_does_not_shorten_the_slices_of_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_BYTES", 10_000)
     odd = pa.array([[("a", str(row) * 1000)] for row in range(100)], pa.map_(pa.string(), pa.string()))

@@ -1,6 +1,7 @@
 """A pyarrow dataset as pieces that threads can read on their own, any number of times."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import pyarrow as pa
@@ -38,6 +39,19 @@ class Piece:
         stored = [field.name for field in self._dataset.schema if names & {*flat_schema(pa.schema([field])).names}]
         for batch in self._dataset.to_batches(columns=stored, batch_size=slices.SLICE_ROWS, **ahead):
             yield Slice(columns_of(batch, names), batch.num_rows)
+
+    def decoded_bytes(self, names: Set[str]) -> Counter[str]:
+        """See `Engine.decoded_bytes`."""
+        return sum((dictionary_bytes(rows.columns) for rows in self.read(names)), Counter())
+
+
+def dictionary_bytes(columns: Mapping[str, pa.Array]) -> Counter[str]:
+    def size(column: pa.Array) -> int:
+        if isinstance(column, pa.DictionaryArray):
+            return int(column.dictionary.nbytes)
+        return size(column.values) if hasattr(column, "values") else 0
+
+    return Counter({name: size(column) for name, column in columns.items()})
 
 
 def columns_of(batch: pa.RecordBatch, names: Iterable[str]) -> dict[str, pa.Array]:

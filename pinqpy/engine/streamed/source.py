@@ -1,5 +1,6 @@
 """A table in files. Unless it is large, it keeps the codes of people and keys, and holds people's columns."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -147,6 +148,10 @@ class FileSource:
     def row_groups(self) -> int:
         with _opening():
             return sum(piece.row_groups for piece in self._pieces)
+
+    def decoded_bytes(self, names: Set[str]) -> Counter[str]:
+        with _opening():
+            return sum(in_parallel(lambda piece: piece.decoded_bytes(names), self._pieces), Counter())
 
     @property
     def has_people(self) -> bool:
