@@ -39,7 +39,7 @@ def longest(values: pa.Array | pa.ChunkedArray) -> int:
         if items.type not in _TEXTS:
             return most * longest(items)
         # Exactly: by that product, one modest list could cut every slice to a row, and no server's slot allows for it.
-        ends = np.append(0, pc.binary_length(items).fill_null(0).to_numpy().cumsum(dtype=np.int64))
+        ends = np.append([0], pc.binary_length(items).fill_null(0).to_numpy().cumsum(dtype=np.int64))
         return int(np.diff(ends[counts.cumsum()], prepend=0).max(initial=most))
     if values.type in _TEXTS:
         return int(pc.max(pc.binary_length(values)).as_py() or 1)

@@ -97,8 +97,8 @@ def test_sigterm_drops_half_sent_requests_and_finishes_what_nobody_waits_for(tok
 
 
 def test_new_files_enter_when_the_curator_says_so_and_complaints_reach_only_them(tmp_path, monkeypatch, capsys):
-    def arrive(name, rows, ages="int64"):
-        pq.write_table(pa.table({"age": pa.array([1] * rows).cast(ages)}), Path("people", f"{name}.parquet"))
+    def arrive(name, rows, age=1):
+        pq.write_table(pa.table({"age": [age] * rows}), Path("people", f"{name}.parquet"))
 
     def thousands(key):
         body = {"sql": "SELECT COUNT(*) AS n FROM people", "epsilon": 0.1}
@@ -115,7 +115,7 @@ def test_new_files_enter_when_the_curator_says_so_and_complaints_reach_only_them
         arrive("second", 2000)
         assert thousands("b") == 1
         assert run(["reopen", "people.toml"]) == 0 and thousands("c") == 3
-        arrive("third", 4000, "string")
+        arrive("third", 4000, "old")
         assert run(["reopen", "people.toml"]) == 1 and "age" in capsys.readouterr().err
         # The server meets the same fault if the file arrives between the command's opening and its own.
         requests = Reopenings(Database(ledger="people.ledger")._curator.ledger)
