@@ -52,7 +52,6 @@ def judge(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Sett
         if options.public_codebook and (unit := options.unit):  # a person is a code, whatever its labels
             own = options.columns.get(unit, {}) | {"labels": False}
             options = replace(options, columns={**options.columns, unit: own})
-        options = options if len(files) > 1 else replace(options, unit=None)  # one file has one type for it
         data, judged = _read(formats.pop(), Parts(root, files, options), pattern)
         names = {field.name: type_name(field.type) for field in data.schema if field.name not in options.types}
         return data, overlaid({"columns": {name: {"type": type} for name, type in names.items() if type}}, judged)

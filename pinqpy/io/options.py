@@ -36,8 +36,12 @@ JSON_TYPES = {
     "null": '"NULL"',
 }
 """What a field of a JSON file can hold, each also after "list of ", in DuckDB's words."""
-_SPELT_ALIKE = (pa.int64(), pa.date32(), pa.binary(), pa.null())
-"""The logical types whose values become the same text however a file stores them."""
+_UNIT_BECOMES = {
+    **dict.fromkeys([pa.string(), pa.binary(), pa.int64(), pa.null()], (*TYPES,)),
+    pa.float64(): ("integer", "float"),
+}
+"""By a unit's logical type, the others that it may be given: those in which equal values stay equal, whatever width,
+precision or zone each file or table stores them in."""
 BY_COLUMN = ("decimal", "thousands", "date_formats", "json")
 
 Settings = dict[str, Any]
@@ -157,16 +161,17 @@ class ReadOptions:
 
     def casts(self, schema: pa.Schema) -> dict[str, pa.DataType]:
         """The columns that must be cast, with their new types."""
-        return {c: TYPES[name] for c, name in self.types.items() if type_name(schema.field(c).type) != name}
+        return {own.name: kind for own in map(schema.field, self.types) if (kind := self.stated(own)) != own.type}
 
     def stated(self, column: pa.Field) -> pa.DataType:
-        """The type of one file's column, before it meets other files."""
+        """The type of a column of one file or table, before it meets others."""
         if not (name := self.types.get(column.name)) or type_name(column.type) == name:
             return column.type
-        if column.name == self.unit and name == "text" and logical(column.type) not in _SPELT_ALIKE:
+        if column.name == self.unit and name not in (safe := _UNIT_BECOMES.get(logical(column.type), ())):
+            remedy = self.say(column.name, type=safe[0]) if safe else "keep the type that it has"
             raise DataError(
-                f"the unit {column.name!r} is {column.type} in a file, and as text one person could be 7 in one file "
-                f"and 7.0 in another. Write it as text in every file, or {self.say(column.name, type='integer')}."
+                f"the unit {column.name!r} is stored as {column.type}, and as {name} one person could be read in two "
+                f"ways, such as 7 and 7.0. Store it as {name}, or {remedy}."
             )
         return TYPES[name]
 

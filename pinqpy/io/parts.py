@@ -150,7 +150,10 @@ def unpacked(file: Path, options: ReadOptions) -> tuple[IO[bytes], Settings]:
         return pa.input_stream(str(file)), {}
     with zipfile.ZipFile(file) as archive:  # the member keeps it open
         names = [name for name in archive.namelist() if name.lower().endswith(DELIMITED) and "/._" not in name]
-        name = pick(names, "CSV file", options, [name for name in names if not name.lower().endswith(".txt")])
+        distinct = [*dict.fromkeys(names)]
+        name = pick(distinct, "CSV file", options, [name for name in distinct if not name.lower().endswith(".txt")])
+        if names.count(name) > 1:  # only the last would be read
+            raise DataError(f"it has several files named {name!r}. Pack it again, with one file for each name.")
         try:
             return archive.open(name), {"table": name}
         except RuntimeError:  # it has a password, or a compression that Python lacks

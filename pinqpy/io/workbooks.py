@@ -1,7 +1,7 @@
 """A workbook's sheet to columns, through calamine. Each cell is spelt out by itself, and then read as in a CSV file."""
 
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,9 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
 def _spelt(cells: Sequence[Any]) -> tuple[pa.Array, pa.Array]:
     """A column as text, and which of its cells are numbers. A formula gives its saved value, and an error null."""
     kinds = set(map(type, cells))
+    if datetime in kinds:  # to a spreadsheet a day is its midnight, which an .ods file can store in both ways
+        cells = [cell.date() if type(cell) is datetime and cell.time() == time.min else cell for cell in cells]
+        kinds = set(map(type, cells))
     texts, numbers = [pa.nulls(len(cells), pa.string())], pa.repeat(False, len(cells))
     for kind in kinds - {type(None)}:
         own = [cell if type(cell) is kind else None for cell in cells]

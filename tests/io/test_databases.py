@@ -118,22 +118,22 @@ def test_two_tables_may_not_spell_one_person_in_two_ways(file, order, collation)
         database.add_private(order[1], file, table=order[1], unit="u")
 
 
-def test_two_tables_may_not_make_text_of_a_units_integers_and_decimals(file):
-    write(file, "CREATE TABLE a (u integer); CREATE TABLE b (u integer); CREATE TABLE c (u decimal(9, 2))")
-    database, text = Database(epsilon=1), {"columns": {"u": {"type": "text"}}}
-    for name in "ab":
-        database.add_private(name, file, table=name, unit="u", read=text)
-    with pytest.raises(DataError, match="differ in type"):
-        database.add_private("c", file, table="c", unit="u", read=text)
+@pytest.mark.parametrize("kind", ["double", "decimal(18, 2)"])
+def test_a_units_numbers_are_one_text_or_are_refused(file, kind, noise_off):
+    script = f"CREATE TABLE a (u text); CREATE TABLE b (u bigint); CREATE TABLE c (u {kind})"
+    write(file, script + "".join(f"; INSERT INTO {name} VALUES (15551234567)" for name in "abc"))
+    database, text = Database(epsilon=9), {"columns": {"u": {"type": "text"}}}
 
+    def add(name):
+        return database.add_private(name, file, table=name, unit="u", read=text)
 
-@pytest.mark.parametrize("kind", ["timestamp_s", "date"])
-def test_two_tables_may_not_make_two_texts_of_one_time(tmp_path, kind):
-    file = write(tmp_path / "t.duckdb", f"CREATE TABLE a (u timestamp); CREATE TABLE b (u {kind})")
-    database, text = Database(epsilon=1), {"columns": {"u": {"type": "text"}}}
-    database.add_private("a", file, table="a", unit="u", read=text)
-    with pytest.raises(DataError, match="differ in type"):
-        database.add_private("b", file, table="b", unit="u", read=text)
+    rows = add("a").concat(add("b"))
+    if file.suffix == ".duckdb":
+        with pytest.raises(DataError, match="one person could"):
+            add("c")
+    else:
+        rows = rows.concat(add("c"))
+    assert rows.noisy_count(epsilon=9, max_rows=1) == 1
 
 
 def test_spellings_are_checked_in_a_structs_field(tmp_path):
@@ -357,11 +357,7 @@ def test_a_spools_dictionaries_do_not_show_how_many_rows_it_has(values, monkeypa
             "INSERT INTO a VALUES ('a'), ('A'); CREATE VIEW t AS SELECT loose(id) AS id FROM a",
         ),
         ("t.duckdb", "CREATE TABLE t (id double); INSERT INTO t VALUES (0), ('-0.0')"),
-        (
-            "t.sqlite",
-            "CREATE TABLE a (id int); CREATE TABLE b (id real); INSERT INTO a VALUES (2); INSERT INTO b VALUES (2);"
-            "CREATE VIEW t AS SELECT * FROM a UNION ALL SELECT * FROM b",
-        ),
+        ("t.sqlite", "CREATE TABLE t (id int COLLATE NOCASE); INSERT INTO t VALUES ('a'), ('A')"),
     ],
 )
 def test_a_units_spellings_are_counted_whatever_the_catalog_says(tmp_path, name, script):

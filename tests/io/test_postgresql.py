@@ -220,12 +220,12 @@ def test_spellings_that_the_database_takes_for_one_person_are_refused(run, url):
 @pytest.mark.parametrize(
     ("kind", "one", "other"), [("jsonb", "1", "1.0"), ("interval", "1 day", "24 hours"), ("pair", "(1,2)", "(1.0,2)")]
 )
-def test_a_unit_of_a_type_with_several_spellings_is_checked(run, url, kind, one, other):
-    run(f"CREATE TYPE pair AS (a numeric, b int); CREATE TABLE t (id {kind}); INSERT INTO t VALUES ('{one}')")
-    PrivateTable(url, table="t", unit="id", epsilon=1)
-    run(f"INSERT INTO t VALUES ('{other}')")
-    with pytest.raises(DataError, match="2 spellings"):
-        PrivateTable(url, table="t", unit="id", epsilon=1)
+def test_a_unit_of_a_type_with_several_spellings_is_refused(run, url, kind, one, other):
+    run(f"CREATE TYPE pair AS (a numeric, b int); CREATE TABLE a (id {kind}); CREATE TABLE b (id {kind})")
+    run(f"INSERT INTO a VALUES ('{one}'); INSERT INTO b VALUES ('{other}')")  # each has one spelling by itself
+    for table in "ab":
+        with pytest.raises(DataError, match="could have several spellings"):
+            PrivateTable(url, table=table, unit="id", epsilon=1)
 
 
 def test_a_partitioned_table_is_drafted_once(run, url, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import tomllib
 import warnings
+import zipfile
 from decimal import Decimal
 from pathlib import Path
 
@@ -305,16 +306,42 @@ def test_files_of_two_types_do_not_spell_one_person_in_two_ways(other, suffix, w
     assert people("integer") == 1
 
 
-@pytest.mark.parametrize("write", [pq.write_table, feather.write_feather])
-def test_both_zeros_are_one_text(tmp_path, write):
-    write(pa.table({"id": [0.0, -0.0]}), file := tmp_path / ("t.parquet" if write is pq.write_table else "t.arrow"))
-    assert rows_of(file, columns={"id": {"type": "text"}}) == [{"id": "0"}] * 2
+@pytest.mark.parametrize(("file", "write"), [("t.parquet", pq.write_table), ("t.arrow", feather.write_feather)])
+@pytest.mark.parametrize(
+    ("units", "kind"),
+    [
+        (pa.array([0.0, -0.0]), "text"),
+        (pa.array([0.0, -0.0]).dictionary_encode(), "text"),
+        (pa.array([0], pa.date32()), "text"),
+        (pa.array([1000], pa.timestamp("ms")), "integer"),  # in another file's microseconds, another number
+        (pa.array([0], pa.timestamp("us", "America/Lima")), "date"),  # in another file's zone, another day
+    ],
+)
+def test_a_unit_is_not_converted_where_the_result_depends_on_how_it_is_stored(file, write, units, kind):
+    write(pa.table({"id": units}), file)
+    with pytest.raises(DataError, match="one person could be"):
+        PrivateTable(file, unit="id", read={"columns": {"id": {"type": kind}}}, epsilon=1)
 
 
-@pytest.mark.parametrize("zeros", [pa.array([0.0, -0.0]).cast(pa.float16()), pa.array([0.0, -0.0]).dictionary_encode()])
-def test_both_zeros_are_one_text_however_they_are_stored(tmp_path, zeros):
-    feather.write_feather(pa.table({"id": zeros}), file := tmp_path / "t.arrow")
-    assert rows_of(file, columns={"id": {"type": "text"}}) == [{"id": "0"}] * 2
+def test_a_day_and_its_midnight_are_one_person_in_a_workbook(noise_off):
+    cells = (f'office:value-type="date" office:date-value="2024-01-01{clock}"' for clock in ("", "T00:00:00"))
+    rows = "".join(f"<table:table-row><table:table-cell {cell}/></table:table-row>" for cell in cells)
+    with zipfile.ZipFile("t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="S">{rows}</table:table>')
+    read = {"header": False, "columns": {"column1": {"type": "text"}}}
+    assert PrivateTable("t.ods", unit="column1", read=read, epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("table", [None, "a.csv"])
+def test_no_member_of_an_archive_hides_another_of_its_name(table):
+    with zipfile.ZipFile("t.zip", "w") as archive:
+        archive.writestr("a.csv", "x\n1\n2\n")
+        archive.writestr("a.csv", "x\n3\n")
+    with pytest.raises(DataError, match=r"several files named 'a\.csv'"):
+        PrivateTable("t.zip", table=table, epsilon=1)
 
 
 @pytest.mark.parametrize(

@@ -48,8 +48,8 @@ class Connection:
 
     def __init__(self, driver: Any, vendor: str = "") -> None:
         self.driver, self._vendor = driver, vendor
-        self.units: dict[tuple[Relation, str], tuple[bool, Any]] = {}
-        """Those read from this database: whether each may have several spellings, and its type if it was made text."""
+        self.units: dict[tuple[Relation, str], bool] = {}
+        """Those read from this database, and whether each may have several spellings."""
 
     def read(self, options: ReadOptions) -> tuple[Spool, Settings]:
         if options.table is None:
@@ -167,24 +167,16 @@ class Connection:
                 f"the unit {options.unit!r} has {spellings:,} spellings of what the database takes for {people:,} "
                 "people, and each would count as a person. Open a view that spells each in one way, as with lower()."
             )
-        # As text, a time has as many digits as its type has, and a date has none of the clock's.
-        own, is_loose = (relation, str(options.unit)), spellings is not None or "timestamp" in str(kind)
-        source = kind if options.types.get(own[1]) == "text" and not self.text(value, kind) else None
-        for other, (was_loose, other_source) in self.units.items():
+        own, is_loose = (relation, str(options.unit)), spellings is not None
+        for other, was_loose in self.units.items():
             if other == own or not (is_loose or was_loose):
                 continue
-            both = f"{options.unit!r} and {other[1]!r} of {other[0].label!r}"
-            if source is not None and other_source is not None and source != other_source:
-                raise DataError(
-                    f"{both} differ in type, and as text one person could have two spellings, such as 7 and 7.0. Open "
-                    f"views that give them one type, or {options.say(own[1], type='integer')} or the like."
-                )
             if self._respells(own, other) or self._respells(other, own):  # in SQLite the left one's collation holds
                 raise DataError(
-                    f"{both} spell in two ways what the database takes for one person. Open views that spell each in "
-                    "one way, as with lower()."
+                    f"{options.unit!r} and {other[1]!r} of {other[0].label!r} spell in two ways what the database "
+                    "takes for one person. Open views that spell each in one way, as with lower()."
                 )
-        self.units[own] = is_loose, source
+        self.units[own] = is_loose
 
     def _respells(self, *units: tuple[Relation, str]) -> bool:
         """Whether two tables, each with one spelling of a person, differ in it. Together they would have two people."""

@@ -4,6 +4,7 @@ from contextlib import closing
 from typing import Any, Self
 
 from pinqpy.engine.streamed.spool import Spool
+from pinqpy.errors import DataError
 from pinqpy.io.databases.connection import Connection, ForeignKey, Relation
 from pinqpy.io.extras import library
 from pinqpy.io.fetching import Unreadable
@@ -23,8 +24,8 @@ NATIVE = {
     "timestamp",
     "timestamptz",
 }
-ONE_SPELLING = NATIVE - {"float4", "float8"} | {"varchar", "bpchar", "uuid", "enum", "numeric", "money", "json", "xml"}
-"""The types whose equal values are read alike, unless they have a collation. In jsonb, say, 1 equals 1.0."""
+UNITS = NATIVE | {"varchar", "bpchar", "citext", "uuid", "enum", "numeric", "money", "inet", "macaddr", "json", "xml"}
+"""The types whose equal values are read alike, but for case or a collation. In jsonb, say, 1 equals 1.0."""
 SESSION = [
     "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY",
     "SET LOCAL client_encoding = 'UTF8'",
@@ -130,7 +131,12 @@ class PostgreSQL(Connection):
         return type == "enum" and not is_list
 
     def spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> int | None:
-        is_loose = kind[0] not in ONE_SPELLING or self.rows(LOOSE, self.named(relation), options.unit)
+        if kind[0] not in UNITS:
+            raise DataError(
+                f"the unit {options.unit!r} is {kind[0]}, in which one person could have several spellings. Open a "
+                "view that makes it text or an integer, with one value for each person."
+            )
+        is_loose = kind[0] == "citext" or self.rows(LOOSE, self.named(relation), options.unit)
         return self.count_distinct(relation, f'{value}::text COLLATE "C"') if is_loose else None
 
     def text(self, value: str, kind: Any) -> str | None:

@@ -135,7 +135,7 @@ class SQLite(Connection):
             return WHOLE.format(value, "")
         if carrier in ("integer", "float"):
             return value
-        if declared in (None, "binary"):  # it can hold both 2 and 2.0, which SQLite takes for one person
+        if declared in (None, "binary") or column == options.unit:  # SQLite takes 2 and 2.0 for one person
             value = WHOLE.format(value, f"typeof({value}) = 'real' AND ")
         return f"CAST({value} AS {'TEXT' if carrier == 'text' else 'BLOB'})"
 
