@@ -87,7 +87,8 @@ class Engine(Protocol):
 
     def decoded_bytes(self, name: str, columns: Set[str]) -> Mapping[str, int]:
         """The bytes that a pass over files can decode for some columns, where that can exceed their cells' own: a
-        dictionary can come whole with every row group and slice. For opening alone."""
+        dictionary can come whole with every row group and slice, and hashing an entry counts as bytes too. For opening
+        alone."""
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         """What `look` finds in each slice of a column, for opening alone."""

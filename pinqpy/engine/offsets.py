@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import address
@@ -33,21 +34,41 @@ def longest(values: pa.Array | pa.ChunkedArray) -> int:
         with suppress(pa.ArrowNotImplementedError):  # of views, the unused entries count too
             entries = entries.take(values.indices.unique())
         return longest(entries)
-    if pa.types.is_nested(values.type):
-        counts, items = pc.list_value_length(values).fill_null(0).to_numpy(), values.flatten()
-        most = int(counts.max(initial=1))
-        if items.type not in _TEXTS:
-            return most * longest(items)
-        # Exactly: by that product, one modest list could cut every slice to a row, and no server's slot allows for it.
-        ends = np.append([0], pc.binary_length(items).fill_null(0).to_numpy().cumsum(dtype=np.int64))
-        return int(np.diff(ends[counts.cumsum()], prepend=0).max(initial=most))
     if values.type in _TEXTS:
         return int(pc.max(pc.binary_length(values)).as_py() or 1)
+    return 1 if pa.types.is_primitive(values.type) else int(_lengths(values).max(initial=1))
+
+
+def _lengths(values: pa.Array) -> NDArray[np.int64]:
+    """Each value's bytes or items, however they are stored. A list has the sum of its own items'.
+
+    With its count times the longest item instead, modest lists could cut slices to a few rows, and no server's slot
+    allows for that.
+    """
+    if isinstance(values, pa.ExtensionArray):
+        return _lengths(values.storage)
+    if isinstance(values, pa.RunEndEncodedArray):
+        first, runs = values.find_physical_offset(), values.find_physical_length()
+        ends = np.minimum(values.run_ends.slice(first, runs).to_numpy().astype(np.int64) - values.offset, len(values))
+        return _lengths(values.values.slice(first, runs)).repeat(np.diff(ends, prepend=0))
+    if isinstance(values, pa.DictionaryArray):
+        entries, codes = values.dictionary, values.indices
+        if len(entries) > len(values):
+            with suppress(pa.ArrowNotImplementedError):  # views
+                entries, codes = entries.take((used := codes.dictionary_encode()).dictionary), used.indices
+        return _counts(pa.array(_lengths(entries)).take(codes))
+    if pa.types.is_nested(values.type):
+        counts, ends = _counts(pc.list_value_length(values)), np.append([0], _lengths(values.flatten()).cumsum())
+        return np.asarray(np.maximum(np.diff(ends[counts.cumsum()], prepend=0), counts))
+    if values.type in _TEXTS:
+        return _counts(pc.binary_length(values))
     if values.type in (pa.string_view(), pa.binary_view()) and len(values):  # a view starts with its length
-        return int(
-            np.frombuffer(values.buffers()[1], np.int32, 4 * len(values), 16 * values.offset)[::4].max(initial=1)
-        )
-    return int(values.type.byte_width or 1) if pa.types.is_fixed_size_binary(values.type) else 1
+        return np.frombuffer(values.buffers()[1], np.int32, 4 * len(values), 16 * values.offset)[::4].astype(np.int64)
+    return np.full(len(values), values.type.byte_width if pa.types.is_fixed_size_binary(values.type) else 1)
+
+
+def _counts(lengths: pa.Array) -> NDArray[np.int64]:
+    return np.asarray(lengths.fill_null(0).to_numpy(), np.int64)
 
 
 def copies(columns: Iterable[pa.Array]) -> int:

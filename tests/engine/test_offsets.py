@@ -1,5 +1,6 @@
 """No slice holds more text than Arrow's offsets can count. The limit is lowered here, from 1 GiB."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -98,3 +99,20 @@ def test_long_units_are_numbered_a_short_slice_at_a_time(monkeypatch):
 def test_a_list_of_texts_is_as_long_as_its_bytes_or_items_and_not_their_product(kind):
     lists = pa.array([["x" * 900], None, [""] * 80 + ["x" * 300, None, "y"], [], [""] * 100, None], kind)
     assert [offsets.longest(lists[start:]) for start in range(7)] == [900, 301, 301, 100, 100, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda items: items.cast(pa.string_view()),
+        lambda items: items.dictionary_encode(),
+        lambda items: pa.DictionaryArray.from_arrays(np.arange(len(items)), pa.concat_arrays([items, items])),
+        pc.run_end_encode,
+        lambda items: pa.ListArray.from_arrays(np.arange(len(items) + 1), items.dictionary_encode()),
+    ],
+    ids=["views", "dictionary", "unused entries", "runs", "lists"],
+)
+def test_a_list_is_as_long_as_its_own_items_however_they_are_stored(stored):
+    items = pa.array(["x" * 900, *["ab"] * 80, "x" * 300, "y", *["z"] * 100])
+    lists = pa.ListArray.from_arrays([0, 1, 83, 83, 183], stored(items))
+    assert [offsets.longest(lists[start:]) for start in range(5)] == [900, 461, 100, 100, 1]

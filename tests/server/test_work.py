@@ -113,6 +113,18 @@ def test_a_large_dictionary_that_files_repeat_counts_against_the_ceiling(
         sizes("coded.parquet", texts.dictionary_encode())
 
 
+def test_a_repeated_dictionary_of_many_short_entries_counts_for_more_than_its_bytes(tmp_path):
+    def sizes(name, column):
+        pq.write_table(pa.table({"s": column}), tmp_path / name, row_group_size=10_000)
+        catalog = PrivateTable(tmp_path / name, epsilon=1)._curator.catalog
+        return table_sizes(catalog, dict.fromkeys(catalog.scans, Ceilings(80_000)))
+
+    texts = pa.array(np.arange(80_000)).cast(pa.string())
+    assert sizes("plain.parquet", texts)
+    with pytest.raises(DataError, match="'s' has too many bytes to decode"):
+        sizes("coded.parquet", texts.dictionary_encode())
+
+
 def test_a_column_with_no_ceiling_does_not_shorten_the_slices_of_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_BYTES", 10_000)
     odd = pa.array([[("a", str(row) * 1000)] for row in range(100)], pa.map_(pa.string(), pa.string()))

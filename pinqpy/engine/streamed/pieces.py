@@ -10,6 +10,10 @@ from pinqpy.engine import slices
 from pinqpy.engine.intake import file_sets, flat_schema, flattened
 from pinqpy.engine.slices import Slice
 
+CACHED_ENTRIES, ENTRY_BYTES = 2**17, (32, 160)
+"""Arrow hashes each entry of a dictionary that it decodes. That takes as long as so many bytes of text: the second
+number once the entries outgrow the processor's caches."""
+
 
 class Piece:
     """A whole dataset, as Arrow scans it: one that has a filter or options of its own, or is not Parquet."""
@@ -48,7 +52,8 @@ class Piece:
 def dictionary_bytes(columns: Mapping[str, pa.Array]) -> Counter[str]:
     def size(column: pa.Array) -> int:
         if isinstance(column, pa.DictionaryArray):
-            return int(column.dictionary.nbytes)
+            entries = len(column.dictionary)
+            return int(column.dictionary.nbytes) + entries * ENTRY_BYTES[entries > CACHED_ENTRIES]
         return size(column.values) if hasattr(column, "values") else 0
 
     return Counter({name: size(column) for name, column in columns.items()})
