@@ -93,6 +93,8 @@ class ReadOptions:
     """Where the curator gives settings: "python", a dataset "file", or "init"."""
     is_version_1: bool = False
     """Whether that is a dataset file of version 1, which must open as it did."""
+    unit_types: set[pa.DataType] = field(default_factory=set, compare=False)
+    """The types from which the unit has been converted so far."""
 
     @classmethod
     def of(cls, settings: Settings, order: Sequence[str] = (), others: bool = True, **origin: Any) -> Self:
@@ -167,13 +169,20 @@ class ReadOptions:
         """The type of a column of one file or table, before it meets others."""
         if not (name := self.types.get(column.name)) or type_name(column.type) == name:
             return column.type
-        if column.name == self.unit and name not in (safe := _UNIT_BECOMES.get(logical(column.type), ())):
-            remedy = self.say(column.name, type=safe[0]) if safe else "keep the type that it has"
-            raise DataError(
-                f"the unit {column.name!r} is stored as {column.type}, and as {name} one person could be read in two "
-                f"ways, such as 7 and 7.0. Store it as {name}, or {remedy}."
-            )
+        if column.name == self.unit:
+            self.unit_types.add(column.type)
+            # Files that store it alike spell it alike. Version 1 relied on that, and its ledger has the unit's type.
+            for kind in () if self.is_version_1 and len(self.unit_types) == 1 else self.unit_types:
+                self._check_unit(column.name, kind, name)
         return TYPES[name]
+
+    def _check_unit(self, unit: str, kind: pa.DataType, name: str) -> None:
+        if name not in (safe := _UNIT_BECOMES.get(logical(kind), ())):
+            remedy = self.say(unit, type=safe[0]) if safe else "keep the type that it has"
+            raise DataError(
+                f"the unit {unit!r} is stored as {kind}, and as {name} one person could be read in two ways, such as "
+                f"7 and 7.0. Store it as {name}, or {remedy}."
+            )
 
     def cast(self, table: pa.Table) -> pa.Table:
         """Now, so that no cast can fail in a query. A file is cast before it joins others, whose types would widen its

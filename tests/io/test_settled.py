@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
 
-from pinqpy import Database, DataError, DataWarning, PrivateTable
+from pinqpy import Database, DataError, DataWarning, PrivateTable, create_ledger
 from pinqpy.cli.main import run
 from pinqpy.engine.slices import collect
 from tests.io.opened import rows as rows_of
@@ -356,3 +356,18 @@ def test_json_keys_that_collide_are_refused_with_a_remedy(tmp_path, text, cause)
     (file := tmp_path / "t.jsonl").write_text(text)
     with pytest.raises(DataError, match=cause):
         rows_of(file)
+
+
+@pytest.mark.parametrize("other", [[7.0, -0.0], [7, 0]])
+def test_version_1_reads_a_unit_of_floats_as_text_while_all_its_files_store_it_alike(other, noise_off):
+    Path("t").mkdir()
+    pq.write_table(pa.table({"id": [7.0, 0.0]}), "t/a.parquet")
+    pq.write_table(pa.table({"id": other}), "t/b.parquet")
+    create_ledger("t.ledger", epsilon=1)
+    table = '[tables.t]\nfile = "t"\nunit = "id"\ncolumns.id.type = "text"'
+    Path("t.toml").write_text(f'version = 1\nledger = "t.ledger"\nbudget = {{ epsilon = 1 }}\n{table}')
+    if isinstance(other[0], float):
+        assert Database.open("t.toml")["t"].noisy_count(epsilon=1, max_rows=1) == 2
+    else:
+        with pytest.raises(DataError, match="one person could be"):
+            Database.open("t.toml")

@@ -77,6 +77,10 @@ def recast(array: pa.Array, type: pa.DataType) -> pa.Array:
     own = logical(array.type)
     if "decimal" in str(array.type) and "double" in str(own) and own == logical(type):
         return conform(array, own)
+    plain = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if type == STRING and pa.types.is_floating(plain):  # 0 and -0 are one value, maybe of a unit
+        array = array.cast(plain).cast(pa.float32() if plain == pa.float16() else plain)
+        array = pc.add(array, pa.scalar(0, array.type))
     return array.cast(type)
 
 
