@@ -27,6 +27,8 @@ FILE_GROUPS, GROUP_ROWS = 10, 10_000
 """By default, a table has so many row groups for each file, and one more for so many rows."""
 ROW_BYTES, GROUP_BYTES = 16, 10_000
 """What the time for a row and for a row group lets a pass decode of a column, on top of twice its ceiling in bytes."""
+LARGE = 2**24
+"""The engine keeps the person of each row, unless the table is in files and has more rows than this."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class TableSize:
     """Whether each pass decodes it. That depends on its format alone."""
     files: int = 1
     row_groups: int = 0
+    looked_up: Size | None = None
+    """Its unit, if each pass may have to decode that and find each row's person anew."""
 
 
 def has_length(type: pa.DataType) -> bool:
@@ -114,7 +118,12 @@ def _checked(catalog: OpenCatalog, scan: Scan, stated: Ceilings) -> TableSize:
             fault = f"{name!r} has too many bytes to decode. If its files repeat a large dictionary, write plain text"
             raise refuse(fault, "cell_bytes", name)
     person_rows = min(stated.person_rows or rows, rows) if scan.kind is Kind.PEOPLE else 0
-    return TableSize(rows, person_rows, columns, catalog.engine.in_files(scan.name), files, row_groups)
+    in_files, looked_up = catalog.engine.in_files(scan.name), None
+    if person_rows and in_files:
+        unit = max((column.name for column in scan.schema if column.identifies), key=lambda name: columns[name].total)
+        catalog.engine.survey(scan.name, unit, len)  # the first pass finds the rows' people, and no slot allows for it
+        looked_up = Size(columns[unit].longest, columns[unit].total) if rows > LARGE else None
+    return TableSize(rows, person_rows, columns, in_files, files, row_groups, looked_up)
 
 
 def _ceiling(column: Field, rows: int, cell_bytes: int | None, values: int | None) -> Size:

@@ -17,8 +17,10 @@ from harness import hostile
 from pinqpy import Database, DataError, DataWarning, Periods, PrivateTable, QueryError, Via
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.engine import offsets, slices
+from pinqpy.engine.groups import Lookup
 from pinqpy.engine.operators.index import as_integers, has_distinct_entries
 from pinqpy.engine.operators.matches import Matches
+from pinqpy.engine.streamed import source
 from pinqpy.expressions import evaluate, pieces
 from pinqpy.expressions.tree import Call, Column
 from pinqpy.expressions.types import arrays
@@ -179,6 +181,30 @@ def test_a_slice_is_grouped_by_its_indices_only_where_those_that_it_uses_have_di
 def metered_under(database, **ceilings):
     own = database._curator
     return hostile.Metered(own.ledger, own.catalog, terms=own.terms, tables_at_most=table_sizes(own.catalog, ceilings))
+
+
+def test_a_table_too_large_to_keep_its_rows_people_is_given_time_to_find_them_in_each_pass(tmp_path, monkeypatch):
+    assert ceilings.LARGE == source.LARGE
+    monkeypatch.setattr(slices, "THREADS", 1)
+    for module in ceilings, source:
+        monkeypatch.setattr(module, "LARGE", 9_999)
+    pq.write_table(pa.table({"u": [str(row).rjust(4_000) for row in range(10_000)]}), tmp_path / "t.parquet")
+    database = Database(epsilon=9)
+    database.add_private("t", tmp_path / "t.parquet", unit="u")
+    curator = metered_under(database, t=Ceilings(10_000, cell_bytes=4_000))
+    seconds, allowed = curator.measure(lambda db: db["t"].noisy_count(epsilon=1, max_rows=1))
+    assert seconds < pace() * schedule.SAFETY * allowed.nanoseconds / 1e9
+
+
+def test_the_people_of_a_table_in_files_are_found_before_its_first_query(tmp_path, monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_ROWS", 100)
+    pq.write_to_dataset(pa.table({"u": [*range(999), 2**61], "p": [0] * 999 + [1]}), tmp_path, partition_cols=["p"])
+    database, sought, find = Database(epsilon=9), [], Lookup.find
+    database.add_private("t", tmp_path, unit="u")
+    curator = metered_under(database, t=Ceilings(1_000, files=2))
+    monkeypatch.setattr(Lookup, "find", lambda lookup, keys: sought.append(len(keys)) or find(lookup, keys))
+    curator.measure(lambda db: db["t"].where("p = 0").noisy_count(epsilon=1, max_rows=1))
+    assert sum(sought) < 999
 
 
 @pytest.mark.parametrize(

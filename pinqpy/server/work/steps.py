@@ -94,11 +94,14 @@ class StepModel:
         if is_people:
             repeats.setdefault(frozenset(), table.person_rows)
         columns = {name: table.columns[name] for name in wanted}
+        read = [*columns.values(), *[table.looked_up or Size()] * is_people]
         # Long cells shorten slices: in memory those of the largest column, read or not, and in files all that are read.
-        text = max([sum(size.total for size in columns.values()), *(size.total for size in table.columns.values())])
+        text = max([sum(size.total for size in read), *(size.total for size in table.columns.values())])
         short = max(text / SLICE_BYTES - table.rows / SLICE_ROWS, 0)
         shape = Shape(scan.schema, table.rows, columns, repeats, files=table.files + short)
-        reading = shape.copying([*shape.columns.values(), *[Size()] * is_people], 10 if table.in_files else 1)
+        reading = shape.copying(read, 10 if table.in_files else 1)
+        if table.looked_up:  # among people who are in memory already
+            reading += Work(shape.hashing([table.looked_up]).nanoseconds)
         chunks = max(table.row_groups - table.rows / GROUP_ROWS, 0) * (len(wanted) + is_people)
         reading += Work(OPEN_FILE * (table.files - 1) + COLUMN_CHUNK * chunks)
         people = self._people * is_people
