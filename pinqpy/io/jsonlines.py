@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from decimal import Context, Decimal
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,8 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     fields: dict[str, Keys] = {}
     mixed: set[str] = set()
     rows_with: Counter[str] = Counter()
+    unit = options.unit
+    literals: list[pa.Array] = []  # each row's unit as JSON, where a number may become text
 
     def rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
         with (
@@ -63,9 +66,14 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
             fields.update(own)
             if options.place == "init":
                 rows_with.update(dict(db.execute(KEYS, [path]).fetchall()))
-            return _select(
+            table = _select(
                 db, path, {keys: type for keys, type in types.items() if options.wants(".".join(keys))} or types
-            ), {}
+            )
+            if unit in own and types[own[unit]] == "VARCHAR" != found.get(own[unit], "VARCHAR"):
+                literals.extend(_select(db, path, {own[unit]: "JSON"})[0].chunks)
+            else:
+                literals.append(pa.nulls(len(table), pa.string()))
+            return table, {}
 
     with connect() as db:
         table, _ = parts.read(rows)
@@ -75,8 +83,24 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     holds = {field.name: _holds(field.type, field.name in mixed) for field in table.schema if field.name in fields}
     table = pa.table(list(map(composed, table.columns)), table.column_names)  # an accent may be escaped
     table, columns = typed(table, options, quoted=fields.keys() - mixed)
+    if unit in table.column_names and table[unit].type == pa.string():
+        spelt = _spelt_once(table[unit], pa.chunked_array(literals, pa.string()))
+        table = table.set_column(table.column_names.index(unit), unit, spelt)
     judged = {name: {"json": kind} for name, kind in holds.items() if kind and name not in stated}
     return table, overlaid({"columns": judged}, {"columns": columns})
+
+
+def _spelt_once(units: pa.ChunkedArray, literals: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The numbers 7 and 7.0 are one person, who gets the first of their own spellings. No other row has a say."""
+    if not pc.any(pc.match_substring_regex(literals, r"^-?\d+[.eE]")).as_py():
+        return units
+    is_number = pc.and_(pc.match_substring_regex(literals, r"^-?\d"), units.is_valid())
+    pairs = pa.table({"text": units, "literal": literals}).filter(is_number).group_by(["text", "literal"]).aggregate([])
+    pairs, lenient = pairs.sort_by("text"), Context(traps=[])
+    first: dict[Decimal, str] = {}
+    texts = [first.setdefault(Decimal(own["literal"], lenient), own["text"]) for own in pairs.to_pylist()]
+    places = pc.index_in(literals, pairs["literal"])
+    return pc.if_else(is_number.fill_null(False), pa.array(texts, pa.string()).take(places), units)
 
 
 def _judged_types(db: duckdb.DuckDBPyConnection, path: str) -> dict[Keys, str]:

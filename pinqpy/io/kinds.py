@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ def judge(location: Any, options: ReadOptions, connections: Connections | None =
         if not is_database(location):
             return lakehouse.read(location, options)
         with closing(Connections()) as own, (connections or own).to(location) as database:
-            return database.read(options)
+            # Version 1 had no databases. Its leave to convert a unit would let two tables spell one person in two ways.
+            return database.read(replace(options, is_version_1=False))
     except DataError as error:
         raise type(error)(f"Cannot read {name}: {error}") from None

@@ -169,7 +169,7 @@ class ReadOptions:
         """The type of a column of one file or table, before it meets others."""
         if not (name := self.types.get(column.name)) or type_name(column.type) == name:
             return column.type
-        if column.name == self.unit:
+        if column.name == self.unit and column.type != pa.null():
             self.unit_types.add(column.type)
             # Files that store it alike spell it alike. Version 1 relied on that, and its ledger has the unit's type.
             for kind in () if self.is_version_1 and len(self.unit_types) == 1 else self.unit_types:

@@ -423,3 +423,12 @@ def test_a_rare_type_is_the_same_in_memory_and_in_a_file(column, values, monkeyp
     spilt = spool.Spool.of(part.schema, [part]).to_table()
     assert spilt.schema == held.schema
     assert spilt["x"].to_pylist() == held["x"].to_pylist() == values
+
+
+def test_a_dataset_file_of_version_1_gives_no_leave_to_convert_a_databases_unit(tmp_path):
+    write(tmp_path / "t.duckdb", "CREATE TABLE t (id decimal(9, 2))")  # 7.00, where another table has 7
+    create_ledger(tmp_path / "t.ledger", epsilon=1)
+    table = '[tables.t]\nfile = "t.duckdb"\ntable = "t"\nunit = "id"\ncolumns.id.type = "text"'
+    (file := tmp_path / "t.toml").write_text(f'version = 1\nledger = "t.ledger"\nbudget = {{ epsilon = 1 }}\n{table}')
+    with pytest.raises(DataError, match="one person could be"):
+        Database.open(file)

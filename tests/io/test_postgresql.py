@@ -297,3 +297,18 @@ def test_a_unit_with_a_nondeterministic_collation_is_checked(run, url, kind):
     for table in "tv":
         with pytest.raises(DataError, match="2 spellings"):
             PrivateTable(url, table=table, unit="id", epsilon=1)
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_padding_does_not_split_a_person_between_char_and_varchar(run, url, order, noise_off):
+    def people():
+        database = Database(epsilon=1)
+        one, other = (database.add_private(name, url, table=name, unit="id") for name in order)
+        return one.concat(other).noisy_count(epsilon=1, max_rows=1)
+
+    run("CREATE TABLE a (id char(5) PRIMARY KEY); CREATE TABLE b (id varchar REFERENCES a)")
+    run("INSERT INTO a VALUES ('x'), ('y'); INSERT INTO b VALUES ('x')")
+    assert people() == 2
+    run("INSERT INTO b VALUES ('y    ')")
+    with pytest.raises(DataError, match="spell in two ways"):
+        people()

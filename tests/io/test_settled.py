@@ -371,3 +371,31 @@ def test_version_1_reads_a_unit_of_floats_as_text_while_all_its_files_store_it_a
     else:
         with pytest.raises(DataError, match="one person could be"):
             Database.open("t.toml")
+
+
+def test_version_1_reads_a_unit_of_floats_as_text_beside_a_file_that_gives_it_no_type(noise_off):
+    Path("t").mkdir()
+    feather.write_feather(pa.table({"id": pa.nulls(0)}), "t/a.arrow")
+    feather.write_feather(pa.table({"id": [7.0]}), "t/b.arrow")
+    create_ledger("t.ledger", epsilon=1)
+    table = '[tables.t]\nfile = "t"\nunit = "id"\ncolumns.id.type = "text"'
+    Path("t.toml").write_text(f'version = 1\nledger = "t.ledger"\nbudget = {{ epsilon = 1 }}\n{table}')
+    assert Database.open("t.toml")["t"].noisy_count(epsilon=1, max_rows=1) == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "own", "people"),
+    [
+        (["7 7.0 7.00 7e0 0 -0.0 1e16 10000000000000000 7.5"], {"type": "text"}, 4),
+        (['7 7.0 "a" "b" "c" "d" 1e99999999999999999999'], {}, 6),
+        (['"7" "7.0" 8.0'], {"type": "text"}, 3),
+        (['"a" "b"', "7 8", "8.0 9.0"], {"type": "text", "json": "mixed"}, 5),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
+def test_equal_numbers_in_json_are_one_person_as_text(files, own, people, noise_off):
+    Path("t").mkdir()
+    for i, units in enumerate(files):
+        Path(f"t/{i}.jsonl").write_text("".join(f'{{"id": {unit}}}\n' for unit in units.split()))
+    table = PrivateTable("t", unit="id", read={"columns": {"id": own}}, epsilon=1)
+    assert table.noisy_count(epsilon=1, max_rows=1) == people

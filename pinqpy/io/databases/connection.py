@@ -115,6 +115,10 @@ class Connection:
         """If the SQL `value` is text, SQL that compares with any other text, under its own collation."""
         return value if logical(kind) == STRING else None
 
+    def as_read(self, text: str) -> str:
+        """SQL for the spelling in which such a `text` is read."""
+        return text
+
     def count_distinct(self, relation: Relation, value: str) -> int:
         return int(self.rows(f"SELECT count(DISTINCT {value}) FROM {self.named(relation)}")[0][0])
 
@@ -186,9 +190,8 @@ class Connection:
             if not (found and (text := self.text(*found))):
                 return False
             sides.append(f"(SELECT DISTINCT {text} AS unit FROM {self.named(relation)})")
-        with self.stream(
-            f"SELECT a.unit AS x, b.unit AS y FROM {sides[0]} a JOIN {sides[1]} b ON a.unit = b.unit"
-        ) as rows:
+        pair = f"{self.as_read('a.unit')} AS x, {self.as_read('b.unit')} AS y"
+        with self.stream(f"SELECT {pair} FROM {sides[0]} a JOIN {sides[1]} b ON a.unit = b.unit") as rows:
             return any(
                 pc.not_equal(*(own.cast(pa.large_string()) for own in batch.columns)).true_count for batch in rows
             )

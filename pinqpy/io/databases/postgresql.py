@@ -136,14 +136,18 @@ class PostgreSQL(Connection):
                 f"the unit {options.unit!r} is {kind[0]}, in which one person could have several spellings. Open a "
                 "view that makes it text or an integer, with one value for each person."
             )
-        is_loose = kind[0] == "citext" or self.rows(LOOSE, self.named(relation), options.unit)
+        is_loose = kind[0] in ("citext", "bpchar") or self.rows(LOOSE, self.named(relation), options.unit)
         return self.count_distinct(relation, f'{value}::text COLLATE "C"') if is_loose else None
 
     def text(self, value: str, kind: Any) -> str | None:
         type, _, is_list = kind
         if is_list or type in NATIVE - {"text"} | {"numeric", "money"}:
             return None
-        return value if type == "citext" else f"{value}::text"
+        # Beside a char(n), and only there, the spaces that end a varchar do not count.
+        return value if type in ("citext", "bpchar", "varchar") else f"{value}::text"
+
+    def as_read(self, text: str) -> str:
+        return f"{text}::text"
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(FOREIGN_KEYS, self.named(relation))
