@@ -28,7 +28,7 @@ FILE_GROUPS, GROUP_ROWS = 10, 10_000
 ROW_BYTES, GROUP_BYTES = 16, 10_000
 """What the time for a row and for a row group lets a pass decode of a column, on top of twice its ceiling in bytes."""
 LARGE = 2**24
-"""The engine keeps the person of each row, unless the table is in files and has more rows than this."""
+"""Of a table in files with more rows than this, the engine keeps nothing for each row, and reads it again instead."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,10 @@ class TableSize:
     row_groups: int = 0
     looked_up: Size | None = None
     """Its unit, if each pass may have to decode that and find each row's person anew."""
+
+    @property
+    def may_be_large(self) -> bool:
+        return self.in_files and self.rows > LARGE
 
 
 def has_length(type: pa.DataType) -> bool:

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from time import process_time
@@ -21,6 +22,7 @@ from pinqpy.engine.groups import Lookup
 from pinqpy.engine.operators.index import as_integers, has_distinct_entries
 from pinqpy.engine.operators.matches import Matches
 from pinqpy.engine.streamed import source
+from pinqpy.engine.streamed.parquet import RowGroups
 from pinqpy.expressions import evaluate, pieces
 from pinqpy.expressions.tree import Call, Column
 from pinqpy.expressions.types import arrays
@@ -194,6 +196,40 @@ def test_a_table_too_large_to_keep_its_rows_people_is_given_time_to_find_them_in
     curator = metered_under(database, t=Ceilings(10_000, cell_bytes=4_000))
     seconds, allowed = curator.measure(lambda db: db["t"].noisy_count(epsilon=1, max_rows=1))
     assert seconds < pace() * schedule.SAFETY * allowed.nanoseconds / 1e9
+
+
+def grouped(function, rows="t"):
+    totals = f"SELECT w, {', '.join(f'{function}({name}) AS {name}' for name in 'abcd')} FROM {rows} GROUP BY w"
+    return f"SELECT COUNT(*) FROM ({totals}) WHERE a + b + c + d > 0"
+
+
+def in_two_parts(db):
+    part = db["people"].partition("w", keys=[0, 1, 2], max_parts=2)[0]
+    return part.noisy_variance("a", epsilon=1)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        *map(grouped, ["COUNT", "SUM", "AVG", "STDDEV", "MAX", "MEDIAN"]),
+        grouped("MAX", "(SELECT * FROM t ORDER BY a LIMIT 500)"),
+        in_two_parts,
+    ],
+    ids=["count", "sum", "average", "spread", "extreme", "quantile", "over a cut", "parts"],
+)
+def test_each_pass_that_a_step_makes_over_a_large_table_is_given_time(query, tmp_path, monkeypatch):
+    for module in ceilings, source:
+        monkeypatch.setattr(module, "LARGE", 999)
+    columns = dict.fromkeys("abcd", np.append(np.arange(999.0), np.inf))
+    pq.write_table(pa.table({"u": range(1_000), "w": np.arange(1_000) % 3, **columns}), tmp_path / "t.parquet")
+    database, name = Database(epsilon=9), "people" if callable(query) else "t"
+    database.add_private(name, tmp_path / "t.parquet", **{"unit": "u"} if callable(query) else {"rows_per_unit": 1})
+    curator, passes, read = metered_under(database, **{name: Ceilings(1_000)}), [], RowGroups.read
+    monkeypatch.setattr(RowGroups, "read", lambda *args: passes.append(None) or read(*args))
+    monkeypatch.setattr(steps, "OPEN_FILE", 1e12)  # so that the time allowed counts the passes
+    curator.tables_at_most[name] = replace(curator.tables_at_most[name], files=2)
+    allowed = curator.measure(query)[1]
+    assert 2 < len(passes) <= allowed.nanoseconds / 1e12
 
 
 def test_the_people_of_a_table_in_files_are_found_before_its_first_query(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from pinqpy.expressions.schema import UNIT, Schema
 from pinqpy.expressions.tree import Column, Expr, columns_in, post_order
 from pinqpy.expressions.types import arrays
 from pinqpy.plan import tables as t
+from pinqpy.plan.aggregates import SPREADS
 from pinqpy.plan.limits import MAX_MATCHES
 from pinqpy.plan.values import Values, has_parameter
 from pinqpy.plan.windows import Window
@@ -21,6 +22,8 @@ from pinqpy.server.work.units import SLICE_BYTES, SLICE_ROWS, Work, combinations
 OPEN_FILE = 200_000
 COLUMN_CHUNK = 10_000
 """To start on a column of a row group. The time for a cell covers that in groups of GROUP_ROWS."""
+_PASSES = {"count": 2, "sum": 4, "average": 5} | dict.fromkeys(SPREADS, 7)
+"""The most that an aggregate makes over a large table, with the look at its first slice. Any other makes one."""
 _STEPS = {t.Scan, t.Filter, t.Project, t.Explode, t.Partition, t.Part, t.Allocation, t.Concat, t.Join, t.Distinct,
           t.Group, t.Take, t.Skip, t.Truncation, t.Intersect, t.Except, t.During, Window, Values}  # fmt: skip
 
@@ -86,7 +89,13 @@ class StepModel:
                 return replace(made_rows, each=source.each + made_rows.copying([*columns.values(), Size()], 8))
             case t.Concat():
                 return _stacked(step, inputs, wanted)
-        return _blocking(step, _stacked(step, inputs, inputs[0].columns.keys()) if inputs[1:] else inputs[0])
+        result = _blocking(step, _stacked(step, inputs, inputs[0].columns.keys()) if inputs[1:] else inputs[0])
+        is_large = isinstance(step, t.Group | t.Partition) and self._may_be_large(step)
+        return _in_passes(step, inputs[0], result) if is_large else result
+
+    def _may_be_large(self, plan: t.Plan) -> bool:
+        large = {name for name, table in self.tables.items() if table.may_be_large}
+        return bool(large) and any(isinstance(step, t.Scan) and step.name in large for step in t.walk(plan))
 
     def _scan(self, scan: t.Scan, wanted: Set[str]) -> Shape:
         table, is_people = self.tables[scan.name], scan.kind is t.Kind.PEOPLE
@@ -267,3 +276,17 @@ def _blocking(step: t.Plan, source: Shape) -> Shape:
     columns = {name: size.within(rows) for name, size in columns.items()}
     result = Shape(step.schema, rows, columns, repeats, once, files=source.files + short_slices(rows, whole))
     return replace(result, each=result.copying(result.columns.values(), 3))
+
+
+def _in_passes(step: t.Plan, source: Shape, held: Shape) -> Shape:
+    """On a large table, a step that would have `held` its input reads it again, and looks up each row's key."""
+    work, keys = source.evaluate(map(Column, step.keys) if isinstance(step, t.Group) else _tests(step))
+    again = source.each + work + source.hashing([*keys, *[Size()] * (step.inputs[0].kind is t.Kind.PEOPLE)])
+    if not isinstance(step, t.Group):
+        return replace(held, each=held.each + again)
+    once = held.once
+    for _, agg in step.aggregates:
+        work, values = source.evaluate(agg.reads)
+        once += (again + work + source.copying([*values, Size()], 10)) * _PASSES.get(agg.function, 1)
+        once += Work(source.once.nanoseconds)  # the steps below are worked out anew for a column that they lack
+    return replace(held, once=once)
