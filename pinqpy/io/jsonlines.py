@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pinqpy.engine.intake import flattened
 from pinqpy.errors import DataError
 from pinqpy.io.cells import composed, connect, typed
-from pinqpy.io.options import JSON_TYPES, ReadOptions, Settings, overlaid, type_name
+from pinqpy.io.options import JSON_TYPES, ReadOptions, Settings, overlaid, type_name, warn
 from pinqpy.io.parts import Parts, without_rare
 from pinqpy.io.text import BATCH_ROWS, copied, decoded
 
@@ -84,19 +84,38 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     table = pa.table(list(map(composed, table.columns)), table.column_names)  # an accent may be escaped
     table, columns = typed(table, options, quoted=fields.keys() - mixed)
     if unit in table.column_names and table[unit].type == pa.string():
-        spelt = _spelt_once(table[unit], pa.chunked_array(literals, pa.string()))
+        spelt = _spelt_once(table[unit], pa.chunked_array(literals, pa.string()), options)
         table = table.set_column(table.column_names.index(unit), unit, spelt)
     judged = {name: {"json": kind} for name, kind in holds.items() if kind and name not in stated}
     return table, overlaid({"columns": judged}, {"columns": columns})
 
 
-def _spelt_once(units: pa.ChunkedArray, literals: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The numbers 7 and 7.0 are one person, who gets the first of their own spellings. No other row has a say."""
+def _spelt_once(units: pa.ChunkedArray, literals: pa.ChunkedArray, options: ReadOptions) -> pa.ChunkedArray:
+    """The numbers 7 and 7.0 are one person, and either spelling could part them from their rows in another table.
+
+    So it is refused. Version 1 must open: there they get the first of their own spellings, unless a foreign key
+    needs the unit as it is.
+    """
     if not pc.any(pc.match_substring_regex(literals, r"^-?\d+[.eE]")).as_py():
         return units
     is_number = pc.and_(pc.match_substring_regex(literals, r"^-?\d"), units.is_valid())
     pairs = pa.table({"text": units, "literal": literals}).filter(is_number).group_by(["text", "literal"]).aggregate([])
     pairs, lenient = pairs.sort_by("text"), Context(traps=[])
+    if options.is_linked or not options.is_version_1:
+        numbers = list(zip(pairs["text"].to_pylist(), pairs["literal"].to_pylist(), strict=True))
+        # As floats, since a number with a point is already rounded to one.
+        pointed = {float(literal): text for text, literal in numbers if re.search("[.eE]", literal)}
+        for text, literal in numbers:
+            if (other := pointed.get(float(literal), text)) != text:
+                fault = (
+                    f"unit {options.unit!r} has the numbers {text} and {other}, so as text one person could be "
+                    "read in two ways. Write each number in one way in every table, or give the unit a numeric type."
+                )
+                if not options.is_version_1:
+                    raise DataError(f"the {fault}")
+                warn(f"The {fault}")
+                break
+        return units
     first: dict[Decimal, str] = {}
     texts = [first.setdefault(Decimal(own["literal"], lenient), own["text"]) for own in pairs.to_pylist()]
     places = pc.index_in(literals, pairs["literal"])

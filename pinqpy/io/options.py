@@ -89,6 +89,8 @@ class ReadOptions:
     """Whether it has the file's other columns too."""
     unit: str | None = None
     """The column that names the person or leads to one. Each of its values must be read in one spelling."""
+    is_linked: bool = False
+    """Whether a foreign key of its dataset file starts or ends at that column."""
     place: str = "python"
     """Where the curator gives settings: "python", a dataset "file", or "init"."""
     is_version_1: bool = False

@@ -45,6 +45,8 @@ class Source:
     """Whether it has just the columns in its settings, as it also has under a dataset file of version 2."""
     is_draft: bool = False
     """Whether `pinqpy init` reads it, before there is a dataset file."""
+    is_linked: bool = False
+    """Whether a foreign key of its dataset file starts or ends at its unit."""
 
     def __post_init__(self) -> None:
         check_address(self.path)
@@ -92,7 +94,7 @@ class Source:
         try:
             options = self._options(settings, self._listed or kept.schema)
             if named and isinstance(named[0], str):
-                options = replace(options, unit=named[0])
+                options = replace(options, unit=named[0], is_linked=self.is_linked)
             data, judged = kinds.judge(self.path, options, connections)
         except Unreadable:
             raise

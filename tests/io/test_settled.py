@@ -393,9 +393,38 @@ def test_version_1_reads_a_unit_of_floats_as_text_beside_a_file_that_gives_it_no
     ],
 )
 @pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
-def test_equal_numbers_in_json_are_one_person_as_text(files, own, people, noise_off):
+def test_version_1_reads_equal_numbers_in_json_as_one_person(files, own, people, noise_off):
     Path("t").mkdir()
     for i, units in enumerate(files):
         Path(f"t/{i}.jsonl").write_text("".join(f'{{"id": {unit}}}\n' for unit in units.split()))
-    table = PrivateTable("t", unit="id", read={"columns": {"id": own}}, epsilon=1)
-    assert table.noisy_count(epsilon=1, max_rows=1) == people
+    create_ledger("t.ledger", epsilon=9)
+    settings = "".join(f'columns.id.{key} = "{value}"\n' for key, value in own.items())
+    Path("t.toml").write_text(BARE.format("t") + f'unit = "id"\n{settings}')
+    assert Database.open("t.toml")["t"].noisy_count(epsilon=1, max_rows=1) == people
+
+
+@pytest.mark.parametrize(
+    ("both", "added"), [("7.0", "7"), ("-0.0", "0"), ("1e16", "10000000000000000"), (f"{2**53 + 1}.0", f"{2**53 + 1}")]
+)
+def test_a_second_spelling_in_json_does_not_part_a_person_from_another_table(both, added, noise_off):
+    def people(**tables):
+        database, read = Database(epsilon=1), {"columns": {"id": {"type": "text"}}}
+        for name, units in tables.items():
+            Path(f"{name}.jsonl").write_text("".join(f'{{"id": {unit}}}\n' for unit in units))
+            database.add_private(name, f"{name}.jsonl", unit="id", read=read)
+        return database["a"].concat(database["b"]).noisy_count(epsilon=1, max_rows=1)
+
+    assert people(a=[both, 8], b=[both]) == 2
+    with pytest.raises(DataError, match="one person could be"):
+        people(a=[both, 8, added], b=[both])
+
+
+def test_version_1_opens_where_a_foreign_key_tells_equal_numbers_in_json_apart(noise_off):
+    Path("t.jsonl").write_text('{"id": 7}\n{"id": 7.0}\n')
+    Path("u.jsonl").write_text('{"id": 7}\n{"id": 7.0}\n')
+    create_ledger("t.ledger", epsilon=9)
+    text, via = 'columns.id.type = "text"\n', 'unit = { column = "id", table = "t", target = "id" }\n'
+    Path("t.toml").write_text(BARE.format("t.jsonl") + f'unit = "id"\n{text}[tables.u]\nfile = "u.jsonl"\n{via}{text}')
+    with pytest.warns(DataWarning, match="one person could be"):
+        database = Database.open("t.toml")
+    assert database["u"].noisy_count(epsilon=1, max_rows=1) == 2
