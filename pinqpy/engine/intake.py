@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from pinqpy.engine import offsets
 from pinqpy.engine.buffers import address
-from pinqpy.engine.slices import in_parallel, spans, whole
+from pinqpy.engine.slices import SLICE_ROWS, in_parallel, spans, whole
 from pinqpy.errors import DataError, DataWarning
 from pinqpy.expressions.types import INT, conform, logical
 
@@ -128,6 +128,8 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     column = column.cast(VIEWS[stored]) if stored in VIEWS else column
     if len(column) and column.type in _TEXTS and column.get_total_buffer_size() <= offsets.MAX_BYTES:
         return pa.chunked_array([conform(pa.concat_arrays(column.chunks), kind)])
+    if stored == kind and column.num_chunks > 8 + len(column) // 1_000:  # or each pass would join all these lists anew
+        column = pa.chunked_array([whole(column.slice(*span)) for span in offsets.stored_spans([column], SLICE_ROWS)])
     column = _copied(column)
     return pa.chunked_array([conform(chunk, kind) for chunk in column.chunks]) if stored in _TEXTS[:2] else column
 

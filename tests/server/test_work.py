@@ -232,6 +232,13 @@ def test_each_pass_that_a_step_makes_over_a_large_table_is_given_time(query, tmp
     assert 2 < len(passes) <= allowed.nanoseconds / 1e12
 
 
+def test_lists_that_arrive_a_row_at_a_time_are_joined_once_and_not_in_each_pass():
+    rows = pa.table({"items": [[row, None] if row % 7 else None for row in range(500)]})
+    table = PrivateTable(pa.concat_tables(rows[row : row + 1] for row in range(500)), epsilon=1, rows_per_unit=1)
+    kept = table._curator.catalog.engine.sources["t"].table
+    assert kept["items"].num_chunks == 1 and kept == rows
+
+
 def test_the_people_of_a_table_in_files_are_found_before_its_first_query(tmp_path, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_ROWS", 100)
     pq.write_to_dataset(pa.table({"u": [*range(999), 2**61], "p": [0] * 999 + [1]}), tmp_path, partition_cols=["p"])
