@@ -94,8 +94,14 @@ def _spelt_once(units: pa.ChunkedArray, literals: pa.ChunkedArray, options: Read
     """The numbers 7 and 7.0 are one person, and either spelling could part them from their rows in another table.
 
     So it is refused. Version 1 must open: there they get the first of their own spellings, unless a foreign key
-    needs the unit as it is.
+    needs the unit as it is. Lists and objects have more spellings still, as their keys can be in any order.
     """
+    is_nested = pc.and_(pc.match_substring_regex(literals, r"^[\[{]"), units.is_valid())
+    if not options.is_version_1 and pc.any(is_nested).as_py():
+        raise DataError(
+            f"the unit {options.unit!r} has lists or objects, so as text one person could be read in two ways, such as "
+            "[7] and [7.0]. Give each person one number or one text."
+        )
     if not pc.any(pc.match_substring_regex(literals, r"^-?\d+[.eE]")).as_py():
         return units
     is_number = pc.and_(pc.match_substring_regex(literals, r"^-?\d"), units.is_valid())

@@ -428,3 +428,25 @@ def test_version_1_opens_where_a_foreign_key_tells_equal_numbers_in_json_apart(n
     with pytest.warns(DataWarning, match="one person could be"):
         database = Database.open("t.toml")
     assert database["u"].noisy_count(epsilon=1, max_rows=1) == 2
+
+
+@pytest.mark.parametrize("own", [{"json": "mixed"}, {"json": "text"}, {"type": "text"}])
+@pytest.mark.parametrize("units", [("[7]", "[7.0]"), ('{"a": 1, "b": 2}', '{"b": 2, "a": 1}')])
+@pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
+def test_a_unit_of_json_lists_or_objects_opens_as_text_only_under_version_1(units, own):
+    Path("t.jsonl").write_text("".join(f'{{"id": {unit}}}\n' for unit in (*units, '"x"')))
+    with pytest.raises(DataError, match="has lists or objects"):
+        PrivateTable("t.jsonl", unit="id", read={"columns": {"id": own}}, epsilon=1)
+    create_ledger("t.ledger", epsilon=9)
+    text = BARE.format("t.jsonl") + 'unit = "id"\n' + "".join(f'columns.id.{k} = "{v}"\n' for k, v in own.items())
+    Path("t.toml").write_text(text.replace("version = 1", "version = 2"))
+    with pytest.raises(DataError, match="has lists or objects"):
+        Database.open("t.toml")
+    Path("t.toml").write_text(text)
+    assert list(Database.open("t.toml")["t"].schema.names) == ["id"]
+
+
+def test_a_unit_of_json_text_may_start_with_a_bracket(noise_off):
+    Path("t.jsonl").write_text('{"id": "[7]"}\n{"id": "{7}"}\n{"id": 7}\n')
+    table = PrivateTable("t.jsonl", unit="id", read={"columns": {"id": {"type": "text"}}}, epsilon=1)
+    assert table.noisy_count(epsilon=1, max_rows=1) == 3
