@@ -142,6 +142,20 @@ def test_a_column_with_no_ceiling_does_not_shorten_the_slices_of_a_file(tmp_path
     assert max(catalog.engine.survey(name, "in.texts", len)) < 10
 
 
+def test_each_slice_that_a_file_could_end_is_given_time(tmp_path):
+    pq.write_table(pa.table({"x": [1.0]}), tmp_path / "0.parquet")
+    curator = PrivateTable(tmp_path, epsilon=1)._curator
+
+    def for_functions(files):
+        sizes = table_sizes(curator.catalog, {"t": Ceilings(1000, files=files)})
+        work = hostile.Metered(curator.ledger, curator.catalog, tables_at_most=sizes).work
+        sums = (" + ".join(f"sin(x + {i})" for i in range(terms)) for terms in (51, 1))
+        long, short = (work(f"SELECT COUNT(*) FROM t WHERE {own} > 0").nanoseconds for own in sums)
+        return long - short
+
+    assert for_functions(200) - for_functions(1) > 100 * units.CALL * 199
+
+
 def test_each_slice_that_an_unread_column_could_end_is_given_time():
     curator = PrivateTable({"x": [1.0], "s": ["a"]}, epsilon=1)._curator
 
