@@ -12,7 +12,8 @@ from pinqpy.engine import offsets
 from pinqpy.engine.buffers import address
 from pinqpy.engine.slices import SLICE_ROWS, in_parallel, spans, whole
 from pinqpy.errors import DataError, DataWarning
-from pinqpy.expressions.types import INT, conform, logical
+from pinqpy.expressions.types import INT, STRING, conform, logical
+from pinqpy.expressions.types.arrays import decoded
 
 VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _TEXTS = (pa.string(), pa.binary(), *VIEWS.values())
@@ -128,10 +129,19 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     column = column.cast(VIEWS[stored]) if stored in VIEWS else column
     if len(column) and column.type in _TEXTS and column.get_total_buffer_size() <= offsets.MAX_BYTES:
         return pa.chunked_array([conform(pa.concat_arrays(column.chunks), kind)])
-    if stored == kind and column.num_chunks > 8 + len(column) // 1_000:  # or each pass would join all these lists anew
-        column = pa.chunked_array([whole(column.slice(*span)) for span in offsets.stored_spans([column], SLICE_ROWS)])
+    if len(column) and column.num_chunks > 8 + len(column) // 1_000:  # or each pass would join them anew
+        column = _joined(column, kind)
     column = _copied(column)
     return pa.chunked_array([conform(chunk, kind) for chunk in column.chunks]) if stored in _TEXTS[:2] else column
+
+
+def _joined(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """With a chunk for each slice, in its logical type. Text that has a dictionary keeps one."""
+    parts = (decoded(conform(column.slice(*span), kind)) for span in offsets.stored_spans([column], SLICE_ROWS))
+    if kind == STRING and pa.types.is_dictionary(column.type):
+        coded = pa.dictionary(pa.int32(), STRING, column.type.ordered)  # the schema shows whether it is ordered
+        parts = (part.dictionary_encode().cast(coded) for part in parts)
+    return pa.chunked_array(list(parts))
 
 
 def narrowed(integers: Any) -> Any:

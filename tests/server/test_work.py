@@ -18,6 +18,7 @@ from harness import hostile
 from pinqpy import Database, DataError, DataWarning, Periods, PrivateTable, QueryError, Via
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.engine import offsets, slices
+from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.operators.index import as_integers, has_distinct_entries
 from pinqpy.engine.operators.matches import Matches
@@ -251,6 +252,34 @@ def test_lists_that_arrive_a_row_at_a_time_are_joined_once_and_not_in_each_pass(
     table = PrivateTable(pa.concat_tables(rows[row : row + 1] for row in range(500)), epsilon=1, rows_per_unit=1)
     kept = table._curator.catalog.engine.sources["t"].table
     assert kept["items"].num_chunks == 1 and kept == rows
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pa.array([3, None, 2**40]).dictionary_encode(),
+        pa.array(["a", None, "é"]).dictionary_encode(),
+        pa.array(["a", None, "é"]).dictionary_encode(null_encoding="encode"),
+        pa.array([b"a", None, b""]).dictionary_encode(),
+        pa.array([0, None, 10**9], pa.timestamp("s", "Asia/Tokyo")).dictionary_encode(),
+        pa.array([[1, None], None, []], pa.list_(pa.int32())),
+        pa.array([["a"], None, []], pa.large_list(pa.large_string())),
+        pa.array([["a"], None, []], pa.list_(pa.dictionary(pa.int8(), pa.string()))),
+        pa.array([b"ab", None, b"cd"], pa.binary(2)),
+        pa.DictionaryArray.from_arrays([1, None, 0], ["low", "high"], ordered=True),
+        pa.array([], pa.float32()),
+    ],
+    ids=lambda cells: str(cells.type),
+)
+def test_small_batches_of_any_type_are_joined_at_opening_and_read_as_one_batch_is(cells):
+    def opened(chunks):
+        engine = LocalEngine()
+        schema, source = engine.open("t", pa.table({"c": pa.chunked_array(chunks)})), engine.sources["t"]
+        read = engine.survey("t", "c", lambda own: own.to_pylist())
+        chunks = sum(len(chunk) > 0 for chunk in source.table["c"].chunks)
+        return schema, schema.field("c").metadata, chunks, [cell for part in read for cell in part]
+
+    assert opened([cells] * 20) == opened([pa.concat_arrays([cells] * 20)])
 
 
 def test_the_people_of_a_table_in_files_are_found_before_its_first_query(tmp_path, monkeypatch):
