@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from pyarrow import feather
 
 from pinqpy import Database, DataError, DataWarning, PrivateTable, create_ledger
@@ -321,6 +322,25 @@ def test_a_unit_is_not_converted_where_the_result_depends_on_how_it_is_stored(fi
     write(pa.table({"id": units}), file)
     with pytest.raises(DataError, match="one person could be"):
         PrivateTable(file, unit="id", read={"columns": {"id": {"type": kind}}}, epsilon=1)
+
+
+@pytest.mark.parametrize("own", [{}, {"type": "text"}])
+@pytest.mark.parametrize("other", ["yyyy-mm-dd", "[h]:mm:ss"])
+@pytest.mark.parametrize("files", [1, 2])
+def test_a_unit_whose_cells_show_one_number_in_two_formats_is_refused(noise_off, files, other, own):
+    def opened(*formats):
+        for i in range(files):
+            with xlsxwriter.Workbook(f"t{i}.xlsx") as book:
+                sheet = book.add_worksheet()
+                sheet.write(0, 0, "id")
+                for row, shown in enumerate(formats[i::files] * 2, 1):
+                    sheet.write_number(row, 0, 700, book.add_format({"num_format": shown}))
+        return PrivateTable("t*.xlsx", unit="id", read={"header": True, "columns": {"id": own}}, epsilon=1)
+
+    with pytest.raises(DataError, match="Give all of its cells one format"):
+        opened("General", other)
+    for formats in (("General", "0.00"), (other, other)):
+        assert opened(*formats).noisy_count(epsilon=1, max_rows=1) == 1
 
 
 def test_a_day_and_its_midnight_are_one_person_in_a_workbook(noise_off):
