@@ -282,6 +282,13 @@ def test_small_batches_of_any_type_are_joined_at_opening_and_read_as_one_batch_i
     assert opened([cells] * 20) == opened([pa.concat_arrays([cells] * 20)])
 
 
+def test_a_dictionary_of_times_is_converted_at_opening_and_not_for_each_slice():
+    times, engine = pa.array([0, None, 10**9, 0], pa.timestamp("s", "Asia/Tokyo")), LocalEngine()
+    engine.open("t", pa.table({"plain": times, "coded": times.dictionary_encode()}))
+    kept = engine.sources["t"].table
+    assert kept["coded"] == kept["plain"]
+
+
 def test_the_people_of_a_table_in_files_are_found_before_its_first_query(tmp_path, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_ROWS", 100)
     pq.write_to_dataset(pa.table({"u": [*range(999), 2**61], "p": [0] * 999 + [1]}), tmp_path, partition_cols=["p"])
