@@ -289,6 +289,13 @@ def test_a_dictionary_of_times_is_converted_at_opening_and_not_for_each_slice():
     assert kept["coded"] == kept["plain"]
 
 
+def test_a_batch_with_another_dictionary_of_half_floats_changes_no_other_row():
+    chunks = [pa.DictionaryArray.from_arrays([0], pa.array(np.array([value], np.float16))) for value in (1, 2)]
+    engine = LocalEngine()
+    engine.open("t", pa.table({"c": pa.chunked_array(chunks)}))
+    assert engine.survey("t", "c", lambda own: own.to_pylist()) == [[1, 2]]
+
+
 def test_the_people_of_a_table_in_files_are_found_before_its_first_query(tmp_path, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_ROWS", 100)
     pq.write_to_dataset(pa.table({"u": [*range(999), 2**61], "p": [0] * 999 + [1]}), tmp_path, partition_cols=["p"])

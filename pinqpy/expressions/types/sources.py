@@ -37,6 +37,8 @@ def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
     Text stays dictionary-encoded if it was, and its dictionary then holds no null. Floats may still hold NaN.
     """
     if isinstance(array, pa.ChunkedArray):
+        if array.num_chunks > 1 and "values=halffloat" in str(array.type):  # Arrow would join their bits as integers
+            return pa.concat_arrays([conform(chunk, type) for chunk in array.chunks])
         try:
             array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
         except pa.ArrowInvalid:  # dictionaries that hold a null, or together outgrow their indices
