@@ -39,6 +39,13 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
         if type_name(numbers[name].type) in ("integer", "float"):
             fixed[name] = {key: stated.of_column(name, key) for key in ("decimal", "thousands")}
     table = pa.table({name: (numbers if name in numeric else texts)[name] for name in names})
+    # As text or seconds, they would pass for other people than the same numbers in another sheet.
+    is_moment = (unit := parts.options.unit) in names and pa.types.is_temporal(table[unit].type)
+    if disguised := unit_formats - {"dates" if is_moment else "numbers"}:
+        raise DataError(
+            f"the unit {unit!r} is read from cells formatted as {min(disguised)}, so another sheet could spell one "
+            "person in another way. Format them as plain numbers, or read dates with the type date or timestamp."
+        )
     return table, judged | {"columns": fixed | found}
 
 

@@ -339,8 +339,12 @@ def test_a_unit_whose_cells_show_one_number_in_two_formats_is_refused(noise_off,
 
     with pytest.raises(DataError, match="Give all of its cells one format"):
         opened("General", other)
-    for formats in (("General", "0.00"), (other, other)):
-        assert opened(*formats).noisy_count(epsilon=1, max_rows=1) == 1
+    assert opened("General", "0.00").noisy_count(epsilon=1, max_rows=1) == 1
+    if other == "yyyy-mm-dd" and not own:
+        assert opened(other, other).noisy_count(epsilon=1, max_rows=1) == 1
+    else:
+        with pytest.raises(DataError, match="another sheet could spell"):
+            opened(other, other)
 
 
 def test_a_day_and_its_midnight_are_one_person_in_a_workbook(noise_off):
@@ -350,7 +354,7 @@ def test_a_day_and_its_midnight_are_one_person_in_a_workbook(noise_off):
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         book.writestr("content.xml", f'<table:table table:name="S">{rows}</table:table>')
-    read = {"header": False, "columns": {"column1": {"type": "text"}}}
+    read = {"header": False, "columns": {"column1": {"type": "date"}}}
     assert PrivateTable("t.ods", unit="column1", read=read, epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
 
 
