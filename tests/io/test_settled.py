@@ -356,6 +356,8 @@ def test_a_day_and_its_midnight_are_one_person_in_a_workbook(noise_off):
         book.writestr("content.xml", f'<table:table table:name="S">{rows}</table:table>')
     read = {"header": False, "columns": {"column1": {"type": "date"}}}
     assert PrivateTable("t.ods", unit="column1", read=read, epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+    as_text = PrivateTable("t.ods", read=read | {"columns": {"column1": {"type": "text"}}}, epsilon=1)
+    assert as_text.where("column1 = '2024-01-01'").noisy_count(epsilon=1) == 2
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")
