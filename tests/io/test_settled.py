@@ -233,7 +233,11 @@ def test_a_file_of_floats_does_not_change_the_decimals_beside_it(stored, added, 
 @pytest.mark.parametrize(("suffix", "write"), [("parquet", pq.write_table), ("arrow", feather.write_feather)])
 @pytest.mark.parametrize(
     ("folder", "usual", "added"),
-    [("01234", None, pa.array([7])), ("0.1", pa.array([0.25]), pa.array([0.5], pa.float32()))],
+    [
+        ("01234", None, pa.array([7])),
+        ("01234", None, pa.nulls(1)),
+        ("0.1", pa.array([0.25]), pa.array([0.5], pa.float32())),
+    ],
 )
 def test_a_file_that_holds_a_column_does_not_change_what_folders_say_of_it(folder, usual, added, suffix, write):
     Path(f"t/x={folder}").mkdir(parents=True)
