@@ -25,8 +25,9 @@ NOISY_JSON = re.compile(r'"rows":.*?"cost":')
 
 
 def steady(output):
-    """Without the digits of answers and their margins, and the widths that follow from them."""
+    """Without the digits of answers, their margins and their coverage, and the widths that follow from them."""
     output = NOISY_JSON.sub(lambda rows: re.sub(r"-?\d+(\.\d+)?", "#", rows[0]), " ".join(output.split()))
+    output = re.sub(r"they cover (nearly all|about \d+%)", "they cover #", output)
     return re.sub("─+", "─", NOISY.sub("# ± #", output))
 
 
