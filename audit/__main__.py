@@ -36,6 +36,7 @@ PARTS = {
         f"{TRACED} --append -m audit.paths --rounds 2",
         "coverage report --show-missing --skip-covered",
     ],
+    "slots": ["audit.slots"],
     "cells": ["audit.cells"],
     "writes": ["audit.writes"],
 }

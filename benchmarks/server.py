@@ -1,4 +1,4 @@
-"""The server: what timing tells of one person, how long ordinary queries wait, and how close the model comes."""
+"""The server: what timing tells of one person, and how long ordinary queries wait."""
 
 import multiprocessing
 import tempfile
@@ -19,7 +19,6 @@ from benchmarks.events import ITEMS, REGIONS, events
 from benchmarks.harness import machine, once, print_table
 from harness import hostile
 from pinqpy import Database, create_ledger
-from pinqpy.curator.opening import use_one_thread
 from pinqpy.io.dataset import Ceilings
 from pinqpy.server.schedule import Schedule, measure_pace
 from tests.served import QUICK_FOLDER, Host, Server, Unscheduled
@@ -187,20 +186,11 @@ def ordinary(schedule: Schedule) -> Iterator[list[str]]:
             yield row(f"10 million rows: {name}", sql, servers)
 
 
-def margins() -> Iterator[list[object]]:
-    use_one_thread()
-    curator, schedule = hostile.metered(300_000), Schedule(86_400)
-    for name, queries in (hostile.QUERIES | {"generated": list(map(hostile.generated, range(10)))}).items():
-        shares = [cpu / schedule.seconds(work, 0, 2**60) for cpu, work in map(curator.measure, queries)]
-        yield [name, len(queries), f"{max(shares):.0%}"]
-
-
 def main() -> None:
     schedule = Schedule(pace=measure_pace())
     print(f"{machine()}, pace {schedule.pace:g}. Times are in milliseconds.")
     hostile_tables(schedule)
     print_table(["query", "running", "slot", "ratio", "slot, default ceilings"], ordinary(schedule))
-    print_table(["hostile queries", "number", "most CPU time, of the slot"], margins())
 
 
 if __name__ == "__main__":

@@ -15,10 +15,11 @@ from pinqpy.learn import DecisionTree
 from pinqpy.plan.declaration import Declaration
 from pinqpy.privacy.ledger import Ledger
 from pinqpy.publish import release_histogram, synthesize
-from pinqpy.server.ceilings import table_sizes
 from pinqpy.server.messages import Request
 from pinqpy.server.operations import Operations
+from pinqpy.server.schedule import Schedule
 from pinqpy.server.work import Model
+from pinqpy.server.workers import Setup
 
 CELL_BYTES, PERSON_ROWS = 200, 100
 
@@ -76,6 +77,12 @@ class Metered(LocalCurator):
         return Operations(self, RequestCodec(self.tables()), Codec(), self.balance(None).remaining).run(request)
 
 
+def under(curator, ceilings):
+    """With its tables as a server has them."""
+    tables = Setup.of(curator, ceilings, Schedule()).tables
+    return Metered(curator.ledger, curator.catalog, terms=curator.terms, tables_at_most=tables)
+
+
 def metered(rows, present=1.0):
     """Tables `t` of rows, `solo` of people with a row each, `giants`, `texts` and public `p`.
 
@@ -95,7 +102,7 @@ def metered(rows, present=1.0):
     add("giants", data, Ceilings(rows, PERSON_ROWS, cell_bytes=19), unit="giant", **known)
     add("texts", texts, Ceilings(rows // 200, cell_bytes=CELL_BYTES), rows_per_unit=1)
     curator.add_public("p", {"k": [7] * 20 + list(range(8, 1_000)), "v": range(1_012)})
-    return Metered(curator.ledger, curator.catalog, tables_at_most=table_sizes(curator.catalog, ceilings))
+    return under(curator, ceilings)
 
 
 def _count(rest):

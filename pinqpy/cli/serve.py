@@ -3,7 +3,6 @@
 import os
 import socket
 from contextlib import closing
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, cast
@@ -28,7 +27,6 @@ LIMIT = "A query whose reply would take longer is refused for free."
 PACE = "Multiplies the time of every reply. By default, it is measured at the start."
 EXAMPLE = "ceilings = { rows = 100_000, cell_bytes = 64 }"
 READERS = "Queries that read rows at once. Each keeps one core busy."
-FILES = 100
 PATIENCE = 10.0
 """Seconds for a server to notice a request for a new opening, and then between its signs of life."""
 
@@ -144,13 +142,7 @@ def _curator(database: Database) -> LocalCurator:
 
 
 def _ceilings(dataset: Path) -> dict[str, Ceilings]:
-    """The default for files follows from what the dataset file names, and not from how many are there."""
-    return {
-        table.name: replace(
-            table.ceilings, files=table.ceilings.files or (1 if os.path.isfile(str(table.source.path)) else FILES)
-        )
-        for table in load(dataset).tables
-    }
+    return {table.name: table.ceilings for table in load(dataset).tables}
 
 
 def listen(host: str, port: int) -> socket.socket:

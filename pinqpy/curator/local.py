@@ -207,7 +207,7 @@ class LocalCurator:
 
     def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
         """Check and price a query. It reads no private row."""
-        self._check_tables(query.sources)
+        self.catalog.check(query.sources)
         settled: list[Plan] = []
         with_keys: dict[Aggregate, Aggregate] = {}
         cells = query.cells
@@ -244,9 +244,6 @@ class LocalCurator:
                 raise QueryError(own.needs_delta)
         notes = dropped_rows(query.sources)
         return PreparedQuery(job, prepared, asked, text or describe(query), notes, cells, with_keys, reuse)
-
-    def _check_tables(self, plans: Sequence[Plan]) -> None:
-        self.catalog.check(plans)
 
     def _periods_of(self, settled: Plan) -> frozenset[int] | None:
         return self.gate.prepare([settled]).account.periods

@@ -14,8 +14,6 @@ import pyarrow as pa
 from pinqpy.engine import slices, spark, survey
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import Engine
-from pinqpy.engine.streamed import snapshot
-from pinqpy.engine.streamed import source as streamed
 from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
@@ -242,6 +240,17 @@ class OpenCatalog(Catalog):
             )
             warnings.warn(message, DataWarning, stacklevel=5)
 
+    def copy_plainly(self) -> None:
+        """For a server, once all tables are open: the time of a query no longer depends on how they were stored."""
+        if not isinstance(self.engine, LocalEngine):
+            raise DataError("A server cannot bound the time of a query on Spark. Serve the table's Parquet files.")
+        for name in self.scans:
+            try:
+                self.engine.copy_plainly(name)
+            except (DataError, QueryError) as error:
+                raise DataError(f"Cannot serve {name!r}: {error}") from None
+        pa.default_memory_pool().release_unused()
+
     def repeats(self, public: Plan, keys: tuple[Expr, ...]) -> int:
         """The most rows of a public table that share a value of `keys`."""
         if (public, keys) not in self._repeats:
@@ -260,16 +269,6 @@ def use_one_thread() -> None:
     """For all that this process reads from now on."""
     slices.THREADS = 1
     pa.set_cpu_count(1)
-
-
-def hold_no_columns() -> None:
-    """In this process, every query reads its columns from the files."""
-    streamed.HELD_BYTES = 0
-
-
-def ignore_new_files() -> None:
-    """In this process, a table goes on with the files that it was opened with when others join them."""
-    snapshot.NOTICE_NEW_FILES = False
 
 
 def _zone_of(schema: Any, column: str) -> str | None:

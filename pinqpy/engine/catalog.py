@@ -1,7 +1,7 @@
 """The opened tables of one database, and the people whom they share."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ from pinqpy.engine.contract import T
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.intake import flat_schema, snapshot
 from pinqpy.engine.people import Owner, People, follow, owners
+from pinqpy.engine.plain import PlainSource
 from pinqpy.engine.slices import PERSON, collect, fold, whole
 from pinqpy.engine.sources import MemorySource
 from pinqpy.engine.streamed import units
@@ -27,10 +28,9 @@ class LocalEngine:
         self.salt = secrets.randbits(64)
         """Makes every limit keep the same rows in each query. It is secret, so nobody knows which."""
         self.people = People()
-        self.sources: dict[str, MemorySource | FileSource] = {}
+        self.sources: dict[str, MemorySource | FileSource | PlainSource] = {}
         self._openings: dict[str, list[Any]] = {}
         """For each table its data and unit, and then the arguments of `set_unit`."""
-        self._is_spool: dict[str, bool] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens the same data anew."""
@@ -41,7 +41,7 @@ class LocalEngine:
         """Take a snapshot of `data`, and return its logical types. The column `unit` may use all 64 unsigned bits."""
         if name in self.sources:
             raise DataError(f"There is already a table named {name!r}. Give this one another name.")
-        is_spool, data = (True, data.rows) if isinstance(data, Spool) else (False, data)
+        data = data.rows if isinstance(data, Spool) else data
         given, data = data.schema, snapshot(data, unit, packed=True) if isinstance(data, pa.Table) else data
         if unit in data.schema.names and _is_rounded(kind := given.field(unit).type):
             raise DataError(
@@ -50,7 +50,7 @@ class LocalEngine:
             )
         in_memory = isinstance(data, pa.Table)
         self.sources[name] = MemorySource(data, packed=True) if in_memory else FileSource(name, data, unit)
-        self._openings[name], self._is_spool[name] = [data, unit], is_spool
+        self._openings[name] = [data, unit]
         return with_stored(self.sources[name].schema, flat_schema(given))
 
     def drop(self, name: str) -> None:
@@ -78,8 +78,8 @@ class LocalEngine:
                 f"{column!r} {problem} in {missing:,} rows of {name!r}, which so belong to nobody. "
                 'Fill it in, or leave those rows out with missing_unit="drop".'
             )
-        if via is None and is_text(kind):
-            self.sources[name].share_codes(column, self.people.names.values)
+        if via is None and is_text(kind) and not isinstance(source := self.sources[name], PlainSource):
+            source.share_codes(column, self.people.names.values)
         self._openings[name][2:] = column, via, drop_missing
 
     def _mark_in_memory(self, name: str, unit: str, owner: Owner | None) -> int:
@@ -113,16 +113,13 @@ class LocalEngine:
         return self.sources[name].rows
 
     def in_files(self, name: str) -> bool:
-        """A spool counts as files at any size, or the time of a server's reply would show that size."""
-        return self._is_spool[name] or isinstance(self.sources[name], FileSource)
+        return isinstance(self.sources[name], FileSource)
 
-    def files(self, name: str) -> tuple[int, int]:
-        if not isinstance(source := self.sources[name], FileSource) or self._is_spool[name]:
-            return 0, 0
-        return source.files, source.row_groups
-
-    def decoded_bytes(self, name: str, columns: Set[str]) -> Mapping[str, int]:
-        return source.decoded_bytes(columns) if columns and isinstance(source := self.sources[name], FileSource) else {}
+    def copy_plainly(self, name: str) -> None:
+        """Read the table from a `PlainSource` from now on. No table may be opened after this."""
+        source = self.sources[name]
+        self.sources[name] = PlainSource(source, source.has_people)
+        del self._openings[name]
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         stream = self.sources[name].stream({column}, set())

@@ -13,7 +13,7 @@
    ends with an error in fixed words, and nothing that it worked out may be used.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
@@ -79,16 +79,7 @@ class Engine(Protocol):
         """The exact number of rows, for opening alone."""
 
     def in_files(self, name: str) -> bool:
-        """Whether each pass over the table decodes it anew. That depends on its format, and on no row."""
-
-    def files(self, name: str) -> tuple[int, int]:
-        """The curator's files that each pass opens, and their row groups, for opening alone. Whether there are any
-        files depends on the format."""
-
-    def decoded_bytes(self, name: str, columns: Set[str]) -> Mapping[str, int]:
-        """The bytes that a pass over files can decode for some columns, where that can exceed their cells' own: a
-        dictionary can come whole with every row group and slice, and hashing an entry counts as bytes too. For opening
-        alone."""
+        """Whether each pass over the table decodes it anew, for opening alone."""
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         """What `look` finds in each slice of a column, for opening alone."""

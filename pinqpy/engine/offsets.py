@@ -42,8 +42,7 @@ def longest(values: pa.Array | pa.ChunkedArray) -> int:
 def _lengths(values: pa.Array) -> NDArray[np.int64]:
     """Each value's bytes or items, however they are stored. A list has the sum of its own items'.
 
-    With its count times the longest item instead, modest lists could cut slices to a few rows, and no server's slot
-    allows for that.
+    With its count times the longest item instead, modest lists could cut slices to a few rows.
     """
     if isinstance(values, pa.ExtensionArray):
         return _lengths(values.storage)

@@ -91,8 +91,6 @@ class Ceilings:
     person_rows: int | None = None
     cell_bytes: int | None = None
     values: int | None = None
-    files: int | None = None
-    row_groups: int | None = None
     columns: Mapping[str, "Ceilings"] = field(default_factory=dict)
 
 
@@ -233,7 +231,7 @@ def _table(name: str, settings: Any, folder: Path, version: int) -> Table:
             keys[column] = known["keys"] + [None] * known.get("null_key", False)  # TOML has no null
         elif "null_key" in known:
             raise DataError(f"column {column!r} of {where} has null_key and no keys. List them.")
-    sizes = ["rows", "files", "row_groups", "cell_bytes", *["person_rows"] * ("unit" in person)]
+    sizes = ["rows", "cell_bytes", *["person_rows"] * ("unit" in person)]
     ceilings = _ceilings(settings, where, sizes)
     by_column = {
         column: Ceilings(**_ceilings(known, f"column {column!r} of {where}", ["cell_bytes", "values"]))

@@ -23,12 +23,6 @@ MEAN_BYTES = 40
 """Where none are stated. A column's text then has at most MEAN_BYTES for each row of the table's ceiling."""
 STRAY_BYTES, STRAYS = 64, 100_000
 """By default, how much longer than its declared keys a column's text can be, and how many other values it can have."""
-FILE_GROUPS, GROUP_ROWS = 10, 10_000
-"""By default, a table has so many row groups for each file, and one more for so many rows."""
-ROW_BYTES, GROUP_BYTES = 16, 10_000
-"""What the time for a row and for a row group lets a pass decode of a column, on top of twice its ceiling in bytes."""
-LARGE = 2**24
-"""Of a table in files with more rows than this, the engine keeps nothing for each row, and reads it again instead."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +47,6 @@ class TableSize:
     person_rows: int
     """0 for a table with no unit."""
     columns: Mapping[str, Size] = field(default_factory=dict)
-    in_files: bool = False
-    """Whether each pass decodes it. That depends on its format alone."""
-    files: int = 1
-    row_groups: int = 0
-    looked_up: Size | None = None
-    """Its unit, if each pass may have to decode that and find each row's person anew."""
-
-    @property
-    def may_be_large(self) -> bool:
-        return self.in_files and self.rows > LARGE
 
 
 def has_length(type: pa.DataType) -> bool:
@@ -76,8 +60,7 @@ def table_sizes(catalog: OpenCatalog, stated: Mapping[str, Ceilings]) -> dict[st
         if scan.kind is Kind.PUBLIC:
             rows = catalog.engine.rows(name)
             columns = {column.name: _measure(catalog, scan, column, values=False) for column in scan.schema}
-            files, row_groups = catalog.engine.files(name)
-            tables[name] = TableSize(rows, 0, columns, catalog.engine.in_files(name), files or 1, row_groups)
+            tables[name] = TableSize(rows, 0, columns)
         else:
             tables[name] = _checked(catalog, scan, stated.get(name, Ceilings()))
     return tables
@@ -94,13 +77,6 @@ def _checked(catalog: OpenCatalog, scan: Scan, stated: Ceilings) -> TableSize:
     rows, columns = stated.rows or ROWS, {}
     if catalog.engine.rows(scan.name) > rows:
         raise refuse(f"it has over {rows:,} rows", "rows")
-    found_files, found_groups = catalog.engine.files(scan.name)
-    files = (stated.files or 1) if found_files else 1
-    row_groups = (stated.row_groups or FILE_GROUPS * files + rows // GROUP_ROWS) if found_files else 0
-    if found_files > files:
-        raise refuse(f"it is in over {files:,} file{'s' * (files > 1)}", "files")
-    if found_groups > row_groups:
-        raise refuse(f"its Parquet files have over {row_groups:,} row groups", "row_groups")
     if stated.person_rows:
         with catalog.engine.execution() as execution:
             if execution.activity(Activity(scan, Groups(), (stated.person_rows,)))[0]:
@@ -116,18 +92,8 @@ def _checked(catalog: OpenCatalog, scan: Scan, stated: Ceilings) -> TableSize:
         if most.values < found.values < inf:
             raise refuse(f"{column.name!r} has over {most.values - 1:,} distinct values", "values", column.name)
         columns[column.name] = most
-    texts = {name for name, most in columns.items() if most.total}
-    for name, size in catalog.engine.decoded_bytes(scan.name, texts).items():
-        if size > 2 * columns[name].total + ROW_BYTES * rows + GROUP_BYTES * row_groups:
-            fault = f"{name!r} has too many bytes to decode. If its files repeat a large dictionary, write plain text"
-            raise refuse(fault, "cell_bytes", name)
     person_rows = min(stated.person_rows or rows, rows) if scan.kind is Kind.PEOPLE else 0
-    in_files, looked_up = catalog.engine.in_files(scan.name), None
-    if person_rows and in_files:
-        unit = max((column.name for column in scan.schema if column.identifies), key=lambda name: columns[name].total)
-        catalog.engine.survey(scan.name, unit, len)  # the first pass finds the rows' people, and no slot allows for it
-        looked_up = Size(columns[unit].longest, columns[unit].total) if rows > LARGE else None
-    return TableSize(rows, person_rows, columns, in_files, files, row_groups, looked_up)
+    return TableSize(rows, person_rows, columns)
 
 
 def _ceiling(column: Field, rows: int, cell_bytes: int | None, values: int | None) -> Size:

@@ -16,7 +16,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 from weakref import finalize
 
-from pinqpy.curator.opening import hold_no_columns, ignore_new_files, use_one_thread
+from pinqpy.curator.opening import use_one_thread
 from pinqpy.errors import DataError
 from pinqpy.server.workers import Setup, work
 
@@ -69,14 +69,12 @@ class Openings:
 
 def _open(open_data: Callable[[], Setup], beside_readers: bool, line: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    hold_no_columns()  # a slot allows neither the time to order them nor the memory that earlier queries would leave
     if beside_readers:
         use_one_thread()  # their slots allow for no busier machine
     try:
         setup = open_data()
     except Exception as error:
         return line.send(error)
-    ignore_new_files()  # or a refusal would tell analysts when one arrives
     # From here on, no warning, trace or core dump can tell of a row.
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):

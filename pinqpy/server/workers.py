@@ -45,8 +45,6 @@ from pinqpy.storage.answers import Entry
 
 MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 NOTHING = Amount(0, 0, 0)
-FILE_SECONDS = 2e-5
-"""To see whether a file has changed. That is about ten times what a local disk takes."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,9 @@ class Setup:
 
     @classmethod
     def of(cls, curator: LocalCurator, ceilings: Mapping[str, Ceilings], schedule: Schedule) -> Self:
-        return cls(curator, table_sizes(curator.catalog, ceilings), schedule)
+        tables = table_sizes(curator.catalog, ceilings)
+        curator.catalog.copy_plainly()
+        return cls(curator, tables, schedule)
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,6 @@ class _Worker:
             # A session's own errors depend on the request and on noisy answers alone. Any other is an overrun.
             if slot.purses:
                 raise
-            catalog.check(catalog.scans.values())  # a file that could not be read, if only for lack of memory
             reply = explained(error)
         held = catalog.sessions.held_by(analyst.name)
         opened = {name: self._codecs[0].dumps(held[name].sources) for name in held.keys() - earlier.keys()}
@@ -234,15 +233,6 @@ class _Checker(LocalCurator):
             detail = f"This history has over {messages.MAX_REPLY:,} bytes. The curator can read it with pinqpy history."
             raise Refused(413, "TooLarge", detail)
         return super().history(plan)
-
-    def _check_tables(self, plans: Sequence[Plan]) -> None:
-        """This looks at each file, and a file can be one person's. So it lasts as long as for the most files."""
-        schedule, tables = self.setup.schedule, self.setup.tables
-        end = monotonic() + schedule.pace * FILE_SECONDS * sum(tables[own].files for own in self.catalog.verify(plans))
-        try:
-            super()._check_tables(plans)
-        finally:
-            schedule.fill(end)
 
     def _settle(self, plan: Plan) -> tuple[Plan, int]:
         if plan not in self._settled:

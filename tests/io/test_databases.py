@@ -299,7 +299,6 @@ def test_a_large_table_goes_to_a_file_and_gives_the_same_answers(tmp_path, monke
         table = PrivateTable(file, table="t", unit="person", keys={"key": ["a", "b"]}, ledger=ledger)
         engine = curator_of(table).catalog.engine
         assert hasattr(engine.sources["t"], "table") == is_held
-        assert engine.in_files("t")  # so a server's times do not show which
         with pytest.raises(QueryError, match="ordered categories"):
             table.where("e > 'a'")
         for own in (table, pickle.loads(pickle.dumps(table))):

@@ -8,13 +8,12 @@ import pytest
 from examples import dashboard
 from pinqpy import connect
 from pinqpy.api.extension import curator_of
-from pinqpy.io.dataset import Ceilings
 
 
 def test_a_closed_month_pays_once_for_three_tokens_and_every_restart(tmp_path, serve, seeded):
     @contextmanager
     def through_a_server(shop, tokens):
-        with serve(curator_of(shop), None, {"purchases": Ceilings(files=100)}) as server:
+        with serve(curator_of(shop)) as server:
             yield [connect(server.url, token=token) for token in tokens]
 
     mornings = [date(1997, 2, 20), date(1997, 2, 21), date(1997, 3, 20)]

@@ -5,8 +5,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from pinqpy import PrivateTable, QueryError, ServerError, col
@@ -54,18 +52,6 @@ def test_neighbours_have_the_same_slots_and_explain_shows_them(serve, booked):
 
     without, with_them = list(shown(2)), list(shown(3))
     assert booked == without + with_them and without == with_them and without[0] < 0.3 < without[1]
-
-
-def test_a_free_request_lasts_as_long_as_for_the_most_files(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "FILE_SECONDS", 0.003)
-    pq.write_table(pa.table({"x": [1]}), tmp_path / "0.parquet")
-    curator = PrivateTable(tmp_path, epsilon=9)._curator
-    [name] = curator.tables()
-    table = serve(curator, Schedule(), {name: Ceilings(10, files=100)}).connect()[name]
-    for _ in range(2):  # the first also starts a checker
-        start = time.monotonic()
-        table.explain_sql(f"SELECT COUNT(*) FROM {name}", epsilon=1)
-    assert time.monotonic() - start >= 0.3
 
 
 def test_a_holdouts_step_has_a_slot_for_its_scores_even_if_the_checker_is_new(curator, serve, booked):
@@ -128,7 +114,7 @@ def test_a_reader_keeps_one_core_busy_after_an_answer_and_after_an_error(curator
     table.noisy_count(epsilon=0.5)
     with pytest.raises(ServerError):
         table.noisy_count(epsilon=1)
-    assert (tmp_path / "filled").read_text() == "1 " * 4  # twice by the checker, as it looks at files
+    assert (tmp_path / "filled").read_text() == "1 " * 2
 
     clock = iter(range(100))
     monkeypatch.setattr(schedule, "monotonic", lambda: next(clock))

@@ -7,16 +7,10 @@ from fractions import Fraction
 from functools import partial, reduce
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from pinqpy import PrivateTable, QueryError, ServerError, col
+from pinqpy import QueryError, ServerError, col
 from pinqpy.curator.opening import OpenCatalog
-from pinqpy.engine import slices
-from pinqpy.engine.catalog import LocalEngine
-from pinqpy.engine.execution import Execution
-from pinqpy.engine.streamed.held import Held
 from pinqpy.plan.tables import Allocation, Concat
 from pinqpy.server import messages, workers
 from pinqpy.strategy.aggregate import AggregateJob
@@ -142,39 +136,3 @@ def test_a_reply_or_a_history_that_is_too_large_stays_out_of_the_servers_process
     assert all(ann.post("sql", json=COUNT).is_success for _ in range(4))
     monkeypatch.setattr(curator.ledger, "history", None)
     assert "pinqpy history" in ann.get("history").json()["detail"]
-
-
-def test_a_holdout_that_fails_to_read_a_file_fails_like_any_query(curator, serve, monkeypatch):
-    """Running out of memory there is told as a QueryError, and can depend on one person."""
-    damaged, totals = [], Execution.totals
-
-    def check(*_):
-        if damaged:
-            raise QueryError("The files are damaged.")
-
-    def read(execution, tally):
-        if tally.source.kind.value == "public":  # the training table, which only a session's step reads
-            damaged.append(1)
-            check()
-        return totals(execution, tally)
-
-    monkeypatch.setattr(LocalEngine, "check", check)
-    monkeypatch.setattr(Execution, "totals", read)
-    database = serve(curator).connect()
-    holdout = ReusableHoldout(database["t"], database["p"].with_columns(x="n"), epsilon=1)
-    with pytest.raises(QueryError, match="nope"):
-        holdout.average(col("nope") > 4)
-    with pytest.raises(ServerError, match="did not finish"):
-        holdout.average(col("x") > 4)
-
-
-def test_a_reader_holds_no_column_of_a_file_though_the_curators_own_process_does(serve, tmp_path, monkeypatch):
-    mark, add = tmp_path / "held", Held.add
-    monkeypatch.setattr(slices, "SLICE_ROWS", 16)
-    monkeypatch.setattr(Held, "add", lambda *args: mark.touch() or add(*args))
-    pq.write_table(pa.table({"id": np.arange(100) % 7, "x": range(100)}), tmp_path / "t.parquet")
-    table = PrivateTable(tmp_path / "t.parquet", unit="id", epsilon=9, bounds={"x": (0, 99)})
-    serve(table._curator).connect()["t"].noisy_sum("x", epsilon=1, max_rows=15)
-    assert not mark.exists()
-    table.noisy_sum("x", epsilon=1, max_rows=15)
-    assert mark.exists()

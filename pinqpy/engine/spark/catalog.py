@@ -1,6 +1,6 @@
 """Opened Spark DataFrames, beside local public tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from inspect import signature
@@ -111,12 +111,6 @@ class SparkEngine:
 
     def in_files(self, name: str) -> bool:
         return True
-
-    def files(self, name: str) -> tuple[int, int]:
-        return 0, 0  # its executors open them
-
-    def decoded_bytes(self, name: str, columns: Set[str]) -> Mapping[str, int]:
-        return {}  # the dictionaries of its copy are made from the rows that they come with
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         table = self.tables[name]

@@ -1,6 +1,5 @@
 """Parquet files as pieces. A piece is decoded by the thread that asks, a slice at a time, and nothing reads ahead."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from functools import partial
 from itertools import accumulate
@@ -15,7 +14,7 @@ from pyarrow.fs import LocalFileSystem
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.intake import flat_schema
 from pinqpy.engine.slices import Slice
-from pinqpy.engine.streamed.pieces import Piece, columns_of, dictionary_bytes
+from pinqpy.engine.streamed.pieces import Piece, columns_of
 from pinqpy.expressions.types import STRING, logical
 from pinqpy.expressions.types.sources import recast
 
@@ -46,10 +45,6 @@ class RowGroups(Piece):
         self._file, self._groups = file, groups
         self.folder, self.doubtful = file.folder, set(file.casts)
 
-    @property
-    def row_groups(self) -> int:
-        return len(self._groups)
-
     def read(self, names: Set[str]) -> Iterator[Slice]:
         file, left = self._file, self.rows
         stored = sorted((names & file.stored) - file.folder.keys())
@@ -61,29 +56,19 @@ class RowGroups(Piece):
         if left:
             raise OSError("a row group has not the number of rows that its footer states.")
 
-    def decoded_bytes(self, names: Set[str]) -> Counter[str]:
-        """A reading of all columns has the shortest batches, and each batch has its row group's whole dictionary."""
-        own = self._file.stored - self._file.folder.keys()
-        stored, found = sorted(names & own), Counter[str]()
-        for columns, length in self._batches(stored, own) if stored else ():
-            for _ in offsets.fitting([(0, length)], columns.values()):
-                found += dictionary_bytes(columns)
-        return found | Counter({name: self._bytes([name]) for name in stored})
-
     def _decode(self, names: list[str]) -> Iterator[Slice]:
         casts = self._file.casts
-        for columns, length in self._batches(names, names):
+        for columns, length in self._batches(names):
             columns |= {name: _cast(name, columns[name], casts[name]) for name in casts.keys() & names}
             for span in offsets.fitting([(0, length)], columns.values()):
                 yield Slice({name: column.slice(*span) for name, column in columns.items()}, span[1])
 
-    def _batches(self, names: list[str], sized_by: Iterable[str]) -> Iterator[tuple[dict[str, pa.Array], int]]:
+    def _batches(self, names: list[str]) -> Iterator[tuple[dict[str, pa.Array], int]]:
         file = self._file
         groups = [file.metadata.row_group(group) for group in self._groups]
         texts = {name: [group.column(file.texts[name]) for group in groups] for name in names if name in file.texts}
         coded = [file.texts[name] for name, chunks in texts.items() if all(map(_has_few_values, chunks))]
-        # Other columns must not shorten a slice: one whose type is left out has no ceiling on a server.
-        fitting = self.rows * slices.SLICE_BYTES // (self._bytes(sized_by) + 1)
+        fitting = self.rows * slices.SLICE_BYTES // (self._bytes(names) + 1)
         length = max(min(slices.SLICE_ROWS, fitting), 1)
         with file.fragment.open() as stream:
             options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}

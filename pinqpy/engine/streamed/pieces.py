@@ -1,18 +1,13 @@
 """A pyarrow dataset as pieces that threads can read on their own, any number of times."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 import pyarrow as pa
 
 from pinqpy.engine import slices
-from pinqpy.engine.intake import file_sets, flat_schema, flattened
+from pinqpy.engine.intake import flat_schema, flattened
 from pinqpy.engine.slices import Slice
-
-CACHED_ENTRIES, ENTRY_BYTES = 2**17, (32, 160)
-"""Arrow hashes each entry of a dictionary that it decodes. That takes as long as so many bytes of text: the second
-number once the entries outgrow the processor's caches."""
 
 
 class Piece:
@@ -29,34 +24,12 @@ class Piece:
         self.folder: dict[str, pa.Array] = {}
         """The one value of each column that the file's path gives."""
 
-    @property
-    def row_groups(self) -> int:
-        """In its Parquet files, whatever its filter."""
-        parts = (part for part in file_sets(self._dataset) if part.format.default_extname == "parquet")
-        return sum(
-            part.format.make_fragment(path, part.filesystem).num_row_groups for part in parts for path in part.files
-        )
-
     def read(self, names: Set[str]) -> Iterator[Slice]:
         """Columns in the types that the dataset states, or dictionaries of those."""
         ahead = {"batch_readahead": 1, "fragment_readahead": 1}
         stored = [field.name for field in self._dataset.schema if names & {*flat_schema(pa.schema([field])).names}]
         for batch in self._dataset.to_batches(columns=stored, batch_size=slices.SLICE_ROWS, **ahead):
             yield Slice(columns_of(batch, names), batch.num_rows)
-
-    def decoded_bytes(self, names: Set[str]) -> Counter[str]:
-        """See `Engine.decoded_bytes`."""
-        return sum((dictionary_bytes(rows.columns) for rows in self.read(names)), Counter())
-
-
-def dictionary_bytes(columns: Mapping[str, pa.Array]) -> Counter[str]:
-    def size(column: pa.Array) -> int:
-        if isinstance(column, pa.DictionaryArray):
-            entries = len(column.dictionary)
-            return int(column.dictionary.nbytes) + entries * ENTRY_BYTES[entries > CACHED_ENTRIES]
-        return size(column.values) if hasattr(column, "values") else 0
-
-    return Counter({name: size(column) for name, column in columns.items()})
 
 
 def columns_of(batch: pa.RecordBatch, names: Iterable[str]) -> dict[str, pa.Array]:

@@ -11,13 +11,11 @@ from pinqpy.errors import DataError
 
 TICK = 0.011
 """Seconds in which a file system's clock is sure to move on, unless it counts whole seconds."""
-NOTICE_NEW_FILES = True
-"""They are never read. By default they also stop queries, whose answers would pass for being about them."""
 
 
 class Snapshot:
     def __init__(self, filesystem: Any, listing: Callable[[], Iterable[str]]) -> None:
-        """`listing` names the files that the table has now."""
+        """`listing` names the files that the table has now. With a new one, answers would pass for being about it."""
         self._filesystem, self._listing = filesystem, listing
         self._stamps = self._take(listing())
         # A second write within one tick of the first would leave the same times. So nothing is read until it is over.
@@ -32,7 +30,7 @@ class Snapshot:
 
     def holds(self) -> bool:
         try:
-            return self._take(self._listing() if NOTICE_NEW_FILES else self._stamps) == self._stamps
+            return self._take(self._listing()) == self._stamps
         except (DataError, OSError, pa.ArrowException):
             return False
 

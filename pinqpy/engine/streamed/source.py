@@ -1,6 +1,5 @@
 """A table in files. Unless it is large, it keeps the codes of people and keys, and holds people's columns."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -60,7 +59,6 @@ class FileSource:
                 Snapshot(part.filesystem, getattr(part, "listing", partial(getattr, part, "files")))
                 for part in intake.file_sets(dataset)
             ]
-            self.files = max(sum(len(part.files) for part in intake.file_sets(dataset)), 1)
             self._pieces = pieces_of(dataset)
             self.rows = sum(piece.rows for piece in self._pieces)
             self.is_large = self.rows > LARGE
@@ -145,21 +143,12 @@ class FileSource:
         self._encoded[unit] = self._people, names
 
     @property
-    def row_groups(self) -> int:
-        with _opening():
-            return sum(piece.row_groups for piece in self._pieces)
-
-    def decoded_bytes(self, names: Set[str]) -> Counter[str]:
-        with _opening():
-            return sum(in_parallel(lambda piece: piece.decoded_bytes(names), self._pieces), Counter())
-
-    @property
     def has_people(self) -> bool:
         return self._owner is not None
 
     @property
     def can_hold(self) -> bool:
-        return self._keeps_codes and self.rows > slices.SLICE_ROWS and HELD_BYTES > 0
+        return self._keeps_codes and self.rows > slices.SLICE_ROWS
 
     def _holding(self, columns: Set[str], coded: Set[str]) -> Held | None:
         """With `columns` in the order of their people, if all are of a kind to hold and there is room for them."""

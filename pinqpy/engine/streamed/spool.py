@@ -1,18 +1,16 @@
 """Rows that arrive once, as from a database, kept for all queries: in memory, or past a limit in an unnamed file."""
 
-import mmap
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.engine import intake
 from pinqpy.engine.streamed.source import LARGE
-from pinqpy.errors import DataError
+from pinqpy.engine.unnamed import mapped
 from pinqpy.expressions.types import STRING, conform, logical
 from pinqpy.expressions.types.arrays import decoded
 
@@ -98,21 +96,16 @@ def _gather(parts: Iterator[pa.Table], most_bytes: int) -> tuple[list[pa.Table],
 
 
 def _written(schema: pa.Schema, parts: Iterator[pa.Table]) -> Any:
-    """As Parquet, in a file that has no name: no other program finds it, and it ends with the process."""
+    """As Parquet, in a file that has no name."""
     import pyarrow.parquet as pq  # slow to import
 
     from pinqpy.engine.streamed.parquet import Unnamed
 
     texts = [field.name for field in schema if not pa.types.is_primitive(field.type)]
-    try:
-        with tempfile.TemporaryFile() as file:
-            with pq.ParquetWriter(file, schema, compression=None, use_dictionary=texts, write_statistics=False) as out:
-                while group := _gather(parts, GROUP_BYTES)[0]:
-                    out.write_table(pa.concat_tables(group))
-            file.flush()
-            content = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError as error:
-        raise DataError(
-            f"its rows cannot be kept in {tempfile.gettempdir()} ({error}). Set TMPDIR elsewhere."
-        ) from None
-    return Unnamed(content)
+
+    def write(file: IO[bytes]) -> None:
+        with pq.ParquetWriter(file, schema, compression=None, use_dictionary=texts, write_statistics=False) as out:
+            while group := _gather(parts, GROUP_BYTES)[0]:
+                out.write_table(pa.concat_tables(group))
+
+    return Unnamed(mapped(write))

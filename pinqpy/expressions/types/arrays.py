@@ -183,7 +183,7 @@ def entries_of(array: pa.DictionaryArray) -> NDArray[Any]:
 def entries_are_less(array: pa.DictionaryArray) -> bool:
     """Whether a kernel has less to read in the dictionary than in the rows.
 
-    Slices share a dictionary. Without this test each would read one person's texts anew, which no server's slot allows.
+    Slices share a dictionary. Without this test each would read all of its long texts anew.
     """
     entries, rows = array.dictionary, len(array)
     size = len(text_bytes(entries)[1]) if entries.type in (STRING, BINARY) else 0

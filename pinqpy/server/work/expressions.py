@@ -42,7 +42,9 @@ _SEARCHING = ("strpos", "instr", "position", "replace", "split", "str_split", "s
               "split_part", "strftime", "strptime", "try_strptime")  # fmt: skip
 
 
-def work_of(value: Expr, schema: Schema, rows: float, files: float, columns: Mapping[str, Size]) -> tuple[Work, Size]:
+def work_of(
+    value: Expr, schema: Schema, rows: float, extra_slices: float, columns: Mapping[str, Size]
+) -> tuple[Work, Size]:
     if isinstance(value, Column) and value.name in columns:
         return Work(), columns[value.name]
     steps, time, text = bind(value, schema).steps, 0.0, 0.0
@@ -51,7 +53,7 @@ def work_of(value: Expr, schema: Schema, rows: float, files: float, columns: Map
     varying = sum(has_length(term.type) for term in steps if term.function)
     piece = min(SLICE_ROWS, WORKING_BYTES / (4 * MAX_TEXT * varying + 8 * len(steps)))
     cuts = 2 * sum(columns[term.name].total for term in steps if term.is_column) / min(PIECE_BYTES, piece * MAX_TEXT)
-    calls = call_time(rows, files + min(cuts, rows), piece)
+    calls = call_time(rows, extra_slices + min(cuts, rows), piece)
     for term in steps:
         if term.is_column:
             sizes[term] = columns[term.name]

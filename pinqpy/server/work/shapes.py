@@ -26,13 +26,13 @@ class Shape:
     once: Work = field(default_factory=Work)
     each: Work = field(default_factory=Work)
     """For every pass over the rows."""
-    files: float = 1
-    """That the rows come from. Each ends a slice, however short. A slice that long cells end counts as one too."""
+    extra_slices: float = 1
+    """Beyond the full ones: the last of each table, and those that long cells end."""
 
     @property
     def call(self) -> float:
         """The time to call one kernel on every slice."""
-        return call_time(self.rows, self.files)
+        return call_time(self.rows, self.extra_slices)
 
     @property
     def items(self) -> float:
@@ -45,7 +45,7 @@ class Shape:
         return min([self.rows, *(rows for values, rows in self.repeats.items() if values <= shared)])
 
     def evaluate(self, values: Iterable[Expr]) -> tuple[Work, list[Size]]:
-        results = [work_of(value, self.schema, self.rows, self.files, self.columns) for value in values]
+        results = [work_of(value, self.schema, self.rows, self.extra_slices, self.columns) for value in values]
         sizes, rows = [size for _, size in results], min(self.rows, 4 * SLICE_ROWS)
         at_once = Work(0, sum(16 * rows + size.within(rows).total for size in sizes))  # for one slice
         return sum((work for work, _ in results), at_once), sizes

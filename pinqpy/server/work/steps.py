@@ -11,19 +11,15 @@ from pinqpy.expressions.schema import UNIT, Schema
 from pinqpy.expressions.tree import Column, Expr, columns_in, post_order
 from pinqpy.expressions.types import arrays
 from pinqpy.plan import tables as t
-from pinqpy.plan.aggregates import SPREADS
 from pinqpy.plan.limits import MAX_MATCHES
 from pinqpy.plan.values import Values, has_parameter
 from pinqpy.plan.windows import Window
-from pinqpy.server.ceilings import GROUP_ROWS, Size, TableSize, has_length
+from pinqpy.server.ceilings import Size, TableSize, has_length
 from pinqpy.server.work.shapes import Shape
-from pinqpy.server.work.units import SLICE_BYTES, SLICE_ROWS, Work, combinations, short_slices
+from pinqpy.server.work.units import SLICE_BYTES, Work, combinations, short_slices
 
-OPEN_FILE = 200_000
-COLUMN_CHUNK = 10_000
-"""To start on a column of a row group. The time for a cell covers that in groups of GROUP_ROWS."""
-_PASSES = {"count": 2, "sum": 4, "average": 5} | dict.fromkeys(SPREADS, 7)
-"""The most that an aggregate makes over a large table, with the look at its first slice. Any other makes one."""
+READING = 10
+"""For a cell of a table's copy, which may have left the system's cache: twice this allows for a disk of 400 MB/s."""
 _STEPS = {t.Scan, t.Filter, t.Project, t.Explode, t.Partition, t.Part, t.Allocation, t.Concat, t.Join, t.Distinct,
           t.Group, t.Take, t.Skip, t.Truncation, t.Intersect, t.Except, t.During, Window, Values}  # fmt: skip
 
@@ -84,18 +80,12 @@ class StepModel:
                 longest = lists.longest * has_length(step.schema[step.column].type)
                 columns[step.column] = Size(longest, lists.total).within(rows)
                 repeats = {v: n * items for v, n in source.repeats.items() if step.column not in columns_in(v)}
-                files = source.files + short_slices(rows, columns.values())
-                made_rows = replace(source, rows=rows, columns=columns, repeats=repeats, files=files)
+                extra_slices = source.extra_slices + short_slices(rows, columns.values())
+                made_rows = replace(source, rows=rows, columns=columns, repeats=repeats, extra_slices=extra_slices)
                 return replace(made_rows, each=source.each + made_rows.copying([*columns.values(), Size()], 8))
             case t.Concat():
                 return _stacked(step, inputs, wanted)
-        result = _blocking(step, _stacked(step, inputs, inputs[0].columns.keys()) if inputs[1:] else inputs[0])
-        is_large = isinstance(step, t.Group | t.Partition) and self._may_be_large(step)
-        return _in_passes(step, inputs[0], result) if is_large else result
-
-    def _may_be_large(self, plan: t.Plan) -> bool:
-        large = {name for name, table in self.tables.items() if table.may_be_large}
-        return bool(large) and any(isinstance(step, t.Scan) and step.name in large for step in t.walk(plan))
+        return _blocking(step, _stacked(step, inputs, inputs[0].columns.keys()) if inputs[1:] else inputs[0])
 
     def _scan(self, scan: t.Scan, wanted: Set[str]) -> Shape:
         table, is_people = self.tables[scan.name], scan.kind is t.Kind.PEOPLE
@@ -103,16 +93,9 @@ class StepModel:
         if is_people:
             repeats.setdefault(frozenset(), table.person_rows)
         columns = {name: table.columns[name] for name in wanted}
-        read = [*columns.values(), *[table.looked_up or Size()] * is_people]
-        # Long cells shorten slices: in memory those of the largest column, read or not, and in files all that are read.
-        text = max([sum(size.total for size in read), *(size.total for size in table.columns.values())])
-        short = max(text / SLICE_BYTES - table.rows / SLICE_ROWS, 0)
-        shape = Shape(scan.schema, table.rows, columns, repeats, files=table.files + short)
-        reading = shape.copying(read, 10 if table.in_files else 1)
-        if table.looked_up:  # among people who are in memory already
-            reading += Work(shape.hashing([table.looked_up]).nanoseconds)
-        chunks = max(table.row_groups - table.rows / GROUP_ROWS, 0) * (len(wanted) + is_people)
-        reading += Work(OPEN_FILE * (table.files - 1) + COLUMN_CHUNK * chunks)
+        text = sum(size.total for size in table.columns.values())  # the long cells of any column can end a slice
+        shape = Shape(scan.schema, table.rows, columns, repeats, extra_slices=1 + text / SLICE_BYTES)
+        reading = shape.copying([*columns.values(), *[Size()] * is_people], READING)
         people = self._people * is_people
         return replace(shape, once=Work(10 * people, 32 * people), each=reading)
 
@@ -140,8 +123,10 @@ class StepModel:
         columns = {name: s.within(pairs, n) for side, _, n, _ in sides for name, s in side.columns.items()}
         passed = {*wanted, *columns_in([] if join.condition is None else [join.condition])}
         columns = {name: size for name, size in columns.items() if name in passed}
-        files = max(left.files, right.files) + short_slices(pairs, [*left.columns.values(), *right.columns.values()])
-        paired = Shape(Schema(join.left.schema.fields + join.right.schema.fields), pairs, columns, files=files)
+        short = short_slices(pairs, [*left.columns.values(), *right.columns.values()])
+        extra_slices = max(left.extra_slices, right.extra_slices) + short
+        both = Schema(join.left.schema.fields + join.right.schema.fields)
+        paired = Shape(both, pairs, columns, extra_slices=extra_slices)
         once, each = (
             Work(),
             paired.copying([*columns.values(), Size()], 10 if min(left.rows, right.rows) > 2**17 else 2),
@@ -164,7 +149,7 @@ class StepModel:
             if plan.kind is t.Kind.PEOPLE or join.kind is not t.Kind.PEOPLE
         }
         once += Work(each.nanoseconds * (join.how == "left"))
-        return Shape(join.schema, pairs, columns, repeats, once, each, files)
+        return Shape(join.schema, pairs, columns, repeats, once, each, extra_slices)
 
     @property
     def _people(self) -> int:
@@ -232,7 +217,13 @@ def _stacked(step: t.Plan, inputs: list[Shape], wanted: Set[str]) -> Shape:
     rows, repeats = sum(shape.rows for shape in inputs), {frozenset[Expr](): sum(s.matches(()) for s in inputs)}
     once, each = sum((s.once for s in inputs), Work()), sum((s.each for s in inputs), Work())
     return Shape(
-        step.schema, rows, {name: size(name) for name in wanted}, repeats, once, each, sum(s.files for s in inputs)
+        step.schema,
+        rows,
+        {name: size(name) for name in wanted},
+        repeats,
+        once,
+        each,
+        sum(s.extra_slices for s in inputs),
     )
 
 
@@ -274,19 +265,7 @@ def _blocking(step: t.Plan, source: Shape) -> Shape:
         elif isinstance(step, t.Truncation):
             repeats = {}
     columns = {name: size.within(rows) for name, size in columns.items()}
-    result = Shape(step.schema, rows, columns, repeats, once, files=source.files + short_slices(rows, whole))
+    result = Shape(
+        step.schema, rows, columns, repeats, once, extra_slices=source.extra_slices + short_slices(rows, whole)
+    )
     return replace(result, each=result.copying(result.columns.values(), 3))
-
-
-def _in_passes(step: t.Plan, source: Shape, held: Shape) -> Shape:
-    """On a large table, a step that would have `held` its input reads it again, and looks up each row's key."""
-    work, keys = source.evaluate(map(Column, step.keys) if isinstance(step, t.Group) else _tests(step))
-    again = source.each + work + source.hashing([*keys, *[Size()] * (step.inputs[0].kind is t.Kind.PEOPLE)])
-    if not isinstance(step, t.Group):
-        return replace(held, each=held.each + again)
-    once = held.once
-    for _, agg in step.aggregates:
-        work, values = source.evaluate(agg.reads)
-        once += (again + work + source.copying([*values, Size()], 10)) * _PASSES.get(agg.function, 1)
-        once += Work(source.once.nanoseconds)  # the steps below are worked out anew for a column that they lack
-    return replace(held, once=once)

@@ -8,8 +8,8 @@ from pinqpy.server.ceilings import Size
 
 CALL = 100_000
 """Python's own time around one kernel, step or measure, for one slice."""
-SLICE_ROWS, SLICE_BYTES = 2**16, 2**23
-"""Less than the engine's, since a slice may end early with a person, and a list's item can take over 4 bytes."""
+SLICE_ROWS, SLICE_BYTES = 2**16, 2**26
+"""Half the engine's, since a slice may end early: with a person, or before a long row."""
 ARRAY_BYTES = 2**30
 """A slice of copied rows is short enough that each could have the longest cell."""
 
@@ -37,8 +37,8 @@ class Work:
         return Work(self.nanoseconds, held=self.bytes)
 
 
-def call_time(rows: float, files: float, rows_each: float = SLICE_ROWS) -> float:
-    return CALL * (files + rows / rows_each)
+def call_time(rows: float, extra_slices: float, rows_each: float = SLICE_ROWS) -> float:
+    return CALL * (extra_slices + rows / rows_each)
 
 
 def short_slices(rows: float, columns: Iterable[Size]) -> float:

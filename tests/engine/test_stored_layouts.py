@@ -1,0 +1,102 @@
+"""Dictionaries, small batches and unread columns change no row, and add no work to each slice."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pinqpy import DataWarning, PrivateTable
+from pinqpy.engine import slices
+from pinqpy.engine.catalog import LocalEngine
+from pinqpy.engine.operators.index import as_integers, has_distinct_entries
+from pinqpy.expressions import evaluate
+from pinqpy.expressions.types import arrays
+
+
+def test_a_column_that_is_not_read_does_not_shorten_the_slices_of_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_BYTES", 10_000)
+    odd = pa.array([[("a", str(row) * 1000)] for row in range(100)], pa.map_(pa.string(), pa.string()))
+    texts = [str(row).rjust(1000) for row in range(100)]
+    data = pa.table({"x": range(100), "odd": odd, "in": [{"texts": [text]} for text in texts]})
+    pq.write_table(data, tmp_path / "t.parquet")
+    with pytest.warns(DataWarning, match="left out"):
+        catalog = PrivateTable(tmp_path / "t.parquet", epsilon=1)._curator.catalog
+    [name] = catalog.scans
+    assert catalog.engine.survey(name, "x", len) == [100]
+    assert max(catalog.engine.survey(name, "in.texts", len)) < 10
+
+
+def test_one_persons_texts_are_not_read_again_with_every_slice(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_ROWS", 100)
+    texts, read, apply = ["a"] * 2000 + [str(row).rjust(1000) for row in range(50)], [], evaluate._apply
+
+    def watched(function, args, as_mask):
+        columns = (getattr(arg, "entries", arg) for arg in args if not isinstance(arg, pa.Scalar))
+        read.extend(arrays.sizes(column).sum() for column in columns)
+        return apply(function, args, as_mask)
+
+    table = PrivateTable({"s": pa.array(texts).dictionary_encode()}, epsilon=1)
+    monkeypatch.setattr(evaluate, "_apply", watched)
+    table.where("contains(s, 'b')").noisy_count(epsilon=1)
+    assert 50_000 <= sum(read) <= sum(map(len, texts))
+
+
+def test_grouping_a_slice_does_not_hash_the_long_texts_of_other_slices():
+    entries = pa.array(["a", "b", "c" * 1000])
+    short, long = (pa.table({"s": pa.DictionaryArray.from_arrays([0, 1, last] * 9, entries)}) for last in (0, 2))
+    assert not has_distinct_entries(short["s"]) and has_distinct_entries(long["s"])
+
+
+def test_a_slice_is_grouped_by_its_indices_only_where_those_that_it_uses_have_distinct_texts():
+    entries = pa.array(["a", "b", "a", "c" * 1000])
+    apart, alike = (pa.table({"s": pa.DictionaryArray.from_arrays([0, last], entries)}) for last in (1, 2))
+    assert as_integers(apart).column(0).to_pylist() == [0, 1] and as_integers(alike) == alike
+
+
+def test_lists_that_arrive_a_row_at_a_time_are_joined_once_and_not_in_each_pass():
+    rows = pa.table({"items": [[row, None] if row % 7 else None for row in range(500)]})
+    table = PrivateTable(pa.concat_tables(rows[row : row + 1] for row in range(500)), epsilon=1, rows_per_unit=1)
+    kept = table._curator.catalog.engine.sources["t"].table
+    assert kept["items"].num_chunks == 1 and kept == rows
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pa.array([3, None, 2**40]).dictionary_encode(),
+        pa.array(["a", None, "é"]).dictionary_encode(),
+        pa.array(["a", None, "é"]).dictionary_encode(null_encoding="encode"),
+        pa.array([b"a", None, b""]).dictionary_encode(),
+        pa.array([0, None, 10**9], pa.timestamp("s", "Asia/Tokyo")).dictionary_encode(),
+        pa.array([[1, None], None, []], pa.list_(pa.int32())),
+        pa.array([["a"], None, []], pa.large_list(pa.large_string())),
+        pa.array([["a"], None, []], pa.list_(pa.dictionary(pa.int8(), pa.string()))),
+        pa.array([b"ab", None, b"cd"], pa.binary(2)),
+        pa.DictionaryArray.from_arrays([1, None, 0], ["low", "high"], ordered=True),
+        pa.array([], pa.float32()),
+    ],
+    ids=lambda cells: str(cells.type),
+)
+def test_small_batches_of_any_type_are_joined_at_opening_and_read_as_one_batch_is(cells):
+    def opened(chunks):
+        engine = LocalEngine()
+        schema, source = engine.open("t", pa.table({"c": pa.chunked_array(chunks)})), engine.sources["t"]
+        read = engine.survey("t", "c", lambda own: own.to_pylist())
+        chunks = sum(len(chunk) > 0 for chunk in source.table["c"].chunks)
+        return schema, schema.field("c").metadata, chunks, [cell for part in read for cell in part]
+
+    assert opened([cells] * 20) == opened([pa.concat_arrays([cells] * 20)])
+
+
+def test_a_dictionary_of_times_is_converted_at_opening_and_not_for_each_slice():
+    times, engine = pa.array([0, None, 10**9, 0], pa.timestamp("s", "Asia/Tokyo")), LocalEngine()
+    engine.open("t", pa.table({"plain": times, "coded": times.dictionary_encode()}))
+    kept = engine.sources["t"].table
+    assert kept["coded"] == kept["plain"]
+
+
+def test_a_batch_with_another_dictionary_of_half_floats_changes_no_other_row():
+    chunks = [pa.DictionaryArray.from_arrays([0], pa.array(np.array([value], np.float16))) for value in (1, 2)]
+    engine = LocalEngine()
+    engine.open("t", pa.table({"c": pa.chunked_array(chunks)}))
+    assert engine.survey("t", "c", lambda own: own.to_pylist()) == [[1, 2]]
