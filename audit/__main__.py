@@ -23,6 +23,7 @@ PARTS = {
     "fence": ["audit.fence", "audit.fence --unguarded"],
     "plans": ["audit.plans"],
     "replay-parquet": ["audit.replay --engine parquet --pairs 5000 --seconds 60"],
+    "replay-served": ["audit.replay --engine served --pairs 3000 --seconds 40"],
     "replay-spark": ["audit.replay --engine spark --pairs 25 --seconds 60"],
     "replay-stages": ["audit.replay --engine stages --pairs 500 --seconds 60"],
     "fuzz-sql": ["audit.fuzz sql --seconds 50"],

@@ -47,6 +47,19 @@ def in_parquet(random):
 
 
 @contextmanager
+def as_served(random):
+    """From the copy that a server makes of a table in memory or in Parquet."""
+    with in_memory(random) as one, in_parquet(random) as another:
+
+        def opener(*args, **options):
+            database = random.choice([one, another])(*args, **options)
+            database._curator.catalog.copy_plainly()
+            return database
+
+        yield opener
+
+
+@contextmanager
 def on_spark(random):
     """Every total is worked out on Spark, and must also equal the local engine's."""
     from pyspark.sql import SparkSession
@@ -92,6 +105,7 @@ class Engine(NamedTuple):
 ENGINES = {
     "memory": Engine(in_memory, 8, 16, ("files", "spark", "streamed")),
     "parquet": Engine(in_parquet, 8, 16, ("files", "spark")),
+    "served": Engine(as_served, 8, 16, ("files", "spark")),
     "spark": Engine(on_spark, 2, 13, ("files", "spark", "streamed"), True, ("pinqpy.plan.limits.MAX_MATCHES",)),
     "stages": Engine(in_stages, 2, 125, ("files", "streamed"), True),
 }

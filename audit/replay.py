@@ -1,6 +1,6 @@
 """Replays generated analyses on neighbouring databases: none may lose more privacy than the ledger took.
 
-    python -m audit.replay [--pairs N] [--seconds N] [--seed S] [--engine memory|parquet|spark|stages] [FRONT ...]
+    python -m audit.replay [--pairs N] [--seconds N] [--seed S] [--engine ENGINE] [FRONT ...]
 
 A round opens some versions of one hostile table, and asks them all a batch of analyses, each on a new ledger. The
 seed decides the tables, the analyses and the engine's thresholds, and not the noise.

@@ -27,6 +27,7 @@ def test_every_planted_fault_still_applies():
     [
         ("replay --engine memory --pairs 120 --seed 1", "pairs that lost something"),
         ("replay --engine parquet --pairs 120 --seed 1", "pairs that lost something"),
+        ("replay --engine served --pairs 60 --seed 1", "pairs that lost something"),
         ("paths --rounds 2", "pairs that lost something"),
         ("plans --cases 2", "pairs that lost something"),
         ("texts --cases 12", "pairs that both opened"),
