@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import zip_longest
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +20,10 @@ from pinqpy.expressions.functions.logic import caster
 from pinqpy.expressions.functions.table import VALUES, Function, Term, constant_term
 from pinqpy.expressions.narrowing import infer, narrowed
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.tree import OPERATORS, Call, Column, Expr, Literal, fold, post_order
+from pinqpy.expressions.tree import OPERATORS, Call, Column, Expr, Literal, columns_of, fold, post_order
 from pinqpy.expressions.types import BOOL, FLOAT, INT, INTERVAL, NULL, STRING, type_name
 from pinqpy.expressions.types.arrays import without_nan
-from pinqpy.expressions.types.constants import constant, exactly
+from pinqpy.expressions.types.constants import constant, exactly, plain_day
 
 __all__ = ["Bound", "bind", "bind_condition", "cast_to", "merge", "narrow", "value_range", "with_nulls"]
 
@@ -85,6 +85,17 @@ class Bound:
 def bind(expr: Expr, schema: Schema) -> Bound:
     if isinstance(expr, Column):  # as most are
         return Bound([Term(schema[expr.name].type, expr.name)], {expr.name: schema[expr.name]})
+    if not isinstance(expr, Call):
+        return _bind(expr, schema)
+    # Each stage of a query binds its expressions again, mostly to the very columns of the last time.
+    read, bound = vars(expr).get("bound", ((), None))
+    if bound is None or not all(field.name in schema and schema[field.name] is field for field in read):
+        bound = _bind(expr, schema)
+        vars(expr)["bound"] = [schema[name] for name in columns_of(expr)], bound
+    return cast(Bound, bound)
+
+
+def _bind(expr: Expr, schema: Schema) -> Bound:
     casts: dict[tuple[Term, pa.DataType], Term] = {}
 
     def coerce(term: Term, type: pa.DataType) -> Term:
@@ -157,6 +168,8 @@ def _coerce(term: Term, type: pa.DataType) -> Term:
         return constant_term(None, type)
     if term.is_constant and (term.type, type) == (INT, FLOAT):
         return constant_term(float(term.value), FLOAT)
+    if term.is_text and (day := plain_day(term.value, type)):
+        return constant_term(day, type)
     if term.is_text:
         read = exactly(pa.array([term.value], STRING), type)
         if read is None or read.null_count:

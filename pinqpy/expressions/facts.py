@@ -40,6 +40,7 @@ MAX_COMBINATIONS = 10_000
 UNKNOWN = (-math.inf, math.inf)
 _EMPTY = (math.inf, -math.inf)
 _EPOCH = datetime(1970, 1, 1)
+_TRUTHS = pa.array([False, True]), pa.array([False, True, None])
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,7 @@ class Facts:
         """With the keys that its type or its enforced range implies, and null an implied key just if it can occur."""
         keys, (low, high) = self.keys, self.enforced
         if keys is None and self.type == BOOL:
-            keys = pa.array([False, True, None][: 2 + self.nullable], BOOL)
-            return Facts(BOOL, self.nullable, (0, 1), (0, 1), keys, True)
+            return Facts(BOOL, self.nullable, (0, 1), (0, 1), _TRUTHS[self.nullable], True)
         if keys is None and 0 <= high - low < MAX_RANGE_KEYS.get(self.type, 0):
             keys = wrap(np.arange(high - low + 1) + low, self.type)
         elif keys is None or not self.implied or bool(keys.null_count) == self.nullable:
@@ -94,7 +94,9 @@ def number(value: Any) -> Any:
 
 
 def _ends(pair: tuple[Any, Any] | None) -> Ends:
-    low, high = map(number, pair or (None, None))
+    if not pair:
+        return UNKNOWN
+    low, high = map(number, pair)
     return -math.inf if low is None else low, math.inf if high is None else high
 
 
@@ -104,8 +106,7 @@ def _pair(ends: Ends, type: pa.DataType) -> tuple[Any, Any] | None:
             return None
         return pa.scalar(end, type).as_py() if type in (DATE, TIMESTAMP, TIME, DURATION) else end
 
-    pair = value(ends[0]), value(ends[1])
-    return None if pair == (None, None) else pair
+    return None if math.isinf(ends[0]) and math.isinf(ends[1]) else (value(ends[0]), value(ends[1]))
 
 
 def _tidy(ends: Ends, type: pa.DataType) -> Ends:
@@ -123,6 +124,8 @@ def _tidy(ends: Ends, type: pa.DataType) -> Ends:
 
 def in_order(keys: pa.Array) -> pa.Array:
     """Distinct, ascending, null last."""
+    if len(keys) == 1:
+        return canonical(keys)
     if keys.type == INT and not keys.null_count and ((values := numbers(keys))[1:] > values[:-1]).all():
         return keys
     return pc.unique(canonical(keys)).sort()
@@ -138,7 +141,8 @@ def keys_within(keys: pa.Array, ends: Ends) -> pa.Array:
     """Null is kept."""
     if keys.type != FLOAT and keys.type not in LIMITS:
         return keys
-    return some_of(keys, pc.or_(wrap((numbers(keys) >= ends[0]) & (numbers(keys) <= ends[1]), BOOL), keys.is_null()))
+    inside = (numbers(keys) >= ends[0]) & (numbers(keys) <= ends[1])
+    return keys if inside.all() else some_of(keys, pc.or_(wrap(inside, BOOL), keys.is_null()))
 
 
 def of_constant(term: Term) -> Facts:
@@ -158,8 +162,9 @@ def _span(function: Function, spans: Sequence[Span]) -> Ends:
 def apply(function: Function, args: Sequence[Facts]) -> Facts:
     """What is known of a function's result."""
     type = function.result
-    bounds = _tidy(_span(function, [Span(*arg.bounds, arg.nullable) for arg in args]), type)
-    enforced = _tidy(_span(function, [Span(*arg.enforced, arg.nullable) for arg in args]), type)
+    bounds = enforced = _tidy(_span(function, [Span(*arg.bounds, arg.nullable) for arg in args]), type)
+    if any(arg.bounds != arg.enforced for arg in args):
+        enforced = _tidy(_span(function, [Span(*arg.enforced, arg.nullable) for arg in args]), type)
     nullable = _nullable(function, args, enforced)
     keys, implied = function.keys, function.keys is not None
     if keys is None and type != BOOL:

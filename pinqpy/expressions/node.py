@@ -1,6 +1,7 @@
 """The base of everything in a plan: a frozen value that is known by a digest of its content."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from typing import Any, ClassVar, dataclass_transform
 
@@ -20,14 +21,21 @@ class Node:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     __match_args__: ClassVar[tuple[str, ...]]
-    digest: bytes
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False)(cls)
 
     def __post_init__(self) -> None:
-        content = (type(self).__name__, *(getattr(self, name) for name in self.__match_args__))
-        vars(self)["digest"] = sha256(_encode(content)).digest()
+        vars(self)["digest"] = self._digest()
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Only a node that holds no chain may put this off, by overriding `__post_init__`."""
+        return self._digest()
+
+    def _digest(self) -> bytes:
+        content = [_encode(getattr(self, name)) for name in self.__match_args__]
+        return sha256(b"(%b%b)" % (_encode(type(self).__name__), b"".join(content))).digest()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self.digest == other.digest
@@ -43,7 +51,7 @@ def _encode(value: object) -> bytes:
     if isinstance(value, Node):
         return b"n" + value.digest
     if isinstance(value, tuple):
-        return b"(" + b"".join(map(_encode, value)) + b")"
+        return b"(%b)" % b"".join([_encode(part) for part in value])
     if isinstance(value, pa.Array):
         return b"a" + _encode(value.type) + sha256(pa.record_batch([value], ["_"]).serialize()).digest()
     text = repr(value).encode()

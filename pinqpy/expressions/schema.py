@@ -65,6 +65,9 @@ class Field(Node):
     stored: str = ""
     """Arrow's name for the source's type, if that is another width of integer, or another unit or zone of time."""
 
+    def __post_init__(self) -> None:
+        """Most are never compared, so the digest waits."""
+
     @staticmethod
     def of(column: pa.Field) -> "Field":
         """From a column of an opened table."""
@@ -91,7 +94,9 @@ class Schema(Node):
         if len(self._by_name) < len(self.fields):
             [(twice, _)] = Counter(field.name for field in self.fields).most_common(1)
             raise QueryError(f"Two columns are named {twice!r}. Give one of them another name.")
-        vars(self)["digest"] = sha256(b"".join([b"Schema", *map(attrgetter("digest"), self.fields)])).digest()
+
+    def _digest(self) -> bytes:
+        return sha256(b"".join([b"Schema", *map(attrgetter("digest"), self.fields)])).digest()
 
     @cached_property
     def _by_name(self) -> dict[str, Field]:
@@ -104,6 +109,9 @@ class Schema(Node):
     @property
     def names(self) -> list[str]:
         return list(self._by_name)
+
+    def lacks(self, names: frozenset[str]) -> frozenset[str]:
+        return names.difference(self._by_name)
 
     def __getitem__(self, name: str) -> Field:
         if not isinstance(name, str) or name not in self._by_name:

@@ -50,6 +50,10 @@ class Call(Expr):
     def __repr__(self) -> str:
         return f"<Call {self}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the kernels that `bind` has left here."""
+        return {name: value for name, value in vars(self).items() if name != "bound"}
+
 
 def post_order(root: H, children: Callable[[H], Sequence[H]]) -> list[H]:
     """Each distinct node under `root` once, left to right, after its children."""
@@ -89,6 +93,8 @@ def fold(expr: Expr, visit: Callable[[Expr, list[T]], T]) -> T:
 
 
 def columns_of(expr: Expr) -> frozenset[str]:
+    if isinstance(expr, Column):
+        return frozenset([expr.name])
     if "columns" not in (known := vars(expr)):
         known["columns"] = frozenset(part.name for part in _parts(expr) if isinstance(part, Column))
     return frozenset(known["columns"])

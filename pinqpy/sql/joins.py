@@ -23,13 +23,16 @@ class Condition(NamedTuple):
         return Condition(test, columns_of(test))
 
     def fits(self, *plans: Plan) -> bool:
-        return all(any(name in plan.schema for plan in plans) for name in self.columns)
+        missing = self.columns
+        for plan in plans:
+            missing = plan.schema.lacks(missing)
+        return not missing
 
     def pair(self, left: Plan, right: Plan) -> Pair | None:
         """The keys on which this condition joins the two."""
         for a, b in equated(self.test):
-            sides = Condition.of(a), Condition.of(b)
-            if sides[0].columns and sides[1].columns and sides[0].fits(left) and sides[1].fits(right):
+            own, theirs = columns_of(a), columns_of(b)
+            if own and theirs and not left.schema.lacks(own) and not right.schema.lacks(theirs):
                 return a, b
         return None
 

@@ -1,6 +1,7 @@
 """What a plan knows of values: bounds, keys and nulls, through expressions and filters."""
 
 import operator
+import pickle
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import reduce
@@ -8,7 +9,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pinqpy.api.expr import Expression, coalesce, col, greatest, least, lit, when
@@ -18,6 +19,8 @@ from pinqpy.expressions.evaluate import evaluate, passes
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import MAX_DEPTH, MAX_SIZE, Call, columns_of, conjoin, conjuncts, substitute
 from pinqpy.expressions.types import DATE, FLOAT, INT, NULL, STRING, TIMESTAMP, canonical
+from pinqpy.expressions.types.casts import convert
+from pinqpy.expressions.types.constants import plain_day
 
 SCHEMA = Schema(
     (
@@ -219,3 +222,22 @@ def test_conjuncts():
     assert conjuncts((a & (b & c) & a).node) == [a.node, b.node, c.node]
     assert conjuncts(conjoin([a.node, b.node])) == [a.node, b.node]
     assert conjoin([]) == ALWAYS.node
+
+
+def test_an_expression_is_bound_anew_when_a_column_that_it_reads_differs():
+    doubled, folded = (col("n") * 2).node, (col("n") + lit(None)).node
+    assert bind(doubled, SCHEMA) is bind(doubled, Schema(SCHEMA.fields[1:]))
+    assert bind(doubled, Schema((Field("n", INT, bounds=(1, 2)),))).field.bounds == (2, 4)
+    assert bind(doubled, Schema((Field("n", FLOAT),))).type == FLOAT
+    assert bind(folded, SCHEMA).type == INT
+    with pytest.raises(QueryError, match="no column 'n'"):
+        bind(folded, Schema(()))
+    assert pickle.loads(pickle.dumps(doubled)) == doubled
+
+
+@given(st.from_regex(r"[0-2]\d{3}-[01]\d-[0-3]\d", fullmatch=True), st.sampled_from([DATE, TIMESTAMP]))
+@example("0000-01-01", DATE)
+@example("2023-02-29", TIMESTAMP)
+@example("2024-02-29", DATE)
+def test_a_constant_day_is_read_as_a_column_of_text_would_be(text, kind):
+    assert plain_day(text, kind) == convert(pa.array([text]), kind)[0].as_py()

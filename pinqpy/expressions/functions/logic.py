@@ -27,7 +27,7 @@ from pinqpy.expressions.types.arrays import (
     wrap,
 )
 from pinqpy.expressions.types.casts import ALWAYS_CAST, can_convert, convert
-from pinqpy.expressions.types.constants import as_array, as_keys, cast_all, exactly, parse_interval
+from pinqpy.expressions.types.constants import as_array, as_keys, cast_all, exactly, parse_interval, plain_day
 from pinqpy.expressions.types.kinds import (
     BINARY,
     BOOL,
@@ -68,8 +68,11 @@ def _compared_as(a: Term, b: Term) -> pa.DataType | None:
         if fixed.is_constant and fixed.value is not None:
             if other.type == INT and fixed.type == FLOAT and abs(fixed.value) < 2**53 and fixed.value % 1 == 0:
                 return INT
-            if other.type == DATE and (fixed.type == TIMESTAMP or fixed.is_text):
-                return DATE if exactly(pa.repeat(fixed.scalar, 1), DATE)[0].is_valid else TIMESTAMP  # type: ignore[index]
+            if other.type == DATE and fixed.type == TIMESTAMP:
+                return TIMESTAMP if fixed.scalar.value % DAY else DATE
+            if other.type == DATE and fixed.is_text:
+                day = plain_day(fixed.value, DATE) or exactly(pa.repeat(fixed.scalar, 1), DATE)[0].is_valid  # type: ignore[index]
+                return DATE if day else TIMESTAMP
     return unify((a, b))
 
 
@@ -289,6 +292,8 @@ def _cast(value: Term, name: Term) -> Function | Term | None:
     if value.type == target or (value.type, target) == (DURATION, INTERVAL):
         return value
     if value.is_text and value.value is not None:
+        if day := plain_day(value.value, target):
+            return constant_term(day, target)
         if target in (INTERVAL, DURATION):
             return constant_term(*parse_interval(value.value))
         if target == BINARY:

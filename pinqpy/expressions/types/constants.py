@@ -108,6 +108,14 @@ def parse_interval(text: str) -> tuple[Any, pa.DataType]:
     return interval(int(months), int(sum(Fraction(count) * MICROSECONDS_IN.get(unit, 0) for count, unit in terms)))
 
 
+def plain_day(text: str, type: pa.DataType) -> date | None:
+    """Text such as 2024-02-29 as a date or a timestamp, far sooner than by `convert`. None for all else."""
+    if type in (DATE, TIMESTAMP) and re.fullmatch(r"\d{4}-\d\d-\d\d", text, re.ASCII):
+        with suppress(ValueError):
+            return (date if type == DATE else datetime).fromisoformat(text)
+    return None
+
+
 def exactly(array: pa.Array, type: pa.DataType) -> pa.Array | None:
     """Constants as `type`, and null where that would change one. None if they are of another kind altogether."""
     source = array.type
