@@ -2,12 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
 from time import process_time
 
 import numpy as np
 import pyarrow as pa
 
-from pinqpy import Database, col
+from pinqpy import Database, col, when
 from pinqpy.api.codec import Codec, RequestCodec
 from pinqpy.curator.local import LocalCurator
 from pinqpy.io.dataset import Ceilings
@@ -48,6 +49,25 @@ def long_rows(rows, seed=0):
         "aa": [str(row).rjust(CELL_BYTES, "a") for row in range(rows)],
         "items": pa.ListArray.from_arrays(np.arange(rows + 1) * (CELL_BYTES // 4), items),
     })  # fmt: skip
+
+
+_ARROW_FACTORS = 11400714785074694791, 14029467366897019727
+"""Arrow hashes a word by multiplying it and reversing the bytes. Its tables have no salt."""
+
+
+def crowded_integers(count):
+    """Their hashes in Arrow are consecutive, and fill one run of slots. A search for the last walks along it."""
+    hashes = np.append(np.arange(64, count + 63), [64 + 2**20]).astype(np.uint64)
+    return (hashes.byteswap() * np.uint64(pow(_ARROW_FACTORS[0], -1, 2**64))).view(np.int64).tolist()
+
+
+@cache
+def colliding_texts(count):
+    """Of 16 bytes, all with one hash in Arrow: the hashes of their halves cancel."""
+    first = np.random.default_rng(0).integers(1, 128, (400 * count, 8), np.uint8)
+    ratio = np.uint64(_ARROW_FACTORS[1] * pow(_ARROW_FACTORS[0], -1, 2**64) % 2**64)
+    texts = np.hstack([first, (first.view(np.uint64) * ratio).view(np.uint8)])
+    return [bytes(text).decode() for text in texts[((texts > 0) & (texts < 128)).all(axis=1)][:count]]
 
 
 @dataclass(frozen=True)
@@ -109,6 +129,17 @@ def _count(rest):
     return f"SELECT COUNT(*) FROM {rest}"
 
 
+def _missing_from(keys, ask):
+    """Every row looks for the last of `keys(count)` among the others."""
+
+    def query(db):
+        *listed, last = keys(4_000)
+        rows = db["t"].select(k=when(col("f") < 200).then(last).otherwise(listed[0]))
+        return ask(rows, listed).noisy_count(epsilon=1)
+
+    return query
+
+
 _BY = "w, label", "w, CASE WHEN label THEN name ELSE 'a' END = 'a'", "label, CASE WHEN f < 50 THEN 'a' ELSE 'b' END"
 QUERIES = {
     "fan-out": [
@@ -140,6 +171,11 @@ QUERIES = {
         _count("(SELECT name, skew, SUM(f) AS s, MEDIAN(f) AS m FROM t GROUP BY 1, 2) WHERE s > m"),
         _count("(SELECT name FROM t EXCEPT SELECT reverse(name) FROM t)"),
         _count("(SELECT f FROM t ORDER BY skew, name LIMIT 1000000)"),
+    ],
+    "colliding keys": [
+        _missing_from(crowded_integers, lambda rows, keys: rows.where(col("k").is_in(keys))),
+        _missing_from(colliding_texts, lambda rows, keys: rows.where(col("k").is_in(keys))),
+        _missing_from(colliding_texts, lambda rows, keys: rows.group_by("k", keys=keys)),
     ],
     "giant people": [
         _count("giants a JOIN giants b USING (giant) WHERE a.f < b.f"),

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes
-from pinqpy.engine.hashing import hash_rows
 from pinqpy.expressions.types import BINARY, STRING
 from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, present, text_bytes, truth
+from pinqpy.expressions.types.hashing import hash_rows
 
 TAG_BITS = 31
 """Of a value's hash. They only say where to look: values are compared in full, so codes are exact."""

@@ -6,13 +6,13 @@ from secrets import randbits
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes, address, is_integral, valued
-from pinqpy.engine.hashing import slots_of
 from pinqpy.engine.operators.index import Index
+from pinqpy.expressions.types import matching
 from pinqpy.expressions.types.arrays import canonical, chosen, decoded, entries_of, numbers, taken, widened
+from pinqpy.expressions.types.hashing import slots_of
 from pinqpy.plan.totals import Groups
 
 _FEW = 2**13
@@ -79,7 +79,7 @@ class Lookup:
         if self._range is not None:
             codes: Codes = self._range.find(_integers(values, at))
         elif (once or self.size <= _FEW) and not pa.types.is_primitive(values.type):  # Arrow hashes the keys each time
-            found = pc.index_in(values if at is None else values.take(at), self._keys)
+            found = self._listed.positions(values if at is None else values.take(at))
             codes = np.array(numbers(found.fill_null(self.size)), np.int64)
         else:
             picked = canonical(widened(values if at is None else values.take(at)))
@@ -99,6 +99,10 @@ class Lookup:
         others = np.flatnonzero((taken(keys, codes) != numbers(values)) & (codes < self.size))
         codes[others] = self._searched(values.take(others))
         return codes
+
+    @cached_property
+    def _listed(self) -> matching.KeyList:
+        return matching.KeyList(self._keys)
 
     @cached_property
     def _guesses(self) -> tuple[int, NDArray[np.int32], Codes]:

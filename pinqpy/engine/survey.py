@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.engine.contract import Engine
-from pinqpy.engine.hashing import Hashes, hash_rows
 from pinqpy.expressions.types import BOOL, DATE, STRING, TIMESTAMP, canonical
 from pinqpy.expressions.types.arrays import decoded
+from pinqpy.expressions.types.hashing import Hashes, hash_rows
 
 SAMPLE_ROWS = 2**24
 """In a longer table, repeats are looked for among a share of the values, with all their rows."""

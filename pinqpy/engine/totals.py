@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.grids import Placer
-from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import Repeated, Sums, Totals, added
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
+from pinqpy.expressions.types.hashing import hash_rows
 from pinqpy.plan.totals import OCTAVES, Checksums, Measure, Octaves, PowerSum, Tally, WeightedCount
 
 

@@ -5,7 +5,6 @@ from math import prod
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Columns
@@ -14,7 +13,8 @@ from pinqpy.estimate.matrices import Rows
 from pinqpy.estimate.sheets import Sheet, run_on, stack
 from pinqpy.estimate.windows import grouped, windowed
 from pinqpy.expressions.tree import Column, Expr, columns_in, post_order
-from pinqpy.expressions.types.arrays import truth
+from pinqpy.expressions.types import matching
+from pinqpy.expressions.types.arrays import decoded, numbers, truth, where_valid
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import COUNTS, Agg
 from pinqpy.plan.build import spare_name
@@ -202,13 +202,13 @@ def _count_pairs(join: t.Join, left: Sheet, right: Sheet) -> int:
     """How many pairs of rows have equal keys."""
     if not join.left_keys:
         return len(left) * len(right)
-    names = [str(i) for i in range(len(join.left_keys))]
-    a, b = (
-        pa.table([side.values(key) for key in keys], names).group_by(names).aggregate([([], "count_all")])
-        for side, keys in ((left, join.left_keys), (right, join.right_keys))
-    )
-    both = a.join(b, names, join_type="inner", right_suffix="_right")
-    return int(pc.sum(pc.multiply(both["count_all"], both["count_all_right"]), min_count=0).as_py())
+    codes, known = np.zeros(len(left) + len(right), np.int64), np.ones(len(left) + len(right), np.bool_)
+    for ours, theirs in zip(join.left_keys, join.right_keys, strict=True):
+        own = matching.encoded(pa.concat_arrays([decoded(left.values(ours)), decoded(right.values(theirs))])).indices
+        known = where_valid(known, own)
+        codes = np.unique(codes * len(codes) + numbers(own.fill_null(0)), return_inverse=True)[1]
+    a, b = (np.bincount(side, minlength=len(codes) + 1)[1:] for side in np.split((codes + 1) * known, [len(left)]))
+    return int(a @ b)
 
 
 def _check_pairs(pairs: int) -> None:

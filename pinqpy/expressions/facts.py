@@ -27,6 +27,7 @@ from pinqpy.expressions.types import (
     TIMESTAMP,
     canonical,
     common_type,
+    matching,
     type_name,
 )
 from pinqpy.expressions.types.arrays import numbers, wrap
@@ -128,7 +129,7 @@ def in_order(keys: pa.Array) -> pa.Array:
         return canonical(keys)
     if keys.type == INT and not keys.null_count and ((values := numbers(keys))[1:] > values[:-1]).all():
         return keys
-    return pc.unique(canonical(keys)).sort()
+    return matching.distinct(canonical(keys)).sort()
 
 
 def some_of(keys: pa.Array, keep: pa.Array) -> pa.Array:

@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import reduce
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pinqpy.expressions.facts import UNKNOWN, Facts, apply, either, in_order, keys_within, number, of_constant, some_of
 from pinqpy.expressions.functions.spans import Ends
 from pinqpy.expressions.functions.table import Term
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, TIMESTAMP
+from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, TIMESTAMP, matching
 from pinqpy.expressions.types.arrays import numbers
 from pinqpy.expressions.types.kinds import DAY, LIMITS
 
@@ -119,7 +118,7 @@ def _overlap(a: Ends, b: Ends) -> Ends:
 def _both(a: Facts, b: Facts) -> Facts:
     keys = a.keys if b.keys is None else b.keys
     if a.keys is not None and b.keys is not None:
-        keys = some_of(a.keys, pc.is_in(a.keys, b.keys))
+        keys = some_of(a.keys, matching.positions(a.keys, b.keys).is_valid())
     return Facts(a.type, False, enforced=_overlap(a.enforced, b.enforced), keys=keys, implied=keys is not None)
 
 

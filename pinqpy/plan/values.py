@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Field, Schema
-from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, canonical, logical
+from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, canonical, logical, matching
 from pinqpy.plan.tables import Kind, Plan, check_name, walk
 
 
@@ -40,7 +40,7 @@ def observed(column: Field, values: pa.Array) -> Field:
     """A public column's own values are its keys and bounds."""
     if pa.types.is_nested(column.type):
         return column
-    keys = canonical(values.cast(column.type)).unique().sort()
+    keys = matching.distinct(canonical(values.cast(column.type))).sort()
     column = replace(column, nullable=keys.null_count > 0, keys=keys, implied=True)
     if column.type not in (INT, FLOAT, DATE, TIMESTAMP) or keys.null_count == len(keys):
         return column

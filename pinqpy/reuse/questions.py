@@ -7,13 +7,13 @@ from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
-import pyarrow.compute as pc
 
 from pinqpy.estimate.answers import Answer, Columns, Estimate
 from pinqpy.estimate.estimates import Count, Total
 from pinqpy.estimate.rows import Rearranged
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import columns_in
+from pinqpy.expressions.types import matching
 from pinqpy.mechanisms.partition_selection import in_order
 from pinqpy.plan.aggregates import COUNTS
 from pinqpy.plan.queries import Aggregate, Query, TableQuery
@@ -288,7 +288,7 @@ class AggregateQuestion(Question):
         if query.crossed and query is not self._asked:
             keys, listed = [columns[name] for name in names], [query.schema[name] for name in names]
             if all(own.keys is not None for own in listed):
-                keys = [pc.index_in(key, own.keys) for key, own in zip(keys, listed, strict=True)]
+                keys = [matching.positions(key, own.keys) for key, own in zip(keys, listed, strict=True)]
             rows = in_order(keys)
             columns = {
                 name: Rearranged(own.values[rows], own, rows) if isinstance(own, Estimate) else own.take(rows)

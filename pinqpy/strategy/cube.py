@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.estimate.answers import Floats
@@ -24,7 +23,7 @@ from pinqpy.estimate.marginals import Axes
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, conjoin, conjuncts
-from pinqpy.expressions.types import BOOL, INT, STRING
+from pinqpy.expressions.types import BOOL, INT, STRING, matching
 from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate
@@ -208,7 +207,7 @@ class Cube:
                 lists.setdefault(key.value, []).append(query.schema[key.name].keys)
                 names.setdefault(key.value, key.value.name if isinstance(key.value, Column) else key.name)
         for value, own in lists.items():
-            self._numbers[value], keys = len(self.axes), pc.unique(pa.concat_arrays(own))
+            self._numbers[value], keys = len(self.axes), matching.distinct(pa.concat_arrays(own))
             hidden = not _covers(keys, field_of(names[value], value, self.source.schema))
             self.axes.append(Axis(names[value], value, keys, hidden))
 
@@ -273,7 +272,7 @@ def _counted(agg: Agg) -> list[Expr]:
 
 def _covers(keys: pa.Array, field: Field) -> bool:
     """Whether the plan shows that every row has one of `keys`."""
-    return field.implied and field.keys is not None and bool(truth(pc.is_in(field.keys, keys)).all())
+    return field.implied and field.keys is not None and bool(matching.among(field.keys, keys).all())
 
 
 _Facts = dict[str, tuple[set[Any] | None, tuple[Any, Any]]]

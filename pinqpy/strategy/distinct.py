@@ -12,6 +12,7 @@ from pinqpy.estimate.ladders import LEVELS, ONE, Ladder, std_in_people
 from pinqpy.estimate.unbounded import Restored, SharedTail, Whole
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Call, Column, Expr
+from pinqpy.expressions.types import matching
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.tables import Distinct, Filter, Partition, Plan, Project, Truncation
 from pinqpy.plan.totals import FIXED_POINT, Contribution, Groups, Summand
@@ -44,7 +45,7 @@ class DistinctCount:
         groups, rows, max_rows = replace(groups, by=self._by), self.bounding.source, self.bounding.max_rows
         if self._shared:
             for key, keys in zip(groups.by, groups.keys, strict=True):  # so that no place goes to a row outside them
-                rows = Partition(rows, key, keys.unique(), None, "")
+                rows = Partition(rows, key, matching.distinct(keys), None, "")
         table = access.table(rows).grouped(groups, max_rows)
         if not self.bounding.searches:
             return self._count(_cut(table, max_rows) if self._shared and max_rows else table, cost)

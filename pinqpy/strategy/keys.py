@@ -5,13 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.estimate.estimates import Survivors, whole_numbers
 from pinqpy.expressions.tree import Expr
-from pinqpy.expressions.types import DATE, INT
+from pinqpy.expressions.types import DATE, INT, matching
 from pinqpy.mechanisms.additive import noisy_totals
 from pinqpy.mechanisms.partition_selection import MAX_KEYS, KeyThreshold, coverage, in_order, select_keys, thresholds
 from pinqpy.plan.limits import MAX_GROUPS
@@ -49,7 +48,7 @@ class KeySearch:
         rows = in_order(keys) if len(rounds) > 1 else np.arange(len(keys[0]))
         for column, listed in zip(keys, self.listed, strict=True):
             if listed is not None:
-                rows = rows[pc.is_in(column, listed).to_numpy(zero_copy_only=False)[rows]]
+                rows = rows[matching.among(column, listed)[rows]]
         if len(rows) > MAX_GROUPS:
             raise QueryError(f"This query found more than {MAX_GROUPS:,} groups. Filter it, or use coarser keys.")
         groups = Groups(self.by, tuple(column.take(rows) for column in keys), crossed=False)

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.estimate.derived import compute
 from pinqpy.expressions.bind import bind, narrow
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, columns_of, fold, post_order
-from pinqpy.expressions.types import DATE, FLOAT, INT, STRING
+from pinqpy.expressions.types import DATE, FLOAT, INT, STRING, matching
 from pinqpy.expressions.types.arrays import numbers, wrap
 
 Positions = NDArray[np.intp]
@@ -26,7 +25,7 @@ _SPAN = {INT: (-20_000, 20_000), DATE: (-36_500, 73_000)}
 
 def positions(values: pa.Array, keys: pa.Array) -> Positions:
     """−1 for a value that is no key."""
-    return np.asarray(pc.index_in(values, keys).fill_null(-1), np.intp)
+    return np.asarray(matching.positions(values, keys).fill_null(-1), np.intp)
 
 
 class Bins:
@@ -72,7 +71,7 @@ class Bins:
             beyond = narrow(self._schema, bind(Call(test, (Column(field.name), Literal(end))), self._schema))
             found, keys = bind(self.value, beyond).field, self.keys.drop_null()
             if found.implied and found.keys is not None:
-                keys = keys.filter(pc.is_in(keys, found.keys))
+                keys = keys.filter(matching.among(keys, found.keys))
             low, high = found.enforced or (None, None)
             if any((low is None or low <= key) and (high is None or key <= high) for key in keys.to_pylist()):
                 return False

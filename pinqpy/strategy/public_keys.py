@@ -11,14 +11,13 @@ from math import prod
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import cast_to
 from pinqpy.expressions.facts import in_order
 from pinqpy.expressions.schema import Field
 from pinqpy.expressions.tree import Expr, Literal, columns_of, conjoin, conjuncts
-from pinqpy.expressions.types import NULL, canonical
+from pinqpy.expressions.types import NULL, canonical, matching
 from pinqpy.expressions.types.arrays import decoded
 from pinqpy.plan import build
 from pinqpy.plan import tables as t
@@ -161,13 +160,13 @@ def _among(rows: pa.Table, keys: dict[str, pa.Array | None]) -> pa.Table:
     for name, column in columns.items():
         if (known := keys[name]) is not None and not column.equals(known):
             columns[name] = column = column.cast(known.type)
-            kept &= pc.is_in(column, known).to_numpy(zero_copy_only=False)
+            kept &= matching.among(column, known)
     return pa.table({name: column.filter(kept) for name, column in columns.items()})
 
 
 def _combinations(lists: dict[str, pa.Array], tables: list[pa.Table]) -> dict[str, pa.Array]:
     """Those of all the lists' combinations that agree with a row of each table, in the same order."""
-    blocks = [{n: pc.index_in(table[n], lists[n]).to_numpy() for n in table.column_names} for table in tables]
+    blocks = [{n: matching.positions(table[n], lists[n]).to_numpy() for n in table.column_names} for table in tables]
     blocks += [{name: np.arange(len(own))} for name, own in lists.items() if not any(name in each for each in blocks)]
     sizes = [len(next(iter(block.values()))) for block in blocks]
     check_groups(prod(sizes))

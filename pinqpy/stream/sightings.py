@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from pinqpy.api.numbers import NoisyFloat, NoisyInt
 from pinqpy.api.streams import Payer
-from pinqpy.engine.hashing import hash_rows
 from pinqpy.errors import DataError
 from pinqpy.estimate.answers import Estimate, Floats, Interval
 from pinqpy.estimate.estimates import Total, whole_numbers
 from pinqpy.estimate.noise import NoiseModel
 from pinqpy.expressions.types import BINARY
 from pinqpy.expressions.types.constants import MAX_KEYS
+from pinqpy.expressions.types.hashing import hash_rows
 from pinqpy.mechanisms.panprivate import Marks
 from pinqpy.plan.limits import whole
 from pinqpy.privacy.cost import Cost

@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import lengths_of, spread, starts_of
-from pinqpy.engine.hashing import slots_of
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary, table_of
 from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches
 from pinqpy.engine.slices import PERSON
+from pinqpy.expressions.types import matching
 from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, taken, truth
+from pinqpy.expressions.types.hashing import slots_of
 
 _CACHED_SLOTS = 2**22
 """A table of this many slots stays in the processor's last cache."""
@@ -238,7 +239,7 @@ def _uses_distinct_entries(key: pa.ChunkedArray) -> bool:
 
 def _count_distinct(values: pa.Array) -> int:
     """Arrow is quicker to start, and slower to finish."""
-    return len(values.unique() if len(values) < 2**13 else Index(pa.table([values], ["value"])))
+    return len(matching.distinct(values) if len(values) < 2**13 else Index(pa.table([values], ["value"])))
 
 
 def count_codes(codes: Rows, size: int) -> NDArray[np.int64]:

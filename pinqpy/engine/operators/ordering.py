@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes, rows_of_runs, spread
-from pinqpy.engine.hashing import hash_rows, rehash
 from pinqpy.engine.operators.blocks import Rows, in_blocks, in_shares, pick
 from pinqpy.engine.operators.index import Index, count_codes, number, rows_by_code
 from pinqpy.engine.operators.ranks import Ordinals, nth_smallest, ordinals
@@ -25,6 +24,7 @@ from pinqpy.engine.operators.unique import sort
 from pinqpy.engine.slices import PERSON
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types.arrays import Mask
+from pinqpy.expressions.types.hashing import hash_rows, rehash
 from pinqpy.plan.tables import Order
 
 Criterion = Callable[[Rows], Ordinals]

@@ -8,9 +8,9 @@ from threading import Lock
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.operators.blocks import gather, in_blocks, pick, stream_of
 from pinqpy.engine.slices import Slice, Stream, fold, in_parallel
+from pinqpy.expressions.types.hashing import hash_rows
 
 Combine = Callable[[pa.Table], pa.Table]
 """Gives fewer rows of the same columns. Combining a part of a table first must not change the whole's result."""

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pinqpy.engine.offsets import MAX_BYTES, longest
 from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.slices import whole
-from pinqpy.expressions.types import BINARY, STRING
+from pinqpy.expressions.types import BINARY, STRING, matching
 from pinqpy.expressions.types.arrays import decoded
 
 _FEW = 2**12
@@ -25,7 +25,7 @@ class Store:
         if coded and self._type == STRING and len(column):
             entries = column.chunk(0).dictionary if encoded else column
             if len(entries) <= _FEW and longest(entries) <= _FEW:
-                self._values = whole(column) if encoded else whole(column).dictionary_encode()
+                self._values = whole(column) if encoded else matching.encoded(column)
                 self._type, self.most_rows = self._values.type, most_rows(entries)
                 return
         self._values = contiguous(column)

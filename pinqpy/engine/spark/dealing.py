@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from pinqpy.engine import slices
 from pinqpy.engine.dictionaries import variety
-from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.intake import narrowed
 from pinqpy.engine.operators.index import count_codes, number, rows_by_code
 from pinqpy.engine.operators.partials import joined
@@ -15,6 +14,7 @@ from pinqpy.engine.slices import PERSON, Slice, Stream, spans, whole
 from pinqpy.engine.spark.wire import Piece, pack
 from pinqpy.expressions.types import INT, STRING
 from pinqpy.expressions.types.arrays import decoded
+from pinqpy.expressions.types.hashing import hash_rows
 from pinqpy.expressions.types.kinds import MAX_TEXT
 
 PIECE_BYTES = 2**24

@@ -13,7 +13,6 @@ from pyspark import TaskContext
 
 from pinqpy.engine import slices
 from pinqpy.engine.execution import Execution
-from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.operators.blocks import gather, stream_of
 from pinqpy.engine.operators.keys import add_up
 from pinqpy.engine.operators.limits import contenders
@@ -28,6 +27,7 @@ from pinqpy.engine.sums import Totals
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import canonical, conform, logical
 from pinqpy.expressions.types.arrays import decoded, numbers
+from pinqpy.expressions.types.hashing import hash_rows
 from pinqpy.plan.tables import Plan, Scan
 from pinqpy.plan.totals import Activity, Clipping, KeyCounts, Tally
 

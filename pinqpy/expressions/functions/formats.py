@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pinqpy.errors import QueryError
 from pinqpy.expressions.functions.table import FUNCTIONS, Function, Term, resolves, suits
 from pinqpy.expressions.functions.text import literally
+from pinqpy.expressions.types import matching
 from pinqpy.expressions.types.arrays import only
 from pinqpy.expressions.types.casts import convert
 from pinqpy.expressions.types.kinds import DATE, STRING, TIMESTAMP
@@ -57,7 +58,7 @@ def _strftime(first: Term, second: Term) -> Function | None:
     writers = {piece: _writer(piece) for piece in pieces if piece[0] == "%"}
 
     def kernel(times: pa.Array) -> pa.Array:
-        coded = times.dictionary_encode()  # a slice has few distinct days
+        coded = matching.encoded(times)  # a slice has few distinct days
         texts = (writers[p](coded.dictionary) if p in writers else pa.repeat(p, len(coded.dictionary)) for p in pieces)
         return pc.binary_join_element_wise(*texts, "").take(coded.indices)
 

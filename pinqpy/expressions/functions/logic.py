@@ -13,6 +13,7 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.functions import spans
 from pinqpy.expressions.functions.table import VALUES, Function, Term, constant_term, define, resolves
 from pinqpy.expressions.tree import MAX_SIZE
+from pinqpy.expressions.types import matching
 from pinqpy.expressions.types.arrays import (
     Value,
     canonical,
@@ -143,8 +144,8 @@ def _in(value: Term, options: Term) -> Function | None:
     type = given.type if value.type == NULL and given.type != NULL else unify([value])
     # An option such as 1.5 for integers matches nothing, but one of another kind is a mistake.
     members = exactly(given, type) if common_type(type, given.type) else cast_all(given, type, "The list of IN")
-    members = pc.unique(canonical(members).drop_null())
-    lookup = pc.SetLookupOptions(members, skip_nulls=True)
+    members = matching.distinct(canonical(members).drop_null())
+    lookup = matching.KeyList(members)
 
     is_few = type in LIMITS and 0 < len(members) <= _FEW
 
@@ -152,7 +153,7 @@ def _in(value: Term, options: Term) -> Function | None:
         if is_few:
             stored = numbers(array)
             return reduce(operator.or_, (stored == member for member in numbers(members).tolist()))
-        return truth(pc.is_in(canonical(array), options=lookup))
+        return truth(lookup.positions(canonical(array)).is_valid())
 
     def kernel(array: pa.Array) -> pa.Array:
         return wrap(found := among(array), BOOL, where_valid(found if given.null_count else None, array))
@@ -315,8 +316,8 @@ def _list_contains(items: Term, item: Term) -> Function | None:
         found, sought = lists.flatten(), wanted
         if isinstance(sought, pa.Array):
             if sought.type in (STRING, BINARY):  # a copy for each item would take the product of their sizes
-                coded = sought.dictionary_encode()
-                found, sought = pc.index_in(found, coded.dictionary), coded.indices
+                coded = matching.encoded(sought)
+                found, sought = matching.positions(found, coded.dictionary), coded.indices
             sought = sought.take(rows)
         equal = pc.equal(found, sought)
         return wrap(np.bincount(rows[truth(equal)], minlength=len(lists)) > 0, BOOL, where_valid(None, lists, wanted))

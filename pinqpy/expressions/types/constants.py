@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.types import matching
 from pinqpy.expressions.types.arrays import canonical, decoded, numbers, only, without_nan
 from pinqpy.expressions.types.casts import can_convert, convert
 from pinqpy.expressions.types.kinds import (
@@ -206,7 +207,7 @@ def as_keys(values: Any, type: pa.DataType, what: str, single: bool = False) -> 
     keys = canonical(keys.cast(pa.float32()).cast(type) if single else keys)
     if type == INT and not keys.null_count and (numbers(keys)[1:] > numbers(keys)[:-1]).all():
         return keys
-    if len(pc.unique(keys)) < len(keys):
+    if len(matching.distinct(keys)) < len(keys):
         counts = pc.value_counts(keys)
         twice = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
         raise QueryError(f"{what}: {twice} is there twice, once cast to {type_name(type)}. List each key once.")

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types import FLOAT
+from pinqpy.expressions.types import FLOAT, matching
 from pinqpy.expressions.types.arrays import canonical, entries_are_less, numbers, where_valid, without_nan
 from pinqpy.mechanisms.histograms.axes import ORDERED, Positions, rising
 from pinqpy.plan.totals import Measure
@@ -66,7 +65,7 @@ class Feature(Node):
             cells = self._reached(numbers(array))
         else:
             array, keys = canonical(self._rounded(array)), canonical(self._rounded(self.values))
-            cells = numbers(pc.index_in(array, keys).fill_null(len(keys))).astype(np.int64)
+            cells = numbers(matching.positions(array, keys).fill_null(len(keys))).astype(np.int64)
         if (known := where_valid(None, array)) is not None:
             cells[~known] = self.width - 1
         return cells

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types import DATE, FLOAT, TIMESTAMP, logical
+from pinqpy.expressions.types import DATE, FLOAT, TIMESTAMP, logical, matching
 from pinqpy.expressions.types.arrays import numbers, wrap
 from pinqpy.expressions.types.kinds import DAY, LIMITS
 from pinqpy.mechanisms.histograms.axes import ORDERED, rising
@@ -111,7 +111,7 @@ class Among(Node):
         firsts, holds = cells.values[: cells.valued], np.ones(cells.width, bool)
         holds[cells.valued :] = not self.ranged and bool(self.values.null_count)
         if not self.ranged:
-            holds[: cells.valued] = pc.is_in(firsts, self.values).to_numpy(zero_copy_only=False)
+            holds[: cells.valued] = matching.among(firsts, self.values)
         for test, end in zip((pc.greater_equal, pc.less), self.values if self.ranged else (), strict=False):
             holds[: cells.valued] &= test(firsts, end).fill_null(True).to_numpy(zero_copy_only=False)
         return holds

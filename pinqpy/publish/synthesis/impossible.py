@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.errors import QueryError, did_you_mean
+from pinqpy.expressions.types import matching
 from pinqpy.mechanisms.marginals import Subset
 from pinqpy.publish.synthesis.cells import Among, Binning, ColumnCells, Mask
 from pinqpy.publish.synthesis.fitting import Fit
@@ -62,7 +63,7 @@ def _kinds(column: Wanted, parts: Sequence[Among]) -> Mask:
     """By part, and by kind of value that the parts can tell apart: whether the one holds the other."""
     cells = cut_for(column.cells, parts)
     if column.search == "keys" and parts:
-        cells = replace(cells, values=pa.concat_arrays([part.values for part in parts]).drop_null().unique())
+        cells = replace(cells, values=matching.distinct(pa.concat_arrays([part.values for part in parts]).drop_null()))
     holds = np.array([part.holds(cells) for part in parts], bool).reshape(len(parts), cells.width)
     kinds = [holds[:, : cells.valued], holds[:, -1:] if column.null or not cells.valued else holds[:, :0]]
     unnamed = np.zeros((len(parts), int(column.search == "keys")), bool)

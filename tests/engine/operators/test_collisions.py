@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinqpy import window
-from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.operators import ordering
 from pinqpy.expressions.tree import Column
+from pinqpy.expressions.types.hashing import hash_rows
 from pinqpy.plan.tables import Partition, Take, Truncation
 from pinqpy.plan.windows import Window
 from tests.engine.operators.harness import COLUMNS, Engine, slice_sizes, tables

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pinqpy.engine.hashing import hash_rows
 from pinqpy.engine.operators import index, store
 from pinqpy.engine.operators.index import Index, as_integers, number
 from pinqpy.engine.operators.ranks import nth_smallest
 from pinqpy.engine.operators.unique import sorted_runs, unique
+from pinqpy.expressions.types.hashing import hash_rows
 from tests.engine.opened import tiny_slices
 from tests.engine.operators.harness import rows_of
 

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.engine.buffers import is_integral
 from pinqpy.expressions.types.arrays import decoded, entries_are_less, numbers, present
 
 Hashes = NDArray[np.uint64]
@@ -59,10 +58,10 @@ def _word(column: pa.Array, salt: int) -> Hashes:
         words = _word(column.dictionary, salt).take(numbers(column.indices), mode="clip")
     elif pa.types.is_dictionary(column.type):
         return _word(decoded(column), salt)
-    elif is_integral(column.type):
-        words = numbers(column).astype(np.int64, copy=False).view(np.uint64)
     elif pa.types.is_floating(column.type):
         words = numbers(column).view(np.uint64)
+    elif pa.types.is_primitive(column.type):
+        words = numbers(column).astype(np.int64, copy=False).view(np.uint64)
     elif pa.types.is_nested(column.type):
         words = _hash_lists(column, salt)
     else:

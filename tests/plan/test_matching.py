@@ -1,0 +1,71 @@
+"""Searches among values that were chosen to collide in Arrow's hash tables."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+from harness.hostile import colliding_texts, crowded_integers
+from pinqpy.expressions.types import matching
+
+NUMBERS = [None, *range(-20, 20)]
+VALUES = [
+    pa.array(NUMBERS),
+    pa.array(NUMBERS, pa.int32()).cast(pa.date32()),
+    pa.array(NUMBERS).cast(pa.timestamp("us")),
+    pa.array([*NUMBERS, np.inf, np.nan], pa.float64()),
+    pa.array([None, *("é" * length for length in range(50))]),
+    pa.array([None, *(b"\0" * length for length in range(50))], pa.large_binary()),
+    pa.array([None, True, False]),
+    pa.nulls(3),
+]
+
+
+def check_against_arrow(values, keys):
+    assert matching.positions(values, keys) == pc.index_in(values, keys)
+    assert matching.among(values, keys).tolist() == pc.is_in(values, keys).to_pylist()
+    assert repr(matching.distinct(values).to_pylist()) == repr(values.unique().to_pylist())
+    assert matching.encoded(values).indices == values.dictionary_encode().indices
+
+
+@pytest.mark.parametrize("pool", VALUES, ids=lambda pool: str(pool.type))
+@pytest.mark.parametrize("rows", [0, 5, 300])
+def test_results_are_those_of_arrow(pool, rows):
+    pick = np.random.default_rng(rows).integers
+    for keys in 3, 30, 200:
+        check_against_arrow(pool.take(pick(len(pool), size=rows + 1))[1:], pool.take(pick(len(pool), size=keys)))
+
+
+def test_values_are_found_among_keys_of_another_type():
+    check_against_arrow(pa.array([None, 0.5, 3.0]), pa.array(NUMBERS))
+    check_against_arrow(pa.array(NUMBERS, pa.int8()), pa.array(NUMBERS[::2]))
+
+
+@pytest.mark.parametrize("search", [lambda texts: matching.positions(texts, texts), matching.encoded])
+def test_texts_that_share_a_hash_are_told_apart(search, monkeypatch):
+    salts, hash_rows, texts = [], matching.hash_rows, pa.array(map(str, range(20)))
+
+    def first_salt_fails(columns, length, salt):
+        salts.append(salt)
+        return hash_rows(columns, length, salt) * np.uint64(salt != salts[0])
+
+    monkeypatch.setattr(matching, "hash_rows", first_salt_fails)
+    assert len(set(search(texts).to_pylist())) == 20
+
+
+@pytest.mark.parametrize("make", [crowded_integers, colliding_texts])
+def test_arrow_hashes_nothing_that_the_writer_of_a_query_can_foresee(make, monkeypatch):
+    keys, hashed, index_in = pa.array(make(100)), [], pc.index_in
+    monkeypatch.setattr(pc, "index_in", lambda values, own: hashed.extend(own.to_pylist()) or index_in(values, own))
+    assert matching.positions(keys, keys) == matching.positions(keys, keys)
+    assert len(set(hashed)) == 200
+
+
+def test_no_kernel_or_strategy_gives_values_to_arrows_own_tables():
+    rooms = "expressions/functions", "engine/operators", "mechanisms", "strategy", "estimate", "reuse", "plan"
+    files = [Path("pinqpy/engine/groups.py"), *(file for room in rooms for file in Path("pinqpy", room).rglob("*.py"))]
+    unsalted = r"pc\.(index_in|is_in|unique|value_counts|count_distinct)\(|(?<!indices)\.(unique|dictionary_encode)\(\)"
+    assert not [file for file in files if re.search(unsalted, file.read_text())]
