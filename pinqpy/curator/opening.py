@@ -2,7 +2,7 @@
 
 import shlex
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pinqpy.engine import slices, spark, survey
+from pinqpy.engine import slices, spark, spellings, survey
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import Engine
 from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
-from pinqpy.expressions.types import DATE, FLOAT, TIMESTAMP, as_bounds, type_name
+from pinqpy.expressions.types import DATE, FLOAT, STRING, TIMESTAMP, as_bounds, type_name
 from pinqpy.io.databases.opening import Connections
 from pinqpy.io.inputs import to_arrow
+from pinqpy.io.options import Settings
 from pinqpy.io.source import Kept, Source
+from pinqpy.io.units import Conversions
 from pinqpy.optimize.periods import restrict
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.declaration import Declaration, Via
@@ -48,6 +50,7 @@ class OpenCatalog(Catalog):
     today: date = date.min
     """With periods, the day of this opening. Its rows are fixed, so no query sees or pays a later period."""
     connections: Connections = field(default_factory=Connections)
+    _conversions: Conversions = field(default_factory=Conversions)
 
     @classmethod
     def under(cls, ledger: Ledger, periods: Periods | None) -> "OpenCatalog":
@@ -94,7 +97,9 @@ class OpenCatalog(Catalog):
         kept = source.valid(stored)
         # A dataset file of version 1 that has been used was asked nothing then, and its ledger has fixed its unit.
         was_opened = source.version == 1 and name in ledger.store.units()
-        data, judged = source.read(kept, declared.named, was_opened, self.connections) if source is data else (data, {})
+        judged: Settings = {}
+        if source is data:
+            data, judged = source.read(kept, declared.named, was_opened, self.connections, self._conversions)
         self.engine = spark.engine_for(data, self.engine, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
         codebook = source.codebook(data)
         data = data if spark.is_frame(data) else to_arrow(data)
@@ -154,13 +159,32 @@ class OpenCatalog(Catalog):
         column = schema[str(unit)].name
         if schema[column].type == FLOAT:  # as whole numbers with gaps are, in pandas
             self._check_whole(Scan(name, schema, Kind.ROWS), schema[column])
-        self.engine.set_unit(name, column, via, declared.missing_unit == "drop")
+        is_text, drops = schema[column].type == STRING, declared.missing_unit == "drop"
+        if via and is_text and target.type == STRING:  # a key that is no target is an error below, unless it is dropped
+            self._check_spellings([via, *[(name, column)] * drops])
+        self.engine.set_unit(name, column, via, drops)
+        if is_text and not via and spellings.twins(self.engine.survey_people, self._conversions.printed):
+            units = [(scan.name, f.name) for scan in self.scans.values() for f in scan.schema if f.origin == UNIT]
+            self._check_spellings([*units, (name, column)])
         known.update({f.name: replace(f, origin=repr((name, f.name))) for f in known.values()})
         known[column] = replace(known[column], origin=origin, identifies=True, nullable=False)
         for owned in declared.one_person:
             self._check_one_owner(Scan(name, schema, Kind.PEOPLE), comparable(schema[owned], "one person's").name)
             known[owned] = replace(known[owned], identifies=True)
         return parents
+
+    def _check_spellings(self, columns: list[tuple[str, str]]) -> None:
+        """Of some columns of text that name the same people, or the same rows of a parent."""
+
+        def texts(look: Callable[[pa.Array], Any]) -> list[Any]:
+            return [found for table, column in columns for found in self.engine.survey(table, column, look)]
+
+        if pair := spellings.twins(texts, self._conversions.printed):
+            raise DataError(
+                f"In {' and '.join(map('.'.join, columns))}, {pair[0][:60]!a} and {pair[1][:60]!a} are one value, so "
+                "one person could be read in two ways. Write each value in one way in every table, or read numbers "
+                "with the type integer."
+            )
 
     def _check_time(self, table: str, time: Field, given: Any) -> None:
         if not self.periods:

@@ -14,7 +14,7 @@ from pinqpy.engine.execution import Execution
 from pinqpy.engine.intake import flat_schema, snapshot
 from pinqpy.engine.people import Owner, People, follow, owners
 from pinqpy.engine.plain import PlainSource
-from pinqpy.engine.slices import PERSON, collect, fold, whole
+from pinqpy.engine.slices import PERSON, collect, fold, in_parallel, spans, whole
 from pinqpy.engine.sources import MemorySource
 from pinqpy.engine.streamed import units
 from pinqpy.engine.streamed.source import FileSource
@@ -125,6 +125,10 @@ class LocalEngine:
         stream = self.sources[name].stream({column}, set())
         states: list[list[T]] = fold(stream, list, lambda found, rows: found.append(look(rows.columns[column])))
         return [finding for found in states for finding in found]
+
+    def survey_people(self, look: Callable[[pa.Array], T]) -> list[T]:
+        names = self.people.names.values
+        return in_parallel(lambda span: look(names.slice(*span)), spans(len(names)))
 
     def check(self, names: Iterable[str]) -> None:
         """Raise a `QueryError` if one of these tables has changed since it was opened."""

@@ -84,6 +84,9 @@ class Engine(Protocol):
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         """What `look` finds in each slice of a column, for opening alone."""
 
+    def survey_people(self, look: Callable[[pa.Array], T]) -> list[T]:
+        """The same for the units of all tables, which are text, with few repeats. Texts of no row may be among them."""
+
     def drop(self, name: str) -> None:
         """Undo an opening that failed."""
 

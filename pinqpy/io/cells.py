@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pinqpy.engine.spellings import NO_BREAK
 from pinqpy.errors import DataError
 from pinqpy.expressions.types.arrays import text_bytes
 from pinqpy.io.options import PROGRESS, TYPES, ReadOptions, Settings, type_name, warn
@@ -35,8 +36,6 @@ def _number(mark: str, other: str | None = None) -> str:
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 """By decimal mark."""
 UNGROUPED = {mark: _number(mark) for mark in NUMBER}
-NO_BREAK = "[\u00a0\u2007\u202f]"
-"""Spaces that come with text copied from a web page, and look like any other."""
 DATE_NAME = re.compile(r"(?i:date|datum|fecha|birth|born|(\b|_)(day|dob|time|timestamp|at|on|start|end|since)(\b|_))")
 SYMBOL = r"\s*[$€£¥₹%]\s*"
 MONTH = "[^ -@]{3,9}"  # letters; RE2 takes milliseconds to compile \pL

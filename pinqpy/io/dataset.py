@@ -4,7 +4,7 @@ import os
 import shlex
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from datetime import date
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -159,10 +159,6 @@ def parse(settings: dict[str, Any], path: Path) -> Dataset:
             raise DataError('there is no table. Add [tables.NAME] with file = "...".')
         folder = path.resolve().parent
         tables = {name: _table(name, table, folder, version) for name, table in settings["tables"].items()}
-        targets = {(own.unit.table, own.unit.target) for own in tables.values() if isinstance(own.unit, Via)}
-        for name, own in tables.items():
-            if isinstance(own.unit, Via) or (name, own.unit) in targets:
-                tables[name] = replace(own, source=replace(own.source, is_linked=True))
         ledger, reuse = folder / Path(settings["ledger"]).expanduser(), {k: settings[k] for k in REUSE if k in settings}
         return Dataset(path, budget, ledger, _parents_first(tables), periods, reuse)
     except PinqError as error:

@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from decimal import Context, Decimal
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 from pinqpy.engine.intake import flattened
 from pinqpy.errors import DataError
 from pinqpy.io.cells import composed, connect, typed
-from pinqpy.io.options import JSON_TYPES, ReadOptions, Settings, overlaid, type_name, warn
+from pinqpy.io.options import JSON_TYPES, ReadOptions, Settings, overlaid, type_name
 from pinqpy.io.parts import Parts, without_rare
 from pinqpy.io.text import BATCH_ROWS, copied, decoded
 
@@ -40,8 +39,6 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     fields: dict[str, Keys] = {}
     mixed: set[str] = set()
     rows_with: Counter[str] = Counter()
-    unit = options.unit
-    literals: list[pa.Array] = []  # each row's unit as JSON, where a number may become text
 
     def rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
         with (
@@ -66,14 +63,8 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
             fields.update(own)
             if options.place == "init":
                 rows_with.update(dict(db.execute(KEYS, [path]).fetchall()))
-            table = _select(
-                db, path, {keys: type for keys, type in types.items() if options.wants(".".join(keys))} or types
-            )
-            if unit in own and types[own[unit]] == "VARCHAR" != found.get(own[unit], "VARCHAR"):
-                literals.extend(_select(db, path, {own[unit]: "JSON"})[0].chunks)
-            else:
-                literals.append(pa.nulls(len(table), pa.string()))
-            return table, {}
+            wanted = {keys: type for keys, type in types.items() if options.wants(".".join(keys))}
+            return _select(db, path, wanted or types), {}
 
     with connect() as db:
         table, _ = parts.read(rows)
@@ -83,49 +74,8 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     holds = {field.name: _holds(field.type, field.name in mixed) for field in table.schema if field.name in fields}
     table = pa.table(list(map(composed, table.columns)), table.column_names)  # an accent may be escaped
     table, columns = typed(table, options, quoted=fields.keys() - mixed)
-    if unit in table.column_names and table[unit].type == pa.string():
-        spelt = _spelt_once(table[unit], pa.chunked_array(literals, pa.string()), options)
-        table = table.set_column(table.column_names.index(unit), unit, spelt)
     judged = {name: {"json": kind} for name, kind in holds.items() if kind and name not in stated}
     return table, overlaid({"columns": judged}, {"columns": columns})
-
-
-def _spelt_once(units: pa.ChunkedArray, literals: pa.ChunkedArray, options: ReadOptions) -> pa.ChunkedArray:
-    """The numbers 7 and 7.0 are one person, and either spelling could part them from their rows in another table.
-
-    So it is refused. Version 1 must open: there they get the first of their own spellings, unless a foreign key
-    needs the unit as it is. Lists and objects have more spellings still, as their keys can be in any order.
-    """
-    is_nested = pc.and_(pc.match_substring_regex(literals, r"^[\[{]"), units.is_valid())
-    if not options.is_version_1 and pc.any(is_nested).as_py():
-        raise DataError(
-            f"the unit {options.unit!r} has lists or objects, so as text one person could be read in two ways, such as "
-            "[7] and [7.0]. Give each person one number or one text."
-        )
-    if not pc.any(pc.match_substring_regex(literals, r"^-?\d+[.eE]")).as_py():
-        return units
-    is_number = pc.and_(pc.match_substring_regex(literals, r"^-?\d"), units.is_valid())
-    pairs = pa.table({"text": units, "literal": literals}).filter(is_number).group_by(["text", "literal"]).aggregate([])
-    pairs, lenient = pairs.sort_by("text"), Context(traps=[])
-    if options.is_linked or not options.is_version_1:
-        numbers = list(zip(pairs["text"].to_pylist(), pairs["literal"].to_pylist(), strict=True))
-        # As floats, since a number with a point is already rounded to one.
-        pointed = {float(literal): text for text, literal in numbers if re.search("[.eE]", literal)}
-        for text, literal in numbers:
-            if (other := pointed.get(float(literal), text)) != text:
-                fault = (
-                    f"unit {options.unit!r} has the numbers {text} and {other}, so as text one person could be "
-                    "read in two ways. Write each number in one way in every table, or give the unit a numeric type."
-                )
-                if not options.is_version_1:
-                    raise DataError(f"the {fault}")
-                warn(f"The {fault}")
-                break
-        return units
-    first: dict[Decimal, str] = {}
-    texts = [first.setdefault(Decimal(own["literal"], lenient), own["text"]) for own in pairs.to_pylist()]
-    places = pc.index_in(literals, pairs["literal"])
-    return pc.if_else(is_number.fill_null(False), pa.array(texts, pa.string()).take(places), units)
 
 
 def _judged_types(db: duckdb.DuckDBPyConnection, path: str) -> dict[Keys, str]:

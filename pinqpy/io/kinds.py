@@ -35,13 +35,13 @@ def judge(location: Any, options: ReadOptions, connections: Connections | None =
     name = os.fspath(location) if isinstance(location, str | os.PathLike) else f"the {type(location).__name__}"
     name = name if options.table is None else f"{options.table!r} in {name}"
     PROGRESS.info("reading %s", options.table or os.path.basename(name))
+    options = replace(options, conversions=None, is_version_1=False)  # version 1 had only files
     try:
         if options.public_codebook:
             raise DataError(files.NO_CODEBOOK)
         if not is_database(location):
             return lakehouse.read(location, options)
         with closing(Connections()) as own, (connections or own).to(location) as database:
-            # Version 1 had no databases. Its leave to convert a unit would let two tables spell one person in two ways.
-            return database.read(replace(options, is_version_1=False))
+            return database.read(options)
     except DataError as error:
         raise type(error)(f"Cannot read {name}: {error}") from None

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pinqpy.errors import DataError, DataWarning, did_you_mean
 from pinqpy.expressions.types import logical
 from pinqpy.expressions.types.sources import recast
+from pinqpy.io.units import Conversions, may_become
 
 PROGRESS = logging.getLogger("pinqpy.opening")
 """Says how far a long read has come, at level INFO."""
@@ -36,12 +37,6 @@ JSON_TYPES = {
     "null": '"NULL"',
 }
 """What a field of a JSON file can hold, each also after "list of ", in DuckDB's words."""
-_UNIT_BECOMES = {
-    **dict.fromkeys([pa.string(), pa.binary(), pa.int64(), pa.null()], (*TYPES,)),
-    pa.float64(): ("integer", "float"),
-}
-"""By a unit's logical type, the others that it may be given: those in which equal values stay equal, whatever width,
-precision or zone each file or table stores them in."""
 BY_COLUMN = ("decimal", "thousands", "date_formats", "json")
 
 Settings = dict[str, Any]
@@ -88,15 +83,13 @@ class ReadOptions:
     others: bool = True
     """Whether it has the file's other columns too."""
     unit: str | None = None
-    """The column that names the person or leads to one. Each of its values must be read in one spelling."""
-    is_linked: bool = False
-    """Whether a foreign key of its dataset file starts or ends at that column."""
+    """The column that names the person or leads to one. `units.py` says what it may hold."""
+    conversions: Conversions | None = None
+    """Where the unit may be given any type."""
     place: str = "python"
     """Where the curator gives settings: "python", a dataset "file", or "init"."""
     is_version_1: bool = False
     """Whether that is a dataset file of version 1, which must open as it did."""
-    unit_types: set[pa.DataType] = field(default_factory=set, compare=False)
-    """The types from which the unit has been converted so far."""
 
     @classmethod
     def of(cls, settings: Settings, order: Sequence[str] = (), others: bool = True, **origin: Any) -> Self:
@@ -171,20 +164,15 @@ class ReadOptions:
         """The type of a column of one file or table, before it meets others."""
         if not (name := self.types.get(column.name)) or type_name(column.type) == name:
             return column.type
-        if column.name == self.unit and column.type != pa.null():
-            self.unit_types.add(column.type)
-            # Files that store it alike spell it alike. Version 1 relied on that, and its ledger has the unit's type.
-            for kind in () if self.is_version_1 and len(self.unit_types) == 1 else self.unit_types:
-                self._check_unit(column.name, kind, name)
-        return TYPES[name]
-
-    def _check_unit(self, unit: str, kind: pa.DataType, name: str) -> None:
-        if name not in (safe := _UNIT_BECOMES.get(logical(kind), ())):
-            remedy = self.say(unit, type=safe[0]) if safe else "keep the type that it has"
+        is_refused = column.name == self.unit and not may_become(column.type, TYPES[name])
+        if is_refused and not (self.conversions and self.conversions.admit(column.type, TYPES[name])):
+            is_number = may_become(column.type, TYPES["integer"])
+            remedy = self.say(column.name, type="integer") if is_number else "keep the type that it has"
             raise DataError(
-                f"the unit {unit!r} is stored as {kind}, and as {name} one person could be read in two ways, such as "
-                f"7 and 7.0. Store it as {name}, or {remedy}."
+                f"the unit {column.name!r} is stored as {column.type}, and as {name} one person could be read in two "
+                f"ways, such as 7 and 7.0. Store it as {name}, or {remedy}."
             )
+        return TYPES[name]
 
     def cast(self, table: pa.Table) -> pa.Table:
         """Now, so that no cast can fail in a query. A file is cast before it joins others, whose types would widen its

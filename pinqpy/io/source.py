@@ -19,6 +19,7 @@ from pinqpy.io import kinds
 from pinqpy.io.databases.opening import Connections, check_address
 from pinqpy.io.fetching import Unreadable
 from pinqpy.io.options import ReadOptions, Settings, overlaid
+from pinqpy.io.units import Conversions
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,6 @@ class Source:
     """Whether it has just the columns in its settings, as it also has under a dataset file of version 2."""
     is_draft: bool = False
     """Whether `pinqpy init` reads it, before there is a dataset file."""
-    is_linked: bool = False
-    """Whether a foreign key of its dataset file starts or ends at its unit."""
 
     def __post_init__(self) -> None:
         check_address(self.path)
@@ -83,7 +82,12 @@ class Source:
         return kinds.judge(self.path, self._options(self.settings, self._listed), connections)[0]
 
     def read(
-        self, kept: Kept, named: Sequence[object], was_opened: bool = False, connections: Connections | None = None
+        self,
+        kept: Kept,
+        named: Sequence[object],
+        was_opened: bool = False,
+        connections: Connections | None = None,
+        conversions: Conversions | None = None,
     ) -> tuple[Any, Settings]:
         """The data, and all that has been judged of it.
 
@@ -94,7 +98,7 @@ class Source:
         try:
             options = self._options(settings, self._listed or kept.schema)
             if named and isinstance(named[0], str):
-                options = replace(options, unit=named[0], is_linked=self.is_linked)
+                options = replace(options, unit=named[0], conversions=conversions if options.is_version_1 else None)
             data, judged = kinds.judge(self.path, options, connections)
         except Unreadable:
             raise

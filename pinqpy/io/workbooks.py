@@ -16,21 +16,13 @@ from pinqpy.io.extras import library
 from pinqpy.io.layout import HEAD_LINES, Row, distinct, find_layout, only_data
 from pinqpy.io.options import ReadOptions, Settings, type_name
 from pinqpy.io.parts import Parts, pick
-
-SHOWN_AS = {int: "numbers", float: "numbers", date: "dates", datetime: "dates", time: "times", timedelta: "durations"}
-"""A spreadsheet stores all of these as numbers. Only a cell's format tells them apart."""
+from pinqpy.io.units import check_cells
 
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
     """The rows, and what was judged."""
     numeric: set[str] = set()
-    unit_formats: set[str] = set()
-    table, judged = parts.read(partial(_sheet, numeric, unit_formats), alike=True)
-    if len(unit_formats) > 1:
-        raise DataError(
-            f"the unit {parts.options.unit!r} has cells formatted as {' and as '.join(sorted(unit_formats))}, so one "
-            "person could be read in two ways. Give all of its cells one format."
-        )
+    table, judged = parts.read(partial(_sheet, numeric), alike=True)
     # Marks are judged only in columns of text. Else 3,5 in some cells could make 3125 of the number 3.125 in another.
     names, stated = table.column_names, parts.options.with_marks()
     numbers, fixed = typed(table.select([name for name in names if name in numeric]), stated)
@@ -39,18 +31,11 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
         if type_name(numbers[name].type) in ("integer", "float"):
             fixed[name] = {key: stated.of_column(name, key) for key in ("decimal", "thousands")}
     table = pa.table({name: (numbers if name in numeric else texts)[name] for name in names})
-    # As text or seconds, they would pass for other people than the same numbers in another sheet.
-    is_moment = (unit := parts.options.unit) in names and pa.types.is_temporal(table[unit].type)
-    if disguised := unit_formats - {"dates" if is_moment else "numbers"}:
-        raise DataError(
-            f"the unit {unit!r} is read from cells formatted as {min(disguised)}, so another sheet could spell one "
-            "person in another way. Format them as plain numbers, or read dates with the type date or timestamp."
-        )
     return table, judged | {"columns": fixed | found}
 
 
-def _sheet(numeric: set[str], unit_formats: set[str], file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
-    """It adds the columns that have a number to `numeric`, and how the unit's are shown to `unit_formats`."""
+def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
+    """It adds the columns that have a number to `numeric`."""
     calamine = library("python_calamine", "excel")
     try:
         with calamine.CalamineWorkbook.from_path(file) as book:
@@ -79,7 +64,7 @@ def _sheet(numeric: set[str], unit_formats: set[str], file: Path, options: ReadO
             numeric.add(own)
     if options.unit in (headers := distinct(names)):
         place = headers.index(options.unit)
-        unit_formats.update(filter(None, (SHOWN_AS.get(type(row[place])) for row in rows[layout.above :])))
+        check_cells(options.unit, (row[place] for row in rows[layout.above :]))
     table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
     return table, {"table": name, **judged}
 

@@ -10,10 +10,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import xlsxwriter
 from pyarrow import feather
 
-from pinqpy import Database, DataError, DataWarning, PrivateTable, create_ledger
+from pinqpy import Database, DataError, DataWarning, PrivateTable
 from pinqpy.cli.main import run
 from pinqpy.engine.slices import collect
 from tests.io.opened import rows as rows_of
@@ -294,73 +293,14 @@ def test_no_file_changes_how_another_files_values_are_spelt():
     assert {*before} < {*rows()[1]}
 
 
-@pytest.mark.parametrize(("suffix", "write"), [("parquet", pq.write_table), ("arrow", feather.write_feather)])
-@pytest.mark.parametrize("other", [15551234567.0, Decimal("15551234567.00")])
-def test_files_of_two_types_do_not_spell_one_person_in_two_ways(other, suffix, write, noise_off):
-    def people(kind):
-        table = PrivateTable("t", unit="id", read={"columns": {"id": {"type": kind}}}, epsilon=9)
-        return table.noisy_count(epsilon=9, max_rows=1)
-
-    Path("t").mkdir()
-    write(pa.table({"id": [15551234567]}), f"t/a.{suffix}")
-    write(pa.table({"id": ["15551234567"]}), f"t/b.{suffix}")
-    assert people("text") == 1
-    write(pa.table({"id": [other]}), f"t/c.{suffix}")
-    with pytest.raises(DataError, match="one person could be"):
-        people("text")
-    assert people("integer") == 1
-
-
-@pytest.mark.parametrize(("file", "write"), [("t.parquet", pq.write_table), ("t.arrow", feather.write_feather)])
-@pytest.mark.parametrize(
-    ("units", "kind"),
-    [
-        (pa.array([0.0, -0.0]), "text"),
-        (pa.array([0.0, -0.0]).dictionary_encode(), "text"),
-        (pa.array([0], pa.date32()), "text"),
-        (pa.array([1000], pa.timestamp("ms")), "integer"),  # in another file's microseconds, another number
-        (pa.array([0], pa.timestamp("us", "America/Lima")), "date"),  # in another file's zone, another day
-    ],
-)
-def test_a_unit_is_not_converted_where_the_result_depends_on_how_it_is_stored(file, write, units, kind):
-    write(pa.table({"id": units}), file)
-    with pytest.raises(DataError, match="one person could be"):
-        PrivateTable(file, unit="id", read={"columns": {"id": {"type": kind}}}, epsilon=1)
-
-
-@pytest.mark.parametrize("own", [{}, {"type": "text"}])
-@pytest.mark.parametrize("other", ["yyyy-mm-dd", "[h]:mm:ss"])
-@pytest.mark.parametrize("files", [1, 2])
-def test_a_unit_whose_cells_show_one_number_in_two_formats_is_refused(noise_off, files, other, own):
-    def opened(*formats):
-        for i in range(files):
-            with xlsxwriter.Workbook(f"t{i}.xlsx") as book:
-                sheet = book.add_worksheet()
-                sheet.write(0, 0, "id")
-                for row, shown in enumerate(formats[i::files] * 2, 1):
-                    sheet.write_number(row, 0, 700, book.add_format({"num_format": shown}))
-        return PrivateTable("t*.xlsx", unit="id", read={"header": True, "columns": {"id": own}}, epsilon=1)
-
-    with pytest.raises(DataError, match="Give all of its cells one format"):
-        opened("General", other)
-    assert opened("General", "0.00").noisy_count(epsilon=1, max_rows=1) == 1
-    if other == "yyyy-mm-dd" and not own:
-        assert opened(other, other).noisy_count(epsilon=1, max_rows=1) == 1
-    else:
-        with pytest.raises(DataError, match="another sheet could spell"):
-            opened(other, other)
-
-
-def test_a_day_and_its_midnight_are_one_person_in_a_workbook(noise_off):
+def test_a_day_and_its_midnight_are_one_text_in_a_workbook(noise_off):
     cells = (f'office:value-type="date" office:date-value="2024-01-01{clock}"' for clock in ("", "T00:00:00"))
     rows = "".join(f"<table:table-row><table:table-cell {cell}/></table:table-row>" for cell in cells)
     with zipfile.ZipFile("t.ods", "w") as book:
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         book.writestr("content.xml", f'<table:table table:name="S">{rows}</table:table>')
-    read = {"header": False, "columns": {"column1": {"type": "date"}}}
-    assert PrivateTable("t.ods", unit="column1", read=read, epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
-    as_text = PrivateTable("t.ods", read=read | {"columns": {"column1": {"type": "text"}}}, epsilon=1)
+    as_text = PrivateTable("t.ods", read={"header": False, "columns": {"column1": {"type": "text"}}}, epsilon=1)
     assert as_text.where("column1 = '2024-01-01'").noisy_count(epsilon=1) == 2
 
 
@@ -386,97 +326,3 @@ def test_json_keys_that_collide_are_refused_with_a_remedy(tmp_path, text, cause)
     (file := tmp_path / "t.jsonl").write_text(text)
     with pytest.raises(DataError, match=cause):
         rows_of(file)
-
-
-@pytest.mark.parametrize("other", [[7.0, -0.0], [7, 0]])
-def test_version_1_reads_a_unit_of_floats_as_text_while_all_its_files_store_it_alike(other, noise_off):
-    Path("t").mkdir()
-    pq.write_table(pa.table({"id": [7.0, 0.0]}), "t/a.parquet")
-    pq.write_table(pa.table({"id": other}), "t/b.parquet")
-    create_ledger("t.ledger", epsilon=1)
-    table = '[tables.t]\nfile = "t"\nunit = "id"\ncolumns.id.type = "text"'
-    Path("t.toml").write_text(f'version = 1\nledger = "t.ledger"\nbudget = {{ epsilon = 1 }}\n{table}')
-    if isinstance(other[0], float):
-        assert Database.open("t.toml")["t"].noisy_count(epsilon=1, max_rows=1) == 2
-    else:
-        with pytest.raises(DataError, match="one person could be"):
-            Database.open("t.toml")
-
-
-def test_version_1_reads_a_unit_of_floats_as_text_beside_a_file_that_gives_it_no_type(noise_off):
-    Path("t").mkdir()
-    feather.write_feather(pa.table({"id": pa.nulls(0)}), "t/a.arrow")
-    feather.write_feather(pa.table({"id": [7.0]}), "t/b.arrow")
-    create_ledger("t.ledger", epsilon=1)
-    table = '[tables.t]\nfile = "t"\nunit = "id"\ncolumns.id.type = "text"'
-    Path("t.toml").write_text(f'version = 1\nledger = "t.ledger"\nbudget = {{ epsilon = 1 }}\n{table}')
-    assert Database.open("t.toml")["t"].noisy_count(epsilon=1, max_rows=1) == 1
-
-
-@pytest.mark.parametrize(
-    ("files", "own", "people"),
-    [
-        (["7 7.0 7.00 7e0 0 -0.0 1e16 10000000000000000 7.5"], {"type": "text"}, 4),
-        (['7 7.0 "a" "b" "c" "d" 1e99999999999999999999'], {}, 6),
-        (['"7" "7.0" 8.0'], {"type": "text"}, 3),
-        (['"a" "b"', "7 8", "8.0 9.0"], {"type": "text", "json": "mixed"}, 5),
-    ],
-)
-@pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
-def test_version_1_reads_equal_numbers_in_json_as_one_person(files, own, people, noise_off):
-    Path("t").mkdir()
-    for i, units in enumerate(files):
-        Path(f"t/{i}.jsonl").write_text("".join(f'{{"id": {unit}}}\n' for unit in units.split()))
-    create_ledger("t.ledger", epsilon=9)
-    settings = "".join(f'columns.id.{key} = "{value}"\n' for key, value in own.items())
-    Path("t.toml").write_text(BARE.format("t") + f'unit = "id"\n{settings}')
-    assert Database.open("t.toml")["t"].noisy_count(epsilon=1, max_rows=1) == people
-
-
-@pytest.mark.parametrize(
-    ("both", "added"), [("7.0", "7"), ("-0.0", "0"), ("1e16", "10000000000000000"), (f"{2**53 + 1}.0", f"{2**53 + 1}")]
-)
-def test_a_second_spelling_in_json_does_not_part_a_person_from_another_table(both, added, noise_off):
-    def people(**tables):
-        database, read = Database(epsilon=1), {"columns": {"id": {"type": "text"}}}
-        for name, units in tables.items():
-            Path(f"{name}.jsonl").write_text("".join(f'{{"id": {unit}}}\n' for unit in units))
-            database.add_private(name, f"{name}.jsonl", unit="id", read=read)
-        return database["a"].concat(database["b"]).noisy_count(epsilon=1, max_rows=1)
-
-    assert people(a=[both, 8], b=[both]) == 2
-    with pytest.raises(DataError, match="one person could be"):
-        people(a=[both, 8, added], b=[both])
-
-
-def test_version_1_opens_where_a_foreign_key_tells_equal_numbers_in_json_apart(noise_off):
-    Path("t.jsonl").write_text('{"id": 7}\n{"id": 7.0}\n')
-    Path("u.jsonl").write_text('{"id": 7}\n{"id": 7.0}\n')
-    create_ledger("t.ledger", epsilon=9)
-    text, via = 'columns.id.type = "text"\n', 'unit = { column = "id", table = "t", target = "id" }\n'
-    Path("t.toml").write_text(BARE.format("t.jsonl") + f'unit = "id"\n{text}[tables.u]\nfile = "u.jsonl"\n{via}{text}')
-    with pytest.warns(DataWarning, match="one person could be"):
-        database = Database.open("t.toml")
-    assert database["u"].noisy_count(epsilon=1, max_rows=1) == 2
-
-
-@pytest.mark.parametrize("own", [{"json": "mixed"}, {"json": "text"}, {"type": "text"}])
-@pytest.mark.parametrize("units", [("[7]", "[7.0]"), ('{"a": 1, "b": 2}', '{"b": 2, "a": 1}')])
-@pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
-def test_a_unit_of_json_lists_or_objects_opens_as_text_only_under_version_1(units, own):
-    Path("t.jsonl").write_text("".join(f'{{"id": {unit}}}\n' for unit in (*units, '"x"')))
-    with pytest.raises(DataError, match="has lists or objects"):
-        PrivateTable("t.jsonl", unit="id", read={"columns": {"id": own}}, epsilon=1)
-    create_ledger("t.ledger", epsilon=9)
-    text = BARE.format("t.jsonl") + 'unit = "id"\n' + "".join(f'columns.id.{k} = "{v}"\n' for k, v in own.items())
-    Path("t.toml").write_text(text.replace("version = 1", "version = 2"))
-    with pytest.raises(DataError, match="has lists or objects"):
-        Database.open("t.toml")
-    Path("t.toml").write_text(text)
-    assert list(Database.open("t.toml")["t"].schema.names) == ["id"]
-
-
-def test_a_unit_of_json_text_may_start_with_a_bracket(noise_off):
-    Path("t.jsonl").write_text('{"id": "[7]"}\n{"id": "{7}"}\n{"id": 7}\n')
-    table = PrivateTable("t.jsonl", unit="id", read={"columns": {"id": {"type": "text"}}}, epsilon=1)
-    assert table.noisy_count(epsilon=1, max_rows=1) == 3

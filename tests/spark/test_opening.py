@@ -11,6 +11,11 @@ def test_a_unit_with_a_collation_is_refused(spark):
         PrivateTable(frame, epsilon=1, unit="who")
 
 
+def test_one_value_in_two_texts_is_refused_across_partitions(frame_of):
+    with pytest.raises(DataError, match="are one value"):
+        PrivateTable(frame_of({"who": ["7", "7.0", "8"]}), epsilon=1, unit="who")
+
+
 def test_opening_looks_at_every_partition(frame_of):
     frame = frame_of({"patient_id": [7, 8, 9, 7], "town": ["Ayr", "Ayr", "Ayr", "Ely"]})
     with pytest.warns(DataWarning, match="Ely"), pytest.raises(DataError, match="'patient_id' repeat"):

@@ -119,6 +119,10 @@ class SparkEngine:
         with _opening(name):
             return [finding for found in table.columns([column]).map(work).answers().values() for finding in found]
 
+    def survey_people(self, look: Callable[[pa.Array], T]) -> list[T]:
+        names = [name for name, table in self.tables.items() if PERSON in table.schema.names]
+        return [finding for name in names for finding in self.survey(name, PERSON, look)]
+
     def check(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.tables:

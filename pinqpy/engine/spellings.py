@@ -1,0 +1,132 @@
+"""Finds two texts that are one value, as 7 and 7.0 are. As units they would be two people, each with a whole bound.
+
+It sees only the texts that the tables ended up with, so it holds for every source, and between sources. Texts that
+may as well be two names stay two: 1.1 and 1.10, 7 and 007, the hex ids 10e4 and 100000, Ann and ann.
+"""
+
+import json
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pinqpy.engine.hashing import Hashes, hash_rows
+from pinqpy.expressions.types import FLOAT, STRING, canonical
+from pinqpy.expressions.types.arrays import decoded, text_bytes, truth
+
+Survey = Callable[[Callable[[pa.Array], Any]], list[Any]]
+"""Gives what a function finds in each slice of some text."""
+Reading = Callable[[pa.Array], tuple[pa.Array, pa.Array]]
+"""Gives the value of each text, and whether it is an unusual spelling. Usual spellings that differ are never twins."""
+
+NO_BREAK = "[\u00a0\u2007\u202f]"
+"""Spaces that come with text copied from a web page, and look like any other."""
+_JSON = r'[\[{]("([^"\\]|\\.)*"|[\[\]{}:,\s]|-?\d[\d.eE+-]*|true|false|null)*'
+_FLOAT = r"-?(\d{16,}\.0|\d(\.\d*)?[eE]\+\d+|\d\.\d+[eE]\d+|[1-9]e[1-9]\d+)"
+"""How programs print a large float. Other texts with an e are left alone, since hex ids have them."""
+_FRACTION = r"-?\d+\.\d*|-?\d(\.\d*)?[eE]-\d+"
+
+
+def twins(survey: Survey, printed: Collection[pa.DataType] = ()) -> tuple[str, str] | None:
+    """Two spellings of one value. If some texts were `printed` from numbers of these types, 1.5 and 1.50 are too."""
+    readings: list[Reading] = [_as_text, partial(_as_float, FLOAT, f"{_FLOAT}|{_FRACTION}" if printed else _FLOAT)]
+    if {pa.float16(), pa.float32()} & {*printed}:  # 123456792 is printed as 123456790
+        readings.append(partial(_as_float, pa.float32(), rf"{_FLOAT}|{_FRACTION}|-?[1-9]\d{{7,}}"))
+    for reading in readings:
+        # Most ids have no unusual spelling. Then this is the only pass, and nothing is gathered.
+        look = partial(_suspects, reading, not printed)
+        suspects = np.sort(np.concatenate([np.zeros(0, np.uint64), *survey(look)]))
+        if len(suspects):
+            found = pa.concat_tables(survey(partial(_among, suspects, reading)))
+            if pair := _two_of_one_value(found):
+                return pair
+    return None
+
+
+def _suspects(reading: Reading, skims: bool, text: pa.Array) -> Hashes:
+    text = _plain(text)
+    values, is_unusual = reading(text.filter(_may_be_unusual(text)) if skims else text)
+    return _hashes(values.filter(is_unusual))
+
+
+def _may_be_unusual(text: pa.Array) -> pa.Array:
+    """Only for speed: bytes show at a glance what no reading would change."""
+    ends, data = text_bytes(text)
+    padded, starts, lengths = np.append(data, np.uint8(0)), ends[:-1] - ends[0], np.diff(ends)
+    first, last = padded.take(starts), padded.take(starts + lengths - 1)
+    has_marks = (data == ord(".")).any() or (data == ord("+")).any()
+    is_number = (first >= ord("-")) & (first <= ord("9")) & (has_marks | (lengths <= len("-1e308")))
+    is_number &= ~truth(pc.ascii_is_decimal(text))
+    is_odd = is_number | (first <= ord(" ")) | (last <= ord(" ")) | (first == ord("[")) | (first == ord("{"))
+    return pc.or_(pa.array(is_odd), pc.invert(pc.string_is_ascii(text)))
+
+
+def _among(suspects: Hashes, reading: Reading, text: pa.Array) -> pa.Table:
+    values, _ = reading(text := _plain(text).unique())
+    hashes = _hashes(values)
+    is_suspect = suspects.take(suspects.searchsorted(hashes), mode="clip") == hashes
+    return pa.table({"value": values, "text": text.cast(pa.large_string())}).filter(is_suspect).drop_null()
+
+
+def _two_of_one_value(found: pa.Table) -> tuple[str, str] | None:
+    ends = found.group_by("value").aggregate([("text", "min"), ("text", "max")])
+    pairs = ends.filter(pc.not_equal(ends["text_min"], ends["text_max"])).sort_by("text_min")
+    return (pairs["text_min"][0].as_py(), pairs["text_max"][0].as_py()) if len(pairs) else None
+
+
+def _as_text(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Trimmed, with plain spaces and accents in one form, whole numbers as digits, and JSON written in one way."""
+    values = pc.utf8_trim_whitespace(text)
+    values = _changed(values, _matches(values, _JSON), lambda own: pa.array(map(_json, own.to_pylist()), STRING))
+    values = _changed(values, pc.invert(pc.string_is_ascii(values)), _unicode)
+    values = _changed(values, _matches(values, r"-?\d+\.0+|-0"), _digits)
+    return values, pc.not_equal(values, text)
+
+
+def _as_float(kind: pa.DataType, unusual: str, text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """A large float stands for every whole number that rounds to it, so it is compared with the others as a float."""
+    text = pc.utf8_trim_whitespace(text)
+    is_unusual = _matches(text, unusual)
+    is_number = pc.or_(is_unusual, _matches(text, r"-?(0|[1-9]\d*)(\.0+)?"))
+    values = canonical(pc.if_else(is_number, text, None).cast(kind).cast(FLOAT))
+    is_finite = pc.is_finite(values).fill_null(False)
+    return pc.if_else(is_finite, values, None), pc.and_(is_unusual, is_finite)
+
+
+def _unicode(text: pa.Array) -> pa.Array:
+    return pc.utf8_normalize(pc.replace_substring_regex(text, NO_BREAK, " "), "NFD")  # equal if they are in NFC
+
+
+def _digits(text: pa.Array) -> pa.Array:
+    whole = pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
+    return pc.if_else(pc.is_in(whole, pa.array(["-", "-0"])), "0", whole)
+
+
+def _json(text: str) -> str:
+    try:
+        return _WRITER.encode(_READER.decode(text)).encode(errors="backslashreplace").decode()
+    except (ValueError, RecursionError):
+        return text
+
+
+_READER = json.JSONDecoder(parse_float=lambda text: int(own) if (own := float(text)).is_integer() else own)
+_WRITER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+
+
+def _changed(text: pa.Array, mask: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    return pc.replace_with_mask(text, mask, change(text.filter(mask))) if mask.true_count else text
+
+
+def _matches(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^({pattern})$")
+
+
+def _plain(text: pa.Array) -> pa.Array:
+    return decoded(text.unique() if isinstance(text, pa.DictionaryArray) else text).drop_null()
+
+
+def _hashes(values: pa.Array) -> Hashes:
+    return hash_rows([values], len(values), 1)

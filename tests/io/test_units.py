@@ -1,0 +1,229 @@
+"""One person is never read as two, whatever the source."""
+
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xlsxwriter
+from pyarrow import feather
+
+from pinqpy import Database, DataError, PrivateTable, Via, create_ledger
+from pinqpy.engine import slices
+
+pytestmark = pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
+
+TWINS = [
+    ("7", "7.0"),
+    ("7.0", "7.00"),
+    ("-70", "-70.000"),
+    ("0", "-0"),
+    ("0", "-0.0"),
+    ("1e+16", "10000000000000000"),
+    ("1e16", "10000000000000000"),
+    ("-1e100", "-1e+100"),
+    ("1.0E7", "10000000"),
+    ("1.2345678901234568e+18", "1234567890123456789"),
+    (f"{2**53}.0", f"{2**53 + 1}"),
+    (f"{10**30}.00", f"{10**30}"),
+    ("[7]", "[ 7.0 ]"),
+    ('{"a": 1, "b": "é"}', '{"b":"\\u00e9","a":1}'),
+    ("ann lee", "ann lee "),
+    ("ann lee", "\tann lee"),
+    ("ann lee", "ann\u00a0lee"),
+    ("zoë", "zoe\u0308"),
+    (" 7.0", "7e+0 "),
+]
+STRANGERS = [
+    ["1.1", "1.10", "1.100"],
+    ["7", "007", "+7"],
+    ["100000", "10e004", "1e0005", "1000e2", "1e5", "0e1234", "0e5678", "0", "1e999", "2e999", "1e10", "1E10"],
+    ["Ann", "ann", "ANN"],
+    [f"{2**60}", f"{2**60 + 1}", f"{2**60 + 2}.00", f" {2**60 + 3}"],
+    ["[7]", "[8]", "[7", "{7}", '["7"]', "7", '["\\ud800"]', "[" * 5000],
+    ["", "-", ".", "0E-1", "0E-2", "10", "1.0"],
+]
+AS_TEXT = {"columns": {"id": {"type": "text"}}}
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch, noise_off):
+    monkeypatch.chdir(tmp_path)
+
+
+def people(*tables, read=None):
+    database = Database(epsilon=1)
+    first, *others = (database.add_private(f"t{i}", own, unit="id", read=read) for i, own in enumerate(tables))
+    for other in others:
+        first = first.concat(other)
+    return first.noisy_count(epsilon=1, max_rows=1)
+
+
+def version_1(*folders, kind="text"):
+    """The people in some tables, each a folder with a Parquet file for each array of units."""
+    create_ledger("t.ledger", epsilon=1)
+    text = 'version = 1\nledger = "t.ledger"\nbudget.epsilon = 1\n'
+    for i, files in enumerate(folders):
+        Path(f"t{i}").mkdir()
+        for j, units in enumerate(files):
+            pq.write_table(pa.table({"id": units}), f"t{i}/{j}.parquet")
+        text += f'[tables.t{i}]\nfile = "t{i}"\nunit = "id"\ncolumns.id.type = "{kind}"\n'
+    Path("t.toml").write_text(text)
+    return Database.open("t.toml")["t0"].noisy_count(epsilon=1, max_rows=1)
+
+
+def json_lines(name, *units):
+    Path(name).write_text("".join(f'{{"id": {unit}}}\n' for unit in units))
+    return name
+
+
+@pytest.mark.parametrize(("one", "other"), TWINS)
+def test_one_value_in_two_texts_is_refused_in_one_table_and_between_two(one, other):
+    assert people({"id": [one, "x", one]}, {"id": [one]}) == people({"id": [other, "x"]}) == 2
+    pq.write_table(pa.table({"id": [other, "x"]}), "t.parquet")
+    for tables in ([{"id": [one, "x", other]}], [{"id": [one]}, "t.parquet"], ["t.parquet", {"id": [one]}]):
+        with pytest.raises(DataError, match=r"t0\.id.*are one value"):
+            people(*tables)
+
+
+@pytest.mark.parametrize("units", STRANGERS)
+def test_texts_that_may_be_different_names_are_different_people(units):
+    assert people({"id": units}) == len(units)
+
+
+def test_twins_are_found_in_different_slices(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_ROWS", 16)
+    units = [f"{i}.0" for i in range(200)]
+    assert people({"id": units}) == 200
+    with pytest.raises(DataError, match=r"'3' and '3\.0'"):
+        people({"id": [*units, "3"]})
+
+
+def test_a_text_that_no_row_has_is_nobodys_twin():
+    assert people({"id": pa.DictionaryArray.from_arrays([0] * 9, ["7", "7.0"])}) == 1
+    database = Database(epsilon=1)
+    database.add_private("a", {"id": ["7"]}, unit="id")
+    with pytest.raises(DataError, match="are one value"):
+        database.add_private("b", {"id": ["7.0"]}, unit="id")
+    assert database.add_private("b", {"id": ["7", "8"]}, unit="id").noisy_count(epsilon=1, max_rows=1) == 2
+
+
+@pytest.mark.parametrize(("targets", "keys"), [(["7", "7.0"], ["7"]), (["7", "8"], ["8", "7.0", None])])
+def test_a_key_in_two_spellings_is_refused(targets, keys):
+    database = Database(epsilon=1)
+    database.add_private("orders", {"who": [1, 2], "id": targets}, unit="who")
+    with pytest.raises(DataError, match=r"orders\.id and lines\.key, '7' and '7\.0'"):
+        database.add_private("lines", {"key": keys}, unit=Via("key", "orders", "id"), missing_unit="drop")
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("7.0", "7"),
+        ("-0.0", "0"),
+        ("1e16", f"{10**16}"),
+        ("1e21", f"{10**21}"),
+        (f"{2**53 + 1}.0", f"{2**53 + 1}"),
+        ("[7]", "[7.0]"),
+        ('{"a": 1, "b": 2}', '{"b": 2, "a": 1}'),
+    ],
+)
+def test_json_that_spells_one_value_in_two_ways_is_refused_under_every_version(one, other):
+    a, b = json_lines("a.jsonl", one, '"x"'), json_lines("b.jsonl", other, '"x"')
+    assert people(a, a, read=AS_TEXT) == 2
+    for tables in ([a, b], [json_lines("t.jsonl", one, other, '"x"')]):
+        with pytest.raises(DataError, match="are one value"):
+            people(*tables, read=AS_TEXT)
+    create_ledger("t.ledger", epsilon=1)
+    table = '[tables.t]\nfile = "t.jsonl"\nunit = "id"\ncolumns.id.type = "text"'
+    Path("t.toml").write_text(f'version = 1\nledger = "t.ledger"\nbudget.epsilon = 1\n{table}')
+    with pytest.raises(DataError, match="are one value"):
+        Database.open("t.toml")
+
+
+@pytest.mark.parametrize(("suffix", "write"), [("parquet", pq.write_table), ("arrow", feather.write_feather)])
+@pytest.mark.parametrize("other", [15551234567.0, Decimal("15551234567.00")])
+def test_files_of_two_types_do_not_spell_one_person_in_two_ways(other, suffix, write, noise_off):
+    def people(kind):
+        table = PrivateTable("t", unit="id", read={"columns": {"id": {"type": kind}}}, epsilon=9)
+        return table.noisy_count(epsilon=9, max_rows=1)
+
+    Path("t").mkdir()
+    write(pa.table({"id": [15551234567]}), f"t/a.{suffix}")
+    write(pa.table({"id": ["15551234567"]}), f"t/b.{suffix}")
+    assert people("text") == 1
+    write(pa.table({"id": [other]}), f"t/c.{suffix}")
+    with pytest.raises(DataError, match="one person could be"):
+        people("text")
+    assert people("integer") == 1
+
+
+@pytest.mark.parametrize(("file", "write"), [("t.parquet", pq.write_table), ("t.arrow", feather.write_feather)])
+@pytest.mark.parametrize(
+    ("units", "kind"),
+    [
+        (pa.array([0.0, -0.0]), "text"),
+        (pa.array([0.0, -0.0]).dictionary_encode(), "text"),
+        (pa.array([0], pa.date32()), "text"),
+        (pa.array([1000], pa.timestamp("ms")), "integer"),  # in another file's microseconds, another number
+        (pa.array([0], pa.timestamp("us", "America/Lima")), "date"),  # in another file's zone, another day
+    ],
+)
+def test_a_unit_is_not_converted_where_the_result_depends_on_how_it_is_stored(file, write, units, kind):
+    write(pa.table({"id": units}), file)
+    with pytest.raises(DataError, match="one person could be"):
+        PrivateTable(file, unit="id", read={"columns": {"id": {"type": kind}}}, epsilon=1)
+
+
+@pytest.mark.parametrize("own", [{}, {"type": "text"}])
+@pytest.mark.parametrize(("number", "shown"), [(700, "yyyy-mm-dd"), (700, "[h]:mm:ss"), (0.5, "hh:mm"), (1.1, "0.00")])
+def test_a_workbook_names_people_by_whole_numbers_or_text(number, shown, own):
+    def sheet(*cells):
+        with xlsxwriter.Workbook("t.xlsx") as book:
+            sheet = book.add_worksheet()
+            for row, (cell, format) in enumerate([("id", "General"), *cells]):
+                sheet.write(row, 0, cell, book.add_format({"num_format": format}))
+        return people("t.xlsx", read={"header": True, "columns": {"id": own}})
+
+    assert sheet((700, "General"), (700, "0.00"), ("700", "@")) == 1
+    for others in ([], [(700, "General")]):
+        with pytest.raises(DataError, match="only by whole numbers or text"):
+            sheet(*others, (number, shown))
+
+
+@pytest.mark.parametrize(
+    ("files", "count"),
+    [
+        ([[7.0, 0.0], [7.0, -0.0]], 2),
+        ([[7.0, 0.0, 1e16], [7, 0, 8]], 4),
+        ([pa.array([7, 1.5], "float32"), [7.0, 1.5]], 2),
+        ([[Decimal("7.00"), Decimal("1.50")], [8], [Decimal("2.5")]], 4),
+        ([pa.array([2.0**30, 2.0**30 + 128], "float32"), [7]], 3),
+        ([pa.nulls(0), [7.0]], 1),
+        ([["1.1", "1.10"]], 2),
+        ([[datetime(2024, 1, 2)]] * 2, 1),
+    ],
+)
+def test_version_1_reads_any_unit_as_text_while_each_person_has_one_spelling(files, count):
+    assert version_1(files) == count
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize(
+    ("one", "other", "kind"),
+    [
+        ([15551234567], [15551234567.0], "text"),
+        ([123456792], pa.array([123456792.0], "float32"), "text"),
+        ([7], [Decimal("7.00")], "text"),
+        ([0], pa.array([0], pa.decimal128(20, 10)), "text"),
+        ([1.5], [Decimal("1.50")], "text"),
+        ([Decimal("1.5")], [Decimal("1.50")], "text"),
+        (pa.array([1], pa.timestamp("ms")), pa.array([1000], pa.timestamp("us")), "text"),
+        (pa.array([1], pa.timestamp("ms")), pa.array([1000], pa.timestamp("us")), "integer"),
+    ],
+)
+def test_version_1_is_refused_where_a_conversion_would_split_a_person(one, other, kind, apart):
+    with pytest.raises(DataError, match="one person could be"):
+        version_1(*([[one], [other]] if apart else [[one, other]]), kind=kind)
