@@ -3,6 +3,7 @@
     python -m audit.sources [--cases N] [--first N] [--seed S]
 
 The opening may stop. If it does not, the schema and every other row must be as they were.
+Every fourth case stores one person twice, in two ways. If that opens, they must be one person.
 """
 
 import io
@@ -21,7 +22,8 @@ from pyarrow import feather
 
 from audit.search import search
 from audit.texts import NEIGHBOURS, ODD, dates, difference, numbers, seen, words
-from pinqpy import DataError
+from harness.rows import rows_of
+from pinqpy import Database, DataError, create_ledger
 from pinqpy.cli.init import init
 from pinqpy.errors import DataWarning
 
@@ -88,8 +90,58 @@ def folder(random, file):
     return save, [random.choice(family)], family
 
 
+def store(random, place, suffix, person):
+    """A file with one row of `person`, a whole number, in one of the ways that its format has. Returns which."""
+    typed = [pa.array([person]), pa.array([float(person) or -0.0]), pa.array([float(person)], pa.float32())]
+    typed += [pa.array([Decimal(person)], pa.decimal128(30, scale)) for scale in (0, 2, 10)]
+    typed = [own for own in typed if own[0].as_py() == person]
+    texts = [str(person), f"{person}.0", repr(float(person)), f"{person:.17e}"]
+    file = place.with_suffix(f".{suffix}")
+    match suffix:
+        case "parquet" | "arrow":
+            cell = random.choice([*typed, pa.array([random.choice([*texts, f"{person}\u00a0"])])])
+            (pq.write_table if suffix == "parquet" else feather.write_feather)(pa.table({"x": cell}), file)
+            return cell.type, cell.to_pylist()
+        case "xlsx":
+            cell, shown = random.choice([person, random.choice(texts)]), random.choice(["0", "0.00", "[h]:mm"])
+            with xlsxwriter.Workbook(file) as book:
+                book.add_worksheet().write_column(0, 0, ["x", cell], book.add_format({"num_format": shown}))
+            return cell, shown
+    cell = random.choice(["{}", '"{}"', '" {}"']).format(random.choice(texts))
+    file.write_text(f"x\n{cell}\n" if suffix == "csv" else f'{{"x": {cell}}}\n')
+    return cell
+
+
+def one_person(random, tally):
+    """In two files of one table, or in two tables of any formats."""
+    person, ways = random.choice([0, 7, 123456792, 15551234567, 10**16]), []
+    text = f'version = {random.choice([1, 2])}\nledger = "t.ledger"\nbudget.epsilon = 1\n'
+    stated = random.choice(["", *(f'type = "{kind}"' for kind in ("text", "text", "integer", "float"))])
+    tables = random.choice(["t", "tu"])
+    with TemporaryDirectory() as home, warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)
+        for table in tables:
+            Path(home, table).mkdir()
+            suffix = random.choice(["parquet", "parquet", "arrow", "csv", "jsonl", "xlsx"])
+            ways += [(suffix, store(random, Path(home, table, f"{i}"), suffix, person)) for i in range(3 - len(tables))]
+            text += f'[tables.{table}]\nfile = "{table}"\nunit = "x"\ncolumns.x = {{ {stated} }}\n'
+        Path(home, "t.toml").write_text(text)
+        create_ledger(Path(home, "t.ledger"), epsilon=1)
+        tally.update(["pairs", "people stored in two ways"])
+        try:
+            database = Database.open(Path(home, "t.toml"))
+        except DataError:
+            return
+        tally.update(["pairs that both opened", "people stored in two ways, that opened"])
+        if len(read := {row for table in tables for row in rows_of(database[table])}) > 1:
+            yield "one person is read as two", f"{ways} as {read}\n{text}"
+
+
 def case(number, random, tally):
-    make, name = [(workbook, "t.xlsx"), (sqlite, "t.db"), (folder, "t")][number % 3]
+    if number % 4 == 3:
+        yield from one_person(random, tally)
+        return
+    make, name = [(workbook, "t.xlsx"), (sqlite, "t.db"), (folder, "t")][number % 4]
     stated = random.choice([[], [], [], *([f"columns.x.type={kind}"] for kind in ("text", "float", "integer"))])
     with TemporaryDirectory() as home, warnings.catch_warnings(), redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore", DataWarning)  # an opening may complain to the curator
@@ -115,4 +167,4 @@ def case(number, random, tally):
 
 
 if __name__ == "__main__":
-    search(case, 300, __doc__)
+    search(case, 400, __doc__)

@@ -46,6 +46,8 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
             rows = sheet.to_python(skip_empty_area=False, empty_as_none=True)
     except calamine.PasswordError:
         raise DataError("it has a password. Save a copy without one.") from None
+    except OverflowError:
+        raise DataError("a number is too large for its format of a duration. Format it as a plain number.") from None
     except calamine.CalamineError as error:
         raise DataError(f"it is damaged, or is no {file.suffix} workbook ({error}). Save it again.") from None
     skip = options.skip or 0

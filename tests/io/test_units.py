@@ -193,6 +193,13 @@ def test_a_workbook_names_people_by_whole_numbers_or_text(number, shown, own):
             sheet(*others, (number, shown))
 
 
+def test_a_number_that_no_duration_holds_is_refused_with_a_remedy():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["id", 15551234567], book.add_format({"num_format": "[h]:mm"}))
+    with pytest.raises(DataError, match="Format it as a plain number"):
+        people("t.xlsx")
+
+
 @pytest.mark.parametrize(
     ("files", "count"),
     [
