@@ -9,8 +9,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pinqpy.engine.spellings import NO_BREAK
 from pinqpy.errors import DataError
-from pinqpy.io.cells import NO_BREAK, among_values, plain_spaces
+from pinqpy.io.cells import among_values, plain_spaces
 from pinqpy.io.options import ReadOptions, Settings, warn
 
 HEAD_LINES = 200
