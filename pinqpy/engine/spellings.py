@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine.hashing import Hashes, hash_rows
 from pinqpy.expressions.types import FLOAT, STRING, canonical
 from pinqpy.expressions.types.arrays import decoded, text_bytes, truth
+from pinqpy.expressions.types.hashing import Hashes, hash_rows
 
 Survey = Callable[[Callable[[pa.Array], Any]], list[Any]]
 """Gives what a function finds in each slice of some text."""
