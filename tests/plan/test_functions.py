@@ -348,3 +348,12 @@ def test_regexp_replace_keeps_to_the_cap_on_text(new, longest):
     bound, *_ = prepared(call("regexp_replace", "s", Text("a"), Text(new), Text("g")))
     result = evaluate(bound, {"s": pa.array(["a" * longest, "a" * (longest + 1), "b" * 2 * MAX_TEXT])}, 3)
     assert [text and len(text) for text in result.to_pylist()] == [MAX_TEXT, None, 2 * MAX_TEXT]
+
+
+@pytest.mark.parametrize("block", [1, 3, 8])
+def test_like_finds_words_that_lie_across_the_blocks_of_its_search(block, monkeypatch):
+    monkeypatch.setattr("pinqpy.expressions.functions.text._BLOCK", block)
+    texts = ["".join(parts) for parts in product(["", "x", "special", "spXcial", "ask"], repeat=3)]
+    bound = bind(Call("like", (Column("s"), Literal("%special%ask%"))), Schema((Field("s", STRING),)))
+    found = passes(bound, {"s": pa.array(texts)}, len(texts))
+    assert found.tolist() == ["ask" in text.partition("special")[2] for text in texts]

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes, is_integral
 from pinqpy.engine.operators.blocks import in_blocks
@@ -26,6 +28,14 @@ class Digit:
         if digits.view(np.uint64).max(initial=0) > self.base - 2:
             digits = np.minimum(digits.view(np.uint64), self.base - 2).view(np.int64)
         return digits if (known := present(key)) is None else chosen(known, digits, np.int64(self.base - 1))
+
+    def places(self, key: pa.Array) -> NDArray[Any]:
+        """As `of`, but as narrow as `key` if it can be."""
+        stored = numbers(key)
+        if self.low or key.null_count or self.base > 2 ** (8 * stored.itemsize - 1) or stored.itemsize == 8:
+            return self.of(key)
+        places: NDArray[Any] = stored.view(f"u{stored.itemsize}")  # so that negative values are beyond the last digit
+        return places if places.max(initial=0) <= self.base - 2 else np.minimum(places, self.base - 2)
 
     def values(self, digits: Codes, kind: pa.DataType) -> pa.Array:
         known = digits != self.base - 1

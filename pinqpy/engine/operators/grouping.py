@@ -1,7 +1,10 @@
 """The operators that compare whole keys: groups, distinct rows and set operations."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import is_integral, spread, starts_of
@@ -16,7 +19,7 @@ from pinqpy.engine.operators.unique import unique
 from pinqpy.engine.shares import on_tables
 from pinqpy.engine.slices import PERSON, Stream, whole
 from pinqpy.expressions.tree import Expr
-from pinqpy.expressions.types.arrays import numbers
+from pinqpy.expressions.types.arrays import numbers, taken
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.tables import Distinct, Group, Intersect, Plan, SetOperation
 
@@ -29,7 +32,8 @@ def group(plan: Group, columns: set[str], inputs: Inputs) -> Stream:
     keys = [*plan.keys, *person(plan)]
 
     def work(table: pa.Table) -> Stream:
-        index, arguments = number(_telling(table.select(keys))), {value: table[name] for name, value in values.items()}
+        index = number(_telling(table.select(keys), in_any_order=True))
+        arguments = {value: table[name] for name, value in values.items()}
         size = len(index) if keys else 1
         result = dict(zip(names := sorted(columns & set(keys)), index.pick(table.select(names)).columns, strict=True))
         lengths = index.lengths if isinstance(index, Runs) else None
@@ -73,22 +77,29 @@ def distinct(plan: Distinct, columns: set[str], inputs: Inputs) -> Stream:
     return on_tables(read(inputs, plan.source, own(names), people, names), people, work)
 
 
-def _telling(keys: pa.Table) -> pa.Table:
+def _telling(keys: pa.Table, in_any_order: bool = False) -> pa.Table:
     """Without columns that are seen to have one value for each person, as the unit has."""
-    if PERSON not in keys.column_names or any(column.num_chunks != 1 for column in keys.columns):
+    if PERSON not in keys.column_names or keys.num_columns == 1:
         return keys
-    people = numbers(keys[PERSON].chunk(0))
-    if (people[1:] < people[:-1]).any():
+    people = numbers(whole(keys[PERSON]))
+    ascend, same = (people[1:] >= people[:-1]).all(), people[1:] == people[:-1]
+    if not ascend and not (in_any_order and people.max() <= 4 * len(people)):
         return keys
-    same = people[1:] == people[:-1]
 
-    def tells(column: pa.Array) -> bool:
-        if column.null_count or not (is_integral(column.type) or pa.types.is_dictionary(column.type)):
+    def varies(stored: NDArray[Any]) -> bool:
+        if ascend:
+            return bool(((stored[1:] != stored[:-1]) & same[: max(len(stored) - 1, 0)]).any())
+        own, of_person = people[: len(stored)], np.empty(int(people.max()) + 1, stored.dtype)
+        of_person[own] = stored
+        return bool((taken(of_person, own) != stored).any())
+
+    def tells(column: pa.ChunkedArray) -> bool:
+        is_coded = pa.types.is_dictionary(column.type) and column.num_chunks == 1
+        if column.null_count or not (is_integral(column.type) or is_coded):
             return True
-        stored = numbers(column)
-        return any(((own[1:] != own[:-1]) & same[: max(len(own) - 1, 0)]).any() for own in (stored[:256], stored))
+        return any(varies(numbers(whole(column[:count]))) for count in (2**12, len(column)))
 
-    return keys.select([PERSON, *(name for name in keys.column_names if tells(keys[name].chunk(0)))])
+    return keys.select([PERSON, *(name for name in keys.column_names if name != PERSON and tells(keys[name]))])
 
 
 def set_operation(plan: SetOperation, columns: set[str], inputs: Inputs) -> Stream:

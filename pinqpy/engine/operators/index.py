@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from secrets import randbits
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -63,7 +64,9 @@ class Index:
         if depth == len(self._levels):
             return np.full(length, -1)
         level = self._levels[depth]
-        codes = taken(level.table, level.slots(keys, length))
+        codes = taken(level.table, slots := level.slots(keys, length))
+        if level.is_sparse:
+            codes[~level.has(slots)] = -1
         if len(lost := level.strangers(keys, codes)):
             codes[lost] = self.find([key.take(lost) for key in keys], len(lost), depth + 1)
         return codes
@@ -75,7 +78,7 @@ class Index:
         if len(level.table) < _CACHED_SLOTS // 4:
             rows, codes = _found(taken(level.table, slots), mask)
         else:
-            used = (taken(level.used, slots >> 3) >> (slots.astype(np.uint8) & 7) & 1).view(np.bool_)
+            used = level.has(slots)
             rows = np.flatnonzero(used if mask is None else used & mask)
             codes = taken(level.table, taken(slots, rows))
         if level.checked and len(lost := np.flatnonzero(level.differs(keys, rows, codes))):
@@ -119,16 +122,25 @@ class _Level:
             size = 1 << min(8 * len(keys), max(_CACHED_SLOTS - 1, len(keys) // 4)).bit_length()
         else:
             size = int(np.prod([digit.base for digit in digits]))
-        self.table: Rows = np.full(size, -1, np.int32 if max(size, 2 * len(keys)) < 2**31 else np.int64)
+        self.is_sparse = size >= max(_CACHED_SLOTS // 4, 16 * len(keys))
+        """Then clearing the table would be most of the work. Its free slots hold anything, and only `has` tells."""
+        kind = np.int32 if max(size, 2 * len(keys)) < 2**31 else np.int64
+        self.table: Rows = np.empty(size, kind) if self.is_sparse else np.full(size, -1, kind)
 
     @cached_property
     def used(self) -> NDArray[np.uint8]:
         """A bit for each slot that has a key. A miss reads only this, which stays in the cache."""
         return np.packbits(self.table >= 0, bitorder="little")
 
-    def slots(self, keys: list[pa.Array], length: int) -> NDArray[np.int64]:
+    def has(self, slots: Rows) -> Mask:
+        bits: NDArray[np.uint8] = taken(self.used, slots >> 3) >> (slots.astype(np.uint8) & 7) & 1
+        return bits.view(np.bool_)
+
+    def slots(self, keys: list[pa.Array], length: int) -> NDArray[Any]:
         if self._digits is None:
             return slots_of(keys, length, self._salt, len(self.table).bit_length() - 1)
+        if len(self._digits) == 1:
+            return self._digits[0].places(keys[self._digits[0].column])
         return addresses(self._digits, keys, length)
 
     def fill(self, keys: pa.Table, first: int) -> tuple[Rows, Rows]:
@@ -145,6 +157,10 @@ class _Level:
             codes[rows][self.strangers(block, own)] = -1
 
         in_blocks(keys, claim)
+        if self.is_sparse:
+            used = np.zeros(len(self.table), np.bool_)
+            used[codes] = True
+            self.used = np.packbits(used, bitorder="little")
         if len(self.table) < 2 * len(keys):
             winners = np.sort(self.table.compress(self.table >= 0))
         else:

@@ -1,26 +1,28 @@
 """Joins. The smaller side is held in memory, and the other streams past it. Sizes decide nothing but the time taken."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import both
-from pinqpy.engine.operators.blocks import Rows, each_slice, gather, in_blocks, stream_of
+from pinqpy.engine.operators import memory
+from pinqpy.engine.operators.blocks import Rows, each_slice, gather, in_blocks, pick, stream_of
+from pinqpy.engine.operators.digits import digits_of
 from pinqpy.engine.operators.matches import Matches
 from pinqpy.engine.operators.ordering import first_rows
 from pinqpy.engine.operators.reading import Inputs, hidden, is_unit, own, person, read
 from pinqpy.engine.operators.store import Store, most_rows
 from pinqpy.engine.pipeline import widen
-from pinqpy.engine.slices import PERSON, Slice, Stream, fold
+from pinqpy.engine.slices import PERSON, Slice, Stream, Task, fold, in_parallel
 from pinqpy.expressions.bind import bind_condition
 from pinqpy.expressions.evaluate import passes
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import columns_of
 from pinqpy.expressions.types import INT
-from pinqpy.expressions.types.arrays import Mask, wrap
+from pinqpy.expressions.types.arrays import Mask, taken, wrap
 from pinqpy.plan import limits
 from pinqpy.plan.tables import Join, Kind
 
@@ -55,7 +57,7 @@ def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
     return each_slice(pairing.stream(), widen) if plan.how == "left" else pairing.stream()  # as its nulls are wide
 
 
-def _holds_left(plan: Join, left: Stream, right: Stream) -> bool:
+def _holds_left(plan: Join, left: list[Task], right: list[Task]) -> bool:
     if plan.matches is not None:  # the public side, so that the rows that are counted are the rows that are joined
         return plan.left.kind is Kind.PUBLIC
     # A sample of the left side runs all the joins before this one, so a small right side is held without one.
@@ -65,9 +67,39 @@ def _holds_left(plan: Join, left: Stream, right: Stream) -> bool:
     return (size := _estimate(right)) > _SMALL and _estimate(left) * handicap < size
 
 
-def _estimate(stream: Stream) -> float:
-    """The number of rows, judged by one task. A slice that a filter empties still counts for a little."""
-    return len(stream) * sum(1 + rows.length / 1000 + rows.count for rows in stream[len(stream) // 2]())
+def _estimate(tasks: list[Task]) -> float:
+    """The number of rows, judged by two tasks. Each is replaced by its slices if they fit, and so runs once."""
+
+    def sample(position: int) -> float:
+        kept, count, room = list[Slice](), 0.0, memory.ROOM // 4
+        for rows in tasks[position]():
+            count += 1 + rows.length / 1000 + rows.count  # a slice that a filter empties still counts for a little
+            room -= memory.bytes_of(rows)
+            kept += [rows] * (room >= 0)
+        if room >= 0:
+            tasks[position] = partial(iter, kept)
+        return count
+
+    counts = in_parallel(sample, range(len(tasks))[len(tasks) // 2 :][:2])
+    return len(tasks) * sum(counts) / len(counts)
+
+
+def _sought(table: pa.Table, keys: list[str], passing: Stream) -> pa.Table:
+    """Without the rows that have an integer among their keys that no passing row has there. Whole keys stay or go."""
+    digits = [digit for digit in digits_of(table.select(keys)) if digit.base <= 8 * len(table)]
+    marks = [(digit, np.zeros(digit.base, np.bool_)) for digit in digits]
+
+    def mark(_: object, rows: Slice) -> None:
+        for digit, seen in marks:
+            seen[digit.of(rows.columns[keys[digit.column]])] = True
+
+    def test(block: list[pa.Array], _: slice) -> Mask:
+        return reduce(np.logical_and, (taken(seen, digit.places(block[digit.column])) for digit, seen in marks))
+
+    if not marks:
+        return table
+    fold(passing, list, mark)
+    return pick(table, np.flatnonzero(np.concatenate(in_blocks(table.select(keys), test))))
 
 
 class _Pairing:
@@ -78,9 +110,15 @@ class _Pairing:
         if plan.condition is not None:
             self._condition = bind_condition(plan.condition, Schema(plan.left.schema.fields + plan.right.schema.fields))
             self._tested = set(columns_of(plan.condition))
+        left, right = list(left), list(right)
         self._holds_left = _holds_left(plan, left, right)
-        held, self._passing = (left, right) if self._holds_left else (right, left)
-        self._table = gather(held)
+        self._passing: Stream = right if self._holds_left else left
+        self._table = gather(left if self._holds_left else right)
+        # Keys of several columns are slow to index, so a public side that is held for being public is first thinned.
+        is_public = (plan.left.kind, plan.right.kind) == (Kind.PEOPLE, Kind.PUBLIC) and not self._holds_left
+        if is_public and len(keys) > 1 and len(self._table) > _SMALL and _estimate(left) < len(self._table):
+            self._passing = memory.remembered(left)
+            self._table = _sought(self._table, keys, self._passing)
         self.matches = Matches(self._table.select(keys), plan.matches, self._usable())
         self._held = {
             name: Store(self._table[name], coded=True)

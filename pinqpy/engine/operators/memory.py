@@ -12,6 +12,10 @@ ROOM = 2**26
 """Bytes."""
 
 
+def bytes_of(rows: Slice) -> int:
+    return rows.length + sum(int(getattr(part, "indices", part).nbytes) for part in rows.columns.values())
+
+
 def remembered(stream: Stream) -> Stream:
     """The same rows. Tasks run now, into full slices, until the room is used up. The others run when read."""
     room = ROOM  # a race between threads can only change how much is kept
@@ -23,7 +27,7 @@ def remembered(stream: Stream) -> Stream:
             return None
         for rows in task():
             kept.append(rows := rows.compact())
-            room -= rows.length + sum(getattr(part, "indices", part).nbytes for part in rows.columns.values())
+            room -= bytes_of(rows)
             if room < 0:
                 return None
         return kept

@@ -60,10 +60,14 @@ def read(
     """`columns` as they are, and `values`. Those named in `keys` are dictionary-encoded, if the source has them so."""
     columns = list(columns)
     bound = {name: bind(value, plan.schema) for name, value in values.items()}
+    copied = {name: value.name for name, value in values.items() if narrow and isinstance(value, Column)}
     coded = [key.name for name in keys if isinstance(key := values.get(name), Column) and is_text(bound[name].type)]
 
     def compute(rows: Slice) -> Iterator[Slice]:
-        computed = {name: canonical(evaluate(value, rows.columns, rows.length)) for name, value in bound.items()}
+        computed = {
+            name: canonical(rows.columns[copied[name]] if name in copied else evaluate(own, rows.columns, rows.length))
+            for name, own in bound.items()
+        }
         yield Slice({name: rows.columns[name] for name in columns} | computed, rows.length, rows.mask)
 
     needed = set(columns).union(*map(columns_of, values.values()))

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.functions import spans
@@ -89,16 +90,25 @@ for _name in "trim", "ltrim", "rtrim":
     _with_settings(_name, STRING, STRING, optional=1)(partial(_trim, getattr(pc, f"utf8_{_name}")))
 
 
+_BLOCK = 2**19
+"""Bytes that are searched at once, in the cache."""
+
+
 def _among_rows_with(word: str, test: Kernel) -> Kernel:
     """`test`, which only rows that contain `word` can pass. numpy finds those rows far sooner than Arrow."""
     needle = word.encode()[:12]
 
-    def kernel(text: pa.Array) -> pa.Array:
-        ends, data = text_bytes(text)
+    def search(data: NDArray[np.uint8]) -> NDArray[np.intp]:
         room = max(len(data) - len(needle) + 1, 0)
         places = np.flatnonzero((data[:room] == needle[0]) & (data[len(needle) - 1 :] == needle[-1]))
-        for offset in range(1, len(needle) - 1):
-            places = places[data[places + offset] == needle[offset]]
+        for offset in range(2, len(needle) - 1, 4):  # a few bytes rule out nearly all
+            places = places.compress(data[offset:].take(places) == needle[offset])
+        return places
+
+    def kernel(text: pa.Array) -> pa.Array:
+        ends, data = text_bytes(text)
+        starts = range(0, len(data) + 1, _BLOCK)
+        places = np.concatenate([start + search(data[start : start + _BLOCK + len(needle) - 1]) for start in starts])
         found = np.zeros(len(text), bool)
         found[np.searchsorted(ends, (places + ends[0]).astype(ends.dtype), side="right") - 1] = True
         rows = np.flatnonzero(found)
@@ -141,7 +151,8 @@ def _like(pattern: str, escape: str = "") -> Kernel:
                 return partial(pc.ends_with, pattern=word)
             case ["", word, ""]:
                 return _among_rows_with(word, partial(pc.match_substring, pattern=word))
-    return _among_rows_with(max(words, key=len), _checked_regex(rf"(?s)\A{regex}\z"))
+    *_, second, longest = "", *sorted(words, key=len)
+    return _among_rows_with(longest, _among_rows_with(second, _checked_regex(rf"(?s)\A{regex}\z")))
 
 
 @_with_settings("ilike ilike_escape", BOOL, STRING, STRING, optional=1)

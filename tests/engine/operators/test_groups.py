@@ -156,3 +156,11 @@ def test_distinct_and_set_operations(data, names, people, slice_rows):
         (Except(*sides), sets[0] - sets[1]),
     ]:
         assert engine.rows(plan) == Counter(row[: len(names)] for row in expected)
+
+
+@pytest.mark.parametrize("changed", [0, 5_999])
+def test_a_key_that_follows_the_person_in_all_rows_but_one_still_splits_them(changed):
+    who = np.random.default_rng(0).integers(50, size=6_000)
+    key, engine = who * 7 + (np.arange(6_000) == changed), Engine()
+    plan = Group(engine.open(pa.table({"who": who, "key": key}), "who"), ("key",), (("n", Agg("count")),))
+    assert engine.rows(plan) == Counter(Counter(key.tolist()).items())

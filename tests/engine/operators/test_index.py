@@ -48,6 +48,21 @@ def test_codes_are_exact(shape):
     check(table.slice(0, 5000), table)
 
 
+@pytest.mark.parametrize("held", ["int8", "int32", "int64"])
+@pytest.mark.parametrize("sought", ["int8", "uint8", "int16", "uint32", "int64"])
+@pytest.mark.parametrize("high", [100, 125, 126, 127])
+def test_a_sparse_table_finds_keys_of_any_width(held, sought, high):
+    keys = pa.table({"a": pa.array([3, high, 3, 40, None], held)})
+    probes = pa.table({"a": np.arange(-300, 300).astype(sought)})
+    with patch.object(index, "_CACHED_SLOTS", 256), patch.object(np, "empty", np.ones):  # free slots look taken
+        check(keys, probes)
+        found = Index(keys)
+        rows, codes = found.search(probes["a"].chunks, len(probes), None)
+    assert found._levels[0].is_sparse
+    assert rows.tolist() == np.flatnonzero(np.isin(probes["a"], [3, high, 40])).tolist()
+    assert keys.take(found.rows[codes]).to_pylist() == probes.take(rows).to_pylist()
+
+
 def test_codes_are_exact_when_every_hash_collides():
     table = pa.table({"a": ["x", "y", None, "x", "z", "w"], "b": [[1], [1], None, [2], [], [None]]})
     with patch.object(index, "slots_of", lambda keys, length, salt, bits: np.zeros(length, np.int64)):

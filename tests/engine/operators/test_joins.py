@@ -134,3 +134,23 @@ def test_a_chain_of_left_joins_looks_its_rows_up_once_a_join(unit, keys):
     with patch.object(joins.Matches, "find", autospec=True, side_effect=joins.Matches.find) as find:
         assert len(engine.table(plan)) == 300
     assert find.call_count == 25
+
+
+@given(tables(), tables(prefix="r_", most=40), kinds, st.sampled_from(["flag", "day", "text", "wide"]), slice_sizes)
+def test_thinning_a_public_side_changes_no_row(left, right, how, other, slice_rows):
+    engine, on = Engine(slice_rows), ("small", other)
+    sides = engine.open(left, "who"), engine.open(right, public=True)
+    plan = Join(*sides, columns(*on), columns(*(f"r_{name}" for name in on)), how)
+    with holding(1), patch.object(joins, "_SMALL", 0), patch.object(joins, "_estimate", return_value=0):
+        thinned = engine.rows(plan)
+    assert thinned == engine.rows(plan)
+
+
+@given(tables(), tables(prefix="r_"), kinds, st.sampled_from([0, 200, 2**20]), slice_sizes)
+def test_the_rows_that_show_a_side_s_size_are_joined_once(left, right, how, room, slice_rows):
+    engine = Engine(slice_rows)
+    plan = Join(engine.open(left, "who"), engine.open(right, "r_who"), columns("small"), columns("r_small"), how)
+    with patch.object(joins, "_SMALL", 0), patch.object(memory, "ROOM", room):
+        sampled = engine.rows(plan)
+    with holding(1):
+        assert sampled == engine.rows(plan)
