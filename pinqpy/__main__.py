@@ -22,10 +22,12 @@ def main() -> None:
         signal.signal(signal.SIGINT, lambda *_: os._exit(130))
     sys.meta_path.insert(0, _NoPandas())
     gc.disable()  # modules are never garbage, and searching them for some took a quarter of a small query's time
-    from pinqpy.cli.main import run
+    from pinqpy.cli.main import named, run
     from pinqpy.spelling import SPELT
 
+    named(sys.argv[1:])  # imports it
     gc.freeze()
+    gc.set_threshold(50_000)  # sqlglot is still to come
     gc.enable()
     signal.signal(signal.SIGINT, on_ctrl_c)
     for stream, errors in (sys.stdout, SPELT), (sys.stderr, SPELT), (sys.stdin, "backslashreplace"):

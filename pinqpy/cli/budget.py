@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import pyarrow as pa
-from typer import Argument, BadParameter, Option
 
 from pinqpy.api import database
 from pinqpy.api.budget import Budget, PastQuery
@@ -16,6 +15,7 @@ from pinqpy.api.release import Release
 from pinqpy.api.tables import Tables
 from pinqpy.cli.options import DatasetFile, Format, Intervals, Output
 from pinqpy.cli.output import print_arrow, print_json, print_release
+from pinqpy.cli.parsing import Argument, BadParameter, Option
 from pinqpy.cli.terminal import open_ledger, say
 from pinqpy.curator.protocol import Balance
 from pinqpy.errors import QueryError

@@ -5,12 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
-
 from pinqpy.api.extension import plan_of
 from pinqpy.api.table import PrivateTable
 from pinqpy.cli import options as o
 from pinqpy.cli.output import check_plot, print_csv, save_plot
+from pinqpy.cli.parsing import Argument, BadParameter, Option
 from pinqpy.cli.terminal import open_database
 from pinqpy.errors import DataError, after_charge
 from pinqpy.expressions.schema import Schema
@@ -30,7 +29,7 @@ BINS = (
 
 def histogram(
     dataset: o.DatasetFile,
-    bins: Annotated[list[str], Argument(metavar="BINS...", help=BINS)],
+    bins: Annotated[list[str], Argument(metavar="BINS", help=BINS)],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new file for the release.")],
     epsilon: o.Epsilon = None,
     rho: o.Rho = None,

@@ -11,10 +11,9 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
-
 from pinqpy import Database, create_ledger
 from pinqpy.cli.options import assignment, given
+from pinqpy.cli.parsing import Argument, BadParameter, Option
 from pinqpy.cli.terminal import opening, say
 from pinqpy.errors import DataError, QueryError
 from pinqpy.io.databases.connection import Connection

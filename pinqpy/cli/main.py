@@ -1,54 +1,73 @@
 """The commands, and how a run ends."""
 
-import re
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from importlib import import_module
 
-import typer
-
-from pinqpy.cli.budget import budget, history, raise_total
-from pinqpy.cli.histogram import histogram
-from pinqpy.cli.init import init
-from pinqpy.cli.query import explain, query
-from pinqpy.cli.release import release, report
-from pinqpy.cli.serve import overruns, reopen, serve
-from pinqpy.cli.shell import shell
-from pinqpy.cli.synthesize import synthesize
+from pinqpy.cli.parsing import call
 from pinqpy.cli.terminal import complain, notes_of, say
-from pinqpy.cli.token import token
-from pinqpy.errors import PinqError
+from pinqpy.errors import PinqError, did_you_mean
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    init, query, explain, histogram, synthesize, release, budget, history, report, raise_total, shell, serve, reopen,
-    overruns,
-):  # fmt: skip
-    app.command()(command)
-app.add_typer(token)
+COMMANDS = {
+    "init": "init.init",
+    "query": "query.query",
+    "explain": "query.explain",
+    "histogram": "histogram.histogram",
+    "synthesize": "synthesize.synthesize",
+    "release": "release.release",
+    "budget": "budget.budget",
+    "history": "budget.history",
+    "report": "release.report",
+    "raise-total": "budget.raise_total",
+    "shell": "shell.shell",
+    "serve": "serve.serve",
+    "reopen": "serve.reopen",
+    "overruns": "serve.overruns",
+    "token add": "token.add",
+    "token list": "token.list_",
+    "token revoke": "token.revoke",
+}
+"""The module and the function of each. A run imports only its own."""
+_ABOUT = """usage: pinqpy COMMAND [ARGUMENTS]...
+       pinqpy COMMAND --help
+       pinqpy --version
+
+Differentially private answers to SQL. Start with: pinqpy init FILE --epsilon 4
+"""
 
 
-def _version(asked: bool) -> None:
-    if asked:
+def named(arguments: list[str]) -> dict[str, Callable[..., None]]:
+    """The command that `arguments` start with, or else those that they could lead to."""
+    names = [name for name in COMMANDS if name.split() == arguments[: len(name.split())]]
+    names = names or [name for name in COMMANDS if name.split()[:1] == arguments[:1]] or list(COMMANDS)
+    places = {name: COMMANDS[name].split(".") for name in names}
+    return {name: getattr(import_module(f"pinqpy.cli.{module}"), own) for name, (module, own) in places.items()}
+
+
+def dispatch(arguments: list[str]) -> None:
+    if arguments[:1] == ["--version"]:
         from importlib.metadata import version
 
-        print(f"pinqpy {version('pinqpy')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _top(
-    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print it.")] = False,
-) -> None:
-    """Differentially private answers to SQL. Start with: pinqpy init FILE --epsilon 4"""
+        return print(f"pinqpy {version('pinqpy')}")
+    if len(commands := named(arguments)) == 1:
+        [(name, command)] = commands.items()
+        return call(command, f"pinqpy {name}", arguments[len(name.split()) :])
+    listing = [f"  {name:14}{str(own.__doc__).partition('. ')[0].rstrip('.')}." for name, own in commands.items()]
+    words = arguments[: 1 if len(commands) == len(COMMANDS) else 2]
+    if words[-1:] in (["--help"], ["-h"]):
+        return print(_ABOUT, *listing, sep="\n")
+    if words in ([], ["token"]):
+        say("\n".join([_ABOUT, *listing]))
+    else:
+        say(f"error: There is no command {' '.join(words)!r}.", did_you_mean(" ".join(words), commands))
+    sys.exit(2)
 
 
 def run(arguments: list[str]) -> int:
     """Run a command, and return its exit status."""
-    # SQL that starts with a comment would pass for an option.
-    arguments = [f" {word}" if re.match(r"--(\s|[^=]*\n)", word) else word for word in arguments]
     try:
         try:
-            app(arguments, prog_name="pinqpy")
+            dispatch(arguments)
         finally:
             sys.stdout.flush()
     except SystemExit as end:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from pinqpy.cli.parsing import Argument, BadParameter, Option
 
 
 class Format(StrEnum):
@@ -25,7 +25,7 @@ MaxTotal = Annotated[float | None, Option(help="The most that one person adds to
 MaxMatches = Annotated[int | None, Option(help="The rows that a row may match in a join of private tables.")]
 Params = Annotated[list[str] | None, Option("--param", metavar="NAME=VALUE", help="The value of $NAME. Repeatable.")]
 Dialect = Annotated[str | None, Option(help="The SQL dialect, if not DuckDB's: postgres, mysql, ...")]
-Output = Annotated[Format, Option("--format", case_sensitive=False, help="How to print it.")]
+Output = Annotated[Format, Option("--format", help="How to print it.")]
 Intervals = Annotated[bool, Option("--intervals", help="Add 95% intervals to CSV or JSON.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw it, to a .png, .svg or .pdf file.")]
 

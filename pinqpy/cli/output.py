@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from typer import BadParameter
 
 from pinqpy import Release
 from pinqpy.api.display import plain, text_table
 from pinqpy.api.spreadsheets import as_csv
 from pinqpy.cli.options import Format
+from pinqpy.cli.parsing import BadParameter
 from pinqpy.cli.terminal import say
 from pinqpy.estimate.answers import Amount
 from pinqpy.waiting import printable

@@ -3,12 +3,11 @@
 import sys
 from typing import Any
 
-from typer import BadParameter
-
 from pinqpy import Database, Release
 from pinqpy.api.extension import query_of
 from pinqpy.cli import options as o
 from pinqpy.cli.output import check_plot, print_release, save_plot
+from pinqpy.cli.parsing import BadParameter
 from pinqpy.cli.terminal import open_database
 from pinqpy.errors import after_charge
 from pinqpy.estimate.answers import Amount

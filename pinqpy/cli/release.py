@@ -6,13 +6,12 @@ from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
-
 from pinqpy.api import methods
 from pinqpy.api.display import plain
 from pinqpy.api.tables import free_paths
 from pinqpy.cli import options as o
 from pinqpy.cli.budget import balance_of, print_periods
+from pinqpy.cli.parsing import Argument, BadParameter, Option
 from pinqpy.cli.query import spending
 from pinqpy.cli.terminal import open_database, open_ledger
 from pinqpy.errors import DataError, after_charge

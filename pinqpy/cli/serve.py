@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Annotated, cast
 
 import pyarrow as pa
-from typer import BadParameter, Option
 
 from pinqpy import Database
 from pinqpy.api.extension import curator_of
 from pinqpy.api.remote import is_loopback
 from pinqpy.cli.options import DatasetFile, Format, Output
 from pinqpy.cli.output import print_arrow
+from pinqpy.cli.parsing import BadParameter, Option
 from pinqpy.cli.terminal import open_database, open_ledger, say
 from pinqpy.curator.local import LocalCurator
 from pinqpy.errors import DataError, ServerError

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from typer import Argument, BadParameter, Option
 
 from pinqpy import publish
 from pinqpy.cli import options as o
 from pinqpy.cli.histogram import open_rows, read_bins
+from pinqpy.cli.parsing import Argument, BadParameter, Option
 from pinqpy.errors import DataError, after_charge
 from pinqpy.publish.synthetic import MAX_ROWS
 from pinqpy.storage.files import write_new
@@ -22,7 +22,7 @@ COLUMNS = "The columns, with bins as for `pinqpy histogram` or without. By defau
 def synthesize(
     dataset: o.DatasetFile,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new .parquet file for the rows.")],
-    columns: Annotated[list[str] | None, Argument(metavar="[COLUMN[=BINS]]...", help=COLUMNS)] = None,
+    columns: Annotated[list[str] | None, Argument(metavar="COLUMN[=BINS]", help=COLUMNS)] = None,
     epsilon: o.Epsilon = None,
     delta: o.Delta = None,
     rho: o.Rho = None,

@@ -4,23 +4,20 @@ from pathlib import Path
 from typing import Annotated, cast
 
 import pyarrow as pa
-from typer import Argument, Option, Typer
 
 from pinqpy.api.extension import curator_of
 from pinqpy.cli.options import DatasetFile, Format, Output
 from pinqpy.cli.output import print_arrow
+from pinqpy.cli.parsing import Argument, Option
 from pinqpy.cli.terminal import open_ledger, say
 from pinqpy.curator.local import LocalCurator
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.errors import QueryError
 from pinqpy.server.tokens import Tokens
 
-token = Typer(name="token", no_args_is_help=True, help="Let analysts use `pinqpy serve`, each with a cap of their own.")
-
 Name = Annotated[str, Argument(metavar="NAME", help="The analyst's name.")]
 
 
-@token.command()
 def add(
     dataset: DatasetFile,
     name: Name,
@@ -39,7 +36,6 @@ def add(
         say(f"warning: the caps add up to more than the {left} that remains. Who spends first leaves others less.")
 
 
-@token.command("list")
 def list_(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
     """List the analysts, with their caps and their spending. For a cap by period, it is that of the fullest."""
     analysts = (tokens := _tokens(dataset)).all()
@@ -56,7 +52,6 @@ def list_(dataset: DatasetFile, format: Output = Format.TABLE) -> None:
     print_arrow(pa.table(columns), format)
 
 
-@token.command()
 def revoke(dataset: DatasetFile, name: Name) -> None:
     """End a token at once, also on a running server. What it spent stays spent."""
     _tokens(dataset).revoke(name)

@@ -1,6 +1,4 @@
-from typer.main import get_command
-
-from pinqpy.cli.main import app
+from pinqpy.cli.main import dispatch
 from pinqpy.curator.opening import OpenCatalog
 from pinqpy.io.dataset import source_of
 
@@ -15,4 +13,4 @@ def rows(data, **read):
 
 
 def command(*arguments):
-    get_command(app).main([*map(str, arguments)], standalone_mode=False)
+    dispatch([*map(str, arguments)])
