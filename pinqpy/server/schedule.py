@@ -25,6 +25,8 @@ BASE_SECONDS = 0.2
 PLANNING_SECONDS = 0.1
 """The part of that which is for planning."""
 BASE_BYTES = 2**28
+SPARE_MEMORY = 1.5
+"""Times the model's bytes, for temporary arrays and the allocator's gaps."""
 PROBE_SECONDS = 0.025
 """What `_probe` takes on the machine that `work` was measured on."""
 LONGEST = 86_400
@@ -48,7 +50,7 @@ class Schedule:
         seconds = self.pace * (BASE_SECONDS + SAFETY * work.nanoseconds / 1e9)
         if planning > self.pace * PLANNING_SECONDS:
             seconds += 2 ** ceil(np.log2(SAFETY * planning))
-        needs = BASE_BYTES + work.bytes
+        needs = BASE_BYTES + SPARE_MEMORY * work.bytes
         if seconds <= self.limit and needs <= memory:
             return ceil(seconds * 100) / 100
         excess = (

@@ -19,6 +19,7 @@ from pathlib import Path
 from time import monotonic, process_time
 from typing import NoReturn, Self
 
+import pyarrow as pa
 import sqlglot.dialects.duckdb  # noqa: F401
 
 import pinqpy.sql  # noqa: F401 (both are imported once, and not by each worker)
@@ -93,27 +94,41 @@ class Done:
 def work(setup: Setup, reader: bool, line: Connection) -> NoReturn:
     """Be a checker or a reader, until the line is closed."""
     use_one_thread()  # with more, the number of busy cores would depend on the rows
-    worker = _Worker(line, setup, _limit_memory(MACHINE_MEMORY // (setup.schedule.readers + 2)))
+    # Arrow's own allocator reserves gigabytes that it does not use, and they count against the limit.
+    pa.set_memory_pool(pa.system_memory_pool())
+    with suppress(OSError):  # if memory runs out even so, Linux ends a worker and not the server
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    worker = _Worker(line, setup)
     worker.serve(worker.read if reader else worker.check)
 
 
-def _limit_memory(most: int) -> int:
-    """Let this process take at most so many more bytes. Returns that, or less if it has a lower limit already."""
-    with suppress(OSError):  # if memory runs out even so, Linux ends a worker and not the server
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    with suppress(OSError):  # this is not Linux
-        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-        if (limit := resource.getrlimit(resource.RLIMIT_DATA)[0]) != resource.RLIM_INFINITY:
-            most = max(min(most, limit - used), 0)
-        resource.setrlimit(resource.RLIMIT_DATA, (used + most, used + most))
-    return most
+class _Memory:
+    """What a worker may take for one request, on top of what it has."""
+
+    def __init__(self, most: int) -> None:
+        soft, self._hard = resource.getrlimit(resource.RLIMIT_DATA)
+        self.most = most if soft == resource.RLIM_INFINITY else max(min(most, soft - self._used()), 0)
+        self.renew()
+
+    def renew(self) -> None:
+        """The allocator can keep addresses that it once used. If they counted, earlier rows would narrow the room."""
+        if used := self._used():
+            limit = used + self.most if self._hard == resource.RLIM_INFINITY else min(used + self.most, self._hard)
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, self._hard))
+
+    @staticmethod
+    def _used() -> int:
+        with suppress(OSError):  # this is not Linux
+            return int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        return 0
 
 
 class _Worker:
     """An error that it does not explain ends the process."""
 
-    def __init__(self, line: Connection, setup: Setup, memory: int) -> None:
-        self._line, self._setup, self._memory = line, setup, memory
+    def __init__(self, line: Connection, setup: Setup) -> None:
+        self._line, self._setup = line, setup
+        self._memory = _Memory(MACHINE_MEMORY // (setup.schedule.readers + 2))
         self._codecs = RequestCodec(setup.curator.tables()), Codec()
 
     def serve(self, handle: Callable[..., None]) -> NoReturn:
@@ -127,7 +142,8 @@ class _Worker:
         # Nothing is remembered of public tables, since the time of planning must be what it will be for the reader.
         catalog = replace(curator.catalog, _repeats={})
         checker = _Checker(
-            curator.ledger, catalog, analyst.name, analyst.root, curator.terms, setup=self._setup, memory=self._memory,
+            curator.ledger, catalog, analyst.name, analyst.root, curator.terms, setup=self._setup,
+            memory=self._memory.most,
             sources_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else (),
         )  # fmt: skip
         try:
@@ -147,7 +163,9 @@ class _Worker:
         """Say as soon as there is an answer, which blocks nothing, and send it when the slot is over."""
         _alarm(max(slot.end - monotonic(), 1e-6))
         try:
+            self._memory.renew()
             done = self._answer(analyst, request, slot)
+            pa.default_memory_pool().release_unused()  # or idle readers could fill the machine
             _alarm(0)
             self._line.send(None)
         finally:

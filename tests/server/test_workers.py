@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import partial, reduce
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from pinqpy import QueryError, ServerError, col
@@ -136,3 +137,13 @@ def test_a_reply_or_a_history_that_is_too_large_stays_out_of_the_servers_process
     assert all(ann.post("sql", json=COUNT).is_success for _ in range(4))
     monkeypatch.setattr(curator.ledger, "history", None)
     assert "pinqpy history" in ann.get("history").json()["detail"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the limit")
+@pytest.mark.parametrize("allocate", [pa.allocate_buffer, lambda size: np.empty(size, np.int8)], ids=["arrow", "numpy"])
+def test_memory_that_an_earlier_query_left_takes_no_room_from_the_next(curator, serve, monkeypatch, allocate):
+    kept, run = [], AggregateJob.run  # never touched, as addresses that an allocator keeps
+    monkeypatch.setattr(workers, "MACHINE_MEMORY", 3 * 2**31)
+    monkeypatch.setattr(AggregateJob, "run", lambda *args: kept.append(allocate(3 * 2**29)) or run(*args))
+    database = serve(curator).connect()
+    assert [len(database.sql(COUNT["sql"], epsilon=1)) for _ in range(3)] == [2, 2, 2]

@@ -1,5 +1,6 @@
 """The work of a query: its passes over the rows, its noise and its answer."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import log, prod, sqrt
@@ -12,6 +13,7 @@ from pinqpy.estimate.rounding import FITS
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Call, Column, Expr
 from pinqpy.expressions.types import arrays
+from pinqpy.expressions.types.matching import FEW
 from pinqpy.learn.job import DEEPEST, FitTree
 from pinqpy.plan import queries as q
 from pinqpy.plan import tables as t
@@ -33,10 +35,10 @@ from pinqpy.server.work.steps import StepModel, no_rule
 from pinqpy.server.work.synthesis import synthesis
 from pinqpy.server.work.units import CALL, Work, combinations
 from pinqpy.strategy.batch import SELECTED_CELLS, BatchJob
+from pinqpy.strategy.blocks import COUNT
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.division import Division
 from pinqpy.strategy.jobs import Context
-from pinqpy.strategy.joint import unfiltered
 from pinqpy.strategy.report import ReportJob
 from pinqpy.validity.job import OpenHoldout
 
@@ -46,8 +48,6 @@ SEARCH = 500_000_000
 """To choose the shares of a few tables."""
 ANSWER_CELL = 1_200
 """To draw a number's noise, work out its interval, and write it for the reply and for the history."""
-
-_Coded = set[tuple[t.Plan, Expr]]
 
 
 @dataclass(frozen=True)
@@ -165,20 +165,15 @@ class Model(StepModel):
                 return synthesis(query, shape, pace, draw, people) + _weighing(source, shape) + search
         raise no_rule(query)
 
-    def _aggregate(self, query: q.Aggregate, ready: PreparedQuery, coded: _Coded | None = None) -> tuple[Work, Shape]:
-        """But for writing its answer, of which it gives the shape. It adds to the columns that are `coded` already."""
+    def _aggregate(self, query: q.Aggregate, ready: PreparedQuery) -> tuple[Work, Shape]:
+        """But for writing its answer, of which it gives the shape."""
         query = ready.listed.get(query, query)
         source, aggs = self._source(query), list(dict.fromkeys(agg for _, agg in query.aggregates))
         by, people = [key.value for key in query.keys], source.kind is t.Kind.PEOPLE
         shape = self.shape(source, [*by, *(value for agg in aggs for value in agg.reads)])
         (keying, keys), draw = shape.evaluate(by), _draw(query, ready)
         listed = [own for own in query.key_lists if own is not None]
-        work, coded = shape.once, set() if coded is None else coded
-        for value, key in zip(by, keys, strict=True):
-            if key.longest and (source, value) not in coded:  # text gets a dictionary, which a table keeps
-                work += replace(shape.hashing([key]), held=8 * shape.rows + 2 * key.within(key.values).total)
-            if isinstance(value, Column) and isinstance(unfiltered(source)[0], t.Scan):
-                coded.add((source, value))
+        work, sought = shape.once, keys
         if len(listed) < len(by):
             candidates = min(shape.rows, combinations(keys))
             least = _least_selected(ready.asked)
@@ -188,9 +183,13 @@ class Model(StepModel):
                 shape.each
                 + keying
                 + shape.hashing(keys)
-                + Work(draw * candidates, 150 * candidates * (draw > 500), 32 * candidates)
+                + Work(draw * candidates, 300 * candidates * (draw > 500), 32 * candidates)
             )
-            work += (counting + shape.hashing([*keys, Size()]) + shape.holding(keys, 100)) * 2 if people else counting
+            if people:
+                work += (counting + shape.hashing([*keys, Size()]) + shape.holding(keys, 100)) * 2
+            else:  # a second pass counts all rows, for the keys' coverage
+                work += counting + shape.each
+                aggs = [] if aggs == [COUNT] else aggs  # the search has those counts
             keys = [key.within(groups, min(1, 1 / least + by_chance / max(shape.rows, 1))) for key in keys]
             old = self._earlier
             groups += old.values
@@ -199,25 +198,32 @@ class Model(StepModel):
             groups = prod(map(len, listed)) if query.crossed else len(listed[0])
             longest = [int(arrays.sizes(own).max(initial=0)) for own in listed]
             keys = [Size(most, most * groups) for most in longest]
-        grouping = shape.each + keying + shape.hashing([Size()] * len(by), groups) + Work(CALL * 10)
+            if groups <= FEW:  # Arrow alone hashes the text, at a fraction of the cost of reading it
+                sought = [replace(key, total=key.total / 4) for key in sought]
+        grouping = shape.each + keying + shape.hashing(sought, groups) + Work(CALL * 10)
         own_totals = min(shape.rows, self._people * groups) * people
         if people:
             work += grouping + _weighing(source, shape) + shape.hashing([Size()] * bool(by), own_totals)
-        one_pass = Work()
-        work += shape.evaluate(value for agg in aggs for value in agg.reads)[0]
+        # Adding up people a slice at a time can fail at the last slice. It then takes a pass, or two for one group.
+        by_person = 2 if by and len(listed) == len(by) and groups > 1 else 3
+        together: dict[bool, list[Agg]] = defaultdict(list)  # those that share passes, by whether they search
         for agg in aggs:
             passes, per_row, per_group, searches = _rounds(agg, query, people, groups)
             each = per_row * shape.rows + 2 * shape.call + searches * CALL * (25 + len(aggs) / 4)
             sorted_values = 40 * shape.rows * (agg.function == "quantile")
             work += Work(passes * each + (per_group + 3 * draw) * groups, sorted_values, 200 * groups + 24 * own_totals)
-            if searches and people:  # later rounds read each person's totals, if those fit
-                sets = 4 if len(agg.reads) > 1 else 1
-                passes = sets if shape.rows <= HELD_ROWS else passes * int(shape.rows / HELD_ROWS + 1)
-            if passes == 1:  # such aggregates have their pass together
-                one_pass = grouping
+            if searches and people and shape.rows > HELD_ROWS:  # each round reads all values, for a range at a time
+                reads = shape.evaluate(value for own in aggs for value in own.reads)[0]
+                work += (grouping + reads) * (passes * by_person * int(shape.rows / HELD_ROWS + 1))
+            elif searches and people and len(agg.reads) > 1:  # four sets of totals, of eight values in all
+                work += (grouping + shape.evaluate(agg.reads)[0] * 2) * (4 * by_person) + Work(held=128 * own_totals)
+            elif people if searches else passes == 1:  # later rounds read each person's totals
+                together[searches].append(agg)
             else:
                 work += (grouping + shape.evaluate(agg.reads)[0]) * passes
-        work += one_pass
+        for searches, own in together.items():
+            reads = shape.evaluate(value for agg in own for value in agg.reads)[0]
+            work += (grouping + reads) * (by_person if searches else 1)
         sizes = dict(zip(query.schema.names, [*keys, *[Size()] * len(query.aggregates)], strict=True))
         return work, Shape(query.schema, groups, sizes)
 
@@ -241,12 +247,10 @@ class Model(StepModel):
 
     def _division(self, division: Division, whole: bool, ready: PreparedQuery, shares: Mapping[Any, Cost]) -> Work:
         """The less a part has of the cost, the fewer keys it can select. One that is not in `shares` may have all."""
-        work, coded = Work(), _Coded()
+        work = Work()
         for query in division.jobs:
-            if query.has_public_keys:
-                work += self._aggregate(query, ready)[0]
-            else:  # counting keys is priced as for text, so it holds where a dictionary could not be kept
-                work += self._aggregate(query, replace(ready, asked=shares.get(query, ready.asked)), coded)[0]
+            asked = ready.asked if query.has_public_keys else shares.get(query, ready.asked)
+            work += self._aggregate(query, replace(ready, asked=asked))[0]
         for cube in division.cubes:
             passes, cells = cube.passes(ready.asked)
             work = sum((self._aggregate(query, ready)[0] for query in passes), work)

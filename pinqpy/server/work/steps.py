@@ -232,7 +232,7 @@ def _blocking(step: t.Plan, source: Shape) -> Shape:
     rows, columns, repeats = source.rows, dict(source.columns), dict(source.repeats)
     work, tests = source.evaluate(_tests(step))
     person, whole = [Size()] * (step.inputs[0].kind is t.Kind.PEOPLE), list(columns.values())
-    once = source.once + (source.each + work) * 2 + source.holding([*whole, *person])
+    once = source.holding([*whole, *person])
     once += source.hashing_lists() * (1 + isinstance(step, t.SetOperation))
     if isinstance(step, t.Group):
         keys, results = tests[: len(step.keys)], iter(tests[len(step.keys) :])
@@ -241,11 +241,13 @@ def _blocking(step: t.Plan, source: Shape) -> Shape:
             value = Size() if agg.value is None else next(results)
             columns[name] = replace(value, values=inf) if agg.function in ("min", "max") else Size()
             sorts = agg.function in ("quantile", "count_distinct") or (value.longest and agg.function != "count")
-            once += source.holding([value], 60) + (source.sorting([value, Size()]) if sorts else Work())
+            once += Work(held=8 * rows) + source.holding([value], 60)
+            once += source.sorting([value, Size()]) if sorts else Work()
         once += source.hashing([*keys, *person])
         rows, repeats = min(max(rows, 1), combinations([*keys, *person])), {_key(step, map(Column, step.keys)): 1.0}
     elif isinstance(step, t.Distinct | t.SetOperation):
         once += source.hashing([*whole, *person]) * (1 + isinstance(step, t.SetOperation))
+        once += Work(scratch=2 * source.holding([*whole, *person]).held)  # rows that are compared, and that are kept
         rows = min(rows, combinations([*whole, *person]))
         repeats[_key(step, map(Column, step.schema.names))] = 1.0
     elif isinstance(step, Window):
@@ -264,6 +266,8 @@ def _blocking(step: t.Plan, source: Shape) -> Shape:
             rows = min(rows, max(step.count, 1) * combinations([*tests[: len(step.per)], *person]))
         elif isinstance(step, t.Truncation):
             repeats = {}
+    # Work on people a slice at a time starts again on all rows if a person is in two slices, even the last two.
+    once = source.once + (source.each + work) * 2 + once * (1 + len(person))
     columns = {name: size.within(rows) for name, size in columns.items()}
     result = Shape(
         step.schema, rows, columns, repeats, once, extra_slices=source.extra_slices + short_slices(rows, whole)

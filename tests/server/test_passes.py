@@ -1,0 +1,79 @@
+"""A query reads its rows no more often than the model allows, also when a person is in its last two slices."""
+
+from functools import cache
+
+import pytest
+
+from harness import hostile
+from pinqpy import QueryError
+from pinqpy.engine import execution, shares, slices
+from pinqpy.engine.operators import keys, windows
+from pinqpy.expressions import evaluate
+from pinqpy.server.schedule import Schedule
+from pinqpy.server.work import Work, expressions
+from pinqpy.server.work.shapes import Shape
+
+ROWS, PRICE = 4_000, 1e12
+metered = cache(hostile.metered)
+
+
+def several(aggregate):
+    return ", ".join(aggregate.replace("#", str(i)) for i in range(1, 7))
+
+
+@pytest.fixture
+def failing_late(monkeypatch):
+    by_person = shares.by_person
+
+    def fail(stream, work):
+        for task in stream:
+            by_person([task], work)
+
+    monkeypatch.setattr(slices, "SLICE_ROWS", ROWS // 2)
+    for module in execution, shares, keys:
+        monkeypatch.setattr(module, "by_person", fail)
+
+
+@pytest.mark.parametrize("table, max_rows", [("t", None), ("giants", None), ("giants", 100)])
+@pytest.mark.parametrize("by", ["", "skew,"])
+@pytest.mark.parametrize(
+    "value, where", [("u", "tanh(f) + u > 0"), ("(tanh(f) + u)", "u > 0")], ids=["filter", "value"]
+)
+@pytest.mark.parametrize(
+    "aggregates",
+    [
+        several("SUM({0} + #)"),
+        several("COUNT({0} + #)"),
+        several("SUM(LEAST(GREATEST({0}, 0), #))") + ", SUM({0})",
+        "VAR_SAMP({0}), COUNT(*)",
+        "CORR({0}, f)",
+        "MEDIAN({0}), COUNT(DISTINCT {0})",
+    ],
+    ids=["unbounded", "counts", "mixed", "variance", "pair", "others"],
+)
+def test_a_function_is_priced_for_every_pass(table, max_rows, by, value, where, aggregates, failing_late, monkeypatch):
+    rows, run = [], evaluate._run
+
+    def counted(bound, columns, masks):
+        rows.extend(len(columns["f"]) for term in bound.steps if term.function and term.name == "tanh")
+        return run(bound, columns, masks)
+
+    monkeypatch.setattr(evaluate, "_run", counted)
+    monkeypatch.setitem(expressions.RATES, "tanh", (PRICE, 0))
+    query = f"SELECT {by} {aggregates.format(value)} FROM {table} WHERE {where} {'GROUP BY 1' * bool(by)}"
+    _, allowed = metered(ROWS).measure(lambda db: db.sql(query, epsilon=20, max_rows=max_rows))
+    assert ROWS <= sum(rows) <= allowed.nanoseconds / PRICE
+
+
+def test_a_step_on_people_is_priced_for_starting_again(failing_late, monkeypatch):
+    rows, windowed, sorting = [], windows._windowed, Shape.sorting
+    monkeypatch.setattr(windows, "_windowed", lambda *args: rows.append(len(args[-1])) or windowed(*args))
+    monkeypatch.setattr(Shape, "sorting", lambda shape, keys: sorting(shape, keys) + Work(PRICE * shape.rows))
+    lags = "SELECT LAG(f) OVER (PARTITION BY giant ORDER BY u) AS g FROM giants"
+    _, allowed = metered(ROWS).measure(f"SELECT COUNT(*) FROM ({lags}) WHERE g > 1")
+    assert ROWS < sum(rows) <= allowed.nanoseconds / PRICE
+
+
+def test_a_query_needs_room_to_spare():
+    with pytest.raises(QueryError, match="GiB"):
+        Schedule().seconds(Work(held=2**30), 0, 3 * 2**29)
