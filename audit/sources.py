@@ -7,6 +7,7 @@ Every fourth case stores one person twice, in two ways. If that opens, they must
 """
 
 import io
+import shutil
 import sqlite3
 import warnings
 from contextlib import closing, redirect_stderr, redirect_stdout
@@ -30,15 +31,18 @@ from pinqpy.errors import DataWarning
 DECLARED = ["", "", "INT", "REAL", "NUMERIC", "TEXT", "BLOB", "BOOLEAN", "DATE", "DATETIME"]
 NUMBERS = [[1, 2], [3.125, 2.0], [True, False], [2**53 + 1, 10**15]]
 MOMENTS = [[date(2024, 1, 2)], [datetime(2024, 1, 2, 3, 4)], [time(9)]]
-KINDS = [
-    [
-        *(pa.array([100], kind) for kind in ("int8", "uint8", "int64", "float32", "float64")),
-        *map(pa.array, ([10**15], [0.1], [Decimal("0.35")], [Decimal("1.250")], [None])),
-    ],
-    [pa.array([datetime(2024, 1, 2, tzinfo=UTC)], pa.timestamp(*own)) for own in (["ms"], ["us"], ["us", "UTC"])],
-    [pa.array(["a"]), *(pa.DictionaryArray.from_arrays([0], ["a"], ordered=own) for own in (True, False))],
+NUMERIC = [
+    *(pa.array([100], kind) for kind in ("int8", "uint8", "int64", "float32", "float64")),
+    *map(pa.array, ([10**15], [0.1], [Decimal(7)], [Decimal("0.35")], [Decimal("0.350")], [Decimal("1.250")], [None])),
+    pa.array([0.1]).cast(pa.float16()),
 ]
-"""Columns of one row, in families whose types Arrow may unite."""
+KINDS = [
+    [*NUMERIC, "0.1", "2049"],
+    [pa.ListArray.from_arrays([0, 1], own) for own in NUMERIC],
+    [pa.array([datetime(2024, 1, 2, tzinfo=UTC)], pa.timestamp(*own)) for own in (["ms"], ["us"], ["us", "UTC"])],
+    [pa.array(["a"]), *(pa.DictionaryArray.from_arrays([0], ["a"], ordered=own) for own in (True, False)), "01"],
+]
+"""Columns of one row, in families whose types Arrow may unite. A text is the value in a folder's name."""
 
 
 def style(random, natives):
@@ -78,13 +82,13 @@ def sqlite(random, file):
 
 def folder(random, file):
     suffix, write = random.choice([("parquet", pq.write_table), ("arrow", feather.write_feather)])
-    file.mkdir()
 
     def save(rows):
-        for old in file.iterdir():
-            old.unlink()
+        shutil.rmtree(file, ignore_errors=True)
         for i, row in enumerate(rows):
-            write(pa.table({"x": row}), file / f"{i}.{suffix}")
+            home, held = (file / f"x={row}", {}) if isinstance(row, str) else (file, {"x": row})
+            home.mkdir(parents=True, exist_ok=True)
+            write(pa.table({"y": [1]} | held), home / f"{i}.{suffix}")
 
     family = random.choice([KINDS[0], *KINDS])
     return save, [random.choice(family)], family

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from pinqpy.engine.intake import VIEWS
 from pinqpy.errors import DataError, did_you_mean
+from pinqpy.expressions.types import logical
 from pinqpy.expressions.types.sources import recast
 from pinqpy.io.options import TYPES, ReadOptions, Settings, type_name, warn
 
@@ -67,6 +68,8 @@ class Parts:
         fitting = (kind for kind in kinds if values and all(re.fullmatch(_WRITTEN[kind], text) for text in values))
         name = self.options.types.get(key) or next(fitting, "text")
         kind = TYPES[name] if stored is None else stored
+        if kind == pa.float16():  # the ledger keeps every other width that could round a folder's value
+            raise DataError(f"a file holds {key!r} in 16 bits, which would round the folders {key}=... Store it in 64.")
         try:
             if pa.types.is_timestamp(kind):  # pyarrow and pandas write nanoseconds
                 bare = [text and re.sub(r"(?<=\.\d{6})0+$", "", text) for text in bare]
@@ -121,12 +124,14 @@ class Parts:
 
 
 def _united(tables: list[pa.Table]) -> pa.Table:
-    """Where files differ in a type, each is converted as by itself. Arrow would round decimals otherwise."""
+    """Arrow widens every type exactly but decimals, which it rounds to other floats than they are by themselves."""
     if len(tables) > 1:
         schema = pa.unify_schemas([table.schema for table in tables], promote_options="permissive")
+        mixed = {own.name for table in tables for own in table.schema if own.type != schema.field(own.name).type}
         for i, table in enumerate(tables):
             for place, own in enumerate(table.schema):
-                if "decimal" in str(own.type) and own.type != (kind := schema.field(own.name).type):
+                kind = logical(schema.field(own.name).type)
+                if own.name in mixed and "decimal" in str(own.type) and "double" in str(kind):
                     tables[i] = tables[i].set_column(place, own.name, recast(table[place], kind))
     return pa.concat_tables(tables, promote_options="permissive")
 

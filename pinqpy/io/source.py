@@ -1,7 +1,15 @@
 """Where a table is, with how it is read.
 
-What is judged from the rows, such as a decimal mark or the list of columns, lets one row decide about the others.
-So under a dataset file it is judged once. The ledger keeps it, and later openings read by it or fail.
+Under a dataset file, no row or file can change how another's values are read:
+
+1. A value is a function of its own cell, its own file's header, and the settings, among which is its column's type.
+   Readers look at other cells only to judge a setting that is open, or to refuse the opening.
+2. Settings come from the dataset file. One that it leaves open is judged once and kept in the ledger, so later
+   openings have none. The order of day and month alone stays open, while both orders read every cell alike.
+3. Files are united only after each has its types, and by widening, which keeps each value. A width or a zone that
+   would show, or round a folder's value, is kept in the ledger with the list of columns. A change is refused.
+
+A quote is not a value: under `multiline`, two stray ones make one cell of the rows between them.
 """
 
 import json

@@ -250,6 +250,26 @@ def test_a_file_that_holds_a_column_does_not_change_what_folders_say_of_it(folde
     assert (after[0], after[1][:-1]) == (schema, before)
 
 
+@pytest.mark.parametrize(("suffix", "write"), [("parquet", pq.write_table), ("arrow", feather.write_feather)])
+def test_a_file_of_half_floats_does_not_round_what_folders_say(suffix, write):
+    Path("t/x=0.1").mkdir(parents=True)
+    write(pa.table({"n": [1]}), f"t/x=0.1/a.{suffix}")
+    start("init", "t")
+    write(pa.table({"n": [2], "x": pa.array([0.5]).cast(pa.float16())}), f"t/b.{suffix}")
+    with pytest.raises(DataError, match="would round"):
+        rows()
+
+
+@pytest.mark.parametrize("cell", [Decimal, lambda text: [Decimal(text)]])
+def test_a_file_of_narrower_decimals_does_not_round_the_others(cell):
+    Path("t").mkdir()
+    feather.write_feather(pa.table({"x": [cell("0.350")]}), "t/a.arrow")
+    start("bare", "t")
+    schema, before = rows()
+    feather.write_feather(pa.table({"x": [cell("0.35")]}), "t/b.arrow")
+    assert rows() == (schema, before * 2)
+
+
 @pytest.mark.parametrize(("file", "write"), [("t.parquet", pq.write_table), ("t.arrow", feather.write_feather)])
 def test_decimals_that_are_declared_floats_are_the_nearest_floats(file, write):
     write(pa.table({"x": [Decimal("0.35")]}), file)
