@@ -24,7 +24,8 @@ from harness.generated import BUDGETS
 PATHS = (
     "contributions._concatenated", "contributions._scattered_sums", "execution._counted", "groups.Lookup._guessed",
     "layout.order_of_ids", "operators.grouping.distinct_pairs", "operators.limits.first_of_runs",
-    "operators.pairs._crossed", "operators.pairs.Pairs.in_groups", "operators.pairs.first_of_runs",
+    "operators.pairs._crossed", "owners._sort_blocks", "buffers._small_sums",
+    "operators.pairs.Pairs.in_groups", "operators.pairs.first_of_runs",
     "streamed.held.Held.add", "sums.Repeated.add", "sums._turns",
 )  # fmt: skip
 """Functions of `pinqpy.engine`, by the name that they are called under."""
@@ -58,7 +59,7 @@ def versions(random):
 @contextmanager
 def lowered(every, random):
     """All that stand before the paths at once, and the others as in the replay."""
-    values = {"SLICE_ROWS": random.choice([48, 128, 256]), "THREADS": 3, "_REPEATS": 2, "_FEW": 2}
+    values = {"SLICE_ROWS": random.choice([48, 128, 256]), "THREADS": 3, "_REPEATS": 2, "_FEW": 2, "_BLOCK_BITS": 5}
     with (
         thresholds.varied([one for one in every if one.name not in values], ROWS, random) as found,
         thresholds.set_to([(one, values[one.name]) for one in every if one.name in values]) as fixed,

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.expressions.types.arrays import Mask, numbers, present
+from pinqpy.expressions.types.arrays import Mask, numbers, present, taken
 
 Codes = NDArray[np.int64]
 
@@ -47,6 +47,11 @@ def starts_of(values: NDArray[Any]) -> Codes:
     return fresh.nonzero()[0][: -tail or None]
 
 
+def narrowed(counts: NDArray[Any]) -> NDArray[Any]:
+    """In the fewest bytes. None is negative."""
+    return counts.astype(np.min_scalar_type(counts.max(initial=0)), copy=False)
+
+
 def counted(codes: NDArray[Any], size: int) -> tuple[Codes, Codes]:
     """The codes that occur, which are less than `size`, in order; and how often each does."""
     counts = np.zeros(size, np.int64)
@@ -75,11 +80,31 @@ def rows_of_runs(starts: Codes, lengths: Codes) -> Codes:
 
 
 def run_sums(terms: NDArray[Any], lengths: Codes) -> Codes:
-    """Of runs of integers, none of them empty. The running sum may wrap around, and its differences are right."""
-    wide = terms.astype(np.int32 if terms.itemsize == 1 and len(terms) < 2**23 else np.int64, copy=False)
-    running: Codes = wide.cumsum(dtype=wide.dtype).take(lengths.cumsum() - 1, mode="clip").astype(np.int64)
-    running[1:] -= running[:-1].copy()
-    return running
+    """Of runs of integers."""
+    return sums_from(terms, lengths.cumsum() - lengths)
+
+
+def sums_from(terms: NDArray[Any], starts: Codes) -> Codes:
+    """Of integers, from each start to the next. The running sum may wrap around, and its differences are right."""
+    if terms.dtype.kind in "bu" and len(terms) >= _FEW and (most := int(terms.max())) < 2**14:
+        return _small_sums(terms, 8 if most < 2**5 else 4, starts)
+    running = np.empty(len(terms) + 1, np.int64)
+    running[0] = 0
+    terms.cumsum(dtype=np.int64, out=running[1:])
+    return lengths_of(taken(running, starts), running[-1])
+
+
+def _small_sums(terms: NDArray[Any], lanes: int, starts: Codes) -> Codes:
+    """Where a word has room for `lanes` sums of as many terms, one product gives all the running sums within it."""
+    running = np.zeros((len(terms) // lanes + 1) * lanes, f"<u{8 // lanes}")
+    running[1 : len(terms) + 1] = terms
+    words = running.view("<u8")
+    words *= np.ones(lanes, running.dtype).view("<u8")
+    before = np.zeros(len(words) + 1, np.int64)
+    running[lanes - 1 :: lanes].cumsum(dtype=np.int64, out=before[1:])
+    found = before.take(starts >> lanes.bit_length() - 1, mode="clip")
+    found += running.take(starts, mode="clip")
+    return lengths_of(found, before[-1])
 
 
 def lengths_of(starts: Codes, end: int) -> Codes:

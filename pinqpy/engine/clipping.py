@@ -1,6 +1,9 @@
 """The totals of a `Clipping`. Floats propose what a person adds, and `_within_weight` and `_climb` bound it."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.contributions import Cells, Floats
@@ -19,14 +22,13 @@ _ABOVE = _BELOW + ((_POWERS > 0) & (_POWERS < RUNGS - 1))
 def add_clipped(request: Clipping, sums: Sums, cells: Cells) -> None:
     contribution, bound, keep = request.contribution, request.bound, request.keep
     used = [(factor, cells.totals[i]) for i, factor in enumerate(contribution.factors) if factor]
-    first, *others = (own if factor == 1 else own * factor for factor, own in used)
-    values = sum(others, first)
+    values = _combined(used)
     if contribution.per is not None:
         rows = cells.by_person(cells.totals[contribution.per])
         means = cells.by_person(values) / rows
         return _climb(sums, 0, means if rows.all() else means[rows != 0])
     if not bound and cells.starts is None:
-        return _climb(sums, 0, values)
+        return _climb(sums, 0, cells.by_person(values))
     sizes, norms, nets = cells.sizes(contribution, values, request.euclidean)
     if not bound:
         return _climb_sides(sums, 0, norms, np.full(len(norms), FIXED_POINT), nets, sizes)
@@ -34,13 +36,32 @@ def add_clipped(request: Clipping, sums: Sums, cells: Cells) -> None:
     beyond = (norms > bound).nonzero()[0]
     stays = keep + (1 - keep) * (2 - norms[beyond] / bound).clip(0, 1)
     kept = stays * bound / norms[beyond]
-    terms = values * (FIXED_POINT / bound * (1 - 4 * _ROUNDING * request.euclidean))
-    cells.scale(terms, beyond, kept)
-    whole, spare = _within_weight(cells, terms, request.euclidean)
+    (heavy, at), unit = cells.of(beyond), FIXED_POINT / bound * (1 - 4 * _ROUNDING * request.euclidean)
+    clipped = values[at] * unit * heavy.by_cell(kept)
+    if values.dtype.kind == "u" and not request.euclidean and bound >= 1 and FIXED_POINT % bound == 0:
+        # Nothing is rounded for a person with n ≤ bound rows, so they add n · unit ≤ FIXED_POINT.
+        whole = np.multiply(values, int(unit), dtype=np.int64, casting="unsafe")
+        whole[at], spare = _within_weight(heavy, clipped, False)
+    else:
+        terms = values * unit
+        terms[at] = clipped
+        whole, spare = _within_weight(cells, terms, request.euclidean)
+        spare = spare[beyond]
     sums.add(cells.groups, whole, FIXED_POINT)
     if keep < 1:
         places = (1 - kept) * sizes[beyond] * (1 - keep) / np.maximum(1 - stays, 1 / FIXED_POINT) + keep * bound
-        _climb_sides(sums, request.first_rung, places, spare[beyond].astype(np.int64), nets[beyond], sizes[beyond])
+        _climb_sides(sums, request.first_rung, places, spare.astype(np.int64), nets[beyond], sizes[beyond])
+
+
+def _combined(used: list[tuple[float, NDArray[Any]]]) -> NDArray[Any]:
+    """The sum of totals, each times its factor. It is of floats, unless it is just one of them."""
+    (factor, first), *others = used
+    if factor == 1 and not others:
+        return first
+    values: Floats = np.multiply(first, factor, dtype=np.float64)
+    for factor, own in others:
+        values += own if factor == 1 else np.multiply(own, factor, dtype=np.float64)
+    return values
 
 
 def _within_weight(cells: Cells, terms: Floats, euclidean: bool) -> tuple[Codes, Floats]:

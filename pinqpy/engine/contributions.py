@@ -10,7 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
-from pinqpy.engine.buffers import DENSE, Codes, counted, lengths_of, rows_of_runs, spread, starts_of
+from pinqpy.engine.buffers import (
+    DENSE,
+    Codes,
+    counted,
+    lengths_of,
+    narrowed,
+    rows_of_runs,
+    spread,
+    starts_of,
+    sums_from,
+)
+from pinqpy.engine.owners import Owners, ascend, order_of, sort
 from pinqpy.engine.rows import Rows
 from pinqpy.expressions.types.arrays import chosen, taken
 from pinqpy.plan.totals import OCTAVES, Contribution, Summand
@@ -31,8 +42,8 @@ class Cells:
     """The totals of some people: a cell for each group that a person has rows in, by person and then by group."""
 
     groups: NDArray[Any] | None
-    totals: dict[int, Floats]
-    """By the position of the summand."""
+    totals: dict[int, NDArray[Any]]
+    """By the position of the summand: floats, or for counts perhaps unsigned integers of any width."""
     starts: Codes | None = None
     lengths: Codes | None = None
     """Each person's first cell, and their number of cells. None if each has just one."""
@@ -48,26 +59,29 @@ class Cells:
         ones = np.broadcast_to(1.0, len(rows))
         return cls(rows.groups, {i: ones if own is None else own.astype(float, copy=False) for i, own in terms.items()})
 
-    def by_person(self, values: Floats) -> Floats:
+    def by_person(self, values: NDArray[Any]) -> Floats:
         """That of one of `totals` is worked out once."""
         if self.starts is None:
-            return values
+            return values.astype(np.float64, copy=False)
         if (found := self.of_people.get(id(values))) is None:
-            found = np.add.reduceat(values, self.starts)
+            counts = values.dtype.kind == "u"
+            found = (
+                sums_from(values, self.starts).astype(np.float64) if counts else np.add.reduceat(values, self.starts)
+            )
             if any(values is own for own in self.totals.values()):
                 self.of_people[id(values)] = found
         return found
 
     def whole_sums(self, terms: Codes) -> Codes:
         """Each person's."""
-        return terms if self.starts is None else _sums(terms, self.starts)
+        return terms if self.starts is None else sums_from(terms, self.starts)
 
     def by_cell(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self.lengths is None else spread(values, self.lengths)
 
     def norms(self, values: Floats, euclidean: bool) -> Floats:
         if euclidean and self.starts is not None:
-            return np.sqrt(self.by_person(values * values))
+            return np.sqrt(self.by_person(np.square(values, dtype=np.float64)))
         return self.by_person(values if values.min(initial=0) >= 0 else np.abs(values))
 
     def sizes(self, contribution: Contribution, values: Floats, euclidean: bool) -> tuple[Floats, Floats, Floats]:
@@ -79,14 +93,14 @@ class Cells:
             self._last[key] = sizes, self.norms(values, True) if euclidean else sizes, nets
         return self._last[key]
 
-    def scale(self, values: Floats, people: Codes, factors: Floats) -> None:
-        """Multiply these people's `values` in place."""
-        if self.starts is not None and self.lengths is not None:
-            lengths = self.lengths[people]
-            people, factors = rows_of_runs(self.starts[people], lengths), spread(factors, lengths)
-        values[people] *= factors
+    def of(self, people: Codes) -> tuple["Cells", Codes]:
+        """Some people's cells, with no totals, and their positions."""
+        if self.starts is None or self.lengths is None:
+            return Cells(None, {}), people
+        lengths = self.lengths[people]
+        return Cells(None, {}, lengths.cumsum() - lengths, lengths), rows_of_runs(self.starts[people], lengths)
 
-    def weighted(self, counts: Floats, max_rows: int | None, euclidean: bool) -> Self:
+    def weighted(self, counts: NDArray[Any], max_rows: int | None, euclidean: bool) -> Self:
         """`counts` has each cell's rows."""
         if max_rows is None:
             return self
@@ -171,22 +185,24 @@ class Adder:
         if len(people) < self._people:
             mine = ((people.start <= own) & (own < people.stop)).nonzero()[0]
             own, codes, terms = own[mine], codes[mine], _taken(terms, mine)
-        run = _sorted(Run(codes, terms), own)
+        run = Run(codes, terms) if ascend(own) else _sorted(Run(codes, terms), own)
         runs.append(replace(run, codes=run.codes.astype(self._type, copy=False)))
 
     def add_up(self, max_rows: int | None, euclidean: bool, rows: Rows) -> Cells | None:
         """For rows that are all that their people have."""
-        if not len(codes := rows.people()):
+        if all(summand == Summand() for summand in self._summands) and (counts := _passing(rows)) is not None:
+            cells = Cells(None, dict.fromkeys(range(len(self._summands)), counts))
+            return cells.weighted(counts, max_rows, euclidean) if len(counts) else None
+        if not len(people := rows.stored_people()):
             return None
-        size = None
+        span = (int(people.max()) - int(first := people.min()) + 1) * self._groups
+        codes, size = (people - first).astype(np.int32 if span < 2**31 else np.int64), None
         if rows.groups is not None and self._groups > 1:
-            span = (int(codes[-1]) - int(codes[0]) + 1) * self._groups
-            size = span if span <= DENSE * len(codes) and (codes[1:] >= codes[:-1]).all() else None
-            codes = codes - (codes[0] if size else codes.min())
+            size = span if span <= DENSE * len(codes) and ascend(people) else None
             codes *= self._groups
-            codes += rows.groups
+            codes += rows.groups.astype(codes.dtype, copy=False)
         run = Run(codes, [_terms(summand, rows) for summand in self._summands])
-        return self._cells(run if size else _sorted(run, codes), max_rows, euclidean, size)
+        return self._cells(run if size else _sorted(run, people), max_rows, euclidean, size)
 
     def finish(self, people: range, states: list[list[Run]], max_rows: int | None, euclidean: bool) -> list[Cells]:
         runs = list(chain.from_iterable(states))
@@ -204,34 +220,41 @@ class Adder:
 
     def _cells(self, rows: Run, max_rows: int | None, euclidean: bool, size: int | None = None) -> Cells:
         """The codes ascend, unless they index a table of `size` cells. Then only their people must."""
-        if size:
-            codes, counts = counted(rows.codes, size)
-            firsts, sums = counts.cumsum() - counts, partial(_scattered_sums, rows.codes, size, codes)
-        else:
-            firsts = starts_of(rows.codes)
-            counts, sums = lengths_of(firsts, len(rows.codes)), partial(_sums, firsts=firsts)
-        cells, people, sizes = Cells(None, {}), firsts, counts
+        owners = Owners.of(rows.codes // self._groups if self._groups > 1 else rows.codes)
+        cells, of_cells, counts = Cells(None, {}), None, owners.sizes
+        sums: Callable[[NDArray[Any]], Codes] = partial(sums_from, starts=owners.starts)
         if self._groups > 1:
-            codes = codes if size else rows.codes.take(firsts, mode="clip")
-            starts = starts_of(owners := codes // self._groups)
-            cells = Cells((codes - owners * self._groups).astype(np.min_scalar_type(self._groups)), {})
-            if len(starts) < len(codes):
-                cells = replace(cells, starts=starts.copy(), lengths=lengths_of(starts, len(codes)))
-                people = firsts.take(starts)
-                sizes = lengths_of(people, len(rows.codes))
-        ones = counts.astype(np.float64)
+            if size:
+                codes, counts = counted(rows.codes, size)
+                sums = partial(_scattered_sums, rows.codes, size, codes)
+            else:
+                firsts = starts_of(rows.codes)
+                codes, counts = taken(rows.codes, firsts), lengths_of(firsts, len(rows.codes))
+                sums = partial(sums_from, starts=firsts)
+            of_cells = Owners.of(codes // self._groups)
+            cells = Cells((codes - of_cells.places * self._groups).astype(np.min_scalar_type(self._groups)), {})
+            if len(of_cells.people) < len(codes):
+                cells = replace(cells, starts=of_cells.starts, lengths=of_cells.sizes)
+        counts = narrowed(counts)
         for i, terms in enumerate(rows.terms):
             if terms is None or terms.dtype == np.bool_:
-                cells.totals[i] = ones if terms is None else sums(terms.astype(np.int64)).astype(np.float64)
+                cells.totals[i] = counts if terms is None else narrowed(sums(terms))
             else:
-                largest = np.maximum.reduceat(np.abs(terms).view(np.int64), people)  # bits, which compare quicker
-                scales = _powers(_shifts(_exponents(largest), sizes))
-                scaled = spread(scales, sizes)
-                scaled *= terms
-                cells.totals[i] = sums(scaled.astype(np.int64)) / cells.by_cell(scales)
-        if any(own is ones for own in cells.totals.values()):
-            cells.of_people[id(ones)] = sizes.astype(np.float64)
-        return cells.weighted(ones, max_rows, euclidean)
+                largest = np.maximum.reduceat(np.abs(terms).view(np.int64), owners.starts)  # bits compare quicker
+                scales = _powers(_shifts(_exponents(largest), owners.sizes))
+                scaled = owners.by_row(scales) * terms
+                cells.totals[i] = sums(scaled.astype(np.int64)) / (of_cells.by_row(scales) if of_cells else scales)
+        if any(own is counts for own in cells.totals.values()):
+            cells.of_people[id(counts)] = owners.sizes.astype(np.float64)
+        return cells.weighted(counts, max_rows, euclidean)
+
+
+def _passing(rows: Rows) -> NDArray[Any] | None:
+    """The number of rows of each person who has any, if a filter's marks can be counted where they lie."""
+    if (found := rows.unfiltered()) is None or not ascend(people := found[0]):
+        return None
+    counts = narrowed(sums_from(found[1], starts_of(people)))
+    return counts.compress(counts > 0)
 
 
 def _terms(summand: Summand, rows: Rows) -> Terms:
@@ -265,34 +288,21 @@ def _powers(shifts: NDArray[np.int16]) -> Floats:
     return ((shifts + np.int16(1023)).astype(np.int64) << 52).view(np.float64)
 
 
-def _sums(terms: Codes, firsts: Codes) -> Codes:
-    """Of each run of `terms`. The running sum may wrap around, and its differences are right."""
-    running = terms.cumsum()
-    before = running.take(firsts - 1, mode="clip")
-    before[0] = 0
-    return lengths_of(before, running[-1])
-
-
 def _scattered_sums(codes: Codes, size: int, used: Codes, terms: Codes) -> Codes:
     cells = np.zeros(size, np.int64)
-    np.add.at(cells, codes, terms)
+    np.add.at(cells, codes, terms.astype(np.int64, copy=False))
     return taken(cells, used)
 
 
-def _sorted(rows: Run, by: NDArray[Any]) -> Run:
-    if (by[1:] >= by[:-1]).all():
+def _sorted(rows: Run, people: NDArray[Any]) -> Run:
+    """It may write to the codes."""
+    if ascend(rows.codes):
         return rows
-    most, bits = int(rows.codes.max()), len(by).bit_length()
-    narrow = np.int32 if most < 2**31 <= np.iinfo(rows.codes.dtype).max else rows.codes.dtype
+    codes = rows.codes.astype(np.int32 if rows.codes.max() < 2**31 else np.int64, copy=False)
     if all(own is None for own in rows.terms):
-        return Run(np.sort(rows.codes.astype(narrow, copy=False)), rows.terms)
-    if most >> 63 - bits:
-        order = by.argsort()
-        return Run(rows.codes.take(order), _taken(rows.terms, order))
-    packed = np.left_shift(rows.codes, bits, dtype=np.int64)  # sorting words is far quicker than argsort
-    packed |= np.arange(len(by))
-    packed.sort()
-    return Run((packed >> bits).astype(narrow), _taken(rows.terms, packed & (1 << bits) - 1))
+        sort(codes, people)
+        return Run(codes, rows.terms)
+    return Run(taken(codes, order := order_of(codes, people)), _taken(rows.terms, order))
 
 
 def _taken(terms: list[Terms], rows: NDArray[Any]) -> list[Terms]:

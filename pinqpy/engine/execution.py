@@ -1,6 +1,7 @@
 """Answers the curator's requests for totals, in the rounds of one query."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -8,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.engine import slices
-from pinqpy.engine.buffers import Codes, spread
+from pinqpy.engine.buffers import Codes, lengths_of
 from pinqpy.engine.clipping import add_clipped
 from pinqpy.engine.contributions import Adder, Cells, add_up_one_group, coalesced
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
 from pinqpy.engine.operators.keys import HeldKeys, key_counts
-from pinqpy.engine.operators.pairs import Pairs
+from pinqpy.engine.operators.pairs import Grouped, Pairs
 from pinqpy.engine.people import People
 from pinqpy.engine.rows import Rows
-from pinqpy.engine.shares import by_person
+from pinqpy.engine.shares import by_person, fold_parts
 from pinqpy.engine.slices import PERSON, Slice, Stream
 from pinqpy.engine.sources import Source
 from pinqpy.engine.streamed.source import FileSource
@@ -28,9 +29,18 @@ from pinqpy.engine.weights import Sizes, Weights
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
-from pinqpy.expressions.types.arrays import taken
 from pinqpy.plan.tables import Kind, Plan, Scan, walk
-from pinqpy.plan.totals import Activity, Clipping, Contribution, Groups, KeyCounts, Summand, Tally, WeightedCount
+from pinqpy.plan.totals import (
+    Activity,
+    Clipping,
+    Contribution,
+    Coverage,
+    Groups,
+    KeyCounts,
+    Summand,
+    Tally,
+    WeightedCount,
+)
 
 T = TypeVar("T")
 
@@ -49,7 +59,7 @@ class Execution(Streams):
         self._totals: dict[object, list[Cells]] = {}
         self._keepers: dict[object, Keeper | None] = {}
         self._pairs: dict[object, list[Pairs]] = {}
-        self._grouped: dict[tuple[Plan, Groups], list[tuple[Pairs, Codes]]] = {}
+        self._grouped: dict[tuple[Plan, Groups], list[Grouped]] = {}
 
     def close(self) -> None:
         super().close()
@@ -59,11 +69,9 @@ class Execution(Streams):
     def totals(self, tally: Tally) -> list[Totals]:
         if (tally.max_rows is None) == (tally.source.kind is Kind.PEOPLE):
             raise ValueError("A tally has max_rows exactly when its source is a table of people.")
-        weights = None
-        if tally.max_rows is not None:
-            weights = Weights(self._sizes_of(tally), tally.max_rows)
-        if weights and (counted := self._weighted_count(tally, weights)) is not None:
+        if tally.max_rows is not None and (counted := self._from_pairs(tally, tally.max_rows)) is not None:
             return [counted]
+        weights = None if tally.max_rows is None else Weights(self._sizes_of(tally), tally.max_rows)
         values, [first, *others] = expressions(tally.measures), tally.measures
         kept = self._keepers.setdefault(keeper.dispatch(type(first)), keeper(first))
         if kept and not others and not self.is_large(tally.source):
@@ -78,7 +86,7 @@ class Execution(Streams):
         add, start = partial(add_clipped, request), partial(Sums, request.size)
         summands = request.contribution.summands
         if request.source.kind is Kind.PEOPLE:
-            states = [sums for cells in self._totals_of_people(request) for sums in _spread_out(cells, start, add)]
+            states = [sums for cells in self._totals_of_people(request) for sums in fold_parts(cells, start, add)]
         else:
             states = self._fold(
                 request.source,
@@ -106,7 +114,7 @@ class Execution(Streams):
                 counts = lengths.finish(self._fold(plan, groups, (), list, lengths.add))
             elif shares := self._pairs_in(plan, groups):
                 counts = _no_rows(self.people.count)
-                slices.in_parallel(lambda own: counts.put(own[0].people, own[0].rows_of_people()), shares)
+                slices.in_parallel(lambda own: counts.put(own.pairs.people, own.rows_of_people), shares)
             else:
                 start = partial(_no_rows, self.people.count)
                 counts, *others = self._fold(plan, groups, (), start, _count_rows)
@@ -148,31 +156,40 @@ class Execution(Streams):
         if size <= HELD_ROWS:
             self._totals[key] = kept
 
-    def _pairs_in(self, plan: Plan, groups: Groups) -> list[tuple[Pairs, Codes]]:
-        """If the search for keys left them: the pairs of person and key in `groups`, and the group of each key."""
+    def _pairs_in(self, plan: Plan, groups: Groups) -> list[Grouped]:
+        """If the search for keys left them: the pairs of person and key, with their `groups`."""
         if (plan, groups) not in self._grouped:
-            if groups.others or not (shares := self._pairs.get((plan, groups.by))):
+            if groups.others or not len(groups) or not (shares := self._pairs.get((plan, groups.by))):
                 return []
             coder = self._coder(groups)
             self._grouped[plan, groups] = slices.in_parallel(lambda pairs: pairs.in_groups(coder), shares)
         return self._grouped[plan, groups]
 
-    def _weighted_count(self, tally: Tally, weights: Weights) -> Totals | None:
-        """From the pairs, if they can give it. Each adds the weight of all its rows at once."""
+    def _from_pairs(self, tally: Tally, max_rows: int) -> Totals | None:
+        """A count, if the pairs can give it. Each adds the weight of all its rows at once, or else each person does."""
         match tally.measures:
-            case [WeightedCount(None, steps)] if (most := steps * (tally.max_rows or 1)) < 2**62:
-                shares = self._pairs_in(tally.source, tally.groups)
+            case [WeightedCount(None, steps) | Coverage(steps) as measure] if steps * max_rows < 2**62:
+                most, covers = steps * max_rows, isinstance(measure, Coverage)
             case _:
                 return None
+        groups = replace(tally.groups, rest=False) if covers else tally.groups
+        if tally.euclidean or not (shares := self._pairs_in(tally.source, groups)):
+            return None
 
-        def add(sums: Sums, share: tuple[Pairs, Codes]) -> None:
-            pairs, groups = share
-            terms = spread(taken(weights.by_class(steps), taken(weights.classes, pairs.people)), pairs.sizes)
-            terms *= pairs.rows
-            sums.add(taken(groups, pairs.codes), terms, most)
+        def weights_of(rows: Codes) -> Codes:
+            return (sizes := Sizes(rows.copy())).weights(steps, max_rows).take(sizes.classes)
 
-        states = _spread_out(shares, partial(Sums, len(tally.groups)), add) if shares else []
-        return added([sums.totals() for sums in states]) if states else None
+        def count(sums: Sums, share: Grouped) -> None:
+            terms = share.pairs.owners.by_row(weights_of(share.rows_of_people))
+            sums.add(share.groups.astype(np.int64), terms * share.rows, most)
+
+        def cover(sums: Sums, share: Grouped) -> None:
+            weights = weights_of(everywhere := share.pairs.rows_of_people)
+            for cell, rows in enumerate([share.rows_of_people, everywhere - share.rows_of_people]):
+                sums.add(np.full(len(rows), cell), weights * rows, most)
+
+        states = fold_parts(shares, partial(Sums, 2 if covers else len(groups)), cover if covers else count)
+        return added([sums.totals() for sums in states])
 
     def _coder(self, groups: Groups) -> GroupCoder:
         if groups not in self._coders:
@@ -203,26 +220,15 @@ class Execution(Streams):
         return stream, lambda rows: Rows(rows, bound, groups.by, coder, weights)
 
 
-def _counted(share: tuple[Pairs, Codes]) -> Cells | None:
-    pairs, groups = share
-    if not len(pairs.codes):
+def _counted(share: Grouped) -> Cells | None:
+    """A person with no rows in the groups is left out. Their cells, which hold 0, go to a neighbour."""
+    if not len(present := np.flatnonzero(share.rows_of_people > 0)):
         return None
-    own, counts = taken(groups.astype(np.min_scalar_type(groups.max())), pairs.codes), pairs.rows.astype(np.float64)
-    cells = Cells(own, {0: counts}, pairs.sizes.cumsum() - pairs.sizes, pairs.sizes)
-    cells.of_people[id(counts)] = pairs.rows_of_people().astype(np.float64)
+    starts = share.pairs.owners.starts.take(present)
+    starts[0] = 0
+    cells = Cells(share.groups, {0: share.rows}, starts, lengths_of(starts, len(share.rows)))
+    cells.of_people[id(share.rows)] = share.rows_of_people.take(present).astype(np.float64)
     return cells
-
-
-def _spread_out(parts: list[T], start: Callable[[], Sums], add: Callable[[Sums, T], None]) -> list[Sums]:
-    """Add up the parts on all threads, each into sums of its own."""
-
-    def run(thread: int) -> Sums:
-        sums = start()
-        for part in parts[thread :: slices.THREADS]:
-            add(sums, part)
-        return sums
-
-    return slices.in_parallel(run, range(min(slices.THREADS, len(parts)) or 1))
 
 
 def _no_rows(people: int) -> Codes:

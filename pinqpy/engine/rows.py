@@ -54,7 +54,17 @@ class Rows:
         return self._slice.count if self._at is None else len(self._at)
 
     def people(self) -> Codes:
-        return self._pick(numbers(self._slice.columns[PERSON])).astype(np.int64, copy=False)
+        return self.stored_people().astype(np.int64, copy=False)
+
+    def stored_people(self) -> NDArray[Any]:
+        """In any type of integer."""
+        return self._pick(numbers(self._slice.columns[PERSON]))
+
+    def unfiltered(self) -> tuple[NDArray[Any], Mask] | None:
+        """The people of the whole slice and which rows are these, unless they have been picked out already."""
+        if self._at is not None or self._slice.mask is None:
+            return None
+        return numbers(self._slice.columns[PERSON]), self._slice.mask
 
     def weight(self, steps: int) -> Codes | int:
         """The weight of each row, or the one that all have."""

@@ -2,17 +2,23 @@
 
 from bisect import bisect
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain, pairwise
 from threading import Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from pinqpy.engine.operators.blocks import gather, table_of
-from pinqpy.engine.slices import PERSON, Slice, Stream, Task, in_parallel
+from pinqpy.engine.slices import PERSON, Slice, Stream, Task, fold, in_parallel
 from pinqpy.expressions.types.arrays import numbers
 
 T = TypeVar("T")
+
+
+def fold_parts(parts: Sequence[Any], start: Callable[[], T], step: Callable[[T, Any], object]) -> list[T]:
+    """As `fold`, over what has been kept of each slice."""
+    return fold([partial(iter, [part]) for part in parts], start, step)
 
 
 def by_person(stream: Stream, work: Callable[[Slice], T]) -> list[T] | None:

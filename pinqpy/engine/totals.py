@@ -17,7 +17,7 @@ from pinqpy.engine.weights import Weights
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types.hashing import hash_rows
-from pinqpy.plan.totals import OCTAVES, Checksums, Measure, Octaves, PowerSum, Tally, WeightedCount
+from pinqpy.plan.totals import OCTAVES, Checksums, Coverage, Measure, Octaves, PowerSum, Tally, WeightedCount
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,15 @@ def _(measure: WeightedCount, tally: Tally) -> Kernel:
         sums.add(rows.groups, weight, most)
 
     return Kernel(len(tally.groups), add)
+
+
+@kernel.register
+def _(measure: Coverage, tally: Tally) -> Kernel:
+    def add(rows: Rows, sums: Sums) -> None:
+        outside = np.asarray(rows.groups) == len(tally.groups) - 1
+        sums.add(outside.astype(np.int64), rows.weight(measure.steps), measure.steps)
+
+    return Kernel(2, add)
 
 
 @kernel.register

@@ -19,7 +19,7 @@ from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types.copies import made_anew
 from pinqpy.integers import Ints
-from pinqpy.plan.totals import FIXED_POINT, Groups, WeightedCount
+from pinqpy.plan.totals import FIXED_POINT, Coverage, Groups
 from pinqpy.privacy import door
 from pinqpy.privacy.conversion import rho_for
 from pinqpy.privacy.cost import Cost
@@ -72,9 +72,8 @@ def select_keys(table: BoundedTable, by: tuple[Expr, ...], cost: Cost) -> tuple[
 
 def coverage(table: BoundedTable, groups: Groups, cost: Cost) -> Measurement:
     """The weight of the rows inside `groups`, and outside them. A row adds to one of the two."""
-    [counts] = table.grouped(replace(groups, rest=True), table.max_rows).totals(WeightedCount(None, FIXED_POINT))
-    sides = door.arranged([counts], lambda cells: np.array([sum(cells[:-1].tolist()), int(cells[-1])], object))
-    return door.add_noise(sides, cost, "rows inside and outside the selected keys")
+    [sides] = table.grouped(replace(groups, rest=True), table.max_rows).totals(measure := Coverage(FIXED_POINT))
+    return door.add_noise(sides, cost, str(measure))
 
 
 def in_order(keys: list[pa.Array]) -> NDArray[np.intp]:

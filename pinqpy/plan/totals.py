@@ -87,6 +87,15 @@ class WeightedCount(Measure):
         return "count of rows" if self.value is None else f"count of {self.value}"
 
 
+class Coverage(Measure):
+    """For groups with a `rest`, two cells: the weight of the rows in all the others, and of those in the rest."""
+
+    steps: int
+
+    def __str__(self) -> str:
+        return "rows inside and outside the selected keys"
+
+
 class PowerSum(Measure):
     """For each group, the sum over rows where `value` is not null of weight · t**power, rounded to an integer.
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from harness.rows import totals_by_key
 from pinqpy.engine import layout
-from pinqpy.engine.buffers import rows_of_runs, run_sums, spread
+from pinqpy.engine.buffers import narrowed, rows_of_runs, run_sums, spread
 from pinqpy.engine.operators.blocks import stream_of
 from pinqpy.engine.operators.ordering import first_of_runs
 from pinqpy.engine.shares import by_person
@@ -30,6 +30,7 @@ from pinqpy.plan.totals import (
     Activity,
     Clipping,
     Contribution,
+    Coverage,
     Groups,
     KeyCounts,
     Summand,
@@ -166,10 +167,12 @@ def test_what_the_search_for_keys_leaves_gives_what_the_rows_give(by, in_file, t
                     execution.key_counts(KeyCounts(scan, groups.by, 2))
                 found = [
                     *execution.totals(Tally(scan, replace(groups, rest=True), count, 1)),
+                    *execution.totals(Tally(scan, replace(groups, rest=True), (Coverage(2**32),), 1)),
                     *(execution.totals(Tally(scan, groups, count, 2, euclidean))[0] for euclidean in (False, True)),
                     execution.activity(Activity(scan, groups, (0, 1, 2, 4))),
-                    *(execution.clipped(Clipping(scan, groups, rows, bound, 0.5)) for bound in (0.0, 2.0)),
+                    *(execution.clipped(Clipping(scan, groups, rows, bound, 0.5)) for bound in (0.0, 2.0, 3.0)),
                 ]
+        assert found[1].tolist() == [found[0][:-1].sum(), found[0][-1]]
         return [own.tolist() for own in found]
 
     assert answers(search=True) == answers(search=False)
@@ -214,13 +217,13 @@ def test_columns_of_any_storage_keep_their_values(column):
 def test_runs_spread_and_add_up_as_numpy_has_it(runs):
     random = np.random.default_rng(runs)
     lengths, words = random.integers(1, 9, runs), random.integers(-(2**63), 2**63, runs)
-    starts = lengths.cumsum() - lengths
+    starts, tops = lengths.cumsum() - lengths, (2**5, 2**6, 2**14, 2**16)
     for values in words, words.view(np.uint64), words.view(np.float64):
         assert spread(values, lengths).tobytes() == values.repeat(lengths).tobytes()
     assert rows_of_runs(2 * starts, lengths).tolist() == [
         2 * start + step for start, length in zip(starts, lengths, strict=True) for step in range(length)
     ]
-    for terms in (own := words.repeat(lengths)), own.astype(np.int8), own > 0:
+    for terms in (own := words.repeat(lengths)), own.astype(np.int8), own > 0, *(narrowed(own % top) for top in tops):
         assert run_sums(terms, lengths).tolist() == np.add.reduceat(terms.astype(np.int64), starts).tolist()
 
 

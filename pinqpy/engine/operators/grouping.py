@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
-from pinqpy.engine.buffers import is_integral, spread, starts_of
+from pinqpy.engine.buffers import is_integral, starts_of
 from pinqpy.engine.operators.aggregates import aggregate
 from pinqpy.engine.operators.blocks import Rows, gather, pick, stream_of, table_of
 from pinqpy.engine.operators.index import Index, Runs, count_codes, number
@@ -67,9 +67,9 @@ def distinct(plan: Distinct, columns: set[str], inputs: Inputs) -> Stream:
         if not people or len(table) > 2 * slices.SLICE_ROWS or not (found := distinct_pairs(keys, known)):
             return stream_of(unique(table).select(sorted(columns)))
         (pairs, key), (name,) = found, keys.drop_columns(PERSON).column_names
-        result = {PERSON: spread(pairs.people, pairs.sizes), name: key}
+        result = {PERSON: pairs.person().astype(np.int64), name: key}
         if others := columns - result.keys():  # each has one value for a person, and the people ascend
-            rows = spread(starts_of(numbers(whole(table[PERSON]))), pairs.sizes)
+            rows = pairs.owners.by_row(starts_of(numbers(whole(table[PERSON]))))
             result |= {other: table[other].take(rows) for other in others}
         return stream_of(table_of({name: result[name] for name in columns}, len(key)))
 

@@ -15,7 +15,7 @@ from pinqpy.engine.operators.partials import SharedPartials, ThreadPartials, joi
 from pinqpy.engine.operators.reading import Inputs, hidden, person, read
 from pinqpy.engine.operators.store import contiguous
 from pinqpy.engine.operators.unique import sorted_runs
-from pinqpy.engine.shares import by_person
+from pinqpy.engine.shares import by_person, fold_parts
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold, in_parallel
 from pinqpy.expressions.types import INT
 from pinqpy.expressions.types.arrays import numbers
@@ -59,11 +59,17 @@ def key_counts(request: KeyCounts, inputs: Inputs, known_pairs: dict[object, lis
             kept = pre_aggregate(stream(), lambda table: Pairs.of(table).first(*bounding), people)
             shares = _in_shares(kept, inputs)
         elif not (shares := known_pairs.get(name, [])):
-            shares = by_person(rows := stream(), partial(_pairs_of_slice, {})) or _in_shares(gather(rows), inputs)
-            known_pairs[name] = shares
-        votes: dict[Keys, Totals] = {}
-        for pairs, own in zip(shares, in_parallel(lambda pairs: pairs.votes(*bounding), shares), strict=True):
-            votes[pairs.keys] = own + votes.get(pairs.keys, 0)
+            shares = by_person(stream(narrow=True), partial(_pairs_of_slice, {})) or []
+            known_pairs[name] = shares = shares or _in_shares(gather(stream()), inputs)
+
+        def vote(votes: dict[Keys, Totals], pairs: Pairs) -> None:
+            if pairs.keys not in votes:
+                votes[pairs.keys] = np.zeros(len(pairs.keys.table), np.int64)
+            pairs.vote(votes[pairs.keys], *bounding)
+
+        votes, *others = fold_parts(shares, dict, vote)
+        for keys, own in (item for other in others for item in other.items()):
+            votes[keys] = own + votes.get(keys, 0)
         parts = [(pick(keys.table, np.flatnonzero(own)), own[own > 0]) for keys, own in votes.items()]
     if len(parts) == 1:
         return HeldKeys(*parts[0])

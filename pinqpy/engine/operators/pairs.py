@@ -1,6 +1,7 @@
 """Each person's rows by key. One pass makes them, and they answer partition selection and every count after it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from math import isqrt, prod
 from typing import Any, Self
 
@@ -9,15 +10,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.engine.buffers import DENSE, Codes, address, counted, lengths_of, rows_of_runs, run_sums, spread, starts_of
+from pinqpy.engine.buffers import (
+    DENSE,
+    Codes,
+    address,
+    counted,
+    lengths_of,
+    narrowed,
+    rows_of_runs,
+    starts_of,
+    sums_from,
+)
 from pinqpy.engine.groups import GroupCoder
-from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary
+from pinqpy.engine.operators.blocks import in_blocks, shares_dictionary
 from pinqpy.engine.operators.index import has_distinct_entries, number
 from pinqpy.engine.operators.ordering import Shuffle, first_of_runs
 from pinqpy.engine.operators.store import Store
+from pinqpy.engine.owners import Owners, sort
 from pinqpy.engine.slices import PERSON, whole
 from pinqpy.expressions.types import INT
-from pinqpy.expressions.types.arrays import Mask, numbers, taken
+from pinqpy.expressions.types.arrays import numbers, taken, widened
 from pinqpy.plan.totals import FIXED_POINT
 
 Listed = tuple[pa.Array, NDArray[np.integer]]
@@ -32,11 +44,12 @@ class Keys:
     """Distinct keys, not all of which need occur. Slices share them where they can, and so look them up once."""
 
     def __init__(self, table: pa.Table) -> None:
-        self.table, self._groups = table, dict[GroupCoder, Codes]()
+        self.table, self._groups = table, dict[GroupCoder, NDArray[Any]]()
 
-    def groups(self, coder: GroupCoder) -> Codes:
+    def groups(self, coder: GroupCoder) -> NDArray[Any]:
         if coder not in self._groups:
-            self._groups[coder] = np.concatenate(in_blocks(self.table, lambda block, _: coder.codes(block)))
+            groups = np.concatenate(in_blocks(self.table, lambda block, _: coder.codes(block)))
+            self._groups[coder] = groups.astype(np.min_scalar_type(coder.size))
         return self._groups[coder]
 
 
@@ -45,84 +58,100 @@ class Pairs:
     """The distinct pairs of person and key among all the rows of some people, by person."""
 
     keys: Keys
-    codes: Rows
+    codes: NDArray[Any]
     """The position of each pair's key."""
-    rows: Rows
+    rows: NDArray[Any]
     """The number of each pair's rows."""
-    people: Codes
-    sizes: Codes
-    """The number of pairs of each of `people`, which is at least 1."""
+    owners: Owners
+    least: int
+    """The code of the person whose place is 0."""
+    rows_of_people: Codes
 
     @classmethod
     def of(cls, table: pa.Table, known: Known | None = None) -> Self:
         keys, codes = _coded(table.drop_columns(PERSON), {} if known is None else known)
         people, bits = numbers(whole(table[PERSON])), max(len(keys.table) - 1, 1).bit_length()
-        first = people.min(initial=2**62)
-        size = int(people.max(initial=first) - first + 1) << bits
+        least, most = (int(people.min()), int(people.max())) if len(people) else (0, 0)
+        size = most - least + 1 << bits
         is_dense = size <= DENSE * len(people)
         is_short = size <= 2**32 and bits < 32 and not is_dense
-        packed = np.subtract(people, first, out=np.empty(len(people), "u4" if is_short else "i8"), casting="unsafe")
+        packed = np.subtract(people, least, out=np.empty(len(people), "u4" if is_short else "i8"), casting="unsafe")
         packed <<= bits
         packed |= codes.astype(packed.dtype, copy=False)
         if is_dense:
-            packed, rows = counted(packed, size)
+            (packed, rows), firsts = counted(packed, size), None
         else:
-            packed.sort()
+            sort(packed, people)
             firsts = starts_of(packed)
             rows, packed = lengths_of(firsts, len(packed)), taken(packed, firsts)
-        starts = starts_of(owners := packed >> bits)
+        owners = Owners.of(narrowed(packed >> bits))
         packed &= (1 << bits) - 1
-        rows = rows.astype(np.min_scalar_type(-1 - rows.max(initial=0)))
-        codes = packed.view(np.int32) if is_short else packed
-        return cls(keys, codes, rows, owners.take(starts) + first, lengths_of(starts, len(packed)))
+        totals = sums_from(rows, owners.starts) if firsts is None else lengths_of(firsts[owners.starts], len(people))
+        return cls(keys, packed.astype(np.min_scalar_type(-(1 << bits))), narrowed(rows), owners, least, totals)
 
-    def table(self) -> pa.Table:
-        keys = self.keys.table
-        columns = {name: Store(keys[name], coded=True).take_all(self.codes) for name in keys.column_names}
-        return pa.table(columns | {PERSON: spread(self.people, self.sizes)})
+    @property
+    def people(self) -> Codes:
+        return self.owners.people + self.least
+
+    def person(self) -> NDArray[Any]:
+        """Of each pair, in a narrow type."""
+        most = int(self.owners.people.max(initial=0)) + self.least
+        return np.asarray(self.owners.places.astype(np.min_scalar_type(most)) + self.least)
 
     def first(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> pa.Table:
         """Each person's first `count` keys in the shuffle's order, of those that are not `found`."""
-        pairs, late = self._unfound(count, found, shuffle)
-        return pick(pairs.table(), np.delete(np.arange(len(pairs.codes)), late))
+        codes, owners, late = self._unfound(count, found, shuffle)
+        return self._table(np.delete(codes, late), np.delete(owners.places, late))
 
-    def votes(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> Codes:
-        """By key. A person's k `first` get ⌊FIXED_POINT / √k⌋ each, at most FIXED_POINT in Euclidean length."""
-        pairs, late = self._unfound(count, found, shuffle)
-        weights = np.bincount(sizes := np.minimum(pairs.sizes, count))
-        weights[weights > 0] = [isqrt(FIXED_POINT**2 // size) for size in np.flatnonzero(weights).tolist()]
-        terms, totals = spread(weights.take(sizes), pairs.sizes), np.zeros(len(self.keys.table), np.int64)
+    def vote(self, totals: Codes, count: int, found: GroupCoder | None, shuffle: Shuffle) -> None:
+        """Add to `totals`, which are by key, the votes of each person for their `first` keys."""
+        codes, owners, late = self._unfound(count, found, shuffle)
+        sizes = np.minimum(owners.sizes, count)
+        terms = owners.by_row(_votes(int(sizes.max(initial=0))).take(sizes))
         terms[late] = 0
-        np.add.at(totals, pairs.codes, terms)
-        return totals
+        np.add.at(totals, codes.astype(np.int64), terms)
 
-    def in_groups(self, coder: GroupCoder) -> tuple[Self, Codes]:
-        """The pairs that are in a group, and the group of each of `keys`."""
-        groups = self.keys.groups(coder)
-        return self if coder.keeps_rest else self._of_keys(groups < coder.size), groups
+    def in_groups(self, coder: GroupCoder) -> "Grouped":
+        groups = taken(self.keys.groups(coder), self.codes)
+        if coder.keeps_rest or groups.max(initial=0) < coder.size:
+            return Grouped(self, groups, self.rows, self.rows_of_people)
+        rows = self.rows * (inside := groups < coder.size)
+        groups = groups * inside
+        return Grouped(self, groups, rows, sums_from(rows, self.owners.starts))
 
-    def rows_of_people(self) -> Codes:
-        return run_sums(self.rows, self.sizes)
-
-    def _unfound(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> tuple[Self, Codes]:
+    def _unfound(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> tuple[NDArray[Any], Owners, Codes]:
         """The pairs whose keys are not `found`, and the positions of those that come after their person's `count`."""
-        pairs = self if found is None else self._of_keys(self.keys.groups(found) >= found.size)
-        if not len(crowded := np.flatnonzero(pairs.sizes > count)):
-            return pairs, crowded
-        sizes = pairs.sizes[crowded]
-        at = rows_of_runs(pairs.sizes.cumsum()[crowded] - sizes, sizes)
-        contested = replace(pairs, codes=taken(pairs.codes, at), people=pairs.people[crowded], sizes=sizes).table()
-        return pairs, at.compress(~first_of_runs(sizes, count, shuffle.criteria(contested, distinct=True)))
+        codes, owners = self.codes, self.owners
+        if found is not None:
+            wanted = self.keys.groups(found) >= found.size
+            at = np.flatnonzero(taken(wanted, codes) if wanted.any() else ())
+            codes, owners = taken(codes, at), Owners.of(taken(owners.places, at))
+        if not len(crowded := np.flatnonzero(owners.sizes > count)):
+            return codes, owners, crowded
+        at = rows_of_runs(owners.starts[crowded], sizes := owners.sizes[crowded])
+        contested = self._table(taken(codes, at), taken(owners.places, at))
+        return codes, owners, at.compress(~first_of_runs(sizes, count, shuffle.criteria(contested, distinct=True)))
 
-    def _of_keys(self, wanted: Mask) -> Self:
-        if wanted.all():
-            return self
-        if not wanted.any():
-            return type(self)(self.keys, self.codes[:0], self.rows[:0], self.people[:0], self.sizes[:0])
-        at = np.flatnonzero(marks := taken(wanted, self.codes))
-        left = np.flatnonzero((sizes := run_sums(marks, self.sizes)) > 0)
-        codes, rows = taken(self.codes, at), taken(self.rows, at)
-        return type(self)(self.keys, codes, rows, self.people.take(left), sizes.take(left))
+    def _table(self, codes: NDArray[Any], places: NDArray[Any]) -> pa.Table:
+        keys = self.keys.table
+        columns = {name: Store(keys[name], coded=True).take_all(codes) for name in keys.column_names}
+        return pa.table(columns | {PERSON: np.add(places, self.least, dtype=np.int64)})
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Some `Pairs` by group. One that is in no group has no rows here, and the first group."""
+
+    pairs: Pairs
+    groups: NDArray[Any]
+    rows: NDArray[Any]
+    rows_of_people: Codes
+
+
+@cache
+def _votes(most: int) -> Codes:
+    """By their number k. Each is ⌊FIXED_POINT / √k⌋, so together they are at most FIXED_POINT in Euclidean length."""
+    return np.array([0, *(isqrt(FIXED_POINT**2 // size) for size in range(1, most + 1))])
 
 
 def distinct_pairs(table: pa.Table, known: Known) -> tuple[Pairs, pa.Array] | None:
@@ -142,7 +171,12 @@ def _coded(keys: pa.Table, known: Known) -> tuple[Keys, NDArray[np.integer]]:
     size = prod(len(values) for values, _ in lists)
     if not lists or len(lists) < keys.num_columns or (len(lists) > 1 and size > len(keys) // _REPEATS):
         index = number(keys)
-        return Keys(index.pick(keys)), index.codes
+        return Keys(
+            pa.table(
+                [widened(whole(key)) if pa.types.is_integer(key.type) else key for key in index.pick(keys).columns],
+                keys.column_names,
+            )
+        ), index.codes
     if len(lists) == 1:
         return known.setdefault(id(lists[0][0]), Keys(pa.table([lists[0][0]], keys.column_names))), lists[0][1]
     return _crossed(keys, lists, known)
@@ -153,7 +187,7 @@ def _crossed(keys: pa.Table, lists: list[Listed], known: Known) -> tuple[Keys, N
     codes = np.zeros(len(keys), np.min_scalar_type(-1 - prod(shape)))
     for values, own in lists:
         codes *= len(values)
-        codes += own
+        codes += own.astype(codes.dtype, copy=False)
     places = np.unravel_index(np.arange(prod(shape)), shape)
     columns = [Store(pa.chunked_array([values])).take_all(at) for (values, _), at in zip(lists, places, strict=True)]
     crossed = Keys(pa.table(columns, keys.column_names))
@@ -169,12 +203,12 @@ def _listed(column: pa.ChunkedArray, known: Known) -> Listed | None:
         if name in known or has_distinct_entries(column):
             codes = numbers(whole(pa.chunked_array([chunk.indices for chunk in column.chunks])))
             return known.setdefault(name, entries), codes
-    elif column.type == INT:
+    elif pa.types.is_integer(column.type):
         low, high = int((values := numbers(whole(column))).min()), int(values.max())
         if high - low < len(column):
             spare = (1 << ((high - low) >> 5).bit_length()) - 1  # so that most slices have the same range
             low, high = low & ~spare, high | spare
             if (name := ("range", low, high)) not in known:
                 known.setdefault(name, pa.array(np.arange(high - low + 1) + low))
-            return known[name], values - low if low else values
+            return known[name], np.subtract(values, low, dtype=np.int64) if low else values
     return None
