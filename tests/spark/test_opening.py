@@ -1,6 +1,6 @@
 import pytest
 
-from pinqpy import DataError, DataWarning, PrivateTable
+from pinqpy import Database, DataError, DataWarning, PrivateTable, Via
 
 
 def test_a_unit_with_a_collation_is_refused(spark):
@@ -14,6 +14,10 @@ def test_a_unit_with_a_collation_is_refused(spark):
 def test_one_value_in_two_texts_is_refused_across_partitions(frame_of):
     with pytest.raises(DataError, match="are one value"):
         PrivateTable(frame_of({"who": ["7", "7.0", "8"]}), epsilon=1, unit="who")
+    database = Database(epsilon=1)
+    database.add_private("orders", frame_of({"who": ["7.0", "8"], "id": ["a", "b"]}), unit="who")
+    lines = database.add_private("lines", frame_of({"id": ["a", "a"]}), unit=Via("id", "orders", "id"))
+    assert list(lines.schema.names) == ["id"]
 
 
 def test_opening_looks_at_every_partition(frame_of):

@@ -39,6 +39,7 @@ class SparkEngine:
         self.tables: dict[str, Table] = {}
         self._shapes = LocalEngine()  # each table with no rows, which is enough to check names, types and units
         self._broadcasts: dict[str, Any] = {}
+        self._units: dict[str, str] = {}  # by table, the column that names its people, where no Via leads to them
 
     def open(self, name: str, data: Any, unit: str | None = None) -> pa.Schema:
         """Freeze a DataFrame, so that every round and every part reads the same rows. Other data stays local."""
@@ -68,6 +69,7 @@ class SparkEngine:
     def drop(self, name: str) -> None:
         self.local.drop(name)
         self._shapes.drop(name)
+        self._units.pop(name, None)
         if name in self.tables:
             self.tables.pop(name).snapshot.release()
 
@@ -77,6 +79,7 @@ class SparkEngine:
         table, width = self.tables[name], self.width([name])
         with _opening(name):
             if via is None:
+                self._units[name] = column
                 sent = self._run(name, partial(worker.enrol, self._scan(name), column, self.cluster.buckets(width)))
             else:
                 sent = self._follow(name, column, *via)
@@ -120,8 +123,7 @@ class SparkEngine:
             return [finding for found in table.columns([column]).map(work).answers().values() for finding in found]
 
     def survey_people(self, look: Callable[[pa.Array], T]) -> list[T]:
-        names = [name for name, table in self.tables.items() if PERSON in table.schema.names]
-        return [finding for name in names for finding in self.survey(name, PERSON, look)]
+        return [finding for name, unit in self._units.items() for finding in self.survey(name, unit, look)]
 
     def check(self, names: Iterable[str]) -> None:
         for name in names:
