@@ -13,7 +13,7 @@ from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.functions import spans
 from pinqpy.expressions.functions.maths import checked
 from pinqpy.expressions.functions.table import Function, Term, constant_term, define, resolves, suits
-from pinqpy.expressions.types.arrays import Value, numbers, where_valid, within_limits, wrap
+from pinqpy.expressions.types.arrays import Value, numbers, taken, where_valid, within_limits, wrap
 from pinqpy.expressions.types.casts import convert, first_day, make_date
 from pinqpy.expressions.types.constants import MICROSECONDS_IN, MONTHS_IN, interval
 from pinqpy.expressions.types.kinds import DATE, DAY, DURATION, FLOAT, INT, INTERVAL, LIMITS, STRING, TIME, TIMESTAMP
@@ -50,9 +50,9 @@ def _start(unit: str, days: Any) -> Any:
 def _by_day(function: Callable[[Any], Any], stored: Any) -> Any:
     """Calendar arithmetic is slow, and a slice has few distinct days: work each out once, and look it up."""
     days = np.asarray(stored, np.int64)
-    if days.size < 100 or int(days.max()) - int(days.min()) > days.size:
+    if days.size < 100 or (last := int(stored.max())) - (first := int(stored.min())) > days.size:
         return function(days)
-    return function(np.arange(days.min(), days.max() + 1)).take(days - days.min())
+    return taken(function(np.arange(last - first + 1) + first), days - first)
 
 
 def _rising(function: Callable[[Any], Any], type: pa.DataType) -> Callable[[spans.Span], spans.Ends]:
@@ -82,7 +82,8 @@ _CLOCK = {"hour": 24, "minute": 60, "second": 60, "millisecond": 60_000, "micros
 
 def _of_day(function: Callable[[Any], Any], result: pa.DataType, span: Any = None) -> Function:
     def kernel(days: pa.Array) -> pa.Array:
-        return within_limits(_by_day(function, numbers(days)), result, where_valid(None, days))
+        values, valid = _by_day(function, numbers(days)), where_valid(None, days)
+        return wrap(values, INT, valid) if result == INT else within_limits(values, result, valid)
 
     return Function([DATE], result, kernel, span or _rising(function, DATE))
 
@@ -93,7 +94,10 @@ def _calendar_part(function: Function, value: Term) -> Function | None:
 
 def _clock_part(unit: str, value: Term) -> Function | None:
     def kernel(times: pa.Array) -> pa.Array:
-        return wrap(numbers(times) // MICROSECONDS_IN[unit] % _CLOCK[unit], INT, where_valid(None, times))
+        units = numbers(times) // MICROSECONDS_IN[unit]
+        units = units.astype(np.int32) if unit == "hour" else units  # which holds every hour up to the year 9999
+        units -= units // _CLOCK[unit] * _CLOCK[unit]  # numpy's % takes five times as long
+        return wrap(units, INT, where_valid(None, times))
 
     type = TIME if value.type == TIME else TIMESTAMP
     return Function([type], INT, kernel, spans.fixed(0, _CLOCK[unit] - 1)) if suits(value, type) else None

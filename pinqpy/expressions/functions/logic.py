@@ -226,14 +226,14 @@ def _clip(value: Term, low: Term, high: Term) -> Function | None:
 
     def kernel(*args: Value) -> Value:
         x, floor, ceiling = map(numbers, args)
-        return wrap(np.minimum(np.maximum(x, floor), ceiling), type, where_valid(None, *args))
+        return wrap(np.clip(x, floor, ceiling), type, where_valid(None, *args))
 
     type = unify([value, low, high])
     if type is None or (type != FLOAT and type not in LIMITS):
         return None
     if {low.type, high.type} <= {INT, FLOAT} and None not in (low.value, high.value) and low.value > high.value:
         raise QueryError(f"clip({low.value}, {high.value}) is reversed. Give the low end first.")
-    return Function([type] * 3, type, kernel, spans.clip)
+    return Function([type] * 3, type, kernel, spans.clip, takes_nan=True)
 
 
 @resolves("bin", 2)

@@ -48,8 +48,8 @@ for _name, _count, _span in [
 def _dividing(operation: Callable[[Any, Any], Any], type: pa.DataType) -> Callable[..., Value]:
     def kernel(a: Value, b: Value) -> Value:
         x, y = np.broadcast_arrays(numbers(a), numbers(b))
-        defined = y != 0
-        if type == INT and operation in (_quotient, np.floor_divide):
+        defined = None if isinstance(b, pa.Scalar) and numbers(b) not in (0, -1) else y != 0
+        if defined is not None and type == INT and operation in (_quotient, np.floor_divide):
             defined &= (y != -1) | (x != INT_MIN)
         with np.errstate(all="ignore"):
             return wrap(operation(x, y), type, where_valid(defined, a, b))
@@ -60,6 +60,12 @@ def _dividing(operation: Callable[[Any, Any], Any], type: pa.DataType) -> Callab
 def _with_one_zero(kernel: Callable[..., Value]) -> Callable[..., Value]:
     """For the few functions whose result would show the sign of a zero."""
     return lambda a, b: kernel(pc.add(a, 0.0), pc.add(b, 0.0))
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    """A square is a product, which is ten times as quick."""
+    is_square = isinstance(exponent, pa.Scalar) and exponent.as_py() == 2
+    return pc.multiply(base, base) if is_square else _with_one_zero(pc.power)(base, exponent)
 
 
 def _quotient(x: Any, y: Any) -> Any:
@@ -76,7 +82,7 @@ for _type in INT, FLOAT:  # Python's // and %, which round down
     _pair = [_type, _type]
     define("floor_divide", _pair, _type, _dividing(np.floor_divide, _type), spans.floor_divide, "partial", True)
     define("floor_modulo", _pair, _type, _dividing(np.mod, _type), spans.floor_modulo(_type == INT), "partial", True)
-define("power pow", [FLOAT, FLOAT], FLOAT, _with_one_zero(pc.power), spans.power, "partial")
+define("power pow", [FLOAT, FLOAT], FLOAT, _power, spans.power, "partial")
 define("sqrt", [FLOAT], FLOAT, pc.sqrt, spans.rising(np.sqrt, 0), "partial", True)
 define("exp", [FLOAT], FLOAT, pc.exp, spans.rising(np.exp), takes_nan=True)
 
