@@ -1,5 +1,6 @@
 """Answers the curator's requests for totals, in the rounds of one query."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from pinqpy.engine.contributions import Adder, Cells, add_up_one_group, coalesce
 from pinqpy.engine.groups import GroupCoder
 from pinqpy.engine.lengths import Lengths
 from pinqpy.engine.operators.keys import HeldKeys, key_counts
+from pinqpy.engine.operators.memory import remembered
 from pinqpy.engine.operators.pairs import Grouped, Pairs
 from pinqpy.engine.people import People
 from pinqpy.engine.rows import Rows
@@ -29,7 +31,7 @@ from pinqpy.engine.weights import Sizes, Weights
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Expr
-from pinqpy.plan.tables import Kind, Plan, Scan, walk
+from pinqpy.plan.tables import Filter, Kind, Plan, Scan, walk
 from pinqpy.plan.totals import (
     Activity,
     Clipping,
@@ -54,6 +56,8 @@ class Execution(Streams):
 
     def __init__(self, sources: Mapping[str, Source], people: People, salt: int) -> None:
         super().__init__(sources, people, salt)
+        self._clippings: Counter[Plan] = Counter()
+        self._held: dict[tuple[Plan, frozenset[str]], Stream] = {}
         self._coders: dict[Groups, GroupCoder] = {}
         self._sizes: dict[tuple[Plan, Groups, bool], Sizes] = {}
         self._totals: dict[object, list[Cells]] = {}
@@ -63,6 +67,7 @@ class Execution(Streams):
 
     def close(self) -> None:
         super().close()
+        self._held.clear()
         for memory in self._coders, self._sizes, self._totals, self._keepers, self._pairs, self._grouped:
             memory.clear()
 
@@ -88,6 +93,7 @@ class Execution(Streams):
         if request.source.kind is Kind.PEOPLE:
             states = [sums for cells in self._totals_of_people(request) for sums in fold_parts(cells, start, add)]
         else:
+            self._clippings[request.source] += 1
             states = self._fold(
                 request.source,
                 request.groups,
@@ -216,7 +222,12 @@ class Execution(Streams):
         keys = {name for key in groups.by for name in bound[key].columns}
         columns = {name for value in bound.values() for name in value.columns}
         coder = self._coder(groups)
-        stream = self.stream(plan, columns | {PERSON} if plan.kind is Kind.PEOPLE else columns, keys, narrow=True)
+        asked = plan, frozenset(columns | {PERSON} if plan.kind is Kind.PEOPLE else columns)
+        stream = self._held.get(asked) or self.stream(*asked, keys, narrow=True)
+        # A sum or an average is clipped once or twice. Whatever goes on has rounds enough to repay a copy of the rows.
+        if isinstance(plan, Filter) and self._clippings[plan] > 2 and asked not in self._held:
+            self._held.clear()
+            stream = self._held[asked] = remembered(stream)
         return stream, lambda rows: Rows(rows, bound, groups.by, coder, weights)
 
 

@@ -86,7 +86,10 @@ def clamped(value: Expr, ends: tuple[Any, Any] | None) -> Expr:
     return value if ends is None else _of("clip", cast_to(value, FLOAT), *(Literal(float(end)) for end in ends))
 
 
+def are_present(*values: Expr) -> Expr:
+    return reduce(lambda a, b: _of("and", a, b), (_of("not", _of("is_null", value)) for value in values))
+
+
 def complete(*values: Expr) -> list[Expr]:
     """As floats, each null where any is."""
-    present = reduce(lambda a, b: _of("and", a, b), (_of("not", _of("is_null", value)) for value in values))
-    return [filtered(cast_to(value, FLOAT), present) for value in values]
+    return [filtered(cast_to(value, FLOAT), are_present(*values)) for value in values]

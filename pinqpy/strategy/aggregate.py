@@ -53,7 +53,7 @@ class AggregateJob(Job):
             if agg.function == "count_distinct" and agg.value is not None
         }
         aggs, schema = [agg for agg in aggs if agg not in self._distinct], query.source.schema
-        self._pairs = sort_pairs((agg for agg in aggs if isinstance(agg, Paired)), schema)
+        self._pairs = sort_pairs((agg for agg in aggs if isinstance(agg, Paired)), schema, bounding)
         aggs = [agg for agg in aggs if not isinstance(agg, Paired)]
         unbounded = [agg for agg in aggs if self._is_unbounded(agg)]
         self._unbounded = sort_unbounded(unbounded, schema, query.max_total)

@@ -5,7 +5,7 @@ people's totals as any other average does.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import nan
 
@@ -14,12 +14,16 @@ import numpy as np
 from pinqpy.estimate.answers import Amount, Estimate
 from pinqpy.estimate.pairs import MIRRORED, Axis, OfPair
 from pinqpy.estimate.unbounded import Whole
+from pinqpy.expressions.bind import cast_to
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Call, Expr, Literal, columns_of
+from pinqpy.expressions.types import FLOAT
 from pinqpy.plan.aggregates import Agg
-from pinqpy.plan.pairs import FORMULAS, Paired, clamped, complete
+from pinqpy.plan.pairs import FORMULAS, Paired, are_present, clamped, complete
+from pinqpy.plan.tables import Filter
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.totals import BoundedTable
+from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.jobs import Findings, Margin, Step
 from pinqpy.strategy.ranges import Range
 from pinqpy.strategy.unbounded import Averages, centre_and_unit
@@ -31,11 +35,14 @@ _ORIGIN = Fraction(1, 8)
 """Of an average's cost, to find about where its values lie. Years and times are far from 0, next to their spread."""
 
 
-def sort_pairs(aggs: Iterable[Paired], schema: Schema) -> list["Pair"]:
+def sort_pairs(aggs: Iterable[Paired], schema: Schema, bounding: Bounding) -> list["Pair"]:
     alike: dict[frozenset[Expr], list[Paired]] = {}
     for agg in aggs:
         alike.setdefault(frozenset(agg.reads), []).append(agg)
-    return [Pair(tuple(own), schema) for own in alike.values()]
+    return [
+        Pair(tuple(own), schema, None if bounding.weighted else Filter(bounding.source, are_present(*own[0].reads)))
+        for own in alike.values()
+    ]
 
 
 @dataclass(frozen=True)
@@ -44,12 +51,15 @@ class Pair:
 
     aggs: tuple[Paired, ...]
     schema: Schema
+    rows: Filter | None
+    """Those that have both values, which spares each round the others. A person's weight depends on all their rows, so
+    a table of people keeps them, with null for both."""
 
     def __post_init__(self) -> None:
         self._ranges(self._products(dict.fromkeys("yx", Axis(1, 1, 2)), 1))  # refuses what is too large, for free
 
     def run(self, table: BoundedTable, cost: Cost, findings: Findings) -> dict[Agg, Estimate]:
-        own = Findings()
+        own, table = Findings(), replace(table, source=self.rows or table.source)
         parts, axes, tilt = self._measure(table, self._divide(cost, table), own)
         findings.max_rows = max(findings.max_rows or 0, own.max_rows or 0) or None
         estimates: dict[Agg, Estimate] = {}
@@ -103,12 +113,9 @@ class Pair:
 
     def _distances(self, axes: Mapping[str, Axis]) -> dict[str, Expr]:
         """Of the values, which are clamped to the bounds that they are known to have."""
-        values = complete(*(clamped(value, Range.of(value, self.schema).ends) for value in self.aggs[0].reads))
-        return {
-            name: Call("divide", (Call("subtract", (value, Literal(axis.origin + axis.centre))), Literal(axis.unit)))
-            for name, value in zip("yx", values, strict=True)
-            if (axis := axes.get(name))
-        }
+        values = [clamped(value, Range.of(value, self.schema).ends) for value in self.aggs[0].reads]
+        values = [cast_to(value, FLOAT) for value in values] if self.rows else complete(*values)
+        return {name: _along(axes[name], value) for name, value in zip("yx", values, strict=True) if name in axes}
 
     def _products(self, axes: Mapping[str, Axis], tilt: float = 0) -> dict[str, Expr]:
         far = self._distances(axes)
@@ -122,3 +129,8 @@ class Pair:
         mechanism = "noise on people's clipped totals: a count, then averages, then averages of products"
         margins = tuple(Margin(name, nan, given) for name in names)
         return Step(", ".join(map(str, self.aggs)), Amount.of(cost), mechanism, margins)
+
+
+def _along(axis: Axis, value: Expr) -> Expr:
+    moved = Call("subtract", (value, Literal(middle))) if (middle := axis.origin + axis.centre) else value
+    return moved if axis.unit == 1 else Call("divide", (moved, Literal(axis.unit)))
