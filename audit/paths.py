@@ -26,7 +26,7 @@ PATHS = (
     "layout.order_of_ids", "operators.grouping.distinct_pairs", "operators.limits.first_of_runs",
     "operators.pairs._crossed", "owners._sort_blocks", "buffers._small_sums",
     "operators.pairs.Pairs.in_groups", "operators.pairs.first_of_runs",
-    "streamed.held.Held.add", "sums.Repeated.add", "sums._turns",
+    "streamed.held.Held.add", "sums._turns", "lanes.counts_and_sums", "lanes.Lanes._by_value",
 )  # fmt: skip
 """Functions of `pinqpy.engine`, by the name that they are called under."""
 QUERIES = (

@@ -20,6 +20,11 @@ def is_integral(kind: pa.DataType) -> bool:
     return bool(pa.types.is_primitive(kind) and not pa.types.is_floating(kind))
 
 
+def signed_type(*integers: int) -> np.dtype[Any]:
+    """The smallest that holds them all."""
+    return np.min_scalar_type(min(*integers, -1 - max(*integers, 0)))
+
+
 def valued(array: pa.Array) -> Mask | None:
     """As `present`, and NaN counts as null."""
     known = present(array)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pinqpy.engine.buffers import Codes
+from pinqpy.engine.buffers import Codes, signed_type
 from pinqpy.expressions.types.arrays import taken
 from pinqpy.plan.totals import Grid
 
@@ -36,11 +36,32 @@ class Placer:
             first, last = max(first, -(2**63)), min(last, 2**63 - 1)
             if first <= last and max(abs(first - origin), abs(last - origin)) < 2**63:
                 self._whole = np.int64(first), np.int64(last), np.int64((int(origin) + 2**63) % 2**64 - 2**63)
+        self.ends = None if self._whole is None else (int(self._whole[0]), int(self._whole[1]))
+        """An integer beyond these has the terms of the nearer one."""
+
+    def clamped(self, integers: NDArray[Any]) -> NDArray[Any]:
+        """To `ends`, as a new array in as few bytes as will do."""
+        kind = np.result_type(integers, signed_type(*(ends := self.ends or ())))
+        clamped: NDArray[Any] = integers.astype(kind, copy=False).clip(*map(kind.type, ends))
+        return clamped
+
+    def in_units(self, values: NDArray[Any], power: int) -> tuple[NDArray[Any], int]:
+        """The `terms` of rows of full weight, as integers of any width and a positive unit that multiplies them."""
+        if values.dtype.kind == "f":
+            return self.terms(values, self._steps, power), 1
+        if self._whole is None or power == 2 or self._span < 0 or self._steps % self._span:
+            return self.terms(values.astype(np.int64, copy=False), self._steps, power), 1
+        offsets, origin = self.clamped(values), int(self._whole[2])
+        if origin:
+            offsets = np.subtract(
+                offsets, origin, dtype=np.result_type(offsets, signed_type(origin, self._span, -self._span))
+            )
+        return offsets, self._steps // self._span
 
     def terms(self, values: NDArray[Any], weight: Codes | int, power: int) -> Codes:
         """A new array."""
-        if self._whole and values.dtype.kind == "i" and isinstance(weight, int):
-            low, high = map(int, self._whole[:2])
+        if self.ends and values.dtype.kind == "i" and isinstance(weight, int):
+            low, high = self.ends
             if 16 * (high - low + 1) < len(values):  # the same terms, worked out once for each value
                 table, places = self.terms(np.arange(high - low + 1) + low, weight, power), values.clip(low, high)
                 return taken(table, places - low if low else places)

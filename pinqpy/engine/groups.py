@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from functools import cached_property
 from secrets import randbits
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.engine.buffers import Codes, address, is_integral, valued
+from pinqpy.engine.buffers import Codes, address, is_integral, signed_type, valued
 from pinqpy.engine.operators.index import Index
 from pinqpy.expressions.types import matching
 from pinqpy.expressions.types.arrays import canonical, chosen, decoded, entries_of, numbers, taken, widened
@@ -27,6 +28,7 @@ class GroupCoder:
         self._shape = groups.shape
         # Listed combinations: a pair of codes is looked up among the keys' own pairs, a column at a time.
         self._pairs: list[Lookup] = []
+        self._base = signed_type((self.size + 1) ** 2).type(self.size + 1) if not groups.crossed else 0
         if not groups.crossed and len(groups.keys) > 1:
             codes = self._lookups[0].find(groups.keys[0])
             for lookup, keys in zip(self._lookups[1:], groups.keys[1:], strict=True):
@@ -36,18 +38,23 @@ class GroupCoder:
 
     def codes(self, columns: Sequence[pa.Array], at: Codes | None = None) -> Codes:
         """`columns` has an array for each of the groups' expressions, at least one. `at` picks rows of them."""
-        codes, *others = (lookup.find(column, at) for lookup, column in zip(self._lookups, columns, strict=True))
+        return self.narrow_codes(columns, at).astype(np.int64, copy=False)
+
+    def narrow_codes(self, columns: Sequence[pa.Array], at: Codes | None = None) -> NDArray[Any]:
+        """The same, in any type of integer."""
+        codes, *others = (lookup.narrow(column, at) for lookup, column in zip(self._lookups, columns, strict=True))
         if self._pairs:
             for pairs, other in zip(self._pairs, others, strict=True):
-                codes = pairs.find(pa.array(codes * (self.size + 1) + other))
+                codes = pairs.narrow(pa.array(codes * self._base + other))
         elif others:
             parts = list(zip(self._shape, [codes, *others], strict=True))
-            for size, other in parts[1:]:
-                codes = codes * size
-                codes += other
+            kind = signed_type(self.size, *self._shape)
+            for size, other in parts[1:]:  # only the code of a row in no group can wrap around
+                codes = codes.astype(kind, copy=False) * kind.type(size)
+                codes += other.astype(kind, copy=False)
             for size, own in parts:
-                if own.max(initial=-1) == size:
-                    codes = chosen(own < size, codes, np.int64(self.size))
+                if own.max(initial=0) == size:
+                    codes = chosen(own < size, codes, kind.type(self.size))
         return codes
 
 
@@ -64,12 +71,16 @@ class Lookup:
         self._range = None
         if is_integral(keys.type):
             positions = np.arange(self.size) if known is None else known.nonzero()[0]
-            values = _integers(keys, None if known is None else positions)
+            values = numbers(keys).astype(np.int64)[positions]
             if not len(values) or int(values.max()) - int(values.min()) < max(8 * len(values), 2**17):
                 self._range = _Range(values, positions, self.size)
 
     def find(self, values: pa.Array, at: Codes | None = None, once: bool = False) -> Codes:
         """The position of each value, or of those at the rows `at`. The result may be a view: don't write to it."""
+        return self.narrow(values, at, once).astype(np.int64, copy=False)
+
+    def narrow(self, values: pa.Array, at: Codes | None = None, once: bool = False) -> NDArray[Any]:
+        """The same, in any signed type that holds `size`."""
         if isinstance(values, pa.DictionaryArray):
             positions = self._of_dictionary(values.dictionary)
             positions, places = (
@@ -77,16 +88,16 @@ class Lookup:
             )
             return taken(positions, places if at is None else taken(places, at))
         if self._range is not None:
-            codes: Codes = self._range.find(_integers(values, at))
+            codes = self._range.find(numbers(values) if at is None else taken(numbers(values), at))
         elif (once or self.size <= _FEW) and not pa.types.is_primitive(values.type):  # Arrow hashes the keys each time
             found = self._listed.positions(values if at is None else values.take(at))
-            codes = np.array(numbers(found.fill_null(self.size)), np.int64)
+            codes = numbers(found.fill_null(self.size))
         else:
             picked = canonical(widened(values if at is None else values.take(at)))
             codes = self._guessed(picked) if is_integral(values.type) else self._searched(picked)
         if (known := valued(values)) is None:
             return codes
-        return chosen(known if at is None else taken(known, at), codes, np.int64(self._null))
+        return chosen(known if at is None else taken(known, at), codes, codes.dtype.type(self._null))
 
     def _searched(self, values: pa.Array) -> Codes:
         index, positions = self._index
@@ -128,30 +139,34 @@ class Lookup:
                 self._dictionaries.clear()
             # The entry keeps the dictionary alive, so no other can take its address.
             positions = self.find(dictionary, once=not self._dictionaries)
-            entry = self._dictionaries[key] = dictionary, np.append([self._null], positions)
+            entry = self._dictionaries[key] = (
+                dictionary,
+                np.append([self._null], positions).astype(signed_type(self.size)),
+            )
         return entry[1]
-
-
-def _integers(values: pa.Array, at: Codes | None) -> Codes:
-    stored: Codes = numbers(values) if at is None else taken(numbers(values), at)
-    return stored.astype(np.int64, copy=False)
 
 
 class _Range:
     """Keys that are close together index a table, or are their own positions."""
 
     def __init__(self, keys: Codes, positions: Codes, missing: int) -> None:
-        self._low = keys.min() if len(keys) else np.int64(0)
-        self._span = int(keys.max() - self._low) + 1 if len(keys) else 0
-        self._positions: Codes | None = None
-        if self._span != missing or not np.array_equal(keys - self._low, positions) or len(keys) != missing:
-            self._positions = np.full(self._span + 1, missing)
-            np.minimum.at(self._positions, keys - self._low, positions)
+        self._low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, -1)
+        self._span, self._missing = high - self._low + 1, missing
+        self._kind = signed_type(self._low, high, self._span, missing)
+        self._positions: NDArray[Any] | None = None
+        if self._span != len(keys) or not np.array_equal(keys - self._low, positions):
+            table = np.full(self._span + 1, missing)
+            np.minimum.at(table, keys - self._low, positions)
+            self._positions = table.astype(signed_type(missing))
 
-    def find(self, values: Codes) -> Codes:
+    def find(self, values: NDArray[Any]) -> NDArray[Any]:
+        values = values.astype(kind := np.result_type(values, self._kind), copy=False)
         # Unsigned, a value below the lowest key wraps round to above the highest.
-        offsets = (values - self._low if self._low else values).view(np.uint64)
-        if offsets.max(initial=0) > self._span:
-            offsets = np.minimum(offsets, np.uint64(self._span))
-        codes = offsets.view(np.int64)
-        return codes if self._positions is None else taken(self._positions, codes)
+        offsets = (values - kind.type(self._low) if self._low else values).view(f"u{kind.itemsize}")
+        if (most := offsets.max(initial=0)) > self._span:
+            offsets = offsets.clip(offsets.dtype.type(0), offsets.dtype.type(self._span))
+        codes = offsets.view(kind)
+        if self._positions is not None:
+            return taken(self._positions, codes)
+        is_plain = most < self._span or self._span == self._missing
+        return codes if is_plain else chosen(codes < self._span, codes, kind.type(self._missing))

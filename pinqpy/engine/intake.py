@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.engine import offsets
-from pinqpy.engine.buffers import address
+from pinqpy.engine.buffers import address, signed_type
 from pinqpy.engine.slices import SLICE_ROWS, in_parallel, spans, whole
 from pinqpy.errors import DataError, DataWarning
 from pinqpy.expressions.types import INT, STRING, conform, logical
@@ -149,7 +149,7 @@ def _joined(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
 def narrowed(integers: Any) -> Any:
     """An array or a column, in the smallest signed type that holds it."""
     low, high = (end.as_py() or 0 for end in pc.min_max(integers).values())
-    return integers.cast(pa.from_numpy_dtype(np.min_scalar_type(min(low, -1 - max(high, 0)))), safe=False)
+    return integers.cast(pa.from_numpy_dtype(signed_type(low, high)), safe=False)
 
 
 def _validate(name: str, column: pa.ChunkedArray) -> None:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes
 from pinqpy.integers import Ints, add, multiply
@@ -31,22 +33,14 @@ class Sums:
             terms, largest = terms & (2**_LIMB - 1), 2**_LIMB
         self._low.add(cells, terms, largest)
 
+    def add_totals(self, totals: Codes, largest: int) -> None:
+        """Add one to each cell, as far as both go. They are at most `largest` in magnitude."""
+        table = self._low.with_room(largest)
+        table[: len(totals)] += totals[: len(table)]
+
     def totals(self) -> Totals:
         low = self._low.totals()
         return added([low, multiply(self._high.totals(), 2**_LIMB)]) if self._high.used else low
-
-
-class Repeated(Sums):
-    """Adds each term to `sums` so many `times`."""
-
-    LARGEST = 2**40
-    """A term of up to this size can be multiplied by the rows of a slice."""
-
-    def __init__(self, sums: Sums, times: Codes) -> None:
-        self._sums, self._times = sums, times
-
-    def add(self, cells: Codes | None, terms: Codes | int, largest: int) -> None:
-        self._sums.add(cells, terms * self._times, largest * int(self._times.max()))
 
 
 class _Limb:
@@ -59,36 +53,73 @@ class _Limb:
         self._emptied: list[Totals] = []
 
     def add(self, cells: Codes | None, terms: Codes | int, largest: int) -> None:
-        most = largest * _count(cells, terms)
+        table = self.with_room(largest * _count(cells, terms))
+        if cells is None:
+            table[0] += terms if isinstance(terms, int) else terms.sum()
+        elif _is_skewed(cells, len(table)):
+            table += _scattered(cells, len(table), terms, _COPIES).sum(axis=0)
+        else:
+            np.add.at(table, cells, terms)
+
+    def with_room(self, most: int) -> Codes:
+        """The cells, to each of which so much may be added."""
         if most > self._room:
             self._emptied = [self.totals()]
             self._cells, self._room = np.zeros_like(self._cells), _ROOM
         self._room -= most
         self.used = True
-        if cells is None:
-            self._cells[0] += terms if isinstance(terms, int) else terms.sum()
-        elif max(len(self._cells), _REPEATS) * _REPEATS < len(cells) and _has_runs(cells[:257]):
-            # An addition waits for the last one to its cell. So where a few cells get most rows, each has copies.
-            copies = np.zeros((_COPIES, len(self._cells)), np.int64)
-            np.add.at(
-                copies.ravel(), cells + _turns(len(self._cells), (len(cells) - 1).bit_length())[: len(cells)], terms
-            )
-            self._cells += copies.sum(0)
-        else:
-            np.add.at(self._cells, cells, terms)
+        return self._cells
 
     def totals(self) -> Totals:
         return added([self._cells, *self._emptied])
 
 
-def _has_runs(cells: Codes) -> bool:
-    return bool(4 * np.count_nonzero(cells[1:] == cells[:-1]) > len(cells))
+def histogram(cells: NDArray[Any], size: int) -> Codes:
+    """How often each cell occurs."""
+    if cells.itemsize == 1 and size * 256 * _COPIES <= len(cells):  # two rows at a time
+        even = len(cells) & ~1
+        pairs = histogram(np.ascontiguousarray(cells[:even]).view(np.uint16), size * 256).reshape(size, 256)[:, :size]
+        return pairs.sum(axis=0) + pairs.sum(axis=1) + np.bincount(cells[even:], minlength=size)
+    copies = _COPIES if _is_skewed(cells, size) else 1
+    counts: Codes = _scattered(cells, size, np.int32(1), copies).sum(axis=0, dtype=np.int64)
+    return counts
+
+
+def counts_and_sums(cells: NDArray[Any], size: int, terms: NDArray[Any], largest: int) -> tuple[Codes, Codes]:
+    """Of each cell, for terms of magnitude at most `largest`. Their sums must fit in int64.
+
+    One scatter finds both, if a word has room for a count above a sum. The fewer rows a copy of the cells gets, the
+    more room it has.
+    """
+    copies = _COPIES if _is_skewed(cells, size) else 1
+    while (shift := ((rows := -(-len(cells) // copies)) * largest).bit_length() + 1) + rows.bit_length() > 63:
+        if (copies := copies + max(copies // 4, 1)) * size * _COPIES > len(cells):
+            return histogram(cells, size), _scattered(cells, size, terms.astype(np.int64, copy=False), 1)[0]
+    words = _scattered(cells, size, np.add(terms, np.int64(1 << shift)), copies)
+    counts = words + (1 << shift - 1) >> shift  # a sum is under half of a count's unit, on either side of zero
+    return counts.sum(axis=0), (words - (counts << shift)).sum(axis=0)
+
+
+def _scattered(cells: NDArray[Any], size: int, terms: Any, copies: int) -> NDArray[Any]:
+    """The sums of the terms, by copy and cell. The rows go to the copies in turn."""
+    table = np.zeros((copies, size), np.result_type(terms))
+    if copies > 1:
+        cells = cells + _turns(size, copies, (len(cells) - 1).bit_length())[: len(cells)]
+    np.add.at(table.ravel(), cells.astype(np.int64, copy=False), terms)
+    return table
+
+
+def _is_skewed(cells: NDArray[Any], size: int) -> bool:
+    """An addition waits for the last one to its cell. So where a few cells get most rows, copies of them pay."""
+    if max(size, _REPEATS) * _REPEATS >= len(cells):
+        return False
+    return bool(4 * np.count_nonzero((head := cells[:257])[1:] == head[:-1]) > len(head))
 
 
 @lru_cache(4)
-def _turns(size: int, bits: int) -> Codes:
+def _turns(size: int, copies: int, bits: int) -> NDArray[Any]:
     """Where each row's copy of the cells starts."""
-    return np.tile(np.arange(_COPIES) * size, 2**bits // _COPIES + 1)
+    return np.tile((np.arange(copies) * size).astype(np.min_scalar_type(copies * size)), 2**bits // copies + 1)
 
 
 def _count(cells: Codes | None, terms: Codes | int) -> int:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes
 from pinqpy.engine.grids import Placer
+from pinqpy.engine.lanes import Lanes
 from pinqpy.engine.rows import Rows
-from pinqpy.engine.sums import Repeated, Sums, Totals, added
+from pinqpy.engine.sums import Sums, Totals, added
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
@@ -63,31 +64,33 @@ class Tallier:
         # Counts come last, to find their values worked out already.
         measures = sorted(tally.measures, key=lambda measure: isinstance(measure, WeightedCount))
         self._kernels = {measure: kernel(measure, tally) for measure in measures}
-        self._value = _only_value(measures)
+        self._lanes = _lanes(measures, tally)
 
-    def start(self) -> list[Sums]:
-        return [part.sums(part.size) for part in self._kernels.values()]
+    def start(self) -> dict[Measure, Sums]:
+        return {measure: part.sums(part.size) for measure, part in self._kernels.items()}
 
-    def add(self, state: list[Sums], rows: Rows) -> None:
-        if self._value is not None and (found := rows.distinct(self._value)):
-            rows, times = found
-            state = [Repeated(sums, times) for sums in state]
-        for part, sums in zip(self._kernels.values(), state, strict=True):
-            part.add(rows, sums)
+    def add(self, state: dict[Measure, Sums], rows: Rows) -> None:
+        left = dict(state)
+        for lanes in self._lanes:
+            for measure, totals in zip(lanes.measures, lanes.totals(rows), strict=True) if lanes.suit(rows) else ():
+                left.pop(measure).add_totals(totals, measure.steps * rows.extent)
+        for measure, sums in left.items():
+            self._kernels[measure].add(rows, sums)
 
-    def finish(self, states: list[list[Sums]]) -> list[Totals]:
-        kernels = enumerate(self._kernels.items())
-        totals = {measure: own.merge([state[i].totals() for state in states]) for i, (measure, own) in kernels}
+    def finish(self, states: list[dict[Measure, Sums]]) -> list[Totals]:
+        totals = {own: part.merge([state[own].totals() for state in states]) for own, part in self._kernels.items()}
         return [totals[measure].copy() for measure in self._measures]
 
 
-def _only_value(measures: Sequence[Measure]) -> Expr | None:
-    """If several counts and sums read just one number, equal rows can be counted once for them all."""
-    counts = [measure.steps for measure in measures if isinstance(measure, WeightedCount)]
-    sums = [measure.grid.steps for measure in measures if isinstance(measure, PowerSum)]
-    if not sums or not 1 < len(counts + sums) == len(measures) or max(counts + sums) > Repeated.LARGEST:
-        return None
-    return values.pop() if len(values := set(expressions(tuple(measures)))) == 1 else None
+def _lanes(measures: Sequence[Measure], tally: Tally) -> list[Lanes]:
+    """Those of each value, in a table of rows. Counts of rows go with the first."""
+    by_value: dict[Expr | None, list[WeightedCount | PowerSum]] = {}
+    for measure in dict.fromkeys(measures) if tally.max_rows is None else ():
+        if isinstance(measure, WeightedCount | PowerSum):
+            by_value.setdefault(measure.value, []).append(measure)
+    if len(by_value) > 1 and (of_rows := by_value.pop(None, None)):
+        next(iter(by_value.values())).extend(of_rows)
+    return [Lanes(own, len(tally.groups) + (not tally.groups.rest)) for own in by_value.values()]
 
 
 @kernel.register
