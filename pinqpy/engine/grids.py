@@ -11,6 +11,9 @@ from pinqpy.engine.buffers import Codes, signed_type
 from pinqpy.expressions.types.arrays import taken
 from pinqpy.plan.totals import Grid
 
+_WHOLE = np.float64(3 * 2**51)
+"""Floats within 2**51 of this are the integers, in the order of their bits. So adding it rounds as `rint` does."""
+
 
 class Placer:
     """The terms of `PowerSum`, for numbers that are not NaN.
@@ -45,21 +48,20 @@ class Placer:
         clamped: NDArray[Any] = integers.astype(kind, copy=False).clip(*map(kind.type, ends))
         return clamped
 
-    def in_units(self, values: NDArray[Any], power: int) -> tuple[NDArray[Any], int]:
-        """The `terms` of rows of full weight, as integers of any width and a positive unit that multiplies them."""
+    def in_units(self, values: NDArray[Any], power: int, first: Codes | None = None) -> tuple[NDArray[Any], int]:
+        """The `terms` of rows of full weight, as new integers of any width and a positive unit that multiplies them."""
         if values.dtype.kind == "f":
-            return self.terms(values, self._steps, power), 1
+            return self.terms(values, self._steps, power, first), 1
         if self._whole is None or power == 2 or self._span < 0 or self._steps % self._span:
             return self.terms(values.astype(np.int64, copy=False), self._steps, power), 1
         offsets, origin = self.clamped(values), int(self._whole[2])
         if origin:
-            offsets = np.subtract(
-                offsets, origin, dtype=np.result_type(offsets, signed_type(origin, self._span, -self._span))
-            )
+            offsets = offsets.astype(np.result_type(offsets, signed_type(origin, self._span, -self._span)), copy=False)
+            offsets -= origin
         return offsets, self._steps // self._span
 
-    def terms(self, values: NDArray[Any], weight: Codes | int, power: int) -> Codes:
-        """A new array."""
+    def terms(self, values: NDArray[Any], weight: Codes | int, power: int, first: Codes | None = None) -> Codes:
+        """A new array. `first` has the terms of the first power, if they are at hand."""
         if self.ends and values.dtype.kind == "i" and isinstance(weight, int):
             low, high = self.ends
             if 16 * (high - low + 1) < len(values):  # the same terms, worked out once for each value
@@ -67,17 +69,18 @@ class Placer:
                 return taken(table, places - low if low else places)
         terms = self._nearest(values, weight, power)
         if power == 2:
-            first = self._nearest(values, weight, 1)
+            first = self._nearest(values, weight, 1) if first is None else first
+            least = first * 2
+            least -= weight
             np.minimum(terms, first, out=terms)
-            first *= 2
-            first -= weight
-            np.maximum(terms, first, out=terms)  # 2T − W ≤ T, and neither the square nor T is negative
+            np.maximum(terms, least, out=terms)  # 2T − W ≤ T, and neither the square nor T is negative
         return terms
 
     def _nearest(self, values: NDArray[Any], weight: Codes | int, power: int) -> Codes:
         if self._whole is None or values.dtype.kind == "f":
             moved = values * 0.5 if self._halve else values
-            return self._rounded(moved - self._origin if self._origin else moved, weight, power)
+            moved = moved - self._origin if self._origin else moved
+            return self._rounded(moved, weight, power, None if moved is values else moved)
         first, last, origin = self._whole
         offsets: Codes = values.clip(first, last)
         if origin:
@@ -94,10 +97,15 @@ class Placer:
             else np.where(weight == self._steps, exact, self._rounded(offsets, weight, power))
         )
 
-    def _rounded(self, offsets: NDArray[Any], weight: Codes | int, power: int) -> Codes:
-        t: NDArray[np.float64] = offsets / self._width
+    def _rounded(self, offsets: NDArray[Any], weight: Codes | int, power: int, room: Any = None) -> Codes:
+        t: NDArray[np.float64] = np.divide(offsets, self._width, out=room)
         t.clip(self._least, self._most, out=t)
         if power == 2:
             t *= t
         t *= weight
-        return np.rint(t, out=t).astype(np.int64)
+        if self._steps >= 2**51:
+            return np.rint(t, out=t).astype(np.int64)
+        t += _WHOLE
+        terms = t.view(np.int64)
+        terms -= _WHOLE.view(np.int64)
+        return terms

@@ -14,13 +14,15 @@ from pinqpy.engine.buffers import Codes, both, valued
 from pinqpy.engine.grids import Placer
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import counts_and_sums, histogram
-from pinqpy.expressions.types.arrays import Mask, chosen, numbers, taken
+from pinqpy.expressions.types.arrays import Mask, chosen, numbers, present, taken
 from pinqpy.plan.totals import PowerSum, WeightedCount
 
 _CELLS = 2**15
 """A table with a lane for each value stays in the cache."""
 _REPEATS = 8
 """A slice is long if it has so many rows for each cell."""
+_SPARSE = 3
+"""Floats take enough work that it pays to pick out the rows that count, if at most one in so many does."""
 
 
 class Lanes:
@@ -29,7 +31,8 @@ class Lanes:
     def __init__(self, measures: Sequence[WeightedCount | PowerSum], size: int) -> None:
         self.measures, self._size = measures, size
         self._value = next((own.value for own in measures if own.value is not None), None)
-        self._placers = {own: Placer(own.grid) for own in measures if isinstance(own, PowerSum)}
+        sums = sorted((own for own in measures if isinstance(own, PowerSum)), key=lambda own: own.power)
+        self._placers = {own: Placer(own.grid) for own in sums}
 
     def suit(self, rows: Rows) -> bool:
         """Whether `totals` is worth its tables, and fits in int64."""
@@ -39,21 +42,24 @@ class Lanes:
         """For each measure, by group."""
         groups, mask = rows.unpicked()
         array = None if self._value is None else rows.array(self._value)
-        known = None if array is None else valued(array)
         if not self._placers:
+            known = None if array is None else valued(array)
             return self._with_counts(self._count(groups, mask, known, rows.extent), {})
-        values = numbers(array)
-        if mask is not None and np.count_nonzero(mask) * (2 if values.dtype.kind == "f" else 5) < len(mask):
-            at, mask = mask.nonzero()[0], None
-            values, groups, known = taken(values, at), _picked(groups, at), _picked(known, at)
-        if groups is not None and (found := self._by_value(groups, mask, known, values)):
+        values, known = numbers(array), present(array)
+        if values.dtype.kind == "f":
+            if mask is not None and np.count_nonzero(mask) * _SPARSE < len(mask):
+                at, mask = mask.nonzero()[0], None
+                values, groups, known = taken(values, at), _picked(groups, at), _picked(known, at)
+            if np.isnan(values.max(initial=0)):
+                values, known = chosen(real := values == values, values), both(known, real)
+        elif groups is not None and (found := self._by_value(groups, mask, known, values)):
             return found
-        if known is not None and values.dtype.kind == "f" and np.isnan(values.max(initial=0)):
-            values = chosen(known, values)
-        terms = {own: placer.in_units(values, own.power) for own, placer in self._placers.items()}
+        terms: dict[PowerSum, tuple[NDArray[Any], int]] = {}
+        for own, placer in self._placers.items():
+            first = next((part for other, (part, _) in terms.items() if other.grid == own.grid), None)
+            terms[own] = placer.in_units(values, own.power, first)
         if groups is None:
-            kept = both(mask, known)
-            sums = {own: _sum(part if kept is None else part * kept) * unit for own, (part, unit) in terms.items()}
+            sums = {own: _sum(part, both(mask, known)) * unit for own, (part, unit) in terms.items()}
             return self._with_counts(self._count(None, mask, known, len(values)), sums)
         cells, sums = self._cells(groups, mask, known, 3), {}
         for own, (part, unit) in terms.items():
@@ -66,7 +72,7 @@ class Lanes:
     ) -> list[Codes] | None:
         """With a lane for each integer within the bounds, so that a term is worked out once for all its rows."""
         placer, *others = self._placers.values()
-        if not placer.ends or values.dtype.kind != "i" or any(other.ends != placer.ends for other in others):
+        if not placer.ends or any(other.ends != placer.ends for other in others):
             return None
         first, last = placer.ends
         if (size := (last - first + 3) * self._size) > min(_CELLS, len(values) // _REPEATS):
@@ -84,7 +90,9 @@ class Lanes:
             kept, valid = (length if own is None else np.count_nonzero(own) for own in (mask, both(mask, known)))
             return np.array([[0], [kept - valid], [valid]])
         if mask is None and known is None:
-            return np.pad(histogram(groups, self._size)[None], ((2, 0), (0, 0)))
+            counts = np.zeros((3, self._size), np.int64)
+            counts[2] = histogram(groups.astype(np.uint8) if self._size <= 256 else groups, self._size)
+            return counts
         return histogram(self._cells(groups, mask, known, 3), 3 * self._size).reshape(3, -1)
 
     def _cells(
@@ -109,6 +117,6 @@ def _picked(array: NDArray[Any] | None, at: Codes) -> NDArray[Any] | None:
     return None if array is None else taken(array, at)
 
 
-def _sum(terms: NDArray[Any]) -> Codes:
-    total: Codes = terms.sum(dtype=np.int64, keepdims=True)
-    return total
+def _sum(terms: NDArray[Any], kept: Mask | None) -> Codes:
+    total = terms.sum(dtype=np.int64) if kept is None else np.einsum("i,i", terms, kept, dtype=np.int64)
+    return np.array([total])

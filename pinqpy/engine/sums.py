@@ -56,6 +56,8 @@ class _Limb:
         table = self.with_room(largest * _count(cells, terms))
         if cells is None:
             table[0] += terms if isinstance(terms, int) else terms.sum()
+        elif isinstance(terms, int) and 2 * len(table) <= len(cells):
+            table += histogram(cells, len(table)) * terms
         elif _is_skewed(cells, len(table)):
             table += _scattered(cells, len(table), terms, _COPIES).sum(axis=0)
         else:
@@ -75,38 +77,44 @@ class _Limb:
 
 
 def histogram(cells: NDArray[Any], size: int) -> Codes:
-    """How often each cell occurs."""
+    """How often each cell occurs. Unlike `np.add.at`, most of `np.bincount` lets other threads run."""
     if cells.itemsize == 1 and size * 256 * _COPIES <= len(cells):  # two rows at a time
         even = len(cells) & ~1
         pairs = histogram(np.ascontiguousarray(cells[:even]).view(np.uint16), size * 256).reshape(size, 256)[:, :size]
-        return pairs.sum(axis=0) + pairs.sum(axis=1) + np.bincount(cells[even:], minlength=size)
-    copies = _COPIES if _is_skewed(cells, size) else 1
-    counts: Codes = _scattered(cells, size, np.int32(1), copies).sum(axis=0, dtype=np.int64)
+        return np.asarray(pairs.sum(axis=0) + pairs.sum(axis=1) + np.bincount(cells[even:], minlength=size))
+    if not _is_skewed(cells, size):
+        return np.bincount(cells.astype(np.int64, copy=False), minlength=size)
+    counts: Codes = np.bincount(_in_turn(cells, size, _COPIES), minlength=_COPIES * size).reshape(-1, size).sum(axis=0)
     return counts
 
 
 def counts_and_sums(cells: NDArray[Any], size: int, terms: NDArray[Any], largest: int) -> tuple[Codes, Codes]:
-    """Of each cell, for terms of magnitude at most `largest`. Their sums must fit in int64.
+    """Of each cell. It takes over the `terms`, at most `largest` in magnitude, whose sums must fit in int64.
 
     One scatter finds both, if a word has room for a count above a sum. The fewer rows a copy of the cells gets, the
     more room it has.
     """
-    copies = _COPIES if _is_skewed(cells, size) else 1
+    terms, copies = terms.astype(np.int64, copy=False), _COPIES if _is_skewed(cells, size) else 1
     while (shift := ((rows := -(-len(cells) // copies)) * largest).bit_length() + 1) + rows.bit_length() > 63:
         if (copies := copies + max(copies // 4, 1)) * size * _COPIES > len(cells):
-            return histogram(cells, size), _scattered(cells, size, terms.astype(np.int64, copy=False), 1)[0]
-    words = _scattered(cells, size, np.add(terms, np.int64(1 << shift)), copies)
+            return histogram(cells, size), _scattered(cells, size, terms, 1)[0]
+    terms += 1 << shift
+    words = _scattered(cells, size, terms, copies)
     counts = words + (1 << shift - 1) >> shift  # a sum is under half of a count's unit, on either side of zero
     return counts.sum(axis=0), (words - (counts << shift)).sum(axis=0)
 
 
-def _scattered(cells: NDArray[Any], size: int, terms: Any, copies: int) -> NDArray[Any]:
-    """The sums of the terms, by copy and cell. The rows go to the copies in turn."""
-    table = np.zeros((copies, size), np.result_type(terms))
-    if copies > 1:
-        cells = cells + _turns(size, copies, (len(cells) - 1).bit_length())[: len(cells)]
-    np.add.at(table.ravel(), cells.astype(np.int64, copy=False), terms)
+def _scattered(cells: NDArray[Any], size: int, terms: Codes | int, copies: int) -> Codes:
+    """The sums of the terms, by copy and cell."""
+    table = np.zeros((copies, size), np.int64)
+    np.add.at(table.ravel(), _in_turn(cells, size, copies), terms)
     return table
+
+
+def _in_turn(cells: NDArray[Any], size: int, copies: int) -> Codes:
+    """Gives the rows to so many copies of the cells in turn."""
+    cells = cells + _turns(size, copies, (len(cells) - 1).bit_length())[: len(cells)] if copies > 1 else cells
+    return cells.astype(np.int64, copy=False)
 
 
 def _is_skewed(cells: NDArray[Any], size: int) -> bool:

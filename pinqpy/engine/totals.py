@@ -71,9 +71,9 @@ class Tallier:
 
     def add(self, state: dict[Measure, Sums], rows: Rows) -> None:
         left = dict(state)
-        for lanes in self._lanes:
-            for measure, totals in zip(lanes.measures, lanes.totals(rows), strict=True) if lanes.suit(rows) else ():
-                left.pop(measure).add_totals(totals, measure.steps * rows.extent)
+        for lanes in filter(lambda lanes: lanes.suit(rows), self._lanes):
+            for own, totals in zip(lanes.measures, lanes.totals(rows), strict=True):
+                left.pop(own).add_totals(totals, own.steps * rows.extent)
         for measure, sums in left.items():
             self._kernels[measure].add(rows, sums)
 
