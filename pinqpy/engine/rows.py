@@ -65,7 +65,7 @@ class Rows:
 
     def unfiltered(self) -> tuple[NDArray[Any], Mask] | None:
         """The people of the whole slice and which rows are these, unless they have been picked out already."""
-        if self._at is not None or self._slice.mask is None:
+        if self._by or self._picked or self._slice.mask is None:
             return None
         return numbers(self._slice.columns[PERSON]), self._slice.mask
 
