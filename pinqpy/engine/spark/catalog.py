@@ -117,8 +117,9 @@ class SparkEngine:
 
     def survey(self, name: str, column: str, look: Callable[[pa.Array], T]) -> list[T]:
         table = self.tables[name]
-        job = partial(worker.survey, self._scan(name), column, look)
-        work = partial(worker.stage, self.setting([Input(name, table.schema, [column])]), job)
+        alone = pa.schema([table.schema.field(column)])  # without its people, whom a stage would look for
+        job = partial(worker.survey, scan_of(name, alone), column, look)
+        work = partial(worker.stage, self.setting([Input(name, alone, [column])]), job)
         with _opening(name):
             return [finding for found in table.columns([column]).map(work).answers().values() for finding in found]
 
