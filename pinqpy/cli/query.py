@@ -1,6 +1,9 @@
 """`pinqpy query` and `pinqpy explain`."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from pinqpy import Database, Release
@@ -40,7 +43,7 @@ def query(
     """Answer a query with noise, and charge the budget."""
     text, request = _request(locals())
     check_plot(plot)
-    database = open_database(dataset)
+    database = _open(dataset)
     if plot and not _has_noisy_numbers(query_of(database, text, **request)):
         problem = "This query gives keys alone, or booleans and text, and so nothing to plot. Add a COUNT(*)."
         raise BadParameter(problem, param_hint="--plot")
@@ -67,7 +70,7 @@ def explain(
     """Show a query's cost, mechanisms and margins. It spends nothing."""
     text, request = _request(locals())
     check_plot(plot)
-    explanation = open_database(dataset).explain_sql(text, **request)
+    explanation = _open(dataset).explain_sql(text, **request)
     print(printable(str(explanation)))
     if plot:
         save_plot(explanation, plot)
@@ -83,6 +86,13 @@ def answer(database: Database, sql: str, request: dict[str, Any], format: o.Form
         finally:
             print_release(release, remaining, format, intervals)
     return release
+
+
+def _open(dataset: Path) -> Database:
+    """Reading files leaves the interpreter mostly idle, and sqlglot is slow to import."""
+    with ThreadPoolExecutor(1) as beside:
+        beside.submit(import_module, "pinqpy.sql")
+        return open_database(dataset)
 
 
 def _has_noisy_numbers(query: Query) -> bool:

@@ -57,8 +57,8 @@ def order_of_ids(ids: NDArray[Any]) -> tuple[Order, NDArray[Any], Codes]:
     ordered = _moved(ids, order, words.view(ids.dtype) if ids.itemsize == words.itemsize else None)
     starts = starts_of(ordered)
     hashes = ordered.take(starts).astype(np.uint64) * factor & high
-    shared = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])  # by several ids, whose rows are then mixed
-    ends = np.append(starts, len(ids))
+    shared = hashes[1:][hashes[1:] == hashes[:-1]]  # by several ids, whose rows are then mixed
+    shared, ends = shared[starts_of(shared)], np.append(starts, len(ids))
     for span in map(slice, ends[hashes.searchsorted(shared)], ends[hashes.searchsorted(shared, "right")]):
         within = ordered[span].argsort(kind="stable")
         order[span], ordered[span] = order[span][within], ordered[span][within]

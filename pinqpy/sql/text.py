@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import cache
 
 from sqlglot import Dialect, Dialects, Token, TokenType, exp
+from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError, SqlglotError
 
 from pinqpy.errors import QueryError, did_you_mean
@@ -204,7 +205,7 @@ def _tokens(text: str, dialect: Dialect, prefix: str) -> list[Token]:
         if kind is TokenType.PLACEHOLDER:
             # A tree forgets the order of the text, so each ? gets its number now.
             marks += 1
-            sign = (TokenType.PARAMETER, "$") if dialect is _dialect("duckdb") else (TokenType.COLON, ":")
+            sign = (TokenType.PARAMETER, "$") if type(dialect) is DuckDB else (TokenType.COLON, ":")
             tokens += [Token(*sign, *place), Token(TokenType.VAR, str(marks), *place)]
         else:
             tokens.append(token)
