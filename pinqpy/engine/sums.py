@@ -61,7 +61,7 @@ class _Limb:
         elif _is_skewed(cells, len(table)):
             table += _scattered(cells, len(table), terms, _COPIES).sum(axis=0)
         else:
-            np.add.at(table, cells, terms)
+            np.add.at(table, cells.astype(np.int64, copy=False), terms)
 
     def with_room(self, most: int) -> Codes:
         """The cells, to each of which so much may be added."""

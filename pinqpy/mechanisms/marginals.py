@@ -116,12 +116,12 @@ class _Layout:
         for i in subset[1:]:
             cells *= self._widths[i]
             cells += rows.bins[i]
-        return cells.astype(np.int64)
+        return cells
 
     def add_together(self, rows: Rows, sums: Sums) -> None:
         binned = _Binned(self._measure, rows)
         for subset, start in zip(self._measure.subsets, self.starts, strict=False):
-            sums.add(self.cells(binned, subset) + start, binned.weight, self._measure.steps)
+            sums.add(self.cells(binned, subset) + np.int64(start), binned.weight, self._measure.steps)
 
     def add_apart(self, sums: list[Sums], rows: Any) -> None:
         for subset, own in zip(self._measure.subsets, sums, strict=True):

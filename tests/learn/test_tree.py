@@ -116,6 +116,14 @@ def test_a_value_is_in_the_cell_after_the_cuts_that_it_reaches(cuts):
     assert (cells == (values[:, None] >= cuts).sum(axis=1)).all()
 
 
+@pytest.mark.parametrize("cuts", [[3], [-50, 1, 2, 3, 9, 10**6], [0.5, 0.6, 0.61, 7.0], [-np.inf, 4.0]])
+@pytest.mark.parametrize("scale", [1, 0.01])
+def test_a_long_slice_has_the_same_cells(cuts, scale):
+    values, nulls = np.arange(40_000) % 999 * scale - 5, np.arange(40_000) % 7 == 0
+    cells = Feature(Column("x"), pa.array(cuts), True).cells(pa.array(values, mask=nulls))
+    assert (cells == np.where(nulls, len(cuts) + 1, (values[:, None] >= cuts).sum(axis=1))).all()
+
+
 def test_every_form_of_data_gets_the_same_predictions(fitted, tmp_path):
     import polars
 

@@ -132,7 +132,7 @@ def _round(value: Term, places: Term | None = None) -> Function | Term | None:
             whole = np.trunc(scaled)
             whole = whole + np.trunc(2 * (scaled - whole))
             result = whole / float(unit) if digits >= 0 else whole * float(unit)
-        return spans.pick(np.isfinite(result), result, x)
+        return result if np.all(finite := np.isfinite(result)) else spans.pick(finite, result, x)
 
     def integers(array: pa.Array) -> pa.Array:
         rest = np.fmod(numbers(array), unit)

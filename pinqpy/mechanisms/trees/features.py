@@ -16,7 +16,7 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import FLOAT, matching
-from pinqpy.expressions.types.arrays import canonical, entries_are_less, numbers, where_valid, without_nan
+from pinqpy.expressions.types.arrays import canonical, chosen, entries_are_less, numbers, present, taken, without_nan
 from pinqpy.mechanisms.histograms.axes import ORDERED, Positions, rising
 from pinqpy.plan.totals import Measure
 
@@ -66,9 +66,7 @@ class Feature(Node):
         else:
             array, keys = canonical(self._rounded(array)), canonical(self._rounded(self.values))
             cells = numbers(matching.positions(array, keys).fill_null(len(keys))).astype(np.int64)
-        if (known := where_valid(None, array)) is not None:
-            cells[~known] = self.width - 1
-        return cells
+        return cells if (known := present(array)) is None else chosen(known, cells, np.int64(self.width - 1))
 
     def _rounded(self, array: pa.Array) -> pa.Array:
         return array.cast(pa.float32()).cast(FLOAT) if self.single and array.type == FLOAT else array
@@ -78,26 +76,48 @@ class Feature(Node):
         return np.asarray(numbers(self._rounded(self.values)))
 
     @cached_property
-    def _even(self) -> bool:
-        return len(self._cuts) > 1 and np.array_equal(self._nearest(self._cuts), np.arange(len(self._cuts)))
-
-    def _nearest(self, values: NDArray[Any]) -> Positions:
-        """The nearest cut, if they are evenly spaced. Whatever the value, NaN included, it is the position of one."""
-        first, last, most = np.float64(self._cuts[0]), np.float64(self._cuts[-1]), len(self._cuts) - 1
-        with np.errstate(all="ignore"):
-            places = values - (first - (last - first) / most / 2)
-            places *= most / (last - first)
-            nearest: Positions = places.clip(0, most, out=places).astype(np.int64)
-        return nearest.clip(0, most, out=nearest)
+    def _buckets(self) -> "_Buckets":
+        return _Buckets(self._cuts)
 
     def _reached(self, values: NDArray[Any]) -> Positions:
-        if not self._even:
+        if values.dtype.kind == "i" and (span := int(values.max()) - (low := int(values.min()))) < len(values) // 4:
+            return taken(self._buckets.reached(np.arange(span + 1) + low), values - low)
+        return self._buckets.reached(values)
+
+
+class _Buckets:
+    """Counts the cuts that a value has reached, several times as quickly as a search, and as exactly.
+
+    `_of` is monotone, so a value has reached the cuts of all earlier buckets and none of a later one. One comparison
+    settles the rest, unless its bucket has several cuts.
+    """
+
+    def __init__(self, cuts: NDArray[Any]) -> None:
+        self._cuts, self._last = cuts, 4 * len(cuts)
+        with np.errstate(all="ignore"):
+            self._first = cuts[:1].astype(np.float64).sum()
+            self._scale = self._last / (cuts[-1:].astype(np.float64).sum() - self._first)
+        if 0 < self._scale < np.inf:
+            counts = np.bincount(self._of(cuts), minlength=self._last + 1)
+            self._before, self._crowded = np.minimum(counts.cumsum() - counts, len(cuts) - 1), counts > 1
+
+    def reached(self, values: NDArray[Any]) -> Positions:
+        if not 0 < self._scale < np.inf:
             return self._cuts.searchsorted(values, side="right")
-        # Several times quicker than a search, and as exact: `_nearest` is monotone and right for each cut, so a value
-        # that it takes to cut i lies strictly between cuts i − 1 and i + 1.
-        nearest = self._nearest(values)
-        nearest += values >= self._cuts.take(nearest, mode="clip")
-        return nearest
+        reached = taken(self._before, buckets := self._of(values))
+        reached = reached + (values >= taken(self._cuts, reached))
+        if self._crowded.any():
+            doubtful = taken(self._crowded, buckets).nonzero()[0]
+            reached[doubtful] = self._cuts.searchsorted(values.take(doubtful), side="right")
+        return np.asarray(reached)
+
+    def _of(self, values: NDArray[Any]) -> Positions:
+        """Whatever the value, NaN included, it is a bucket."""
+        with np.errstate(all="ignore"):
+            places = values - self._first
+            places *= self._scale
+            buckets: Positions = places.clip(0, self._last, out=places).astype(np.int64)
+        return buckets.clip(np.int64(0), np.int64(self._last), out=buckets)
 
 
 class Candidates:
