@@ -106,7 +106,7 @@ class MemorySource:
         column, kind = self._columns[name], self._types[name]
         self._reads[name] += 1
         wanted = is_key or pa.types.is_dictionary(column.type)
-        if name not in self._encoded and (wanted or (self._reads[name] == 2 and variety(column, kind) < 128)):
+        if name not in self._encoded and (wanted or (self._reads[name] == 2 and variety(column, kind) < 1024)):
             try:
                 encoded = encode(column, kind)
             except (pa.ArrowCapacityError, pa.ArrowInvalid):  # over 2 GiB of distinct values

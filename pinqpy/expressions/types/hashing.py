@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.expressions.types.arrays import decoded, entries_are_less, numbers, present
+from pinqpy.expressions.types.arrays import chosen, decoded, entries_are_less, numbers, present
 
 Hashes = NDArray[np.uint64]
 
@@ -38,11 +38,11 @@ def rehash(hashes: Hashes, counters: NDArray[np.integer]) -> Hashes:
 
 def _mix(words: Hashes) -> Hashes:
     """SplitMix64's finaliser, in place. It is one-to-one, and leaves zero as it is."""
-    words ^= words >> 30
+    words ^= (shifted := words >> 30)
     words *= 0xBF58476D1CE4E5B9
-    words ^= words >> 27
+    words ^= np.right_shift(words, 27, out=shifted)
     words *= 0x94D049BB133111EB
-    words ^= words >> 31
+    words ^= np.right_shift(words, 31, out=shifted)
     return words
 
 
@@ -67,7 +67,7 @@ def _word(column: pa.Array, salt: int) -> Hashes:
     else:
         words = _hash_bytes(column, salt)
     known = present(column)
-    return words if known is None else np.where(known, words, _constants(1, salt))
+    return words if known is None else chosen(known, words, _constants(1, salt))
 
 
 def _hash_lists(lists: pa.Array, salt: int) -> Hashes:

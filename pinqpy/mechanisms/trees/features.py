@@ -53,7 +53,7 @@ class Feature(Node):
 
     def cells(self, array: pa.Array) -> Positions:
         """For values of the column's logical type. The cuts of integers take floats too."""
-        cells: Positions
+        cells: NDArray[Any]
         if array.null_count == len(array):
             return np.full(len(array), self.width - 1)
         if isinstance(array, pa.DictionaryArray):
@@ -65,8 +65,10 @@ class Feature(Node):
             cells = self._reached(numbers(array))
         else:
             array, keys = canonical(self._rounded(array)), canonical(self._rounded(self.values))
-            cells = numbers(matching.positions(array, keys).fill_null(len(keys))).astype(np.int64)
-        return cells if (known := present(array)) is None else chosen(known, cells, np.int64(self.width - 1))
+            cells = numbers(matching.positions(array, keys).fill_null(len(keys)))
+        if (known := present(array)) is not None:
+            cells = chosen(known, cells.astype(np.int16, copy=False), np.int16(self.width - 1))
+        return cells.astype(np.int64, copy=False)
 
     def _rounded(self, array: pa.Array) -> pa.Array:
         return array.cast(pa.float32()).cast(FLOAT) if self.single and array.type == FLOAT else array
@@ -79,7 +81,7 @@ class Feature(Node):
     def _buckets(self) -> "_Buckets":
         return _Buckets(self._cuts)
 
-    def _reached(self, values: NDArray[Any]) -> Positions:
+    def _reached(self, values: NDArray[Any]) -> NDArray[Any]:
         if values.dtype.kind == "i" and (span := int(values.max()) - (low := int(values.min()))) < len(values) // 4:
             return taken(self._buckets.reached(np.arange(span + 1) + low), values - low)
         return self._buckets.reached(values)
@@ -93,19 +95,20 @@ class _Buckets:
     """
 
     def __init__(self, cuts: NDArray[Any]) -> None:
-        self._cuts, self._last = cuts, 4 * len(cuts)
+        self._cuts, self._last = cuts, min(64 * len(cuts), 2**16)
         with np.errstate(all="ignore"):
             self._first = cuts[:1].astype(np.float64).sum()
             self._scale = self._last / (cuts[-1:].astype(np.float64).sum() - self._first)
         if 0 < self._scale < np.inf:
             counts = np.bincount(self._of(cuts), minlength=self._last + 1)
-            self._before, self._crowded = np.minimum(counts.cumsum() - counts, len(cuts) - 1), counts > 1
+            self._before = np.minimum(counts.cumsum() - counts, len(cuts) - 1).astype(np.int16)
+            self._crowded = counts > 1
 
-    def reached(self, values: NDArray[Any]) -> Positions:
+    def reached(self, values: NDArray[Any]) -> NDArray[Any]:
         if not 0 < self._scale < np.inf:
             return self._cuts.searchsorted(values, side="right")
         reached = taken(self._before, buckets := self._of(values))
-        reached = reached + (values >= taken(self._cuts, reached))
+        reached = reached + (values >= taken(self._cuts, reached)).view(np.int8)
         if self._crowded.any():
             doubtful = taken(self._crowded, buckets).nonzero()[0]
             reached[doubtful] = self._cuts.searchsorted(values.take(doubtful), side="right")
