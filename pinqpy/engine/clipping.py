@@ -1,4 +1,4 @@
-"""The totals of a `Clipping`. Floats propose what a person adds, and `_within_weight` and `_climb` bound it."""
+"""The totals of a `Clipping`. Floats propose what a person adds, and a test on integers bounds it."""
 
 from typing import Any
 
@@ -37,20 +37,21 @@ def add_clipped(request: Clipping, sums: Sums, cells: Cells) -> None:
     stays = keep + (1 - keep) * (2 - norms[beyond] / bound).clip(0, 1)
     kept = stays * bound / norms[beyond]
     (heavy, at), unit = cells.of(beyond), FIXED_POINT / bound * (1 - 4 * _ROUNDING * request.euclidean)
-    clipped = values[at] * unit * heavy.by_cell(kept)
-    if values.dtype.kind == "u" and not request.euclidean and bound >= 1 and FIXED_POINT % bound == 0:
-        # Nothing is rounded for a person with n ≤ bound rows, so they add n · unit ≤ FIXED_POINT.
-        whole = np.multiply(values, int(unit), dtype=np.int64, casting="unsafe")
-        whole[at], spare = _within_weight(heavy, clipped, False)
+    if request.weighs_rows:
+        # A person with n ≤ bound rows adds n · ⌊unit⌋, which is whole and at most FIXED_POINT up to a float's rounding.
+        counts = norms[beyond].astype(np.int64)
+        weights = np.minimum((unit * kept).astype(np.int64), FIXED_POINT // counts)
+        whole = np.multiply(values, int(min(unit, FIXED_POINT)), dtype=np.int64, casting="unsafe")
+        whole[at], spare = values[at] * heavy.by_cell(weights), FIXED_POINT - counts * weights
     else:
         terms = values * unit
-        terms[at] = clipped
-        whole, spare = _within_weight(cells, terms, request.euclidean)
-        spare = spare[beyond]
+        terms[at] *= heavy.by_cell(kept)
+        whole, left = _within_weight(cells, terms, request.euclidean)
+        spare = left[beyond].astype(np.int64)
     sums.add(cells.groups, whole, FIXED_POINT)
     if keep < 1:
         places = (1 - kept) * sizes[beyond] * (1 - keep) / np.maximum(1 - stays, 1 / FIXED_POINT) + keep * bound
-        _climb_sides(sums, request.first_rung, places, spare.astype(np.int64), nets[beyond], sizes[beyond])
+        _climb_sides(sums, request.first_rung, places, spare, nets[beyond], sizes[beyond])
 
 
 def _combined(used: list[tuple[float, NDArray[Any]]]) -> NDArray[Any]:

@@ -39,7 +39,10 @@ _LARGEST = 2.0**OCTAVES
 
 @dataclass(frozen=True)
 class Cells:
-    """The totals of some people: a cell for each group that a person has rows in, by person and then by group."""
+    """The totals of some people: a cell for each group that a person has rows in, by person and then by group.
+
+    For a request that `weighs_rows`, a person may have several cells in a group, in any order.
+    """
 
     groups: NDArray[Any] | None
     totals: dict[int, NDArray[Any]]
@@ -188,13 +191,18 @@ class Adder:
         run = Run(codes, terms) if ascend(own) else _sorted(Run(codes, terms), own)
         runs.append(replace(run, codes=run.codes.astype(self._type, copy=False)))
 
-    def add_up(self, max_rows: int | None, euclidean: bool, rows: Rows) -> Cells | None:
-        """For rows that are all that their people have."""
+    def add_up(self, max_rows: int | None, euclidean: bool, loose: bool, rows: Rows) -> Cells | None:
+        """For rows that are all that their people have. `loose` allows each row a cell, if the summands are counts."""
         if all(summand == Summand() for summand in self._summands) and (counts := _passing(rows)) is not None:
             cells = Cells(None, dict.fromkeys(range(len(self._summands)), counts))
             return cells.weighted(counts, max_rows, euclidean) if len(counts) else None
         if not len(people := rows.stored_people()):
             return None
+        if loose and rows.groups is not None and ascend(people):
+            starts, ones = starts_of(people).copy(), np.ones(len(people), np.uint8)
+            known = (_terms(summand, rows) for summand in self._summands)
+            totals = {i: ones if own is None else own.view(np.uint8) for i, own in enumerate(known)}
+            return Cells(narrowed(rows.groups), totals, starts, lengths_of(starts, len(people)))
         span = (int(people.max()) - int(first := people.min()) + 1) * self._groups
         codes, size = (people - first).astype(np.int32 if span < 2**31 else np.int64), None
         if rows.groups is not None and self._groups > 1:

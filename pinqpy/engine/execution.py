@@ -35,7 +35,6 @@ from pinqpy.plan.tables import Filter, Kind, Plan, Scan, walk
 from pinqpy.plan.totals import (
     Activity,
     Clipping,
-    Contribution,
     Coverage,
     Groups,
     KeyCounts,
@@ -48,7 +47,6 @@ T = TypeVar("T")
 
 HELD_ROWS = 2**26
 """Files with more rows are added up by person in several passes, each for a range of people."""
-_ROWS = Contribution((Summand(),), (1.0,))
 
 
 class Execution(Streams):
@@ -133,17 +131,16 @@ class Execution(Streams):
         """For one range of people after another. They are kept for later rounds, unless they are too many."""
         plan, groups, summands = request.source, request.groups, request.contribution.summands
         weighting = request.max_rows, request.euclidean and request.max_rows is not None
-        key: object = plan, groups, summands, weighting
+        loose = request.weighs_rows and not any(summand.power for summand in summands)
+        key: object = plan, groups, summands, weighting, loose
         fold = partial(self._fold, plan, groups, tuple(expressions(summands)))
-        # Sums of whole numbers are exact, so the order of a person's groups cannot show.
-        counts = request.contribution == _ROWS and not request.euclidean and request.max_rows is None
-        shares = self._pairs_in(plan, groups) if counts and not groups.rest else []
-        if shares and (key := (plan, groups)) not in self._totals:
+        shares = self._pairs_in(plan, groups) if loose and summands == (Summand(),) else []
+        if shares and key not in self._totals:
             self._totals[key] = coalesced(list(filter(None, slices.in_parallel(_counted, shares))))
         adder = Adder(summands, len(groups), self.people.count)
         if key not in self._totals and not self.is_large(plan):
             stream, rows_of = self._read(plan, groups, expressions(summands))
-            if (found := by_person(stream, lambda rows: adder.add_up(*weighting, rows_of(rows)))) is not None:
+            if (found := by_person(stream, lambda rows: adder.add_up(*weighting, loose, rows_of(rows)))) is not None:
                 self._totals[key] = coalesced(list(filter(None, found)))
         if key not in self._totals and len(groups) == 1:
             self._totals[key] = add_up_one_group(fold, summands, self.people.count, request.max_rows)

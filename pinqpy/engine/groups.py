@@ -72,7 +72,7 @@ class Lookup:
         if is_integral(keys.type):
             positions = np.arange(self.size) if known is None else known.nonzero()[0]
             values = numbers(keys).astype(np.int64)[positions]
-            if not len(values) or int(values.max()) - int(values.min()) < max(8 * len(values), 2**17):
+            if not len(values) or int(values.max()) - int(values.min()) < max(8 * len(values), 2**18):
                 self._range = _Range(values, positions, self.size)
 
     def find(self, values: pa.Array, at: Codes | None = None, once: bool = False) -> Codes:

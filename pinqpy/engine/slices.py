@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.expressions.types.arrays import decoded
+from pinqpy.expressions.types.arrays import decoded, widened
 
 T = TypeVar("T")
 
@@ -156,5 +156,5 @@ def collect(stream: Stream) -> pa.Table:
     for name in slices[0].columns:
         chunks = [rows.columns[name] for rows in slices]
         alike = all(chunk.type == chunks[0].type for chunk in chunks)
-        columns[name] = pa.chunked_array(chunks if alike else map(decoded, chunks))
+        columns[name] = pa.chunked_array(chunks if alike else map(widened, map(decoded, chunks)))
     return pa.table(columns)

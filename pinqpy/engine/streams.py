@@ -16,14 +16,14 @@ from pinqpy.engine.operators.joins import join
 from pinqpy.engine.operators.limits import limit, limit_parts
 from pinqpy.engine.operators.memory import remembered
 from pinqpy.engine.operators.ordering import Shuffle
-from pinqpy.engine.operators.reading import person
+from pinqpy.engine.operators.reading import is_unit, person
 from pinqpy.engine.operators.windows import window
 from pinqpy.engine.people import People
 from pinqpy.engine.pipeline import Chain, Keep, Needs, Test
 from pinqpy.engine.slices import Slice, Stream
 from pinqpy.engine.sources import MemorySource, Source
 from pinqpy.engine.streamed.source import FileSource
-from pinqpy.expressions.tree import Expr, columns_of
+from pinqpy.expressions.tree import Column, Expr, columns_of
 from pinqpy.expressions.types.arrays import decoded, widened, without_nan
 from pinqpy.plan import tables as t
 from pinqpy.plan.values import Values
@@ -96,7 +96,7 @@ class Streams:
         elif isinstance(base, t.Concat):
             tasks = [task for source in base.sources for task in self.stream(source, needs.columns, needs.coded, held)]
         else:
-            steps = [pipeline.widen, *steps] if isinstance(base, t.Join) and not narrow else steps
+            steps = [pipeline.widen, *steps] if not narrow else steps
             tasks, steps = self._result(base, needs.columns), [partial(pipeline.only, needs.columns), *steps]
         return [partial(pipeline.run, steps, task) for task in tasks] if steps else tasks
 
@@ -115,8 +115,8 @@ class Streams:
     def _result(self, plan: t.Plan, columns: frozenset[str]) -> Stream:
         if plan not in self._results or not columns <= self._results[plan][0]:
             self._results.pop(plan, None)
-            if isinstance(plan, t.Distinct):  # it has them all at hand, and a later round's limit would ask again
-                columns = columns.union(plan.schema.names)
+            if isinstance(plan, t.Distinct):  # it has them at hand, and a later round may limit a person's values
+                columns = columns.union(name for name in plan.schema.names if not is_unit(Column(name), plan))
             columns = self._expected[plan] = columns | self._expected.get(plan, frozenset())
             self._depth += 1
             rows = self._operator(plan, set(columns))

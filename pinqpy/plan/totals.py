@@ -229,6 +229,13 @@ class Clipping(Node):
         super().__post_init__()
 
     @property
+    def weighs_rows(self) -> bool:
+        """Whether it is a plain count. Then all of a person's rows get one whole weight, whatever their groups."""
+        own = self.contribution
+        used = [(factor, summand.power) for factor, summand in zip(own.factors, own.summands, strict=True) if factor]
+        return used == [(1, 0)] and not self.euclidean and self.max_rows is None
+
+    @property
     def first_rung(self) -> int:
         return len(self.groups) if self.bound else 0
 

@@ -20,6 +20,7 @@ from pinqpy.engine import layout
 from pinqpy.engine.buffers import narrowed, rows_of_runs, run_sums, spread
 from pinqpy.engine.operators.blocks import stream_of
 from pinqpy.engine.operators.ordering import first_of_runs
+from pinqpy.engine.owners import Owners
 from pinqpy.engine.shares import by_person
 from pinqpy.engine.slices import PERSON, Slice, collect
 from pinqpy.expressions.tree import Column
@@ -231,7 +232,7 @@ def test_runs_spread_and_add_up_as_numpy_has_it(runs):
 def test_runs_keep_their_first_rows_and_no_more_even_with_ties(runs, count):
     ranks = np.concatenate(runs).astype(np.uint64)
     criteria = [ranks.take, lambda rows: rows.astype(np.uint64)]
-    kept = first_of_runs(np.array(list(map(len, runs))), count, criteria)
+    kept = first_of_runs(Owners.of(np.arange(len(runs)).repeat(list(map(len, runs)))), count, criteria)
     expected = [
         (rank, at) in sorted(zip(run, range(9), strict=False))[:count] for run in runs for at, rank in enumerate(run)
     ]

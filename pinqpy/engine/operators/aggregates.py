@@ -17,6 +17,7 @@ from pinqpy.engine.operators.index import count_codes, number
 from pinqpy.engine.operators.ranks import nth_smallest, ordinals
 from pinqpy.engine.operators.store import Store
 from pinqpy.expressions.types import BOOL, FLOAT, INT
+from pinqpy.expressions.types.arrays import taken
 from pinqpy.plan.aggregates import COUNTS, EXTREMES, Agg
 
 Floats = NDArray[np.float64]
@@ -119,7 +120,7 @@ class Values:
         finite = np.isfinite(peaks)
         exponent = np.frexp(np.where(finite, peaks, 0))[1]
         shifts = _BITS - exponent
-        total = _fraction(*self.reduce(np.add, 0, 2, lambda values, at: _fixed(np.ldexp(values, shifts.take(at)))))
+        total = _fraction(*self.reduce(np.add, 0, 2, lambda values, at: _fixed(_shifted(values, shifts, at))))
         total[peaks < 0] = np.nan
         if not finite.all():
             infinities = self.reduce(np.add, 0.0, 1, lambda values, _: [np.where(np.isinf(values), values, 0)])[0]
@@ -139,7 +140,7 @@ class Values:
         shifts = _BITS // 2 - exponent
 
         def terms(values: Floats, at: Rows) -> list[NDArray[np.int64]]:
-            deviations = np.ldexp(values / 2 - half_mean.take(at), shifts.take(at))
+            deviations = _shifted(values / 2 - half_mean.take(at), shifts, at)
             return [deviations.astype(np.int64), *_fixed(deviations**2)]
 
         drift, high, low = self.reduce(np.add, 0, 3, terms)
@@ -200,6 +201,13 @@ def frame_totals(
 def _scale(fraction: Floats, exponent: NDArray[np.int32]) -> Floats:
     scaled = np.ldexp(fraction, exponent)
     return np.where(np.isinf(scaled) & np.isfinite(fraction), np.nan, scaled)
+
+
+def _shifted(values: Floats, shifts: NDArray[np.int32], groups: Rows) -> Floats:
+    """Each times two to the power of its group's shift. Where those powers are floats, a product is far quicker."""
+    if len(shifts) < len(values) and np.abs(shifts).max() < 1023:
+        return np.asarray(values * taken(np.ldexp(1.0, shifts), groups))
+    return np.ldexp(values, shifts.take(groups))
 
 
 def _fixed(terms: Floats) -> list[NDArray[np.int64]]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.buffers import address
 from pinqpy.engine.slices import Slice, Stream, Task, collect, in_parallel, spans, whole
-from pinqpy.expressions.types.arrays import Mask, decoded, numbers
+from pinqpy.expressions.types.arrays import Mask, decoded, numbers, widened
 
 T = TypeVar("T")
 
@@ -93,6 +93,10 @@ def shares_dictionary(column: pa.ChunkedArray) -> bool:
 def table_of(columns: Mapping[str, Any], length: int) -> pa.Table:
     """Keeps its length even if there are no columns."""
     return pa.table(dict(columns)) if columns else pa.table({"": pa.nulls(length)}).select([])
+
+
+def wide(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pa.chunked_array(list(map(widened, column.chunks or [whole(column)])))
 
 
 def stream_of(table: pa.Table, mask: Mask | None = None) -> Stream:

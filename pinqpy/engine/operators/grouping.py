@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import is_integral, starts_of
 from pinqpy.engine.operators.aggregates import aggregate
-from pinqpy.engine.operators.blocks import Rows, gather, pick, stream_of, table_of
+from pinqpy.engine.operators.blocks import Rows, gather, pick, stream_of, table_of, wide
 from pinqpy.engine.operators.index import Index, Runs, count_codes, number
 from pinqpy.engine.operators.pairs import Known, distinct_pairs
 from pinqpy.engine.operators.partials import pre_aggregate
@@ -33,16 +33,17 @@ def group(plan: Group, columns: set[str], inputs: Inputs) -> Stream:
 
     def work(table: pa.Table) -> Stream:
         index = number(_telling(table.select(keys), in_any_order=True))
-        arguments = {value: table[name] for name, value in values.items()}
+        arguments = {value: wide(table[name]) for name, value in values.items()}
         size = len(index) if keys else 1
         result = dict(zip(names := sorted(columns & set(keys)), index.pick(table.select(names)).columns, strict=True))
-        lengths = index.lengths if isinstance(index, Runs) else None
+        lengths = index.owners.sizes if isinstance(index, Runs) else None
         for name, agg in wanted.items():
             argument = None if agg.value is None else arguments[agg.value]
             result[name] = aggregate(agg, argument, index.codes, size, lengths)
         return stream_of(table_of(result, size))
 
-    return on_tables(read(inputs, plan.source, own(plan.keys) | values, person(plan), plan.keys), person(plan), work)
+    rows = read(inputs, plan.source, own(plan.keys) | values, person(plan), plan.keys, narrow=True)
+    return on_tables(rows, person(plan), work)
 
 
 def _group_in_passes(plan: Group, columns: set[str], wanted: dict[str, Agg], inputs: Inputs) -> Stream:
@@ -67,14 +68,14 @@ def distinct(plan: Distinct, columns: set[str], inputs: Inputs) -> Stream:
         if not people or len(table) > 2 * slices.SLICE_ROWS or not (found := distinct_pairs(keys, known)):
             return stream_of(unique(table).select(sorted(columns)))
         (pairs, key), (name,) = found, keys.drop_columns(PERSON).column_names
-        result = {PERSON: pairs.person().astype(np.int64), name: key}
+        result = {PERSON: pairs.person(numbers(whole(table[PERSON])).dtype), name: key}
         if others := columns - result.keys():  # each has one value for a person, and the people ascend
             rows = pairs.owners.by_row(starts_of(numbers(whole(table[PERSON]))))
             result |= {other: table[other].take(rows) for other in others}
         return stream_of(table_of({name: result[name] for name in columns}, len(key)))
 
     names, people, known = plan.schema.names, person(plan), Known()
-    return on_tables(read(inputs, plan.source, own(names), people, names), people, work)
+    return on_tables(read(inputs, plan.source, own(names), people, names, narrow=True), people, work)
 
 
 def _telling(keys: pa.Table, in_any_order: bool = False) -> pa.Table:

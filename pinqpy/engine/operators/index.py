@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.engine.buffers import lengths_of, spread, starts_of
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary, table_of
 from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches
+from pinqpy.engine.owners import Owners
 from pinqpy.engine.slices import PERSON
 from pinqpy.expressions.types import matching
 from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, taken, truth
@@ -214,12 +214,14 @@ class Runs(Index):
     """For integers in ascending order, which need no table."""
 
     def __init__(self, keys: NDArray[np.integer]) -> None:
-        self.rows = starts_of(keys)
-        self._winners, self.lengths = [self.rows], lengths_of(self.rows, len(keys))
+        self.owners = Owners.of(keys - keys[:1])
+        self.rows, self._winners, self._codes = self.owners.starts, [self.owners.starts], list[Rows]()
 
-    @cached_property
+    @property
     def codes(self) -> Rows:  # type: ignore[override]
-        return spread(np.arange(len(self.rows)), self.lengths)
+        if not self._codes:  # before Python 3.12, a cached property has one lock for all objects
+            self._codes.append(self.owners.by_row(np.arange(len(self.rows))))
+        return self._codes[0]
 
 
 def number(keys: pa.Table) -> Index:

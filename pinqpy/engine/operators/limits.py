@@ -36,12 +36,13 @@ def limit(plan: Limit, columns: set[str], inputs: Inputs) -> Stream:
         ties = inputs.shuffle.criteria(table.select([*names, *people]), isinstance(plan.source, Distinct))
         criteria = [*stated(table.select(list(orders)), plan.order_by), *ties]
         if isinstance(groups, Runs) and not orders:
-            first = first_of_runs(groups.lengths, plan.count, criteria)
+            first = first_of_runs(groups.owners, plan.count, criteria)
         else:
             first = first_rows(groups.codes, np.full(len(groups), plan.count), criteria)
         return stream_of(table.select(sorted(columns)), first if isinstance(plan, Take) else ~first)
 
-    return on_tables(read(inputs, plan.source, own(names) | per | orders, people, per, where), people, work)
+    rows = read(inputs, plan.source, own(names) | per | orders, people, per, where, narrow=True)
+    return on_tables(rows, people, work)
 
 
 def has_contenders(plan: Limit) -> bool:

@@ -16,14 +16,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.engine import slices
-from pinqpy.engine.buffers import Codes, rows_of_runs, spread
+from pinqpy.engine.buffers import rows_of_runs, spread
 from pinqpy.engine.operators.blocks import Rows, in_blocks, in_shares, pick
 from pinqpy.engine.operators.index import Index, count_codes, number, rows_by_code
 from pinqpy.engine.operators.ranks import Ordinals, nth_smallest, ordinals
 from pinqpy.engine.operators.unique import sort
+from pinqpy.engine.owners import Owners, ascend
 from pinqpy.engine.slices import PERSON
 from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types.arrays import Mask
+from pinqpy.expressions.types.arrays import Mask, numbers
 from pinqpy.expressions.types.hashing import hash_rows, rehash
 from pinqpy.plan.tables import Order
 
@@ -49,8 +50,13 @@ class Shuffle:
         names, hashes = table.column_names, np.empty(len(rows), np.uint64)
 
         def fill(block: list[pa.Array], span: slice) -> None:
-            values = (self.people(part) if name == PERSON else part for name, part in zip(names, block, strict=True))
-            hashes[span] = hash_rows(values, span.stop - span.start, self.salt)
+            if names[:1] == [PERSON] and len(codes := numbers(block[0])) and ascend(codes):  # each is hashed once
+                owners = Owners.of(codes - codes[0])
+                start = hash_rows([self.people(pa.array(owners.people + codes[0]))], len(owners.people), self.salt)
+                hashes[span] = hash_rows(block[1:], len(codes), self.salt, owners.by_row(start))
+            else:
+                own = (self.people(part) if name == PERSON else part for name, part in zip(names, block, strict=True))
+                hashes[span] = hash_rows(own, span.stop - span.start, self.salt)
 
         in_blocks(table, fill, rows if len(rows) < len(table) else None)
         return hashes
@@ -108,17 +114,17 @@ def first_rows(groups: Rows, quotas: NDArray[np.int64], criteria: Sequence[Crite
     return kept
 
 
-def first_of_runs(lengths: Codes, count: int, criteria: Sequence[Criterion]) -> Mask:
+def first_of_runs(runs: Owners, count: int, criteria: Sequence[Criterion]) -> Mask:
     """As `first_rows`, for groups whose rows are together, and a first criterion that seldom leaves a tie."""
-    kept, crowded = np.full(lengths.sum(), count > 0), np.flatnonzero(lengths > count)
+    kept, crowded = np.full(len(runs.places), count > 0), np.flatnonzero((lengths := runs.sizes) > count)
     if not count or not len(crowded):
         return kept
     if count == 1:  # most rows are contested, so none is left out
         ranks, sizes = criteria[0](np.arange(len(kept))), lengths
-        kept = early = ranks <= spread(np.minimum.reduceat(ranks, sizes.cumsum() - sizes), sizes)
+        kept = early = ranks <= runs.by_row(np.minimum.reduceat(ranks, runs.starts))
     else:
         sizes = lengths.take(crowded)
-        ranks = criteria[0](rows := rows_of_runs(lengths.cumsum().take(crowded) - sizes, sizes))
+        ranks = criteria[0](rows := rows_of_runs(runs.starts.take(crowded), sizes))
         last = nth_smallest(ranks, spread(np.arange(len(sizes)), sizes), np.full(len(sizes), count - 1))
         kept[rows] = early = ranks <= spread(last, sizes)
     if np.count_nonzero(early) == count * len(sizes):  # each run has at least `count` early rows, so none has more

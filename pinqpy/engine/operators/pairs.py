@@ -22,14 +22,13 @@ from pinqpy.engine.buffers import (
     sums_from,
 )
 from pinqpy.engine.groups import GroupCoder
-from pinqpy.engine.operators.blocks import in_blocks, shares_dictionary
+from pinqpy.engine.operators.blocks import in_blocks, shares_dictionary, wide
 from pinqpy.engine.operators.index import has_distinct_entries, number
 from pinqpy.engine.operators.ordering import Shuffle, first_of_runs
 from pinqpy.engine.operators.store import Store
 from pinqpy.engine.owners import Owners, sort
 from pinqpy.engine.slices import PERSON, whole
-from pinqpy.expressions.types import INT
-from pinqpy.expressions.types.arrays import numbers, taken, widened
+from pinqpy.expressions.types.arrays import numbers, taken
 from pinqpy.plan.totals import FIXED_POINT
 
 Listed = tuple[pa.Array, NDArray[np.integer]]
@@ -45,6 +44,11 @@ class Keys:
 
     def __init__(self, table: pa.Table) -> None:
         self.table, self._groups = table, dict[GroupCoder, NDArray[Any]]()
+        self._stores: dict[str, Store] = {}
+
+    def take(self, codes: NDArray[Any]) -> dict[str, pa.ChunkedArray]:
+        self._stores = self._stores or {name: Store(self.table[name], coded=True) for name in self.table.column_names}
+        return {name: store.take_all(codes) for name, store in self._stores.items()}
 
     def groups(self, coder: GroupCoder) -> NDArray[Any]:
         if coder not in self._groups:
@@ -93,10 +97,9 @@ class Pairs:
     def people(self) -> Codes:
         return self.owners.people + self.least
 
-    def person(self) -> NDArray[Any]:
-        """Of each pair, in a narrow type."""
-        most = int(self.owners.people.max(initial=0)) + self.least
-        return np.asarray(self.owners.places.astype(np.min_scalar_type(most)) + self.least)
+    def person(self, kind: np.dtype[Any]) -> NDArray[Any]:
+        """Of each pair."""
+        return np.asarray(self.owners.places.astype(kind) + self.least)
 
     def first(self, count: int, found: GroupCoder | None, shuffle: Shuffle) -> pa.Table:
         """Each person's first `count` keys in the shuffle's order, of those that are not `found`."""
@@ -128,14 +131,13 @@ class Pairs:
             codes, owners = taken(codes, at), Owners.of(taken(owners.places, at))
         if not len(crowded := np.flatnonzero(owners.sizes > count)):
             return codes, owners, crowded
-        at = rows_of_runs(owners.starts[crowded], sizes := owners.sizes[crowded])
-        contested = self._table(taken(codes, at), taken(owners.places, at))
-        return codes, owners, at.compress(~first_of_runs(sizes, count, shuffle.criteria(contested, distinct=True)))
+        at = rows_of_runs(owners.starts[crowded], owners.sizes[crowded])
+        rivals = Owners.of(taken(owners.places, at))
+        order = shuffle.criteria(self._table(taken(codes, at), rivals.places), distinct=True)
+        return codes, owners, at.compress(~first_of_runs(rivals, count, order))
 
     def _table(self, codes: NDArray[Any], places: NDArray[Any]) -> pa.Table:
-        keys = self.keys.table
-        columns = {name: Store(keys[name], coded=True).take_all(codes) for name in keys.column_names}
-        return pa.table(columns | {PERSON: np.add(places, self.least, dtype=np.int64)})
+        return pa.table(self.keys.take(codes) | {PERSON: np.add(places, self.least, dtype=np.int64)})
 
 
 @dataclass(frozen=True)
@@ -159,8 +161,8 @@ def distinct_pairs(table: pa.Table, known: Known) -> tuple[Pairs, pa.Array] | No
     if table.num_columns != 2 or not _listed(column := table.drop_columns(PERSON).column(0), known):
         return None
     values = whole((pairs := Pairs.of(table, known)).keys.table.column(0))
-    if column.type == INT:
-        return pairs, pc.take(values, pairs.codes, boundscheck=False)
+    if pa.types.is_integer(column.type):  # a spare value that wraps around is not taken
+        return pairs, pc.take(values.cast(column.type, safe=False), pairs.codes, boundscheck=False)
     codes = pa.array(pairs.codes).cast(column.type.index_type, safe=False)
     return pairs, pa.DictionaryArray.from_arrays(codes, values, safe=False)
 
@@ -171,12 +173,7 @@ def _coded(keys: pa.Table, known: Known) -> tuple[Keys, NDArray[np.integer]]:
     size = prod(len(values) for values, _ in lists)
     if not lists or len(lists) < keys.num_columns or (len(lists) > 1 and size > len(keys) // _REPEATS):
         index = number(keys)
-        return Keys(
-            pa.table(
-                [widened(whole(key)) if pa.types.is_integer(key.type) else key for key in index.pick(keys).columns],
-                keys.column_names,
-            )
-        ), index.codes
+        return Keys(pa.table(list(map(wide, index.pick(keys).columns)), keys.column_names)), index.codes
     if len(lists) == 1:
         return known.setdefault(id(lists[0][0]), Keys(pa.table([lists[0][0]], keys.column_names))), lists[0][1]
     return _crossed(keys, lists, known)
