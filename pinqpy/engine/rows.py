@@ -33,7 +33,7 @@ class Rows:
     ) -> None:
         self._slice, self._bound, self._weights = rows, bound, weights
         self._by, self._coder = by, coder
-        self._classes: Codes | None = None
+        self._classes: NDArray[Any] | None = None
         self._values: dict[Expr, Values] = {}
         self._arrays: dict[Expr, pa.Array] = {}
         self._by_steps: dict[int, Codes] = {}
@@ -74,9 +74,9 @@ class Rows:
         if self._weights is None:
             return steps
         if self._classes is None:
-            self._classes = self._weights.classes.take(self.people(), mode="clip").astype(np.int64)
+            self._classes = taken(self._weights.classes, self.stored_people())
         if steps not in self._by_steps:
-            self._by_steps[steps] = self._weights.by_class(steps).take(self._classes, mode="clip")
+            self._by_steps[steps] = taken(self._weights.by_class(steps), self._classes)
         return self._by_steps[steps]
 
     def values(self, value: Expr) -> Values:

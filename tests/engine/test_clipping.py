@@ -26,13 +26,13 @@ awkward = st.sampled_from([None, nan, inf, -inf, sys.float_info.max, 1e20, -1e20
 rows = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3), awkward | st.floats(-20, 20)), max_size=30)
 requests = st.fixed_dictionaries({
     "groups": st.sampled_from([GROUPS, Groups()]),
-    "contribution": st.builds(
+    "contribution": st.just(Contribution((Summand(),), (1.0,))) | st.builds(
         Contribution,
         st.just(SUMMANDS),
         st.sampled_from([(1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (-3.3, 1.0, 0.0), (4.0, -4.0, 1.0)]),
         st.sampled_from([None, None, 0]),
     ),
-    "bound": st.sampled_from([0.0, 0.3, 4.0, 1e20]),
+    "bound": st.sampled_from([0.0, 0.3, 3.0, 4.0, 1e20]),
     "keep": st.sampled_from([0.0, 0.6, 1.0]),
     "euclidean": st.booleans(),
     "max_rows": st.sampled_from([None, 2]),

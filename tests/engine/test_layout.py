@@ -63,7 +63,7 @@ def results(table, slice_rows):
         catalog, scan = opened(table, "who", drop_missing=True)
         catalog.salt, shop, x = 7, Column("shop"), Column("x")
         shops = Groups((shop,), (pa.array(["c", None, "a", "b"]),))
-        summed = Contribution((Summand(x), Summand(x, 1)), (-0.7, 1.0))
+        summed, counted = Contribution((Summand(x), Summand(x, 1)), (-0.7, 1.0)), Contribution((Summand(),), (1.0,))
         pairs, rare = Distinct(Project(scan, (("shop", shop),))), Filter(scan, call("gt", x, 9e4))
         steps = [Group(scan, ("who",), (("s", Agg("sum", x)),)), Take(scan, 2), Truncation(pairs, 2)]
         with catalog.execution() as execution:
@@ -72,8 +72,9 @@ def results(table, slice_rows):
                 *(Counter(rows_of(execution.table(step), step.schema.names)) for step in [scan, pairs, *steps]),
                 *(totals_by_key(execution.key_counts(KeyCounts(scan, (shop,), 2, found))) for found in (None, shops)),
                 *(
-                    execution.clipped(Clipping(plan, groups, summed, 4.0, 0.5, euclidean)).tolist()
-                    for plan in (scan, rare)
+                    execution.clipped(Clipping(plan, groups, contribution, 3.0, 0.5, euclidean)).tolist()
+                    for contribution in (summed, Contribution((Summand(), Summand(x)), (0.0, 1.0)), counted)
+                    for plan in (scan, rare, Filter(scan, call("gt", x, 0.1)))
                     for groups in (Groups(), shops)
                     for euclidean in (False, True)
                 ),

@@ -82,18 +82,21 @@ class ZoomedLine:
         self._survey, self._groups, self._room = survey, groups, room
         self.end = survey.scale.length << SHARE_BITS
         first, last = overview.keys.searchsorted([group << survey.scale.bits for group in (groups.start, groups.stop)])
-        self._lay_out(overview.take(slice(first, last)))
+        self._lay_out(blocks := overview.take(slice(first, last)), *self._spans(blocks))
 
-    def _lay_out(self, blocks: Blocks) -> None:
-        """Position i + 1 of each array is for block i. An empty block leads, so that every point follows one."""
-        scale, self._blocks = self._survey.scale, blocks
+    def _spans(self, blocks: Blocks) -> tuple[Ints, Ints]:
+        """Where each block starts on the line, and its length."""
+        scale = self._survey.scale
         groups, cells = (blocks.keys >> scale.bits) - self._groups.start, blocks.keys & (1 << scale.bits) - 1
         starts = scale.starts(cells)
-        self._starts = np.append([-1], groups << LENGTH_BITS | starts)
-        self._lengths = np.append([1], scale.starts(np.minimum(cells + (1 << blocks.bits), scale.size)) - starts)
+        return groups << LENGTH_BITS | starts, scale.starts(np.minimum(cells + (1 << blocks.bits), scale.size)) - starts
+
+    def _lay_out(self, blocks: Blocks, starts: Ints, lengths: Ints) -> None:
+        """Position i + 1 of each array is for block i. An empty block leads, so that every point follows one."""
+        self._blocks, self._starts, self._lengths = blocks, np.append([-1], starts), np.append([1], lengths)
         self._settled = np.append(True, blocks.bits == 0)
         self._through = np.append([0], blocks.weight).cumsum()
-        self._firsts = self._through[groups.searchsorted(np.arange(len(self._groups) + 1))]
+        self._firsts = self._through[(starts >> LENGTH_BITS).searchsorted(np.arange(len(self._groups) + 1))]
         self._most = magnitude(np.diff(self._firsts)) << SHARE_BITS + 2
         self._weight = widen(np.append([0], blocks.weight), self._most)
 
@@ -149,6 +152,8 @@ class ZoomedLine:
             bits = self._blocks.bits[at]
             at = at[bits == bits.max()]
             inner = self._survey.zoom(self._blocks.take(at), self._room)
-            kept = Blocks(*(np.delete(column, at) for column in self._blocks))
-            places = inner.keys.searchsorted(kept.keys)
-            self._lay_out(Blocks(*(np.insert(new, places, old) for new, old in zip(inner, kept, strict=True))))
+            old, new = (*self._blocks, self._starts[1:], self._lengths[1:]), (*inner, *self._spans(inner))
+            keys = np.concatenate([np.delete(self._blocks.keys, at), inner.keys])
+            rows = np.delete(np.arange(len(old[0]) + len(inner.keys)), at)[keys.argsort(kind="stable")]  # a merge
+            *blocks, starts, lengths = (np.concatenate(pair).take(rows) for pair in zip(old, new, strict=True))
+            self._lay_out(Blocks(*blocks), starts, lengths)

@@ -5,24 +5,23 @@ key >> bits = b. Rows whose value is null have no key.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pinqpy.engine import slices
-from pinqpy.engine.buffers import Codes
+from pinqpy.engine.buffers import Codes, narrowed
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.rows import Rows
+from pinqpy.engine.shares import fold_parts
 from pinqpy.engine.sums import SparseSums, Sums, Totals, merged
 from pinqpy.engine.totals import Kernel, keeper, kernel
 from pinqpy.engine.weights import Weights
 from pinqpy.expressions.tree import Expr
-from pinqpy.expressions.types.arrays import numbers, taken
+from pinqpy.expressions.types.arrays import Mask, numbers, taken
 from pinqpy.mechanisms.quantiles.scale import Scale
 from pinqpy.plan.totals import Measure, Tally
 
@@ -73,7 +72,7 @@ class _Look:
     """The totals of one zoom."""
 
     def __init__(self, zoom: Zoom, tally: Tally) -> None:
-        self._zoom, self._counts_rows = zoom, tally.max_rows is not None
+        self.zoom, self._counts_rows = zoom, tally.max_rows is not None
         self.kernel = Kernel(0, self._add_rows, SparseSums, merged)
         if isinstance(zoom, Parts):
             self._parts = len(tally.groups if zoom.blocks is None else zoom.blocks) << zoom.bits - zoom.finer
@@ -83,29 +82,65 @@ class _Look:
             self._lookup, self._sieve = Lookup(zoom.blocks), np.zeros(_SIEVE, np.bool_)
             self._sieve[numbers(zoom.blocks) % _SIEVE] = True
 
-    def add(self, sums: Sums, rows: Any) -> None:
-        """`rows` are `_Keyed`."""
-        zoom, keys, weight = self._zoom, rows.keys, rows.weight
+    def add(self, sums: Sums, rows: _Keyed, at: Codes | None = None) -> tuple[Codes | None, Codes]:
+        """Gives what `place` does."""
+        at, cells = self.place(rows.keys, at)
+        weight = rows.weight
+        if not isinstance(weight, int):
+            weight = (weight if at is None else taken(weight, at)).astype(np.int64)
+        if isinstance(self.zoom, Parts) and self._counts_rows:
+            sums.add(cells + self._parts, 1, 1)
+        sums.add(cells, weight, self.zoom.steps)
+        return at, cells
+
+    def place(self, keys: Codes, at: Codes | None = None) -> tuple[Codes | None, Codes]:
+        """The positions of the keys that are in a block, which are all among `at`; and their cells in the totals."""
+        zoom = self.zoom
         if zoom.blocks is not None:
-            holes = keys >> zoom.bits
-            holes &= _SIEVE - 1
-            at = taken(self._sieve, holes).nonzero()[0]
-            keys = keys.take(at, mode="clip")
+            if at is None:
+                holes = keys >> zoom.bits
+                holes &= _SIEVE - 1
+                at = taken(self._sieve, holes).nonzero()[0]
+            keys = taken(keys, at)
             blocks = self._lookup.find(pa.array(keys >> zoom.bits))
             if not (found := blocks < self._lookup.size).all():
                 at, keys, blocks = at[found], keys[found], blocks[found]
-            weight = weight if isinstance(weight, int) else weight.take(at, mode="clip")
-        weight = weight if isinstance(weight, int) else weight.astype(np.int64)
         if isinstance(zoom, Parts):
             keys, each = keys >> zoom.finer, zoom.bits - zoom.finer
             if zoom.blocks is not None:
-                keys = blocks << each | keys & (1 << each) - 1
-            if self._counts_rows:
-                sums.add(keys + self._parts, 1, 1)
-        sums.add(keys, weight, zoom.steps)
+                keys &= (1 << each) - 1
+                keys |= blocks << each
+        return at, keys
+
+    def parts_with(self, inner: Zoom) -> Mask | None:
+        """Which parts have a block of `inner`. None unless each of those blocks is within a part."""
+        if not isinstance(self.zoom, Parts) or inner.blocks is None or inner.bits > self.zoom.finer:
+            return None
+        wanted = np.zeros(self._parts, np.bool_)
+        wanted[parts := self.place(numbers(inner.blocks) << inner.bits)[1]] = True
+        return wanted if len(parts) == len(inner.blocks) else None
 
     def _add_rows(self, rows: Rows, sums: Sums) -> None:
-        self.add(sums, _Keyed.of(self._zoom, rows))
+        self.add(sums, _Keyed.of(self.zoom, rows))
+
+
+@dataclass(frozen=True)
+class _Round:
+    """Where a round of `Parts` found rows, so that a look into a few of its parts need read little else."""
+
+    look: _Look
+    found: dict[int, tuple[NDArray[Any] | None, NDArray[Any]]] = field(default_factory=dict)
+    """By the id of a slice, what `_Look.add` gave."""
+
+    def add(self, sums: Sums, rows: _Keyed, among: Codes | None = None) -> None:
+        at, parts = self.look.add(sums, rows, among)
+        if isinstance(self.look.zoom, Parts):
+            self.found[id(rows)] = None if at is None else narrowed(at), narrowed(parts)
+
+    def rows_in(self, wanted: Mask, rows: _Keyed) -> Codes:
+        at, parts = self.found[id(rows)]
+        near = taken(wanted, parts).nonzero()[0]
+        return near if at is None else taken(at, near)
 
 
 class _Kept:
@@ -114,15 +149,33 @@ class _Kept:
     def __init__(self) -> None:
         self._subject: object = None
         self._slices: list[_Keyed] = []
+        self._rounds: list[_Round] = []
+        """The first, and the last of `Parts` after it."""
 
     def totals(self, zoom: Zoom, tally: Tally, fold: Callable[..., list[Any]], weights: Weights | None) -> Totals:
-        subject = replace(tally, measures=()), zoom.value, zoom.scale, zoom.steps
+        subject, own = (replace(tally, measures=()), zoom.value, zoom.scale, zoom.steps), _Round(_Look(zoom, tally))
+        start = partial(own.look.kernel.sums, own.look.kernel.size)
+
+        def first(sums: Sums, rows: Rows) -> None:
+            self._slices.append(keyed := _Keyed.of(zoom, rows))
+            own.add(sums, keyed)
+
         if subject != self._subject:
-            self._slices = list(chain(*fold(list, lambda kept, rows: kept.append(_Keyed.of(zoom, rows)), weights)))
-        self._subject, look = subject, _Look(zoom, tally)
-        tasks: list[Any] = [partial(iter, [rows]) for rows in self._slices]
-        states = slices.fold(tasks, partial(look.kernel.sums, look.kernel.size), look.add)
-        return look.kernel.merge([sums.totals() for sums in states])
+            self._subject, self._slices, self._rounds = None, [], [own]
+            states, self._subject = fold(start, first, weights), subject
+        else:
+            among = self._narrowing(zoom)
+            states = fold_parts(self._slices, start, lambda sums, rows: own.add(sums, rows, among(rows)))
+            if own.found:
+                self._rounds[1:] = [own]
+        return own.look.kernel.merge([sums.totals() for sums in states])
+
+    def _narrowing(self, zoom: Zoom) -> Callable[[_Keyed], Codes | None]:
+        """Gives the rows of a slice that can be in the zoom's blocks, or None if any can."""
+        for earlier in reversed(self._rounds):
+            if (wanted := earlier.look.parts_with(zoom)) is not None:
+                return partial(earlier.rows_in, wanted)
+        return lambda _: None
 
 
 kernel.register(Zoom, lambda zoom, tally: _Look(zoom, tally).kernel)
