@@ -82,7 +82,8 @@ class ZoomedLine:
         self._survey, self._groups, self._room = survey, groups, room
         self.end = survey.scale.length << SHARE_BITS
         first, last = overview.keys.searchsorted([group << survey.scale.bits for group in (groups.start, groups.stop)])
-        self._lay_out(blocks := overview.take(slice(first, last)), *self._spans(blocks))
+        blocks = overview.take(slice(first, last))
+        self._lay_out(blocks, *self._spans(blocks))
 
     def _spans(self, blocks: Blocks) -> tuple[Ints, Ints]:
         """Where each block starts on the line, and its length."""
