@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,6 @@ MAX_COMBINATIONS = 10_000
 UNKNOWN = (-math.inf, math.inf)
 _EMPTY = (math.inf, -math.inf)
 _EPOCH = datetime(1970, 1, 1)
-_TRUTHS = pa.array([False, True]), pa.array([False, True, None])
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,19 @@ class Facts:
         """With the keys that its type or its enforced range implies, and null an implied key just if it can occur."""
         keys, (low, high) = self.keys, self.enforced
         if keys is None and self.type == BOOL:
-            return Facts(BOOL, self.nullable, (0, 1), (0, 1), _TRUTHS[self.nullable], True)
+            return Facts(BOOL, self.nullable, (0, 1), (0, 1), _truths(self.nullable), True)
         if keys is None and 0 <= high - low < MAX_RANGE_KEYS.get(self.type, 0):
             keys = wrap(np.arange(high - low + 1) + low, self.type)
         elif keys is None or not self.implied or bool(keys.null_count) == self.nullable:
             return self
         keys = pa.concat_arrays([keys.drop_null(), pa.nulls(int(self.nullable), self.type)])
         return replace(self, keys=keys, implied=True)
+
+
+@cache
+def _truths(nullable: bool) -> pa.Array:
+    """Not made on import, since Arrow's first array imports pandas."""
+    return pa.array([False, True, None][: 2 + nullable], BOOL)
 
 
 def number(value: Any) -> Any:
