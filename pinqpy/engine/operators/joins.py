@@ -84,6 +84,12 @@ def _estimate(tasks: list[Task]) -> float:
     return len(tasks) * sum(counts) / len(counts)
 
 
+def _merged(tasks: list[Task]) -> Stream:
+    """In full slices, if they seem to have few rows each. Most of the work on a short slice is Python's."""
+    is_thin = len(tasks) > 2 and 4 * _estimate(tasks) < len(tasks) * slices.SLICE_ROWS
+    return memory.remembered(tasks) if is_thin else tasks
+
+
 def _sought(table: pa.Table, keys: list[str], passing: Stream) -> pa.Table:
     """Without the rows that have an integer among their keys that no passing row has there. Whole keys stay or go."""
     digits = [digit for digit in digits_of(table.select(keys)) if digit.base <= 8 * len(table)]
@@ -112,12 +118,13 @@ class _Pairing:
             self._tested = set(columns_of(plan.condition))
         left, right = list(left), list(right)
         self._holds_left = _holds_left(plan, left, right)
-        self._passing: Stream = right if self._holds_left else left
+        passing = right if self._holds_left else left
+        self._passing = _merged(passing) if plan.matches is None else passing  # a server has no room for that side
         self._table = gather(left if self._holds_left else right)
         # Keys of several columns are slow to index, so a public side that is held for being public is first thinned.
         is_public = (plan.left.kind, plan.right.kind) == (Kind.PEOPLE, Kind.PUBLIC) and not self._holds_left
         if is_public and len(keys) > 1 and len(self._table) > _SMALL and _estimate(left) < len(self._table):
-            self._passing = memory.remembered(left)
+            self._passing = memory.remembered(self._passing)
             self._table = _sought(self._table, keys, self._passing)
         self.matches = Matches(self._table.select(keys), plan.matches, self._usable())
         self._held = {

@@ -146,6 +146,15 @@ def test_thinning_a_public_side_changes_no_row(left, right, how, other, slice_ro
     assert thinned == engine.rows(plan)
 
 
+@given(tables(most=40), tables(prefix="r_"), kinds, st.integers(0, 1), st.sampled_from([0, 200, 2**20]))
+def test_merging_the_slices_that_pass_a_join_changes_no_row(left, right, how, held, room):
+    engine = Engine(2)
+    plan = Join(engine.open(left, "who"), engine.open(right, "r_who"), columns("small"), columns("r_small"), how)
+    with holding(held), patch.object(memory, "ROOM", room), patch.object(joins, "_estimate", return_value=0):
+        merged = engine.rows(plan)
+    assert merged == engine.rows(plan)
+
+
 @given(tables(), tables(prefix="r_"), kinds, st.sampled_from([0, 200, 2**20]), slice_sizes)
 def test_the_rows_that_show_a_side_s_size_are_joined_once(left, right, how, room, slice_rows):
     engine = Engine(slice_rows)
