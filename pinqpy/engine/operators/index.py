@@ -1,5 +1,6 @@
 """Numbers the distinct keys of a table, and finds other rows' keys among them. Null equals null."""
 
+from dataclasses import replace
 from functools import cached_property
 from secrets import randbits
 from typing import Any
@@ -108,6 +109,8 @@ def _digits(keys: pa.Table) -> list[Digit] | None:
         if size * digit.base <= room:
             digits.append(digit)
             size *= digit.base
+    if len(digits) == 1:  # other rows' keys often run a little higher, and would all have to be clamped
+        digits = [replace(digits[0], base=size + size // 16)]
     return digits if len(digits) == keys.num_columns or 4 * size > len(keys) else None
 
 
@@ -161,7 +164,9 @@ class _Level:
             used = np.zeros(len(self.table), np.bool_)
             used[codes] = True
             self.used = np.packbits(used, bitorder="little")
-        if len(self.table) < 2 * len(keys):
+        if self.is_sparse and np.count_nonzero(used) == len(keys):
+            winners = np.arange(len(keys))
+        elif len(self.table) < 2 * len(keys):
             winners = np.sort(self.table.compress(self.table >= 0))
         else:
             winners = np.flatnonzero(taken(self.table, codes) == np.arange(len(keys), dtype=codes.dtype))

@@ -50,7 +50,7 @@ def test_codes_are_exact(shape):
 
 @pytest.mark.parametrize("held", ["int8", "int32", "int64"])
 @pytest.mark.parametrize("sought", ["int8", "uint8", "int16", "uint32", "int64"])
-@pytest.mark.parametrize("high", [100, 125, 126, 127])
+@pytest.mark.parametrize("high", [100, 117, 118, 119, 127])
 def test_a_sparse_table_finds_keys_of_any_width(held, sought, high):
     keys = pa.table({"a": pa.array([3, high, 3, 40, None], held)})
     probes = pa.table({"a": np.arange(-300, 300).astype(sought)})
