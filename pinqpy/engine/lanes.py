@@ -21,7 +21,7 @@ _CELLS = 2**15
 """A table with a lane for each value stays in the cache."""
 _REPEATS = 8
 """A slice is long if it has so many rows for each cell."""
-_SPARSE = 3
+_SPARSE = 2
 """Floats take enough work that it pays to pick out the rows that count, if at most one in so many does."""
 
 
@@ -46,6 +46,8 @@ class Lanes:
             known = None if array is None else valued(array)
             return self._with_counts(self._count(groups, mask, known, rows.extent), {})
         values, known = numbers(array), present(array)
+        if all(own.value is not None for own in self.measures):  # no count tells null from a row that was dropped
+            mask, known = both(mask, known), None
         if values.dtype.kind == "f":
             if mask is not None and np.count_nonzero(mask) * _SPARSE < len(mask):
                 at, mask = mask.nonzero()[0], None

@@ -84,11 +84,14 @@ def fitting(spans: Iterable[tuple[int, int]], columns: Iterable[pa.Array | pa.Ch
     return [half for span in spans for half in _halves(doubtful, *span)]
 
 
-def stored_spans(columns: Sequence[pa.ChunkedArray], rows: int) -> list[tuple[int, int]]:
-    """Slices of a source's columns: of about so many `rows`, or fewer if the values are long."""
+def stored_spans(columns: Sequence[pa.ChunkedArray], rows: int, snap: bool = True) -> list[tuple[int, int]]:
+    """Slices of a source's columns: of about so many `rows`, or fewer if the values are long.
+
+    They end where chunks do if they may `snap`, which can make one up to twice as long.
+    """
     sizes = (column.get_total_buffer_size() for column in columns if not pa.types.is_primitive(column.type))
     usual = len(columns[0]) * slices.SLICE_BYTES // (max(sizes, default=0) + 1)
-    return fitting(slices.spans(len(columns[0]), columns, max(min(rows, usual), 1)), columns)
+    return fitting(slices.spans(len(columns[0]), columns if snap else (), max(min(rows, usual), 1)), columns)
 
 
 def _halves(columns: list[pa.Array | pa.ChunkedArray], start: int, length: int) -> Iterator[tuple[int, int]]:

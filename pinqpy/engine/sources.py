@@ -108,7 +108,8 @@ class MemorySource:
         wanted = is_key or pa.types.is_dictionary(column.type)
         if name not in self._encoded and (wanted or (self._reads[name] == 2 and variety(column, kind) < 1024)):
             try:
-                encoded = encode(column, kind)
+                codes, dictionary = encode(column, kind)
+                encoded = pa.chunked_array([whole(codes)]), dictionary
             except (pa.ArrowCapacityError, pa.ArrowInvalid):  # over 2 GiB of distinct values
                 encoded = None
             self._encoded.setdefault(name, encoded)  # of two threads' dictionaries, the first stands
@@ -119,10 +120,15 @@ class MemorySource:
 
 def _spans(table: pa.Table, person: pa.ChunkedArray | None, rows: int) -> list[tuple[int, int]]:
     """With no chunks to end at, a long table's slices have the greatest length, so threads wait less for each other."""
-    stretched = len(table) > 4 * slices.THREADS * rows and all(column.num_chunks == 1 for column in table.columns)
-    spans = offsets.stored_spans(table.columns, rows := 2 * rows if stretched else rows)
+    stretched = len(table) > 4 * slices.THREADS * rows and all(map(_is_whole, table.columns))
+    spans = offsets.stored_spans(table.columns, rows := 2 * rows if stretched else rows, snap=not stretched)
     own = None if person is None else layout.spans_of_people(person, min(rows, max(size for _, size in spans) or 1))
     return offsets.fitting(own, table.columns) if own else spans
+
+
+def _is_whole(column: pa.ChunkedArray) -> bool:
+    """Text with a dictionary is read from its codes, which are joined."""
+    return bool(column.num_chunks == 1 or (pa.types.is_dictionary(column.type) and is_text(logical(column.type))))
 
 
 def _has_dictionary(part: pa.ChunkedArray) -> bool:

@@ -5,6 +5,8 @@ A column of integers may have fewer than 64 bits. A filter compares it as it is,
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from pinqpy.expressions.functions.table import Function, Term
 from pinqpy.expressions.pieces import pieces
 from pinqpy.expressions.types import BOOL
 from pinqpy.expressions.types.arrays import Mask, Value, entries_of, numbers, taken, truth, widened
+
+_FEW = 4
 
 
 @dataclass
@@ -85,4 +89,11 @@ def _rows(value: Any) -> Value:
 
 
 def _truth(value: Any) -> Any:
-    return taken(truth(value.entries), numbers(value.codes)) if isinstance(value, _Coded) else truth(value)
+    if not isinstance(value, _Coded):
+        return truth(value)
+    entries, codes = truth(value.entries), numbers(value.codes)
+    for side in True, False:  # a comparison with a code takes a tenth of the time of a look at a table
+        if 0 < len(few := np.flatnonzero(entries == side)) <= _FEW:
+            found = reduce(or_, (codes == code for code in few.tolist()))
+            return found if side else ~found
+    return taken(entries, codes)
