@@ -120,5 +120,6 @@ def _picked(array: NDArray[Any] | None, at: Codes) -> NDArray[Any] | None:
 
 
 def _sum(terms: NDArray[Any], kept: Mask | None) -> Codes:
-    total = terms.sum(dtype=np.int64) if kept is None else np.einsum("i,i", terms, kept, dtype=np.int64)
-    return np.array([total])
+    if kept is not None and terms.itemsize == 8:
+        return np.array([np.einsum("i,i", terms, kept)])
+    return np.array([(terms if kept is None else terms * kept.view(np.int8)).sum(dtype=np.int64)])
