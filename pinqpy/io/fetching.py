@@ -57,6 +57,7 @@ def fetch(
 
 def _cast(part: pa.Table, casts: dict[str, pa.DataType], options: ReadOptions) -> pa.Table:
     for name, kind in casts.items():
+        options.check_unit(part.field(name), part[name].slice)
         try:
             column = _parsed(name, part[name], options) if type_name(part[name].type) == "text" else part[name]
             part = part.set_column(part.schema.get_field_index(name), name, recast(column, kind))

@@ -53,6 +53,8 @@ def judge(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Sett
             own = options.columns.get(unit, {}) | {"labels": False}
             options = replace(options, columns={**options.columns, unit: own})
         data, judged = _read(formats.pop(), Parts(root, files, options), pattern)
+        if options.conversions:
+            options.conversions.check_times()
         names = {field.name: type_name(field.type) for field in data.schema if field.name not in options.types}
         return data, overlaid({"columns": {name: {"type": type} for name, type in names.items() if type}}, judged)
     except (BadZipFile, zlib.error) as error:

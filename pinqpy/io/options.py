@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pinqpy.errors import DataError, DataWarning, did_you_mean
 from pinqpy.expressions.types import logical
 from pinqpy.expressions.types.sources import recast
-from pinqpy.io.units import Conversions, may_become
+from pinqpy.io.units import Conversions, Stored, check_floats, may_become
 
 PROGRESS = logging.getLogger("pinqpy.opening")
 """Says how far a long read has come, at level INFO."""
@@ -174,10 +174,18 @@ class ReadOptions:
             )
         return TYPES[name]
 
+    def check_unit(self, column: pa.Field, values: Stored) -> None:
+        """If this column of one file or batch is the unit. Its `values` are read only if its type leaves a doubt."""
+        if column.name == self.unit and self.conversions:
+            self.conversions.note(column.type, self.stated(column), values)
+        elif column.name == self.unit:
+            check_floats(column.name, column.type, self.stated(column), values)
+
     def cast(self, table: pa.Table) -> pa.Table:
         """Now, so that no cast can fail in a query. A file is cast before it joins others, whose types would widen its
         own and so change how its values are spelt."""
         for place, column in enumerate(table.schema):
+            self.check_unit(column, table[place].slice)
             if (kind := self.stated(column)) != column.type:
                 try:
                     table = table.set_column(place, column.name, recast(table[place], kind))

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from operator import and_
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from pinqpy.engine.intake import VIEWS, flat_schema
+from pinqpy.engine.intake import VIEWS, flat_schema, flattened
 from pinqpy.engine.streamed.parquet import pieces_of
 from pinqpy.io.options import ReadOptions
 from pinqpy.io.parts import Parts
@@ -42,8 +42,7 @@ def _found(listing: Callable[[], Iterable[str]], *arguments: object) -> Found:
 def read_parquet(parts: Parts, listing: Callable[[], Iterable[str]]) -> Found:
     options, dataset = parts.options, ds.dataset(list(map(str, parts.files)), format=_FORMAT)
     # Arrow would take the first file's columns for those of all.
-    schemas = [flat_schema(fragment.physical_schema) for fragment in dataset.get_fragments()]
-    schemas = [_as_stated(own, options) for own in schemas]
+    schemas = [_as_stated(fragment, options) for fragment in dataset.get_fragments()]
     folders = parts.folders(schemas)
     schema = pa.unify_schemas(_alike(schemas), promote_options="permissive")
     for key, kind in {key: value.type for named in folders for key, value in named.items()}.items():
@@ -59,10 +58,18 @@ def read_parquet(parts: Parts, listing: Callable[[], Iterable[str]]) -> Found:
     return _found(listing, fragments, schema, dataset.format, dataset.filesystem)
 
 
-def _as_stated(schema: pa.Schema, options: ReadOptions) -> pa.Schema:
+def _as_stated(file: ds.Fragment, options: ReadOptions) -> pa.Schema:
     """One file's columns. One with nothing but nulls has no say in the table's type."""
+    schema = flat_schema(file.physical_schema)
     fields = [field for field in schema if options.wants(field.name)]
+    for field in fields:
+        options.check_unit(field, partial(_stored, file, field.name))
     return pa.schema([f if f.type == pa.null() else f.with_type(options.stated(f)) for f in fields], schema.metadata)
+
+
+def _stored(file: ds.Fragment, name: str) -> pa.ChunkedArray:
+    holders = [own for own in file.physical_schema.names if f"{name}.".startswith(f"{own}.")]
+    return flattened(file.to_table(columns=holders))[name]
 
 
 def _alike(schemas: list[pa.Schema]) -> list[pa.Schema]:

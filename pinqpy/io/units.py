@@ -4,6 +4,7 @@ Rows are one person's if their units are equal as read. So what a source holds a
 whichever file or table it is in, and however that stores it. That is so for:
 
 1. **Whole numbers**, in any width and also as floats or decimals. Each becomes the one integer or float that it is.
+   A float must be small enough for its width that no other whole number rounds to it.
 2. **Text and bytes**, compared bytewise. Parsing them is a function of the bytes, so equal ones stay equal.
 3. **Other typed values that keep their type**, which the engine holds in one form. A conversion would show how each
    was stored, as in 7 and 7.00, or a time's count of milliseconds and of microseconds.
@@ -15,13 +16,20 @@ values before it came here, so `engine/spellings.py` looks for one value in two 
 its own, as a collation is, must have one spelling of each value: `databases/connection.py` counts them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pinqpy.errors import DataError
 from pinqpy.expressions.types import BINARY, FLOAT, INT, NULL, STRING, logical
+
+Stored = Callable[[], pa.ChunkedArray]
+"""Reads the units of one file or batch, in the type that they have there."""
+
+_EXACT = {pa.float16(): 2**11, pa.float32(): 2**24, pa.float64(): 2**53}
+_NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Conversions:
     have made, each from a stored type to a stated one."""
 
     made: set[tuple[pa.DataType, pa.DataType]] = field(default_factory=set)
+    _times: dict[pa.DataType, list[Stored]] = field(default_factory=dict)
 
     @property
     def printed(self) -> set[pa.DataType]:
@@ -37,15 +46,46 @@ class Conversions:
         return {stored for stored, stated in self.made if _prints(stored, stated)}
 
     def admit(self, stored: pa.DataType, stated: pa.DataType) -> bool:
-        """Numbers as text are left to the check of spellings. Other values are alike if they are all stored alike."""
-        self.made.add((getattr(stored, "value_type", stored), stated))
-        others = [own for own, kind in self.made if kind == stated and not _prints(own, kind)]
-        return len(others) <= 1
+        """Numbers as text are left to the check of spellings, and times to `check_times`. Other values are alike if
+        they are all stored alike."""
+        self.made.add((_plain(stored), stated))
+        others = self._others(stated)
+        return len(others) <= 1 or all(map(pa.types.is_temporal, others))
+
+    def note(self, stored: pa.DataType, stated: pa.DataType, units: Stored) -> None:
+        if pa.types.is_temporal(_plain(stored)) and not may_become(stored, stated):
+            self._times.setdefault(stated, []).append(units)
+
+    def check_times(self) -> None:
+        """A time that is stored in two types must be read alike from both."""
+        for stated, files in self._times.items():
+            if len(self._others(stated)) > 1:
+                readings = pa.concat_tables(_readings(units(), stated) for units in files)
+                ends = readings.group_by("time").aggregate([("read", "min"), ("read", "max")])
+                for twins in ends.filter(pc.field("read_min") != pc.field("read_max"))[:1].to_pylist():
+                    raise DataError(
+                        f"the units {twins['read_min']} and {twins['read_max']} are one time, stored in two types, so "
+                        "one person could be read in two ways. Store the unit in one type in every file."
+                    )
+
+    def _others(self, stated: pa.DataType) -> list[pa.DataType]:
+        return [own for own, kind in self.made if kind == stated and not _prints(own, kind)]
 
 
 def may_become(stored: pa.DataType, stated: pa.DataType) -> bool:
     own = logical(stored)
     return own in (STRING, BINARY, INT, NULL, stated) or (own == FLOAT and stated == INT)
+
+
+def check_floats(unit: str, stored: pa.DataType, stated: pa.DataType, units: Stored) -> None:
+    """Now, since nothing shows that a float was rounded once it is an integer, or is widened by another file."""
+    if (exact := _EXACT.get(_plain(stored))) and stated != FLOAT:
+        largest = pc.max(pc.abs(units().cast(_plain(stored)).cast(FLOAT))).as_py()
+        if (largest or 0) >= exact:
+            raise DataError(
+                f"the unit {unit!r} is stored as {stored}, and has rounded numbers of {exact:,} or more, so one person "
+                "could be read in two ways, or two as one. Write it again from its origin, as integers or text."
+            )
 
 
 def check_cells(unit: str, cells: Iterable[object]) -> None:
@@ -57,6 +97,19 @@ def check_cells(unit: str, cells: Iterable[object]) -> None:
                 f"the unit {unit!r} has the cell {cell}, and a workbook can name people only by whole numbers or text. "
                 "Otherwise one person could be read in two ways. Format its cells as plain numbers, or as text."
             )
+
+
+def _readings(times: pa.ChunkedArray, stated: pa.DataType) -> pa.Table:
+    """Each distinct time as its exact count of nanoseconds, and as it is read."""
+    kind = _plain(times.type)
+    distinct = times.cast(kind).unique().drop_null()
+    tick = _NANOSECONDS[getattr(kind, "unit", "D" if kind == pa.date32() else "ms")]
+    counts = distinct.view(f"int{kind.bit_width}").cast(pa.decimal128(19))
+    return pa.table({"time": pc.multiply(counts, pa.scalar(tick, pa.decimal128(14))), "read": distinct.cast(stated)})
+
+
+def _plain(stored: pa.DataType) -> pa.DataType:
+    return stored.value_type if pa.types.is_dictionary(stored) else stored
 
 
 def _prints(stored: pa.DataType, stated: pa.DataType) -> bool:

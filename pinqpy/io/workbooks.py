@@ -66,7 +66,8 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
             numeric.add(own)
     if options.unit in (headers := distinct(names)):
         place = headers.index(options.unit)
-        check_cells(options.unit, (row[place] for row in rows[layout.above :]))
+        units = [row[place] for row in rows[layout.above :] if row.count(None) < len(row)]
+        check_cells(options.unit, units[: max(len(units) - (options.footer or 0), 0)])
     table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
     return table, {"table": name, **judged}
 

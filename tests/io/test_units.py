@@ -1,9 +1,10 @@
 """One person is never read as two, whatever the source."""
 
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -211,6 +212,9 @@ def test_a_number_that_no_duration_holds_is_refused_with_a_remedy():
         ([pa.nulls(0), [7.0]], 1),
         ([["1.1", "1.10"]], 2),
         ([[datetime(2024, 1, 2)]] * 2, 1),
+        ([pa.array([1, 2, 2], pa.timestamp("ms")), pa.array([1, 2, 1001], pa.timestamp("us"))], 5),
+        ([pa.array([1], pa.timestamp("us")), pa.array([1001, 1002], pa.timestamp("ns"))], 3),
+        ([[date(2024, 1, 2)], [datetime(2024, 1, 2, 3)]], 2),
     ],
 )
 def test_version_1_reads_any_unit_as_text_while_each_person_has_one_spelling(files, count):
@@ -229,8 +233,58 @@ def test_version_1_reads_any_unit_as_text_while_each_person_has_one_spelling(fil
         ([Decimal("1.5")], [Decimal("1.50")], "text"),
         (pa.array([1], pa.timestamp("ms")), pa.array([1000], pa.timestamp("us")), "text"),
         (pa.array([1], pa.timestamp("ms")), pa.array([1000], pa.timestamp("us")), "integer"),
+        (pa.array([1], pa.time32("ms")), pa.array([10**6], pa.time64("ns")), "text"),
+        ([date(2024, 1, 2)], [datetime(2024, 1, 2)], "text"),
+        (pa.array([0], pa.timestamp("us", "UTC")), pa.array([0], pa.timestamp("us", "America/Lima")), "date"),
+        ([True], pa.array([1], pa.int8()).cast(pa.bool8()), "text"),
     ],
 )
 def test_version_1_is_refused_where_a_conversion_would_split_a_person(one, other, kind, apart):
     with pytest.raises(DataError, match="one person could be"):
         version_1(*([[one], [other]] if apart else [[one, other]]), kind=kind)
+
+
+def test_version_1_opens_a_time_in_two_precisions_that_is_read_alike():
+    assert version_1([pa.array([1], pa.timestamp("ms")), pa.array([1000], pa.timestamp("us"))], kind="date") == 1
+
+
+@pytest.mark.parametrize(("suffix", "write"), [("parquet", pq.write_table), ("arrow", feather.write_feather)])
+@pytest.mark.parametrize("own", [{}, {"type": "integer"}])
+@pytest.mark.parametrize(("width", "bits"), [("float32", 24), ("float64", 53)])
+def test_a_file_that_has_rounded_a_unit_is_refused_whatever_type_the_table_gets(suffix, write, own, width, bits):
+    def people_with(unit):
+        write(pa.table({"id": [unit]}), f"t/a.{suffix}")
+        write(pa.table({"id": pa.array([float(unit)], width)}), f"t/b.{suffix}")
+        return people("t", read={"columns": {"id": own}})
+
+    Path("t").mkdir()
+    assert people_with(1 - 2**bits) == 1
+    with pytest.raises(DataError, match=r"rounded numbers|not in range"):
+        people_with(-1 - 2**bits)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "read"),
+    [
+        ("1234567890123456789", "1234567890123456789::double", {"columns": {"id": {"type": "integer"}}}),
+        (f"'{'a' * 32}'::uuid", f"upper('{'a' * 32}'::uuid::text)", None),
+        (f"'{'a' * 32}'::uuid", f"'{'a' * 32}'", None),
+    ],
+)
+def test_units_of_two_types_that_duckdb_takes_for_one_person_are_refused(one, other, read):
+    with duckdb.connect("t.duckdb") as db:
+        db.execute(f"CREATE TABLE a AS SELECT {one} AS id; CREATE TABLE b AS SELECT {other} AS id")
+        assert db.execute("SELECT count(*) FROM a JOIN b ON a.id = b.id").fetchone() == (1,)
+    database = Database(epsilon=1)
+    database.add_private("a", "t.duckdb", table="a", unit="id", read=read)
+    database.add_private("again", "t.duckdb", table="a", unit="id", read=read)
+    with pytest.raises(DataError, match="in two ways"):
+        database.add_private("b", "t.duckdb", table="b", unit="id", read=read)
+
+
+def test_a_workbooks_footer_names_nobody():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["id", 1, 2, 1.5, None, "The mean is above."])
+    assert people("t.xlsx", read={"footer": 2}) == 2
+    with pytest.raises(DataError, match="only by whole numbers or text"):
+        people("t.xlsx", read={"footer": 1})

@@ -46,6 +46,9 @@ class ForeignKey:
 class Connection:
     """Any ADBC connection. It is sent nothing but SELECT, in whatever transaction it is in."""
 
+    equalities: tuple[str, ...] = ("{}",)
+    """The forms, in SQL, in which it may compare the texts of two tables."""
+
     def __init__(self, driver: Any, vendor: str = "") -> None:
         self.driver, self._vendor = driver, vendor
         self.units: dict[tuple[Relation, str], bool] = {}
@@ -191,7 +194,9 @@ class Connection:
                 return False
             sides.append(f"(SELECT DISTINCT {text} AS unit FROM {self.named(relation)})")
         pair = f"{self.as_read('a.unit')} AS x, {self.as_read('b.unit')} AS y"
-        with self.stream(f"SELECT {pair} FROM {sides[0]} a JOIN {sides[1]} b ON a.unit = b.unit") as rows:
+        joined = f"SELECT {pair} FROM {sides[0]} a JOIN {sides[1]} b ON"
+        joins = (f"{joined} {form.format('a.unit')} = {form.format('b.unit')}" for form in self.equalities)
+        with self.stream(" UNION ALL ".join(joins)) as rows:
             return any(
                 pc.not_equal(*(own.cast(pa.large_string()) for own in batch.columns)).true_count for batch in rows
             )

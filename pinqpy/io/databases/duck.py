@@ -33,6 +33,8 @@ BATCH_ROWS = 2**17
 class AnyDuckDB(Connection):
     """DuckDB's types, also through ADBC."""
 
+    equalities = ("{}", "TRY_CAST({} AS UUID)")  # a UUID equals its text in capitals, in braces, or with no hyphens
+
     def is_enum(self, kind: pa.DataType) -> bool:
         return bool(pa.types.is_dictionary(kind))
 
@@ -63,7 +65,7 @@ class AnyDuckDB(Connection):
         return None if logical(kind) in ONE_SPELLING else self.count_distinct(relation, f"encode({value}::VARCHAR)")
 
     def text(self, value: str, kind: Any) -> str | None:
-        return super().text(f"({value} || '')", kind)  # a UUID would take the other text for one too
+        return super().text(f"({value} || '')", kind)  # beside a UUID, a text that is none would be an error
 
 
 class DuckDB(AnyDuckDB):
