@@ -17,7 +17,15 @@ from pinqpy import engine
 from pinqpy.engine.totals import kernel
 from pinqpy.expressions.types.arrays import taken
 
-OWN_VALUES = {"THREADS": [1, 3], "DENSE": [1, 64], "_REPEATS": [1, 2], "_COPIES": [], "_LIMB": [], "_BITS": []}
+OWN_VALUES = {
+    "THREADS": [1, 3],
+    "DENSE": [1, 64],
+    "_REPEATS": [1, 2],
+    "_LONG": [],
+    "_COPIES": [],
+    "_LIMB": [],
+    "_BITS": [],
+}
 """For the constants that cannot take just any power of two. With no values, one stays as it is."""
 LASTING = {"TAG_BITS"}
 """The same for all neighbours: an opened table keeps hashes of this width."""

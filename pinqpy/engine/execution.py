@@ -80,7 +80,8 @@ class Execution(Streams):
         if kept and not others and not self.is_large(tally.source):
             return [kept.totals(first, tally, partial(self._fold, tally.source, tally.groups, values), weights)]
         tallier = Tallier(tally)
-        return tallier.finish(self._fold(tally.source, tally.groups, values, tallier.start, tallier.add, weights))
+        stream, rows_of = self._read(tally.source, tally.groups, values, weights, tallier.is_light)
+        return tallier.finish(slices.fold(stream, tallier.start, lambda state, rows: tallier.add(state, rows_of(rows))))
 
     def activity(self, request: Activity) -> Codes:
         return self._sizes_of(request).people_above(request.sizes)
@@ -213,14 +214,15 @@ class Execution(Streams):
         return slices.fold(stream, start, lambda state, rows: add(state, rows_of(rows)))
 
     def _read(
-        self, plan: Plan, groups: Groups, values: Iterable[Expr], weights: Weights | None = None
+        self, plan: Plan, groups: Groups, values: Iterable[Expr], weights: Weights | None = None, light: bool = False
     ) -> tuple[Stream, Callable[[Slice], Rows]]:
         bound = {value: bind(value, plan.schema) for value in {*groups.by, *values}}
         keys = {name for key in groups.by for name in bound[key].columns}
         columns = {name for value in bound.values() for name in value.columns}
         coder = self._coder(groups)
         asked = plan, frozenset(columns | {PERSON} if plan.kind is Kind.PEOPLE else columns)
-        stream = self._held.get(asked) or self.stream(*asked, keys, narrow=True)
+        light = light and all(pa.types.is_primitive(value.type) for value in bound.values())
+        stream = self._held.get(asked) or (light and self.long_slices(*asked)) or self.stream(*asked, keys, narrow=True)
         # A sum or an average is clipped once or twice. Whatever goes on has rounds enough to repay a copy of the rows.
         if isinstance(plan, Filter) and self._clippings[plan] > 2 and asked not in self._held:
             self._held.clear()

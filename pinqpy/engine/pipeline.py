@@ -139,6 +139,10 @@ def widen(rows: Slice) -> Iterable[Slice]:
     return (Slice({name: widened(column) for name, column in rows.columns.items()}, rows.length, rows.mask),)
 
 
+def thin(rows: Slice) -> Iterable[Slice]:
+    return (_thinned(rows),)
+
+
 def is_sparse(rows: Slice) -> bool:
     return rows.count * _SPARSE < rows.length
 

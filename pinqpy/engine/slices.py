@@ -19,8 +19,8 @@ from pinqpy.expressions.types.arrays import decoded, widened
 T = TypeVar("T")
 
 SLICE_ROWS = 2**17
-"""Long enough that threads seldom wait for the interpreter, short enough to stay in the cache. None has over twice
-as many, so that text of `MAX_TEXT` bytes in every row still fits in an array."""
+"""Long enough that threads seldom wait for the interpreter, short enough to stay in the cache. None but
+`long_slices` has over twice as many, so that text of `MAX_TEXT` bytes in every row still fits in an array."""
 SLICE_BYTES = 2**25
 """Long texts and lists make slices shorter, to stay far from the 2 GiB that an array of them can hold."""
 THREADS: int = pa.cpu_count()

@@ -20,6 +20,10 @@ from pinqpy.expressions.types.arrays import present, widened
 
 _Make = Callable[[pa.ChunkedArray], pa.Array]
 
+_LONG = 8
+"""The most usual slices that make a long one."""
+_LONG_BYTES = 2**27
+
 
 class Source(Protocol):
     """All that a query needs of a table."""
@@ -58,6 +62,11 @@ class MemorySource:
 
         Given positions among its rows, a task converts and yields just those. `narrow` leaves integers as stored.
         """
+        return self._tasks(columns, coded, narrow, self._spans(slices.SLICE_ROWS))
+
+    def _tasks(
+        self, columns: Set[str], coded: Set[str], narrow: bool, spans: list[tuple[int, int]]
+    ) -> list[Callable[..., Iterator[Slice]]]:
         readers = {name: self._reader(name, name in coded, narrow) for name in columns}
         owners = self.person if self.person is not None and self.person.null_count else None
 
@@ -68,7 +77,20 @@ class MemorySource:
             arrays = {name: _made(column.slice(start, length), make, rows) for name, (column, make) in readers.items()}
             yield Slice(arrays, length if at is None else len(at))
 
-        return [partial(read, *span) for span in self._spans(slices.SLICE_ROWS)]
+        return [partial(read, *span) for span in spans]
+
+    def long_slices(self, columns: Set[str]) -> Stream | None:
+        """The rows as `stream` gives them `narrow`, in far fewer slices. None unless all `columns` are small enough."""
+        rows = min(_LONG * slices.SLICE_ROWS, self.rows // (4 * slices.THREADS))
+
+        def is_small(name: str) -> bool:
+            if (encoded := self._encoded.get(name)) and is_text(self._types[name]):
+                return len(entries := encoded[1]) < slices.SLICE_ROWS and rows * offsets.longest(entries) < _LONG_BYTES
+            return bool(self._columns[name].num_chunks == 1 and pa.types.is_primitive(self._columns[name].type))
+
+        if self.has_people or rows <= 2 * slices.SLICE_ROWS or not all(map(is_small, columns)):
+            return None
+        return self._tasks(columns, set(), True, slices.spans(self.rows, rows=rows))
 
     def check(self) -> None:
         """The table is a copy that nobody else holds."""

@@ -100,6 +100,18 @@ class Streams:
             tasks, steps = self._result(base, needs.columns), [partial(pipeline.only, needs.columns), *steps]
         return [partial(pipeline.run, steps, task) for task in tasks] if steps else tasks
 
+    def long_slices(self, plan: t.Plan, columns: Iterable[str]) -> Stream | None:
+        """For a table in memory that is only filtered, and a reader that makes no array of text or lists from a slice.
+
+        Work of a nanosecond a row takes less time than the interpreter spends on each slice of the usual length.
+        """
+        base, needs, steps, _ = pipeline.compile_chain(plan, Needs(frozenset(columns)))
+        source = self.sources[base.name] if isinstance(base, t.Scan) else None
+        if not isinstance(source, MemorySource) or not all(isinstance(step, Keep) for step in steps):
+            return None
+        tasks = source.long_slices(needs.columns)
+        return tasks and [partial(pipeline.run, [*steps, pipeline.thin], task) for task in tasks]
+
     def is_large(self, plan: t.Plan) -> bool:
         """Whether the rows that `plan` starts from may not fit in memory. This decides nothing but time and memory."""
         return any(self.sources[step.name].is_large for step in t.walk(plan) if isinstance(step, t.Scan))

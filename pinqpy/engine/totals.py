@@ -65,6 +65,8 @@ class Tallier:
         measures = sorted(tally.measures, key=lambda measure: isinstance(measure, WeightedCount))
         self._kernels = {measure: kernel(measure, tally) for measure in measures}
         self._lanes = _lanes(measures, tally)
+        self.is_light = not tally.groups.by and sum(len(own.measures) for own in self._lanes) == len(self._kernels)
+        """Whether it takes only a few quick passes over the numbers of a slice."""
 
     def start(self) -> dict[Measure, Sums]:
         return {measure: part.sums(part.size) for measure, part in self._kernels.items()}

@@ -106,3 +106,29 @@ def test_no_pair_of_narrow_codes_wraps_around_to_a_group(sizes):
     crossed = Groups((Column("a"), Column("b")), tuple(pa.array(range(size)) for size in sizes))
     for groups in crossed, Groups(crossed.by, tuple(crossed.columns()), crossed=False):
         assert np.array_equal(GroupCoder(groups).codes(columns), np.where(inside, inside.cumsum() - 1, len(groups)))
+
+
+@pytest.mark.parametrize("least", [0, 500, 990, 1000])
+def test_long_slices_have_each_row_once(least, monkeypatch):
+    numbers = [None if row % 7 == 0 else row for row in range(1000)]
+    words = pa.array([[None, "a", "b"][row % 3] for row in range(1000)]).dictionary_encode()
+    catalog, scan = opened(pa.table({"x": numbers, "word": words}))
+    plan = Filter(Filter(scan, call("ge", Column("x"), least)), call("ne", Column("word"), "a"))
+    measures = WeightedCount(None, 1), PowerSum(Column("x"), Grid(0, 1000, 0, 1000, 1000), 1)
+    kept = [row for row in range(least, 1000) if row % 7 and row % 3 == 2]
+    monkeypatch.setattr(slices, "SLICE_ROWS", 7)
+    monkeypatch.setattr(slices, "THREADS", 2)
+    with catalog.execution() as execution:
+        for is_encoded in False, True:
+            assert bool(execution.long_slices(plan, ["x"])) == is_encoded
+            totals = execution.totals(Tally(plan, Groups(), measures))
+            assert [own.tolist() for own in totals] == [[len(kept)], [sum(kept)]]
+
+
+def test_no_slice_is_long_if_its_text_might_not_fit(monkeypatch):
+    catalog, scan = opened(pa.table({"word": pa.DictionaryArray.from_arrays([0] * 1000, ["a" * 2**22])}))
+    monkeypatch.setattr(slices, "SLICE_ROWS", 7)
+    monkeypatch.setattr(slices, "THREADS", 2)
+    with catalog.execution() as execution:
+        execution.stream(scan, ["word"])
+        assert execution.long_slices(scan, []) and not execution.long_slices(scan, ["word"])
