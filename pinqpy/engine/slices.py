@@ -54,7 +54,9 @@ class Slice:
         """The rows that count, with no mask."""
         if self.mask is None:
             return self
-        return Slice(self.columns, self.length) if self.mask.all() else self.take(self.mask.nonzero()[0])
+        if not self.columns or self.mask.all():
+            return Slice(self.columns, self.count)
+        return self.take(self.mask.nonzero()[0])
 
 
 Task = Callable[[], Iterator[Slice]]
