@@ -144,11 +144,13 @@ def _with_decimals(table: BoundedTable, column: Wanted, cost: Cost) -> Wanted:
     """Frames hold counts and prices as floats, and dates as timestamps. Count the rows by the decimals they need."""
     value = Column(column.cells.name)
     if column.cells.values.type == FLOAT:
-        slack = Call("multiply", (Call("abs", (value,)), Literal(2.0**-23 * column.cells.single)))
-        gaps = (Call("subtract", (value, Call("round", (value, Literal(own))))) for own in range(MOST_DECIMALS + 1))
-        tests = [Call("gt", (Call("abs", (gap,)), slack)) for gap in gaps]
+        rounded = [Call("round", (value, Literal(own))) for own in range(MOST_DECIMALS + 1)]
+        tests = [Call("ne", (value, own)) for own in rounded]
+        if column.cells.single:
+            slack = Call("multiply", (Call("abs", (value,)), Literal(2.0**-23)))
+            tests = [Call("gt", (Call("abs", (Call("subtract", (value, own)),)), slack)) for own in rounded]
         # Zero says nothing of the other values, and is often the commonest.
-        counted = Call("ne", (value, Literal(0.0)))
+        counted = Call("and", (Call("ne", (value, Literal(0.0))), Call("isfinite", (value,))))
     else:
         tests, counted = [Call("ne", (value, Call("date_trunc", (Literal("day"), value))))], Call("eq", (value, value))
     failed = np.tri(len(tests) + 1, len(tests), -1, bool)
