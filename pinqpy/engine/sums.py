@@ -78,7 +78,7 @@ class _Limb:
 
 def histogram(cells: NDArray[Any], size: int) -> Codes:
     """How often each cell occurs. Unlike `np.add.at`, most of `np.bincount` lets other threads run."""
-    if cells.itemsize == 1 and size * 256 * _COPIES <= len(cells):  # two rows at a time
+    if cells.itemsize == 1 and size <= 256 and size * 256 * _COPIES <= len(cells):  # two rows at a time
         even = len(cells) & ~1
         pairs = histogram(np.ascontiguousarray(cells[:even]).view(np.uint16), size * 256).reshape(size, 256)[:, :size]
         return np.asarray(pairs.sum(axis=0) + pairs.sum(axis=1) + np.bincount(cells[even:], minlength=size))

@@ -132,3 +132,7 @@ def test_no_slice_is_long_if_its_text_might_not_fit(monkeypatch):
     with catalog.execution() as execution:
         execution.stream(scan, ["word"])
         assert execution.long_slices(scan, []) and not execution.long_slices(scan, ["word"])
+
+
+def test_cells_of_one_byte_can_be_the_first_of_many():
+    assert histogram(np.full(2**19, 255, np.uint8), 300).tolist() == [0] * 255 + [2**19] + [0] * 44
