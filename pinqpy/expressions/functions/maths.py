@@ -15,21 +15,27 @@ import pyarrow.compute as pc
 from pinqpy.errors import QueryError
 from pinqpy.expressions.functions import spans
 from pinqpy.expressions.functions.table import Function, Term, constant_term, define, resolves, suits
-from pinqpy.expressions.types.arrays import Value, numbers, only, where_valid, wrap
-from pinqpy.expressions.types.kinds import BOOL, FLOAT, INT, INT_MIN
+from pinqpy.expressions.types.arrays import Value, numbers, where_valid, wrap
+from pinqpy.expressions.types.kinds import BOOL, FLOAT, INT, INT_MAX, INT_MIN
 
 
 def checked(name: str) -> Callable[..., Value]:
-    """Arrow's integer function of this name, with null where it overflows."""
-    wrapping, raising = getattr(pc, name), getattr(pc, f"{name}_checked")
+    """Arrow's integer function of this name, with null where it overflows.
+
+    Arrow's own check builds an error for each row that overflows, which takes a hundred times as long as the rest.
+    """
+    wrapping, rule = getattr(pc, name), spans.absolute if name == "abs" else getattr(spans, name)
+    operation = getattr(np, "negative" if name == "negate" else name)
 
     def kernel(*args: Value) -> Value:
-        try:
-            return raising(*args)
-        except pa.ArrowInvalid:
-            # A result that has wrapped is off by a multiple of 2⁶⁴, far more than floats are.
-            result, rough = wrapping(*args), wrapping(*(arg.cast(FLOAT, safe=False) for arg in args))
-            return only(pc.less(pc.abs(pc.subtract(rough, result.cast(FLOAT, safe=False))), 2.0**62), result)
+        result, stored = wrapping(*args), [numbers(arg) for arg in args]
+        low, high = rule(*(spans.Span(int(own.min(initial=0)), int(own.max(initial=0))) for own in stored))
+        if low >= INT_MIN and high <= INT_MAX:
+            return result
+        # A result that has wrapped is off by a multiple of 2⁶⁴, far more than floats are.
+        gaps = operation(*stored, dtype=np.float64)
+        gaps -= numbers(result)
+        return wrap(numbers(result), INT, where_valid(np.abs(gaps, out=gaps) < 2.0**62, result))
 
     return kernel
 
