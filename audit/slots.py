@@ -1,4 +1,5 @@
 """Runs hostile queries on data at its ceilings, as a server's reader would. None may take more than its slot.
+Then runs each function alone, which may not take more than its part of a slot.
 
     python -m audit.slots [--rows N ...]
 
@@ -9,7 +10,7 @@ import sys
 from argparse import ArgumentParser
 from time import process_time
 
-from harness import hostile
+from harness import hostile, kernels
 from pinqpy.curator.opening import use_one_thread
 from pinqpy.server import schedule
 
@@ -34,6 +35,11 @@ def main():
             share = max(seconds / slots.seconds(work, 0, 2**60) for seconds, work in map(curator.measure, queries))
             print(f"| {rows:,} | {kind} | {len(queries)} | {share:.0%} |")
             worst = max(worst, share)
+    shares = sorted(kernels.shares(), key=lambda pair: -pair[1])
+    print(f"\n| the slowest of {len(shares):,} calls | most time, of its part of a slot |\n|---|--:|")
+    for call, times in shares[:5]:
+        print(f"| `{str(call)[:60]}` | {(share := times / schedule.SAFETY / slots.pace):.0%} |")
+        worst = max(worst, share)
     sys.exit("A query overran its slot." if worst >= 1 else 0)
 
 

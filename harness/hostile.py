@@ -160,7 +160,11 @@ QUERIES = {
         _count("texts WHERE regexp_replace(aa, 'a.*c|a', 'x', 'g') = ''"),
         _count("texts WHERE regexp_extract(ab, '(a|b)*c') = 'a'"),
     ],
-    "slow arithmetic": [_count("t WHERE huge % 3e-300 > sin(huge)"), _count("t WHERE f > 3 AND w < 50")],
+    "slow arithmetic": [
+        _count(f"t WHERE COALESCE({', '.join(f'u * {i}' for i in range(50, 80))}) > 0"),
+        _count("t WHERE huge % 3e-300 > sin(huge)"),
+        _count("t WHERE f > 3 AND w < 50"),
+    ],
     "skewed and distinct keys": [
         "SELECT u, COUNT(*) FROM t GROUP BY 1",
         "SELECT name, skew, COUNT(*) FROM t GROUP BY 1, 2",

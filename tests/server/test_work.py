@@ -3,7 +3,7 @@
 import runpy
 import sys
 from datetime import date
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,13 @@ import pytest
 from scipy.stats import laplace, norm
 
 from harness import hostile
-from pinqpy import Database, DataError, Periods, PrivateTable, QueryError, Via
+from pinqpy import Database, DataError, Periods, PrivateTable, QueryError, Via, expr
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.engine import offsets, plain
 from pinqpy.engine.operators.matches import Matches
 from pinqpy.expressions import evaluate, pieces
-from pinqpy.expressions.tree import Call, Column
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Call, Column, Literal
 from pinqpy.io.dataset import Ceilings, parse
 from pinqpy.mechanisms.partition_selection import threshold_for_rows
 from pinqpy.plan.aggregates import Agg
@@ -27,12 +28,14 @@ from pinqpy.plan.values import Values
 from pinqpy.privacy import stability
 from pinqpy.privacy.cost import Cost
 from pinqpy.server import ceilings, work
-from pinqpy.server.ceilings import table_sizes
+from pinqpy.server.ceilings import Size, table_sizes
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.work import expressions, queries, steps, units
 
 ROWS = 40_000
 metered = cache(hostile.metered)
+POOLS = {}
+"""A pool must outlive its buffers."""
 HOSTILE = [query for queries in hostile.QUERIES.values() for query in queries]
 
 
@@ -169,6 +172,63 @@ def test_no_filter_makes_a_plan_cheaper():
     slow = "SELECT COUNT(*) FROM (SELECT * FROM texts WHERE {}) JOIN p ON length(aa) = k WHERE reverse(ab || v) > 'a'"
     few, all_ = (metered(ROWS).work(slow.format(f"length(ab) {test}")) for test in ("= -1", ">= 0"))
     assert few == all_
+
+
+def row_time(function, *args, length=1_000):
+    """What each further row is allowed, where `s` is text of that length. Other arguments are constants."""
+    call = Call(function, tuple(arg if isinstance(arg, Column) else Literal(arg) for arg in args))
+    schema = Schema((Field("s", pa.string()), Field("b", pa.bool_())))
+
+    def allowed(rows):
+        return expressions.work_of(call, schema, rows, 1, {"s": Size(length, length * rows), "b": Size()})[0]
+
+    return (allowed(2_000).nanoseconds - allowed(1_000).nanoseconds) / 1_000
+
+
+def test_a_kernel_costs_as_much_under_another_name():
+    s = Column("s")
+    assert row_time("add", s, s, length=0) == row_time("concat_strict", s, s, length=0)
+    assert row_time("like_escape", s, "aa!%", "!") >= row_time("contains", s, "aa") - 20 > 5 * row_time("like", s, "a%")
+
+
+def test_a_large_pattern_takes_time_on_empty_text():
+    large, small = (row_time("regexp_extract", Column("s"), f"(a?){{{count}}}", length=0) for count in (400, 1))
+    assert large > 20 * small
+
+
+def test_each_branch_of_a_case_pays_to_copy_the_longest():
+    def for_bytes(branches):
+        args = *[Column("b"), None] * branches, Column("s")
+        return row_time("case", *args) - row_time("case", *args, length=0)
+
+    assert for_bytes(100) > 10 * for_bytes(1)
+
+
+def twenty_times(step):
+    def query(db):
+        rows = db["t"].select("w", s=expr("repeat(name, 5)"))
+        return reduce(lambda own, i: step(db, own, i), range(20), rows).where("length(s) > w").noisy_count(epsilon=1)
+
+    return query
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        twenty_times(lambda db, t, i: t.with_columns(s=expr("reverse(s)")).where(f"s > '{i}' OR s < '9'")),
+        twenty_times(lambda db, t, i: t.with_columns(z=expr("split('a' || w, 'x')")).select_many("z", max_rows=1)),
+        f"SELECT COUNT(*) FROM t WHERE coalesce({', '.join(f'f + {i}' for i in range(100))}) > 0",
+    ],
+    ids=["projections", "lists", "numbers"],
+)
+def test_memory_is_allowed_for_all_that_is_alive_at_once(query):
+    curator, usual = metered(ROWS), pa.default_memory_pool()
+    pa.set_memory_pool(pool := POOLS.setdefault(query, pa.proxy_memory_pool(usual)))
+    try:
+        _, allowed = curator.measure(query)
+    finally:
+        pa.set_memory_pool(usual)
+    assert pool.max_memory() < allowed.bytes
 
 
 def test_a_pattern_costs_by_its_states_however_it_is_written():

@@ -11,19 +11,19 @@ from pinqpy.expressions.functions.table import Term
 from pinqpy.expressions.pieces import PIECE_BYTES, WORKING_BYTES
 from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Column, Expr
-from pinqpy.expressions.types import BOOL, FLOAT
+from pinqpy.expressions.types import BOOL, FLOAT, INT
 from pinqpy.expressions.types.kinds import MAX_TEXT
 from pinqpy.server.ceilings import Size, has_length
-from pinqpy.server.work.units import SLICE_ROWS, Work, call_time, combinations
+from pinqpy.server.work.units import MOST_ROWS, SLICE_ROWS, Work, call_time, combinations
 
 _RATES = {
     (2, 1): "eq ne lt le gt ge and or not is_null add subtract multiply negate abs",
-    (12, 1): "divide int_divide modulo mod floor_divide floor_modulo sqrt degrees radians isinf isfinite isnan sign "
+    (12, 1): "divide modulo mod floor_divide floor_modulo sqrt degrees radians isinf isfinite isnan sign "
     "floor ceil ceiling trunc case coalesce ifnull least greatest nullif clip is_distinct_from hour minute second "
     "millisecond microsecond epoch dayofweek dow weekday isodow length len char_length character_length strlen "
     "octet_length starts_with prefix ends_with suffix array_length list_length",
-    (25, 2): "in exp ln log2 log10 asin acos atan tanh round lower lcase upper ucase substring substr left right lpad "
-    "rpad repeat concat concat_strict concat_ws",
+    (25, 2): "in int_divide exp ln log2 log10 asin acos atan tanh round lower lcase upper ucase substring substr left "
+    "right lpad rpad repeat concat concat_strict concat_ws",
     (60, 5): "power pow log sin cos tan atan2 bin century decade year isoyear quarter month week weekofyear day "
     "dayofmonth dayofyear doy date_part datepart extract date_trunc datetrunc date_diff datediff to_timestamp epoch_ms "
     "make_date last_day dayname monthname reverse trim ltrim rtrim",
@@ -37,6 +37,7 @@ RATES = {name: rate for rate, names in _RATES.items() for name in names.split()}
 """By function, the time for a row and for a byte that it reads or makes."""
 UNKNOWN_RATE = 5_000, 500
 _REMAINDERS = ("modulo", "mod", "floor_divide", "floor_modulo")
+_OVERFLOWING = ("add", "subtract", "multiply", "negate", "abs")
 _GROWING = ("repeat", "replace", "regexp_replace", "lpad", "rpad", "strftime", "concat_ws")
 _SEARCHING = ("strpos", "instr", "position", "replace", "split", "str_split", "string_split", "string_to_array",
               "split_part", "strftime", "strptime", "try_strptime")  # fmt: skip
@@ -47,7 +48,7 @@ def work_of(
 ) -> tuple[Work, Size]:
     if isinstance(value, Column) and value.name in columns:
         return Work(), columns[value.name]
-    steps, time, text = bind(value, schema).steps, 0.0, 0.0
+    steps, time, memory = bind(value, schema).steps, 0.0, 0.0
     sizes: dict[Term, Size] = {}
     # Many long values at once make the pieces short, and long inputs end more: see `pieces`.
     varying = sum(has_length(term.type) for term in steps if term.function)
@@ -66,9 +67,16 @@ def work_of(
             per_row, per_byte, per_call = _rates(term, args)
             read = sum(size.total for size in args)
             time += per_row * rows * max(len(args) - 1, 1) + per_byte * read + 2 * made.total
-            time += calls * (1 + per_call + len(args) / 8)
-            text += made.total + (16 * read if per_byte > 5 else 0)  # a search may keep a position for each byte
-    return Work(time, min(text, 3 * WORKING_BYTES)), sizes[steps[-1]]
+            time += calls * (1 + per_call + len(args) / 4)
+            if term.name in ("case", "least", "greatest"):  # each choice copies the result so far
+                time += len(args) * min(made.total, rows * max(size.longest for size in args)) * _copy_time(term)
+            memory += 8 * min(rows, MOST_ROWS) + made.total
+            memory += 16 * read * (per_byte > 5)  # a search may keep a position for each byte
+    return Work(time, min(memory, 3 * WORKING_BYTES)), sizes[steps[-1]]
+
+
+def _copy_time(term: Term) -> float:
+    return 2 if pa.types.is_list(term.type) else 0.25
 
 
 def _length(constant: object) -> float:
@@ -103,14 +111,20 @@ def _rates(term: Term, args: list[Size]) -> tuple[float, float, float]:
     name, (per_row, per_byte) = term.name, RATES.get(term.name, UNKNOWN_RATE)
     texts = [setting for setting in term.settings if isinstance(setting, str)]
     reads_text = any(has_length(arg.type) for arg in term.args)
+    if name == "add" and reads_text:
+        per_row, per_byte = RATES["concat"]
     if name in _REMAINDERS and term.type == FLOAT:
         return 6_500, 0, 0  # a step for each power of two between the two numbers
     if name in ("cast", "try_cast") and not reads_text and not has_length(term.type):
-        return 8, 0, 0
+        return 14 if term.type == INT else 8, 0, 0
+    if name in ("cast", "try_cast") and (pa.types.is_list(term.type) or pa.types.is_temporal(term.type)):
+        return 2 * per_row, 2 * per_byte + 40 * pa.types.is_list(term.type), 2  # an item counts as only 4 bytes
     if name in ("add", "subtract") and pa.types.is_temporal(term.type):
         return 150, 0, 0  # months
-    if "like" in name and re.fullmatch(r"%[^%_]*|[^%_]*%", texts[0]):
-        return 40, 2, 0  # a test of one end
+    if name in _OVERFLOWING and term.type != FLOAT and not reads_text:
+        return 4, 0, 0
+    if "like" in name and re.fullmatch(r"%[^%_]*|[^%_]*%", texts[0]) and not any(texts[1:]):
+        return 40, 5 if "ilike" in name else 2, 0  # a test of one end, since there is no escape
     if "regexp" in name or "like" in name:
         pattern, *options = texts
         # RE2 takes a few steps a byte while the states of its automaton fit in its cache, and then one for each state
@@ -121,10 +135,13 @@ def _rates(term: Term, args: list[Size]) -> tuple[float, float, float]:
         slow = 0 if is_simple and name not in ("regexp_extract", "regexp_replace") else 25 * states
         if name == "regexp_replace":  # three runs, in which each match may first scan to the end of the text
             scans = 1 + args[0].longest / 2 if "g" in "".join(options[1:]) else 1
-            slow = 3 * (slow + 100 + scans * (3 if is_simple else slow))
-        return per_row, per_byte + slow, states * (0.2 + 20 * len(re.findall(r"\\[pP]", pattern)) / len(pattern or "."))
+            slow = 3 * (slow + 250 + scans * (3 if is_simple else slow))
+        classes = states * len(re.findall(r"\\[pP]", pattern)) / len(pattern or ".")  # of Unicode, which are large
+        per_row += slow + 1_000 * classes * bool(slow)  # even an empty text takes a step
+        return per_row, per_byte + slow, 0.2 * states + 20 * classes
     setup = sum(map(_length, term.settings)) / 200
     if name in _SEARCHING:
         length = sum(map(_length, texts))
-        return per_row + 30 * length * name.endswith("time"), per_byte + length / 2, setup
+        format_ = length * name.endswith("time")  # each of its codes has kernels of its own
+        return per_row + 30 * format_, per_byte + length / 2, setup + format_ / 2
     return per_row + 10 * (reads_text or has_length(term.type)), per_byte, setup

@@ -1,7 +1,7 @@
 """Ceilings on the rows of a step, and the work of moving, sorting and hashing them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Expr
 from pinqpy.server.ceilings import Size
 from pinqpy.server.work.expressions import work_of
-from pinqpy.server.work.units import SLICE_ROWS, Work, call_time, combinations
+from pinqpy.server.work.units import MOST_ROWS, Work, call_time, combinations
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Shape:
     """For every pass over the rows."""
     extra_slices: float = 1
     """Beyond the full ones: the last of each table, and those that long cells end."""
+    waiting: float = 0
+    """The bytes of a slice at each step so far. They stay while later steps work on what was made of them."""
 
     @property
     def call(self) -> float:
@@ -46,9 +48,15 @@ class Shape:
 
     def evaluate(self, values: Iterable[Expr]) -> tuple[Work, list[Size]]:
         results = [work_of(value, self.schema, self.rows, self.extra_slices, self.columns) for value in values]
-        sizes, rows = [size for _, size in results], min(self.rows, 4 * SLICE_ROWS)
+        sizes, rows = [size for _, size in results], min(self.rows, MOST_ROWS)
         at_once = Work(0, sum(16 * rows + size.within(rows).total for size in sizes))  # for one slice
-        return sum((work for work, _ in results), at_once), sizes
+        work = sum((work for work, _ in results), at_once)
+        return replace(work, scratch=work.scratch + self.waiting), sizes
+
+    def streamed(self, made: Iterable[Size]) -> "Shape":
+        """With a slice of these new columns waiting, and a mask or the positions of its rows."""
+        rows = min(self.rows, MOST_ROWS)
+        return replace(self, waiting=self.waiting + sum(8 * rows + size.within(rows).total for size in [*made, Size()]))
 
     def copying(self, sizes: Iterable[Size], per_cell: float) -> Work:
         """Moving these columns' cells, and the items of its lists, a slice at a time."""

@@ -63,7 +63,9 @@ class StepModel:
                 if not isinstance(step, t.Filter | t.During):
                     keys = step.keys if isinstance(step, t.Partition) else getattr(step.inputs[0], "keys", ())
                     work += source.hashing(sizes, len(keys)) + Work(300 * len(keys), 64 * len(keys))
-                return replace(source, each=source.each + work + source.copying(source.columns.values(), 0.5))
+                return replace(source, each=source.each + work + source.copying(source.columns.values(), 0.5)).streamed(
+                    []
+                )
             case t.Project():
                 outputs = {name: step.value(name) for name in wanted}
                 work, sizes = inputs[0].evaluate(outputs.values())
@@ -71,7 +73,8 @@ class StepModel:
                 names: dict[Expr, Expr] = {value: Column(name) for name, value in outputs.items()}
                 kept = {frozenset(map(names.__getitem__, v)): n for v, n in source.repeats.items() if v <= names.keys()}
                 each = source.each + work + source.copying(made, 0.5)
-                return replace(source, columns=dict(zip(outputs, sizes, strict=True)), repeats=kept, each=each)
+                columns = dict(zip(outputs, sizes, strict=True))
+                return replace(source, columns=columns, repeats=kept, each=each).streamed(made)
             case t.Explode():
                 lists = source.columns[step.column]
                 items = min(step.max_rows, lists.longest / 4)
@@ -82,7 +85,8 @@ class StepModel:
                 repeats = {v: n * items for v, n in source.repeats.items() if step.column not in columns_in(v)}
                 extra_slices = source.extra_slices + short_slices(rows, columns.values())
                 made_rows = replace(source, rows=rows, columns=columns, repeats=repeats, extra_slices=extra_slices)
-                return replace(made_rows, each=source.each + made_rows.copying([*columns.values(), Size()], 8))
+                each = source.each + made_rows.copying([*columns.values(), Size()], 8)
+                return replace(made_rows, each=each).streamed(columns.values())
             case t.Concat():
                 return _stacked(step, inputs, wanted)
         return _blocking(step, _stacked(step, inputs, inputs[0].columns.keys()) if inputs[1:] else inputs[0])
@@ -126,7 +130,8 @@ class StepModel:
         short = short_slices(pairs, [*left.columns.values(), *right.columns.values()])
         extra_slices = max(left.extra_slices, right.extra_slices) + short
         both = Schema(join.left.schema.fields + join.right.schema.fields)
-        paired = Shape(both, pairs, columns, extra_slices=extra_slices)
+        waiting = max(left.waiting, right.waiting)  # only one side streams
+        paired = Shape(both, pairs, columns, extra_slices=extra_slices, waiting=waiting).streamed(columns.values())
         once, each = (
             Work(),
             paired.copying([*columns.values(), Size()], 10 if min(left.rows, right.rows) > 2**17 else 2),
@@ -141,7 +146,7 @@ class StepModel:
             if join.matches is None or plan.kind is t.Kind.PUBLIC:
                 once += side.each + work + side.hashing(sizes).kept() + side.holding(side.columns.values())
         if join.how in ("semi", "anti"):
-            return replace(left, once=once + Work(each.nanoseconds), each=each)
+            return replace(left, once=once + Work(each.nanoseconds), each=each, waiting=paired.waiting)
         repeats = {
             values: rows * copies
             for side, _, copies, plan in sides[: 1 if join.how == "left" else 2]
@@ -149,7 +154,7 @@ class StepModel:
             if plan.kind is t.Kind.PEOPLE or join.kind is not t.Kind.PEOPLE
         }
         once += Work(each.nanoseconds * (join.how == "left"))
-        return Shape(join.schema, pairs, columns, repeats, once, each, extra_slices)
+        return Shape(join.schema, pairs, columns, repeats, once, each, extra_slices, paired.waiting)
 
     @property
     def _people(self) -> int:
@@ -224,6 +229,7 @@ def _stacked(step: t.Plan, inputs: list[Shape], wanted: Set[str]) -> Shape:
         once,
         each,
         sum(s.extra_slices for s in inputs),
+        max(s.waiting for s in inputs),
     )
 
 

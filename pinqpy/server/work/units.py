@@ -10,6 +10,8 @@ CALL = 100_000
 """Python's own time around one kernel, step or measure, for one slice."""
 SLICE_ROWS, SLICE_BYTES = 2**16, 2**26
 """Half the engine's, since a slice may end early: with a person, or before a long row."""
+MOST_ROWS = 4 * SLICE_ROWS
+"""In any slice."""
 ARRAY_BYTES = 2**30
 """A slice of copied rows is short enough that each could have the longest cell."""
 
