@@ -113,6 +113,8 @@ def _rates(term: Term, args: list[Size]) -> tuple[float, float, float]:
     reads_text = any(has_length(arg.type) for arg in term.args)
     if name == "add" and reads_text:
         per_row, per_byte = RATES["concat"]
+    if name in ("least", "greatest") and reads_text:
+        per_row *= 3
     if name in _REMAINDERS and term.type == FLOAT:
         return 6_500, 0, 0  # a step for each power of two between the two numbers
     if name in ("cast", "try_cast") and not reads_text and not has_length(term.type):
@@ -137,8 +139,8 @@ def _rates(term: Term, args: list[Size]) -> tuple[float, float, float]:
             scans = 1 + args[0].longest / 2 if "g" in "".join(options[1:]) else 1
             slow = 3 * (slow + 250 + scans * (3 if is_simple else slow))
         classes = states * len(re.findall(r"\\[pP]", pattern)) / len(pattern or ".")  # of Unicode, which are large
-        per_row += slow + 1_000 * classes * bool(slow)  # even an empty text takes a step
-        return per_row, per_byte + slow, 0.2 * states + 20 * classes
+        least = slow + 1_000 * classes * bool(slow)  # even an empty text takes a step
+        return per_row + least, per_byte + slow, 0.2 * states + 20 * classes
     setup = sum(map(_length, term.settings)) / 200
     if name in _SEARCHING:
         length = sum(map(_length, texts))
