@@ -68,6 +68,12 @@ def _delta(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
             f"the unit {options.unit!r} has a collation, so one person may have several spellings, and each would "
             "count as a person. Give each person one spelling, and collate the column as UTF8_BINARY."
         )
+    for field in table.schema().fields:
+        if field.name in {*names} & {*table.metadata().partition_columns} and field.type.type == "binary":
+            raise DataError(
+                f"it is partitioned by the bytes of {field.name!r}, which may be read back as other bytes. Write it "
+                "again with other partitions, or list the columns without that one."
+            )
     reader = pa.RecordBatchReader.from_stream(table.scan(names, session_config=SESSION))
     return fetch(reader.schema, reader, options)
 

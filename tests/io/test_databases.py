@@ -355,7 +355,6 @@ def test_a_spools_dictionaries_do_not_show_how_many_rows_it_has(values, monkeypa
             "CREATE MACRO loose(x) AS (x::text) COLLATE NOCASE; CREATE TABLE a (id text);"
             "INSERT INTO a VALUES ('a'), ('A'); CREATE VIEW t AS SELECT loose(id) AS id FROM a",
         ),
-        ("t.duckdb", "CREATE TABLE t (id double); INSERT INTO t VALUES (0), ('-0.0')"),
         ("t.sqlite", "CREATE TABLE t (id int COLLATE NOCASE); INSERT INTO t VALUES ('a'), ('A')"),
     ],
 )
@@ -372,9 +371,29 @@ def test_spellings_are_counted_through_a_driver_that_is_not_known(monkeypatch):
         for unit in "abc":
             PrivateTable(connection, table="t", unit=unit, epsilon=1)
         cursor.execute("INSERT INTO t VALUES ('A', '-0.0', 'b')")
-        for unit in "ab":
-            with pytest.raises(DataError, match="2 spellings"):
-                PrivateTable(connection, table="t", unit=unit, epsilon=1)
+        PrivateTable(connection, table="t", unit="b", epsilon=1)
+        with pytest.raises(DataError, match="2 spellings"):
+            PrivateTable(connection, table="t", unit="a", epsilon=1)
+
+
+@pytest.mark.parametrize("held", [0, 2**20])
+@pytest.mark.parametrize("kind", ["double", "float"])
+@pytest.mark.parametrize("read", ["float", "integer"])
+def test_duckdbs_two_zeros_are_one_person(tmp_path, kind, read, held, monkeypatch, noise_off):
+    monkeypatch.setattr(spool, "MEMORY_BYTES", held)
+    file = write(tmp_path / "t.duckdb", f"CREATE TABLE t (id {kind}); INSERT INTO t VALUES ('0'), ('1'), ('-0.0')")
+    table = PrivateTable(file, table="t", unit="id", read={"columns": {"id": {"type": read}}}, epsilon=1)
+    assert table.noisy_count(epsilon=1, max_rows=1) == 2
+
+
+@pytest.mark.parametrize("kind", ["int", "numeric", "blob", "date"])
+def test_sqlites_tables_are_compared_whatever_type_they_declare(tmp_path, kind):
+    script = f"CREATE TABLE a (id {kind} COLLATE NOCASE PRIMARY KEY); CREATE TABLE b (id {kind} REFERENCES a);"
+    file = write(tmp_path / "t.sqlite", f"{script} INSERT INTO a VALUES ('x'); INSERT INTO b VALUES ('X')")
+    database, text = Database(epsilon=1), {"columns": {"id": {"type": "text"}}}
+    database.add_private("a", file, table="a", unit="id", read=text)
+    with pytest.raises(DataError, match="spell in two ways"):
+        database.add_private("b", file, table="b", unit="id", read=text)
 
 
 def test_sqlites_spellings_are_counted_through_a_connection_that_is_passed(tmp_path):

@@ -46,6 +46,13 @@ def test_nulls_apply_to_a_delta_tables_text(tmp_path):
     assert {row["id"] for row in rows(tmp_path, nulls=["a=b"]) if row["the city"] is None} == {1, 2}
 
 
+def test_bytes_that_partition_a_delta_table_are_refused(tmp_path):
+    write_deltalake(tmp_path, pa.table({"id": [b"a"], "x": [1]}), partition_by=["id"])
+    with pytest.raises(DataError, match="partitioned by the bytes of 'id'"):
+        PrivateTable(tmp_path, unit="id", epsilon=1)
+    assert rows(tmp_path, columns=["x"]) == [{"x": 1}]
+
+
 def test_deltas_deletion_vectors_are_honoured(tmp_path):
     write_deltalake(tmp_path, PEOPLE)
     actions = map(json.loads, (tmp_path / f"_delta_log/{0:020}.json").read_text().splitlines())

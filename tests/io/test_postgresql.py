@@ -312,3 +312,29 @@ def test_padding_does_not_split_a_person_between_char_and_varchar(run, url, orde
     run("INSERT INTO b VALUES ('y    ')")
     with pytest.raises(DataError, match="spell in two ways"):
         people()
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("citext", "citext"),
+        ("citext", "text"),
+        ("text COLLATE loose", 'text COLLATE "C"'),
+        ("char(5) COLLATE loose", 'varchar COLLATE "POSIX"'),
+    ],
+)
+def test_two_tables_are_compared_by_the_equality_of_each_whatever_the_search_path(run, url, one, other, order):
+    def opened():
+        database = Database(epsilon=1)
+        for name in order:
+            database.add_private(name, f"{url}&options=-c%20search_path%3D", table=f"public.{name}", unit="id")
+        return sorted(database)
+
+    run("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    run(f"CREATE EXTENSION citext; CREATE TABLE a (id {one}); CREATE TABLE b (id {other})")
+    run("INSERT INTO a VALUES ('ann'), ('bo'); INSERT INTO b VALUES ('ann')")
+    assert opened() == ["a", "b"]
+    run("INSERT INTO b VALUES ('Bo')")
+    with pytest.raises(DataError, match="spell in two ways"):
+        opened()

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from pinqpy.engine.intake import flat_schema
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, did_you_mean
-from pinqpy.expressions.types import BINARY, BOOL, DATE, INT, STRING, TIMESTAMP, logical
+from pinqpy.expressions.types import BINARY, BOOL, DATE, FLOAT, INT, STRING, TIMESTAMP, logical
 from pinqpy.io.fetching import fetch
 from pinqpy.io.options import ReadOptions, Settings
 
-ONE_SPELLING = (BOOL, INT, DATE, TIMESTAMP)
+ONE_SPELLING = (BOOL, INT, FLOAT, DATE, TIMESTAMP)
 """The logical types whose equal values are read alike."""
 
 
@@ -45,9 +45,6 @@ class ForeignKey:
 
 class Connection:
     """Any ADBC connection. It is sent nothing but SELECT, in whatever transaction it is in."""
-
-    equalities: tuple[str, ...] = ("{}",)
-    """The forms, in SQL, in which it may compare the texts of two tables."""
 
     def __init__(self, driver: Any, vendor: str = "") -> None:
         self.driver, self._vendor = driver, vendor
@@ -115,12 +112,12 @@ class Connection:
         return int(pc.count_distinct(pa.chunked_array(texts, spelt)).as_py())
 
     def text(self, value: str, kind: Any) -> str | None:
-        """If the SQL `value` is text, SQL that compares with any other text, under its own collation."""
+        """If the SQL `value` is text, SQL that spells it as it is read, and compares with any other text."""
         return value if logical(kind) == STRING else None
 
-    def as_read(self, text: str) -> str:
-        """SQL for the spelling in which such a `text` is read."""
-        return text
+    def forms(self, text: str, relation: Relation, unit: str) -> list[str]:
+        """SQL for such a `text`. Two that are equal in one of these forms would be one value of `unit`."""
+        return [text]
 
     def count_distinct(self, relation: Relation, value: str) -> int:
         return int(self.rows(f"SELECT count(DISTINCT {value}) FROM {self.named(relation)}")[0][0])
@@ -178,7 +175,7 @@ class Connection:
         for other, was_loose in self.units.items():
             if other == own or not (is_loose or was_loose):
                 continue
-            if self._respells(own, other) or self._respells(other, own):  # in SQLite the left one's collation holds
+            if self._respells(own, other) or self._respells(other, own):
                 raise DataError(
                     f"{options.unit!r} and {other[1]!r} of {other[0].label!r} spell in two ways what the database "
                     "takes for one person. Open views that spell each in one way, as with lower()."
@@ -186,17 +183,16 @@ class Connection:
         self.units[own] = is_loose
 
     def _respells(self, *units: tuple[Relation, str]) -> bool:
-        """Whether two tables, each with one spelling of a person, differ in it. Together they would have two people."""
+        """Whether two tables, each with one spelling of a person, differ in it by the first one's equality."""
         sides = []
         for relation, name in units:
             found = relation in self.relations() and self._reached(name, self.columns(relation))
             if not (found and (text := self.text(*found))):
                 return False
             sides.append(f"(SELECT DISTINCT {text} AS unit FROM {self.named(relation)})")
-        pair = f"{self.as_read('a.unit')} AS x, {self.as_read('b.unit')} AS y"
-        joined = f"SELECT {pair} FROM {sides[0]} a JOIN {sides[1]} b ON"
-        joins = (f"{joined} {form.format('a.unit')} = {form.format('b.unit')}" for form in self.equalities)
-        with self.stream(" UNION ALL ".join(joins)) as rows:
+        joined = f"SELECT a.unit AS x, b.unit AS y FROM {sides[0]} a JOIN {sides[1]} b ON"
+        forms = zip(self.forms("a.unit", *units[0]), self.forms("b.unit", *units[0]), strict=True)
+        with self.stream(" UNION ALL ".join(f"{joined} {a} = {b}" for a, b in forms)) as rows:
             return any(
                 pc.not_equal(*(own.cast(pa.large_string()) for own in batch.columns)).true_count for batch in rows
             )

@@ -33,8 +33,6 @@ BATCH_ROWS = 2**17
 class AnyDuckDB(Connection):
     """DuckDB's types, also through ADBC."""
 
-    equalities = ("{}", "TRY_CAST({} AS UUID)")  # a UUID equals its text in capitals, in braces, or with no hyphens
-
     def is_enum(self, kind: pa.DataType) -> bool:
         return bool(pa.types.is_dictionary(kind))
 
@@ -66,6 +64,9 @@ class AnyDuckDB(Connection):
 
     def text(self, value: str, kind: Any) -> str | None:
         return super().text(f"({value} || '')", kind)  # beside a UUID, a text that is none would be an error
+
+    def forms(self, text: str, relation: Relation, unit: str) -> list[str]:
+        return [text, f"TRY_CAST({text} AS UUID)"]  # a UUID equals its text in capitals, in braces, or with no hyphens
 
 
 class DuckDB(AnyDuckDB):

@@ -53,7 +53,7 @@ COLUMNS = """
     SELECT name, CASE typtype WHEN 'e' THEN 'enum' ELSE typname END, modifier, is_list
     FROM typed JOIN pg_type t ON t.oid = type WHERE typtype <> 'd' AND typcategory <> 'A' ORDER BY place"""
 LOOSE = """
-    SELECT 1 FROM pg_attribute JOIN pg_collation c ON c.oid = attcollation
+    SELECT attcollation::regcollation::text FROM pg_attribute JOIN pg_collation c ON c.oid = attcollation
     WHERE attrelid = $1::regclass AND attname = $2 AND NOT collisdeterministic"""
 FOREIGN_KEYS = """
     SELECT DISTINCT own.attname, nspname, relname, target.attname FROM pg_constraint
@@ -143,11 +143,14 @@ class PostgreSQL(Connection):
         type, _, is_list = kind
         if is_list or type in NATIVE - {"text"} | {"numeric", "money"}:
             return None
-        # Beside a char(n), and only there, the spaces that end a varchar do not count.
-        return value if type in ("citext", "bpchar", "varchar") else f"{value}::text"
+        return f'{value}::text COLLATE "C"'
 
-    def as_read(self, text: str) -> str:
-        return f"{text}::text"
+    def forms(self, text: str, relation: Relation, unit: str) -> list[str]:
+        """Spelt out, since = fails between two collations, and is that of text if citext is not on the search path."""
+        text = f"rtrim({text})"  # beside a char(n), the spaces that end a varchar do not count
+        if self.columns(relation)[unit][0] == "citext":
+            text = f'lower({text} COLLATE "default")'
+        return [f"{text} COLLATE {name}" for (name,) in self.rows(LOOSE, self.named(relation), unit)] or [text]
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(FOREIGN_KEYS, self.named(relation))

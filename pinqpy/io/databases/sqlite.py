@@ -102,7 +102,7 @@ class SQLite(Connection):
         return int(self.rows(f"SELECT count(*) FROM ({pairs} WHERE {value} IS NOT NULL)")[0][0])
 
     def text(self, value: str, kind: Any) -> str | None:
-        return f"CAST({value} AS TEXT)" if kind in ("text", None) else None
+        return f"CAST({value} AS TEXT)"  # any column can hold text, and the cast keeps its collation
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(FOREIGN_KEYS, relation.name)
