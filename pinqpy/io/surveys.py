@@ -1,6 +1,7 @@
 """Stata, SPSS and SAS files to columns, through ReadStat. Types come from a file's header, and never from its rows."""
 
 import re
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -60,16 +61,23 @@ def _rows(file: Path, options: ReadOptions) -> pa.Table:
         given["encoding"] = options.encoding
     if format == "xport" and file.stat().st_size % 80:  # it states no number of rows, but is made of such records
         raise DataError("it is cut short, or is no .xpt file. Save it again.")
+    if format == "xport" and file.read_bytes().count(b"HEADER RECORD*******MEMB") > 1:  # the rest would pass for rows
+        raise DataError("it holds several data sets. Save each in a file of its own.")
     try:
         header = reader(file, metadataonly=True, **given, **({"user_missing": True} if format == "sav" else {}))[1]
         names = list(filter(options.wants, header.column_names)) or header.column_names
+        # Blank rows at the end pass for padding. Were the others kept, one more person would bring all those to light.
+        skips_blanks = format == "xport" and {*header.readstat_variable_types.values()} == {"string"}
         # The values that the header declares missing come as None.
-        values, _ = reader(file, usecols=names, disable_datetime_conversion=True, **given)
+        values, _ = reader(file, usecols=None if skips_blanks else names, disable_datetime_conversion=True, **given)
         labels = _labels(readstat, file, header, given) if options.public_codebook else {}
     except (readstat.ReadstatError, readstat.PyreadstatError, UnicodeError) as error:
         encoded = isinstance(error, UnicodeError) or "encoding" in str(error)
         remedy = f"To name its encoding, {options.say(encoding='cp1252')}." if encoded else "Save it again."
         raise DataError(f"it is no {file.suffix} file that can be read ({error}). {remedy}") from None
+    if skips_blanks:
+        is_filled = list(map(any, zip(*values.values(), strict=True)))
+        values = {name: list(compress(values[name], is_filled)) for name in names}
     columns, unlabelled = {}, []
     for name in names:
         column = pa.array(

@@ -61,13 +61,10 @@ def reader(run, url, monkeypatch):
     return url.replace("//postgres@", f"//{name}@")
 
 
-def others(run):
-    return (
-        run("SELECT count(*) FROM pg_stat_activity WHERE xact_start IS NOT NULL AND backend_type = 'client backend'")[
-            0
-        ][0]
-        - 1
-    )
+def has_others(run, count):
+    """Whether so many other transactions are open. The server ends one a moment after its connection is closed."""
+    query = "SELECT count(*) - 1 FROM pg_stat_activity WHERE xact_start IS NOT NULL AND backend_type = 'client backend'"
+    return any(run(query) == [(count,)] or not run("SELECT 1 FROM pg_sleep(0.1)") for _ in range(100))
 
 
 def test_init_follows_foreign_keys_and_a_join_is_answered(run, reader, tmp_path, monkeypatch, noise_off):
@@ -83,7 +80,7 @@ def test_init_follows_foreign_keys_and_a_join_is_answered(run, reader, tmp_path,
         "lines": {"column": "order_id", "table": "orders", "target": "id"},
     }
     shop = Database.open("postgres.toml")
-    assert not others(run)
+    assert has_others(run, 0)
     assert shop.sql(JOIN, epsilon=1).to_arrow().to_pylist() == [{"total": 150}]
     for secret in (b"hunter2", b"Zelda", b"Ruritania"):
         assert not any(secret in file.read_bytes() for file in tmp_path.iterdir())
@@ -178,10 +175,10 @@ def test_the_tables_of_an_opening_share_a_snapshot_that_ends_with_the_first_quer
     shop.add_private("orders", url, table="orders", unit="customer")
     run("INSERT INTO orders VALUES (21, 1); INSERT INTO lines VALUES (21, 100); ALTER TABLE orders ADD note text")
     shop.add_private("lines", url, table="lines", unit=Via("order_id", "orders", "id"))
-    assert others(run) == 1
+    assert has_others(run, 1)
     assert shop.sql(JOIN, epsilon=1).to_arrow().to_pylist() == [{"total": 150}]
     PrivateTable(url, table="customers", epsilon=1)
-    assert not others(run)
+    assert has_others(run, 0)
 
 
 @pytest.mark.parametrize(

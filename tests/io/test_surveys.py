@@ -41,6 +41,22 @@ def test_values_and_types_come_back_whatever_the_rows(file):
     assert read(file).schema == table.schema
 
 
+@pytest.mark.parametrize("version", [5, 8])
+@pytest.mark.parametrize("last", [[], ["z"]])
+def test_no_row_decides_whether_the_blank_rows_of_a_transport_file_are_read(version, last):
+    frame = pd.DataFrame({"A": ["x", "", *[""] * 100, *last], "B": ["", "y", *[""] * 100, *last]})
+    pyreadstat.write_xport(frame, "t.xpt", file_format_version=version)
+    assert [row["A"] for row in rows("t.xpt", columns=["A"])] == ["x", None, *last]
+
+
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_transport_file_of_several_data_sets_is_refused(version):
+    pyreadstat.write_xport(pd.DataFrame({"A": [1.0]}), file := Path("t.xpt"), file_format_version=version)
+    file.write_bytes(file.read_bytes() + file.read_bytes()[240:])  # all but the library's own header
+    with pytest.raises(DataError, match="several data sets"):
+        read(file)
+
+
 def test_statas_months_and_quarters_are_their_first_days():
     frame = pd.DataFrame({"month": [770.0, 1e30], "quarter": [-1.0, 0]})
     pyreadstat.write_dta(frame, "t.dta", variable_format={"month": "%tm", "quarter": "%tq"})
