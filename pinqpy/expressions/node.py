@@ -38,7 +38,7 @@ class Node:
         return sha256(b"(%b%b)" % (_encode(type(self).__name__), b"".join(content))).digest()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Node) and self.digest == other.digest
+        return self is other or (isinstance(other, Node) and self.digest == other.digest)
 
     def __hash__(self) -> int:
         return hash(self.digest)
