@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from itertools import chain, groupby, pairwise
+from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ from pinqpy.engine.buffers import (
 )
 from pinqpy.engine.owners import Owners, ascend, order_of, sort
 from pinqpy.engine.rows import Rows
+from pinqpy.engine.shares import in_fewer
 from pinqpy.expressions.types.arrays import chosen, taken
 from pinqpy.plan.totals import OCTAVES, Contribution, Summand
 
@@ -112,16 +113,11 @@ class Cells:
 
 
 def coalesced(parts: list[Cells]) -> list[Cells]:
-    """The same people in fewer parts, since every later round pays for each part's calls."""
-    ends = np.cumsum([len(part.totals[0]) for part in parts])
-    size = min(slices.SLICE_ROWS, int(ends.max(initial=0)) // slices.THREADS) + 1
-    runs = [[part for part, _ in run] for _, run in groupby(zip(parts, ends, strict=True), lambda own: own[1] // size)]
-    return slices.in_parallel(_concatenated, runs) if len(runs) < len(parts) else parts
+    """The same people in fewer parts."""
+    return in_fewer(parts, [len(part.totals[0]) for part in parts], _concatenated)
 
 
 def _concatenated(parts: list[Cells]) -> Cells:
-    if len(parts) == 1:
-        return parts[0]
     groups = None if parts[0].groups is None else np.concatenate([np.asarray(part.groups) for part in parts])
     cells = Cells(groups, {i: np.concatenate([part.totals[i] for part in parts]) for i in parts[0].totals})
     if all(part.lengths is None for part in parts):

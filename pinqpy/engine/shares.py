@@ -3,13 +3,14 @@
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from threading import Lock
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from pinqpy.engine.operators.blocks import gather, table_of
+from pinqpy.engine import slices
+from pinqpy.engine.operators.blocks import gather, stream_of, table_of
 from pinqpy.engine.slices import PERSON, Slice, Stream, Task, fold, in_parallel
 from pinqpy.expressions.types.arrays import numbers
 
@@ -55,8 +56,21 @@ def by_person(stream: Stream, work: Callable[[Slice], T]) -> list[T] | None:
 def on_tables(stream: Stream, people: Sequence[str], work: Callable[[pa.Table], Stream]) -> Stream:
     """For an operator that compares only rows that agree in `people`, which has the hidden person or nothing."""
 
-    def run(rows: Slice) -> Stream:
-        return work(table_of((rows := rows.compact()).columns, rows.length))
+    def run(rows: Slice) -> tuple[Stream, int]:
+        part = work(table_of((rows := rows.compact()).columns, rows.length))
+        return part, sum(rows.count for task in part for rows in task())
 
-    parts = by_person(stream, run) if people and len(stream) > 1 else None
-    return work(gather(stream)) if parts is None else list(chain.from_iterable(parts))
+    if not people or len(stream) < 2 or (found := by_person(stream, run)) is None:
+        return work(gather(stream))
+    parts, counts = [part for part, _ in found], [count for _, count in found]
+    if 2 * max(counts, default=0) <= slices.SLICE_ROWS:  # then no run is too long for one slice
+        parts = in_fewer(parts, counts, lambda run: stream_of(gather(list(chain(*run)))))
+    return list(chain(*parts))
+
+
+def in_fewer(parts: list[T], sizes: Sequence[int], join: Callable[[list[T]], T]) -> list[T]:
+    """With runs of short parts joined, since every later round pays for each part's calls."""
+    size = min(slices.SLICE_ROWS, sum(sizes) // slices.THREADS) + 1
+    places = groupby(zip(parts, accumulate(sizes), strict=True), lambda own: own[1] // size)
+    runs = [[part for part, _ in run] for _, run in places]
+    return in_parallel(lambda run: join(run) if run[1:] else run[0], runs) if len(runs) < len(parts) else parts

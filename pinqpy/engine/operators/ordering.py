@@ -50,16 +50,24 @@ class Shuffle:
         names, hashes = table.column_names, np.empty(len(rows), np.uint64)
 
         def fill(block: list[pa.Array], span: slice) -> None:
-            if names[:1] == [PERSON] and len(codes := numbers(block[0])) and ascend(codes):  # each is hashed once
-                owners = Owners.of(codes - codes[0])
-                start = hash_rows([self.people(pa.array(owners.people + codes[0]))], len(owners.people), self.salt)
-                hashes[span] = hash_rows(block[1:], len(codes), self.salt, owners.by_row(start))
-            else:
-                own = (self.people(part) if name == PERSON else part for name, part in zip(names, block, strict=True))
-                hashes[span] = hash_rows(own, span.stop - span.start, self.salt)
+            values = (self._units(part) if name == PERSON else part for name, part in zip(names, block, strict=True))
+            hashes[span] = hash_rows(values, span.stop - span.start, self.salt)
 
         in_blocks(table, fill, rows if len(rows) < len(table) else None)
         return hashes
+
+    def _units(self, people: pa.Array) -> pa.Array:
+        """Units of text get a dictionary where the people ascend, so that each is hashed once."""
+        if pa.types.is_primitive(self.people(people[:0]).type) or not ascend(codes := numbers(people)):
+            return self.people(people)
+        owners = Owners.of(codes - codes[:1])
+        units = self.people(pa.array(codes.take(owners.starts)))
+        places = pa.array(owners.by_row(np.arange(len(units))))
+        return (
+            units.take(places)
+            if pa.types.is_dictionary(units.type)
+            else pa.DictionaryArray.from_arrays(places, units, safe=False)
+        )
 
     def _hashes_of_copies(self, table: pa.Table, rows: Rows) -> Ordinals:
         """Hashes that differ between duplicates too, so that each copy has the same chance as any other row.

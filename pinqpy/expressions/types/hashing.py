@@ -16,9 +16,8 @@ _SHORT = 64
 """Strings of up to this many bytes are all padded to one width."""
 
 
-def hash_rows(columns: Iterable[pa.Array], length: int, salt: int, earlier: Hashes | None = None) -> Hashes:
-    """`earlier` is the result for some columns that come before these."""
-    hashes = np.full(length, salt, np.uint64) if earlier is None else earlier.copy()
+def hash_rows(columns: Iterable[pa.Array], length: int, salt: int) -> Hashes:
+    hashes = np.full(length, salt, np.uint64)
     for column in columns:
         hashes += _word(column, salt)
         _mix(hashes)
