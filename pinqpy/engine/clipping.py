@@ -38,7 +38,7 @@ def add_clipped(request: Clipping, sums: Sums, cells: Cells) -> None:
     kept = stays * bound / norms[beyond]
     (heavy, at), unit = cells.of(beyond), FIXED_POINT / bound * (1 - 4 * _ROUNDING * request.euclidean)
     if request.weighs_rows:
-        # A person with n ≤ bound rows adds n · ⌊unit⌋, which is whole and at most FIXED_POINT up to a float's rounding.
+        # A person with n ≤ bound rows adds n · ⌊unit⌋ ≤ FIXED_POINT · (1 + 2**−53), an integer, so FIXED_POINT at most.
         counts = norms[beyond].astype(np.int64)
         weights = np.minimum((unit * kept).astype(np.int64), FIXED_POINT // counts)
         whole = np.multiply(values, int(min(unit, FIXED_POINT)), dtype=np.int64, casting="unsafe")

@@ -5,7 +5,7 @@ key >> bits = b. Rows whose value is null have no key.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -72,7 +72,7 @@ class _Look:
     """The totals of one zoom."""
 
     def __init__(self, zoom: Zoom, tally: Tally) -> None:
-        self.zoom, self._counts_rows = zoom, tally.max_rows is not None
+        self._zoom, self._counts_rows = zoom, tally.max_rows is not None
         self.kernel = Kernel(0, self._add_rows, SparseSums, merged)
         if isinstance(zoom, Parts):
             self._parts = len(tally.groups if zoom.blocks is None else zoom.blocks) << zoom.bits - zoom.finer
@@ -88,14 +88,14 @@ class _Look:
         weight = rows.weight
         if not isinstance(weight, int):
             weight = (weight if at is None else taken(weight, at)).astype(np.int64)
-        if isinstance(self.zoom, Parts) and self._counts_rows:
+        if isinstance(self._zoom, Parts) and self._counts_rows:
             sums.add(cells + self._parts, 1, 1)
-        sums.add(cells, weight, self.zoom.steps)
+        sums.add(cells, weight, self._zoom.steps)
         return at, cells
 
     def place(self, keys: Codes, at: Codes | None = None) -> tuple[Codes | None, Codes]:
         """The positions of the keys that are in a block, which are all among `at`; and their cells in the totals."""
-        zoom = self.zoom
+        zoom = self._zoom
         if zoom.blocks is not None:
             if at is None:
                 holes = keys >> zoom.bits
@@ -114,33 +114,14 @@ class _Look:
 
     def parts_with(self, inner: Zoom) -> Mask | None:
         """Which parts have a block of `inner`. None unless each of those blocks is within a part."""
-        if not isinstance(self.zoom, Parts) or inner.blocks is None or inner.bits > self.zoom.finer:
+        if not isinstance(self._zoom, Parts) or inner.blocks is None or inner.bits > self._zoom.finer:
             return None
         wanted = np.zeros(self._parts, np.bool_)
         wanted[parts := self.place(numbers(inner.blocks) << inner.bits)[1]] = True
         return wanted if len(parts) == len(inner.blocks) else None
 
     def _add_rows(self, rows: Rows, sums: Sums) -> None:
-        self.add(sums, _Keyed.of(self.zoom, rows))
-
-
-@dataclass(frozen=True)
-class _Round:
-    """Where a round of `Parts` found rows, so that a look into a few of its parts need read little else."""
-
-    look: _Look
-    found: dict[int, tuple[NDArray[Any] | None, NDArray[Any]]] = field(default_factory=dict)
-    """By the id of a slice, what `_Look.add` gave."""
-
-    def add(self, sums: Sums, rows: _Keyed, among: Codes | None = None) -> None:
-        at, parts = self.look.add(sums, rows, among)
-        if isinstance(self.look.zoom, Parts):
-            self.found[id(rows)] = None if at is None else narrowed(at), narrowed(parts)
-
-    def rows_in(self, wanted: Mask, rows: _Keyed) -> Codes:
-        at, parts = self.found[id(rows)]
-        near = taken(wanted, parts).nonzero()[0]
-        return near if at is None else taken(at, near)
+        self.add(sums, _Keyed.of(self._zoom, rows))
 
 
 class _Kept:
@@ -149,33 +130,37 @@ class _Kept:
     def __init__(self) -> None:
         self._subject: object = None
         self._slices: list[_Keyed] = []
-        self._rounds: list[_Round] = []
-        """The first, and the last of `Parts` after it."""
+        self._last: _Look | None = None
+        """The last round that cut blocks into parts. A look into a few of those parts need read little else."""
+        self._found: dict[int, tuple[NDArray[Any], NDArray[Any]]] = {}
+        """For each slice, its rows in those blocks, and the part of each."""
 
     def totals(self, zoom: Zoom, tally: Tally, fold: Callable[..., list[Any]], weights: Weights | None) -> Totals:
-        subject, own = (replace(tally, measures=()), zoom.value, zoom.scale, zoom.steps), _Round(_Look(zoom, tally))
-        start = partial(own.look.kernel.sums, own.look.kernel.size)
+        subject, look = (replace(tally, measures=()), zoom.value, zoom.scale, zoom.steps), _Look(zoom, tally)
+        start, found = partial(look.kernel.sums, look.kernel.size), {}
 
         def first(sums: Sums, rows: Rows) -> None:
             self._slices.append(keyed := _Keyed.of(zoom, rows))
-            own.add(sums, keyed)
+            look.add(sums, keyed)
+
+        def again(wanted: Mask | None, sums: Sums, position: int) -> None:
+            among = None
+            if wanted is not None:
+                rows, parts = self._found[position]
+                among = taken(rows, taken(wanted, parts).nonzero()[0])
+            at, cells = look.add(sums, self._slices[position], among)
+            if isinstance(zoom, Parts) and at is not None:
+                found[position] = narrowed(at), narrowed(cells)
 
         if subject != self._subject:
-            self._subject, self._slices, self._rounds = None, [], [own]
+            self._subject, self._slices, self._last, self._found = None, [], None, {}
             states, self._subject = fold(start, first, weights), subject
         else:
-            among = self._narrowing(zoom)
-            states = fold_parts(self._slices, start, lambda sums, rows: own.add(sums, rows, among(rows)))
-            if own.found:
-                self._rounds[1:] = [own]
-        return own.look.kernel.merge([sums.totals() for sums in states])
-
-    def _narrowing(self, zoom: Zoom) -> Callable[[_Keyed], Codes | None]:
-        """Gives the rows of a slice that can be in the zoom's blocks, or None if any can."""
-        for earlier in reversed(self._rounds):
-            if (wanted := earlier.look.parts_with(zoom)) is not None:
-                return partial(earlier.rows_in, wanted)
-        return lambda _: None
+            wanted = self._last.parts_with(zoom) if self._last else None
+            states = fold_parts(range(len(self._slices)), start, partial(again, wanted))
+            if found:
+                self._last, self._found = look, found
+        return look.kernel.merge([sums.totals() for sums in states])
 
 
 kernel.register(Zoom, lambda zoom, tally: _Look(zoom, tally).kernel)
