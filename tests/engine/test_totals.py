@@ -216,7 +216,7 @@ def test_rounding_leaves_no_cell_of_a_variance_below_zero(steps):
 
 @pytest.mark.parametrize("low", [-3, -(2**63), 2**63 - 9])
 @pytest.mark.parametrize("steps", [7, 2**40, 2**53])
-def test_counting_equal_rows_once_changes_no_total(low, steps):
+def test_measures_that_share_a_pass_have_the_totals_that_they_have_alone(low, steps):
     random = np.random.default_rng(0)
     x = pa.array(low + random.integers(9, size=900), mask=random.random(900) < 0.2)
     data, grid = pa.table({"k": random.integers(4, size=900), "x": x}), Grid(low + 1, low + 7, low + 1, 6, steps)
