@@ -56,7 +56,7 @@ class _Limb:
         table = self.with_room(largest * _count(cells, terms))
         if cells is None:
             table[0] += terms if isinstance(terms, int) else terms.sum()
-        elif isinstance(terms, int) and 2 * len(table) <= len(cells):
+        elif isinstance(terms, int) and 16 * len(table) <= len(cells):
             table += histogram(cells, len(table)) * terms
         elif _is_skewed(cells, len(table)):
             table += _scattered(cells, len(table), terms, _COPIES).sum(axis=0)
