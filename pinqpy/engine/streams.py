@@ -20,6 +20,7 @@ from pinqpy.engine.operators.reading import is_unit, person
 from pinqpy.engine.operators.windows import window
 from pinqpy.engine.people import People
 from pinqpy.engine.pipeline import Chain, Keep, Needs, Test
+from pinqpy.engine.plain import PlainSource
 from pinqpy.engine.slices import Slice, Stream
 from pinqpy.engine.sources import MemorySource, Source
 from pinqpy.engine.streamed.source import FileSource
@@ -116,6 +117,10 @@ class Streams:
         """Whether the rows that `plan` starts from may not fit in memory. This decides nothing but time and memory."""
         return any(self.sources[step.name].is_large for step in t.walk(plan) if isinstance(step, t.Scan))
 
+    @property
+    def _is_served(self) -> bool:
+        return any(isinstance(source, PlainSource) for source in self.sources.values())
+
     def _pass_down(self, plan: t.Plan, needs: Needs) -> None:
         base, needs, *_ = chain = pipeline.compile_chain(plan, needs)
         first = self._filter_in_memory(chain)
@@ -134,7 +139,9 @@ class Streams:
             rows = self._operator(plan, set(columns))
             self._depth -= 1
             # A join works as it is read, and every round of a query reads the outermost one.
-            self._results[plan] = columns, remembered(rows) if isinstance(plan, t.Join) and not self._depth else rows
+            # A server's slot has time for every round, and no memory for each join's rows.
+            is_kept = isinstance(plan, t.Join) and not self._depth and not self._is_served
+            self._results[plan] = columns, remembered(rows) if is_kept else rows
         return self._results[plan][1]
 
     def _operator(self, plan: t.Plan, columns: set[str]) -> Stream:

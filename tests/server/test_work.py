@@ -15,6 +15,7 @@ from pinqpy import Database, DataError, Periods, PrivateTable, QueryError, Via, 
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.engine import offsets, plain
 from pinqpy.engine.operators.matches import Matches
+from pinqpy.engine.streams import Streams
 from pinqpy.expressions import evaluate, pieces
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Literal
@@ -34,8 +35,6 @@ from pinqpy.server.work import expressions, queries, steps, units
 
 ROWS = 40_000
 metered = cache(hostile.metered)
-POOLS = {}
-"""A pool must outlive its buffers."""
 HOSTILE = [query for queries in hostile.QUERIES.values() for query in queries]
 
 
@@ -118,6 +117,7 @@ def test_the_model_sees_no_private_row():
 )
 def test_a_join_makes_no_more_pairs_than_the_model_says(rest, monkeypatch):
     made, shapes, pairs, join = [], [], Matches.pairs, work.Model._join
+    monkeypatch.setattr(Streams, "_is_served", False)  # so that later rounds make no pairs
     monkeypatch.setattr(Matches, "pairs", lambda *args: (made.append(len(own[0])) or own for own in pairs(*args)))
     monkeypatch.setattr(work.Model, "_join", lambda *args, **named: shapes.append(join(*args, **named)) or shapes[-1])
     metered(ROWS).measure(f"SELECT COUNT(*) FROM {rest}")
@@ -218,17 +218,19 @@ def twenty_times(step):
         twenty_times(lambda db, t, i: t.with_columns(s=expr("reverse(s)")).where(f"s > '{i}' OR s < '9'")),
         twenty_times(lambda db, t, i: t.with_columns(z=expr("split('a' || w, 'x')")).select_many("z", max_rows=1)),
         f"SELECT COUNT(*) FROM t WHERE coalesce({', '.join(f'f + {i}' for i in range(100))}) > 0",
+        "SELECT SUM(length(name) + f + u) FROM ({})".format(
+            " UNION ALL ".join(
+                f"SELECT name, f, u FROM t JOIN (SELECT v FROM p) ON (w + {i}) % 1100 = v" for i in range(30)
+            )
+        ),
     ],
-    ids=["projections", "lists", "numbers"],
+    ids=["projections", "lists", "numbers", "joins"],
 )
-def test_memory_is_allowed_for_all_that_is_alive_at_once(query):
-    curator, usual = metered(ROWS), pa.default_memory_pool()
-    pa.set_memory_pool(pool := POOLS.setdefault(query, pa.proxy_memory_pool(usual)))
-    try:
-        _, allowed = curator.measure(query)
-    finally:
-        pa.set_memory_pool(usual)
-    assert pool.max_memory() < allowed.bytes
+def test_memory_is_allowed_for_all_that_is_alive_at_once(query, monkeypatch):
+    curator, in_use, apply = metered(ROWS), [], evaluate._apply
+    monkeypatch.setattr(evaluate, "_apply", lambda *args: in_use.append(pa.total_allocated_bytes()) or apply(*args))
+    _, allowed = curator.measure(query)
+    assert max(in_use) - in_use[0] < allowed.bytes
 
 
 def test_a_pattern_costs_by_its_states_however_it_is_written():
