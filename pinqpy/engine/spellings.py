@@ -25,6 +25,7 @@ Reading = Callable[[pa.Array], tuple[pa.Array, pa.Array]]
 NO_BREAK = "[\u00a0\u2007\u202f]"
 """Spaces that come with text copied from a web page, and look like any other."""
 _JSON = r'[\[{]("([^"\\]|\\.)*"|[\[\]{}:,\s]|-?\d[\d.eE+-]*|true|false|null)*'
+_UUID = r"[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}"
 _FLOAT = r"-?(\d{16,}\.0|\d(\.\d*)?[eE]\+\d+|\d\.\d+[eE]\d+|[1-9]e[1-9]\d+)"
 """How programs print a large float. Other texts with an e are left alone, since hex ids have them."""
 _FRACTION = r"-?\d+\.\d*|-?\d(\.\d*)?[eE]-\d+"
@@ -61,6 +62,9 @@ def _may_be_unusual(text: pa.Array) -> pa.Array:
     is_number = (first >= ord("-")) & (first <= ord("9")) & (has_marks | (lengths <= len("-1e308")))
     is_number &= ~truth(pc.ascii_is_decimal(text))
     is_odd = is_number | (first <= ord(" ")) | (last <= ord(" ")) | (first == ord("[")) | (first == ord("{"))
+    if (is_uuid := lengths == 36).any() and ((data >= ord("A")) & (data <= ord("F"))).any():
+        is_odd |= is_uuid
+    is_odd |= data.min(initial=255) <= ord("\r")
     return pc.or_(pa.array(is_odd), pc.invert(pc.string_is_ascii(text)))
 
 
@@ -78,11 +82,16 @@ def _two_of_one_value(found: pa.Table) -> tuple[str, str] | None:
 
 
 def _as_text(text: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Trimmed, with plain spaces and accents in one form, whole numbers as digits, and JSON written in one way."""
+    """Trimmed, with whole numbers as digits, and with spaces, line breaks, accents, JSON and UUIDs in one form.
+
+    This must cover all that any reader tidies in a cell, since another table may hold that cell untidied.
+    """
     values = pc.utf8_trim_whitespace(text)
+    values = _changed(values, pc.match_substring_regex(values, r"[\r\n]"), _lines)
     values = _changed(values, _matches(values, _JSON), lambda own: pa.array(map(_json, own.to_pylist()), STRING))
     values = _changed(values, pc.invert(pc.string_is_ascii(values)), _unicode)
     values = _changed(values, _matches(values, r"-?\d+\.0+|-0"), _digits)
+    values = _changed(values, _matches(values, _UUID), pc.ascii_lower)
     return values, pc.not_equal(values, text)
 
 
@@ -96,7 +105,12 @@ def _as_float(kind: pa.DataType, unusual: str, text: pa.Array) -> tuple[pa.Array
     return pc.if_else(is_finite, values, None), pc.and_(is_unusual, is_finite)
 
 
+def _lines(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, r"[\r\n][\r\n \t]*", "\n")
+
+
 def _unicode(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(pc.replace_substring(text, "\ufeff", ""))  # a file's first cell loses this mark
     return pc.utf8_normalize(pc.replace_substring_regex(text, NO_BREAK, " "), "NFD")  # equal if they are in NFC
 
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -16,6 +17,7 @@ from pinqpy.engine import slices
 
 pytestmark = pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
 
+UUID = "550e8400-e29b-41d4-a716-446655440abc"
 TWINS = [
     ("7", "7.0"),
     ("7.0", "7.00"),
@@ -36,12 +38,16 @@ TWINS = [
     ("ann lee", "ann\u00a0lee"),
     ("zoë", "zoe\u0308"),
     (" 7.0", "7e+0 "),
+    ("ann", "\ufeffann"),
+    (UUID, UUID.upper()),
+    (UUID.upper(), UUID.title()),
 ]
 STRANGERS = [
     ["1.1", "1.10", "1.100"],
     ["7", "007", "+7"],
     ["100000", "10e004", "1e0005", "1000e2", "1e5", "0e1234", "0e5678", "0", "1e999", "2e999", "1e10", "1E10"],
     ["Ann", "ann", "ANN"],
+    [UUID.upper(), UUID.replace("5", "6"), "a" * 36, "A" * 36],
     [f"{2**60}", f"{2**60 + 1}", f"{2**60 + 2}.00", f" {2**60 + 3}"],
     ["[7]", "[8]", "[7", "{7}", '["7"]', "7", '["\\ud800"]', "[" * 5000],
     ["", "-", ".", "0E-1", "0E-2", "10", "1.0"],
@@ -288,3 +294,14 @@ def test_a_workbooks_footer_names_nobody():
     assert people("t.xlsx", read={"footer": 2}) == 2
     with pytest.raises(DataError, match="only by whole numbers or text"):
         people("t.xlsx", read={"footer": 1})
+
+
+def test_numpys_bytes_are_not_cut_at_a_zero():
+    assert people({"id": np.array([b"a\0b", b"a\0c"])}, {"id": [b"a\0b"]}) == 2
+
+
+@pytest.mark.parametrize("unit", ["1 Elm St\r\nAyr", "1 Elm St\rAyr", "1 Elm St\n \nAyr"])
+def test_a_unit_whose_line_breaks_a_csv_file_tidies_is_not_another_person_in_a_frame(unit):
+    Path("t.csv").write_bytes(f'id,n\n"{unit}",1\n'.encode())
+    with pytest.raises(DataError, match="are one value"):
+        people("t.csv", {"id": [unit], "n": [1]})
