@@ -22,7 +22,7 @@ from pinqpy.io.databases.opening import Connections
 from pinqpy.io.inputs import to_arrow
 from pinqpy.io.options import Settings
 from pinqpy.io.source import Kept, Source
-from pinqpy.io.units import Conversions
+from pinqpy.io.units import Conversions, Role
 from pinqpy.optimize.periods import restrict
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.declaration import Declaration, Via
@@ -99,7 +99,10 @@ class OpenCatalog(Catalog):
         was_opened = source.version == 1 and name in ledger.store.units()
         judged: Settings = {}
         if source is data:
-            data, judged = source.read(kept, declared.named, was_opened, self.connections, self._conversions)
+            via = declared.unit
+            target = (str(via.table).lower(), str(via.target).lower()) if isinstance(via, Via) else None
+            role = Role((str(name).lower(), str(declared.named[0]).lower()), target)
+            data, judged = source.read(kept, declared.named, was_opened, self.connections, self._conversions, role)
         self.engine = spark.engine_for(data, self.engine, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
         codebook = source.codebook(data)
         data = data if spark.is_frame(data) else to_arrow(data)

@@ -27,7 +27,7 @@ from pinqpy.io import kinds
 from pinqpy.io.databases.opening import Connections, check_address
 from pinqpy.io.fetching import Unreadable
 from pinqpy.io.options import ReadOptions, Settings, overlaid
-from pinqpy.io.units import Conversions
+from pinqpy.io.units import Conversions, Role
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,7 @@ class Source:
         was_opened: bool = False,
         connections: Connections | None = None,
         conversions: Conversions | None = None,
+        role: Role | None = None,
     ) -> tuple[Any, Settings]:
         """The data, and all that has been judged of it.
 
@@ -106,7 +107,8 @@ class Source:
         try:
             options = self._options(settings, self._listed or kept.schema)
             if named and isinstance(named[0], str):
-                options = replace(options, unit=named[0], conversions=conversions if options.is_version_1 else None)
+                conversions = conversions if options.is_version_1 else None
+                options = replace(options, unit=named[0], role=role or Role(), conversions=conversions)
             data, judged = kinds.judge(self.path, options, connections)
         except Unreadable:
             raise

@@ -33,6 +33,19 @@ _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns":
 
 
 @dataclass(frozen=True)
+class Role:
+    """What the unit of a table stands for. Each pair is of a table's name and a column's, in small letters."""
+
+    column: tuple[str, str] = ("", "")
+    target: tuple[str, str] | None = None
+    """If it is the key of a `Via`. Otherwise it names people."""
+
+    def meets(self, earlier: "Role") -> bool:
+        """Whether both name the same things, and so must spell them alike."""
+        return self.target == earlier.column if self.target else earlier.target is None
+
+
+@dataclass(frozen=True)
 class Conversions:
     """A dataset file of version 1 may give a unit any type. These are the conversions outside the list that its tables
     have made, each from a stored type to a stated one."""

@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import tomllib
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -450,3 +450,26 @@ def test_a_dataset_file_of_version_1_gives_no_leave_to_convert_a_databases_unit(
     (file := tmp_path / "t.toml").write_text(f'version = 1\nledger = "t.ledger"\nbudget = {{ epsilon = 1 }}\n{table}')
     with pytest.raises(DataError, match="one person could be"):
         Database.open(file)
+
+
+@pytest.mark.parametrize(("other", "is_refused"), [("bob", False), ("ann", False), ("ANN", True), ("ánn", True)])
+def test_units_of_two_collations_are_compared_by_each(tmp_path, other, is_refused):
+    script = "CREATE TABLE a (id text COLLATE NOCASE); CREATE TABLE b (id text COLLATE NOACCENT);"
+    file = write(tmp_path / "t.duckdb", f"{script} INSERT INTO a VALUES ('ann'); INSERT INTO b VALUES ('{other}')")
+    database = Database(epsilon=1)
+    database.add_private("a", file, table="a", unit="id")
+    with pytest.raises(DataError, match="spell in two ways") if is_refused else nullcontext():
+        assert database.add_private("b", file, table="b", unit="id").schema.names == database["a"].schema.names
+
+
+@pytest.mark.parametrize("name", ["t.duckdb", "t.sqlite"])
+def test_a_key_is_compared_with_its_target_and_not_with_other_units(tmp_path, name, noise_off):
+    script = """CREATE TABLE orders (who text COLLATE NOCASE, id text); INSERT INTO orders VALUES ('a1', 'A1');
+        CREATE TABLE lines (id text); INSERT INTO lines VALUES ('A1')"""
+    file, database = write(tmp_path / name, script), Database(epsilon=1)
+    database.add_private("orders", file, table="orders", unit="who")
+    lines = database.add_private("lines", file, table="lines", unit=Via("id", "orders", "id"))
+    database.add_private("again", file, table="orders", unit="who")
+    with pytest.raises(DataError, match="spell in two ways"):
+        database.add_private("lost", file, table="lines", unit=Via("id", "orders", "who"), missing_unit="drop")
+    assert lines.noisy_count(epsilon=1, max_rows=1) == 1

@@ -14,6 +14,7 @@ from pinqpy.errors import DataError, did_you_mean
 from pinqpy.expressions.types import BINARY, BOOL, DATE, FLOAT, INT, STRING, TIMESTAMP, logical
 from pinqpy.io.fetching import fetch
 from pinqpy.io.options import ReadOptions, Settings
+from pinqpy.io.units import Role
 
 ONE_SPELLING = (BOOL, INT, FLOAT, DATE, TIMESTAMP)
 """The logical types whose equal values are read alike."""
@@ -48,7 +49,7 @@ class Connection:
 
     def __init__(self, driver: Any, vendor: str = "") -> None:
         self.driver, self._vendor = driver, vendor
-        self.units: dict[tuple[Relation, str], bool] = {}
+        self.units: dict[tuple[tuple[Relation, str], Role], bool] = {}
         """Those read from this database, and whether each may have several spellings."""
 
     def read(self, options: ReadOptions) -> tuple[Spool, Settings]:
@@ -119,6 +120,10 @@ class Connection:
         """SQL for such a `text`. Two that are equal in one of these forms would be one value of `unit`."""
         return [text]
 
+    def uncollated(self, text: str) -> str:
+        """SQL for such a `text` that takes the collation of the one that it is compared with."""
+        return text
+
     def count_distinct(self, relation: Relation, value: str) -> int:
         return int(self.rows(f"SELECT count(DISTINCT {value}) FROM {self.named(relation)}")[0][0])
 
@@ -172,15 +177,15 @@ class Connection:
                 "people, and each would count as a person. Open a view that spells each in one way, as with lower()."
             )
         own, is_loose = (relation, str(options.unit)), spellings is not None
-        for other, was_loose in self.units.items():
-            if other == own or not (is_loose or was_loose):
+        for (other, role), was_loose in self.units.items():
+            if other == own or not (is_loose or was_loose) or not options.role.meets(role):
                 continue
             if self._respells(own, other) or self._respells(other, own):
                 raise DataError(
                     f"{options.unit!r} and {other[1]!r} of {other[0].label!r} spell in two ways what the database "
                     "takes for one person. Open views that spell each in one way, as with lower()."
                 )
-        self.units[own] = is_loose
+        self.units[own, options.role] = is_loose
 
     def _respells(self, *units: tuple[Relation, str]) -> bool:
         """Whether two tables, each with one spelling of a person, differ in it by the first one's equality."""
@@ -191,7 +196,7 @@ class Connection:
                 return False
             sides.append(f"(SELECT DISTINCT {text} AS unit FROM {self.named(relation)})")
         joined = f"SELECT a.unit AS x, b.unit AS y FROM {sides[0]} a JOIN {sides[1]} b ON"
-        forms = zip(self.forms("a.unit", *units[0]), self.forms("b.unit", *units[0]), strict=True)
+        forms = zip(self.forms("a.unit", *units[0]), self.forms(self.uncollated("b.unit"), *units[0]), strict=True)
         with self.stream(" UNION ALL ".join(f"{joined} {a} = {b}" for a, b in forms)) as rows:
             return any(
                 pc.not_equal(*(own.cast(pa.large_string()) for own in batch.columns)).true_count for batch in rows

@@ -65,6 +65,9 @@ class AnyDuckDB(Connection):
     def text(self, value: str, kind: Any) -> str | None:
         return super().text(f"({value} || '')", kind)  # beside a UUID, a text that is none would be an error
 
+    def uncollated(self, text: str) -> str:
+        return f"decode(encode({text}))"
+
     def forms(self, text: str, relation: Relation, unit: str) -> list[str]:
         return [text, f"TRY_CAST({text} AS UUID)"]  # a UUID equals its text in capitals, in braces, or with no hyphens
 
