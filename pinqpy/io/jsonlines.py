@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,7 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
             if options.place == "init":
                 rows_with.update(dict(db.execute(KEYS, [path]).fetchall()))
             wanted = {keys: type for keys, type in types.items() if options.wants(".".join(keys))}
-            return _select(db, path, wanted or types), {}
+            return _left_to_folders(_select(db, path, wanted or types), parts.named(file)), {}
 
     with connect() as db:
         table, _ = parts.read(rows)
@@ -76,6 +76,18 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     table, columns = typed(table, options, quoted=fields.keys() - mixed)
     judged = {name: {"json": kind} for name, kind in holds.items() if kind and name not in stated}
     return table, overlaid({"columns": judged}, {"columns": columns})
+
+
+def _left_to_folders(table: pa.Table, keys: Collection[str]) -> pa.Table:
+    """A file holds a folder's key only if every row does. Else one row with it would make it null in all the others."""
+    lacked = [key for key in keys if key in table.column_names and table[key].null_count]
+    for key in lacked:
+        if table[key].null_count < len(table):
+            raise DataError(
+                f"only some rows have {key!r}, which a folder {key}=... gives too. Put it in all rows or in none, or "
+                "rename the folders."
+            )
+    return table.drop_columns(lacked)
 
 
 def _judged_types(db: duckdb.DuckDBPyConnection, path: str) -> dict[Keys, str]:
@@ -130,21 +142,24 @@ def _stated_type(
 ) -> str:
     """DuckDB's type for a field that is said to hold `holds`. It would round 1.5 to fit, so that is refused here."""
     name, item, lists = ".".join(keys), JSON_TYPES[holds.replace("list of ", "")], "[]" * holds.count("list of ")
+    for other, type in found.items():
+        # One row's number in place of an object would hide the fields of all, even if it has this name as a key too.
+        is_above = name.startswith(f"{'.'.join(other)}.") and type != '"NULL"'
+        if is_above and (keys not in found or _any_value(db, path, other, '^{"')):
+            raise DataError(f"{'.'.join(other)!r} has values that are not objects with fields. Mend them.")
     if keys not in found:
-        for other, type in found.items():  # one row's number in place of an object would hide the fields of all
-            if f"{name}.".startswith(f"{'.'.join(other)}.") and type != '"NULL"':
-                raise DataError(f"{'.'.join(other)!r} has values that are not objects with fields. Mend them.")
         if any(".".join(other).startswith(f"{name}.") for other in found):
             raise DataError(f"column {name!r} has objects, which are not {holds!r}. Mend them.")
-    elif item not in ("VARCHAR", "JSON") and found[keys] not in (
-        item + lists,
-        item.replace("DOUBLE", "BIGINT") + lists,
-    ):
-        values = _select(db, path, {keys: "JSON"})[0]
-        if pc.any(pc.match_substring_regex(values, r"[^][, nul]")).as_py():  # more than nulls and empty lists
+    elif item not in ("VARCHAR", "JSON"):
+        fits = found[keys] in (item + lists, item.replace("DOUBLE", "BIGINT") + lists)
+        if not fits and _any_value(db, path, keys, r"[^][, nul]"):  # more than nulls and empty lists
             remedy = options.say(name, json="mixed")
             raise DataError(f"column {name!r} has values that are not {holds!r}. Mend them, or {remedy}.")
     return item + lists
+
+
+def _any_value(db: duckdb.DuckDBPyConnection, path: str, keys: Keys, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(_select(db, path, {keys: "JSON"})[0], pattern)).as_py())
 
 
 def _holds(type: pa.DataType, mixed: bool) -> str | None:

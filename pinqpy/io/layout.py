@@ -65,8 +65,8 @@ def find_layout(rows: list[Row], options: ReadOptions, is_wide: bool) -> Layout:
             warn(f"Took {line} for a row, and named the columns by number. To confirm it, {options.say(header=False)}.")
     if at:
         warn(f"Took {rows[0].cells[0]!r} for a title, above {line}. To confirm it, {options.say(skip=skip)}.")
-    if header is False:
-        return Layout(first.start, [f"column{i + 1}" for i in range(len(first.cells))], skip, header)
+    if header is False:  # from the top, or the first person would decide whether the rows of empty cells below count
+        return Layout(skip, [f"column{i + 1}" for i in range(len(first.cells))], skip, header)
     return Layout(first.end, first.cells, skip, header)
 
 
@@ -118,10 +118,14 @@ def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa
         if given or column.null_count < len(column) or name in (*options.order, *options.types)
     }
     table = pa.table(columns)
-    if all(column.null_count for column in table.columns):
-        table = table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
+    if all(pc.any(_is_blank(column)).as_py() for column in table.columns):
+        table = table.filter(pc.invert(reduce(pc.and_, map(_is_blank, table.columns))))
     ruled = options.rule is not False and len(table) > 0 and (bool(options.rule) or len(columns) > 1)
-    ruled = ruled and not any((column[0].as_py() or "").strip("- ") for column in table.columns)
+    ruled = ruled and _dashes(table[:1]) == 0
+    if options.rule and not ruled and (row := _dashes(table)) > 0:  # without the people above it, it would be the rule
+        raise DataError(
+            f"data row {row + 1} is all dashes, and none are under the header. Remove that row, or move it up there."
+        )
     table = table.slice(int(ruled), max(len(table) - ruled - (options.footer or 0), 0))
 
     if options.footer is None and len(table) > 1:
@@ -140,3 +144,14 @@ def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa
                 f"line no header? {options.ask_for_header()}"
             )
     return table, {"skip": layout.skip, "header": layout.header, "rule": ruled}
+
+
+def _dashes(table: pa.Table) -> int:
+    """The first row with nothing but dashes and spaces, or -1."""
+    masks = (pc.match_substring_regex(column, "^[- ]*$").fill_null(True) for column in table.columns)
+    return int(pc.index(reduce(pc.and_, masks), True).as_py()) if len(table) else -1
+
+
+def _is_blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """An empty text is not: it is how a single column holds a missing value."""
+    return pc.utf8_is_space(cells).fill_null(True)

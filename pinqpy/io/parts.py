@@ -41,15 +41,16 @@ class Parts:
             if twice := [name for name, count in Counter(own.names).items() if count > 1]:
                 nested = ", since the fields of an object or a struct get such dotted names" * ("." in twice[0])
                 raise DataError(f"two columns are named {twice[0]!r}{nested}. Rename or drop one of them.")
-            pairs = re.findall(r"([^/=]+)=([^/]*)/", self._place(file))
-            named = {unquote(key): unquote(value) for key, value in pairs}
-            found.append(
-                {key: value for key, value in named.items() if self.options.wants(key) and key not in own.names}
-            )
+            found.append({key: value for key, value in self.named(file).items() if key not in own.names})
         columns = {}
         for key in dict.fromkeys(key for named in found for key in named):
             columns[key] = self._typed(key, [named.get(key) for named in found], self._stored(key, held))
         return [{key: columns[key][i] for key in named} for i, named in enumerate(found)]
+
+    def named(self, file: Path) -> dict[str, str]:
+        """What its key=value folders say of the table's columns."""
+        pairs = re.findall(r"([^/=]+)=([^/]*)/", self._place(file))
+        return {unquote(key): unquote(value) for key, value in pairs if self.options.wants(unquote(key))}
 
     def _stored(self, key: str, held: list[pa.Schema]) -> pa.DataType | None:
         """The type that the table has from its files. In that of one file, 01234 or 0.1 could become another value."""

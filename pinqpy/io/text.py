@@ -50,7 +50,8 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
         delimiter = delimiter if is_wide else options.delimiter or ","
         layout = find_layout(splits[delimiter], options, is_wide)
         # Blank lines stand for those above the rows, so that DuckDB's line numbers are the file's.
-        with copied("\n" * layout.above + "".join(head[layout.above :]), stream) as path:
+        above = max(layout.above, skip)
+        with copied("\n" * above + "".join(head[above:]), stream) as path:
             cells = db.read_csv(
                 path,
                 auto_detect=False,

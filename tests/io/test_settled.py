@@ -346,3 +346,43 @@ def test_json_keys_that_collide_are_refused_with_a_remedy(tmp_path, text, cause)
     (file := tmp_path / "t.jsonl").write_text(text)
     with pytest.raises(DataError, match=cause):
         rows_of(file)
+
+
+@pytest.mark.parametrize(("first", "others", "count"), [("5\n", '""\n""\n7\n', 3), ("5,1\n", " , \n,\t\n7,1\n", 1)])
+def test_without_a_header_the_first_row_does_not_decide_which_others_are_blank(first, others, count):
+    for hint in ("", "sep=,\n"):
+        Path("with.csv").write_text(hint + first + others)
+        Path("without.csv").write_text(hint + others)
+        more, fewer = (rows_of(name, header=False) for name in ("with.csv", "without.csv"))
+        assert (more[1:], len(fewer)) == (fewer, count)
+
+
+def test_a_json_row_with_a_folders_key_does_not_take_the_value_from_the_others():
+    Path("t/year=2024").mkdir(parents=True)
+    Path("t/year=2024/a.jsonl").write_text(lines({"x": 1}))
+    start("kept", "t")
+    before = rows()
+    Path("t/year=2024/a.jsonl").write_text(lines({"x": 1}, {"x": 2, "year": 2024}))
+    with pytest.raises(DataError, match="only some rows have 'year'"):
+        rows()
+    Path("t/year=2024/a.jsonl").write_text(lines({"x": 1}))
+    Path("t/year=2024/b.jsonl").write_text(lines({"x": 2, "year": 2024}))
+    for _ in range(2):  # the ledger has now kept what the key holds
+        assert rows() == (before[0], [*before[1], repr({"x": 2, "year": 2024})])
+
+
+def test_a_json_row_with_a_dotted_key_does_not_hide_the_others_fields():
+    read = {"columns": {"a.b": {"json": "text"}}}
+    Path("t.jsonl").write_text(lines({"a": 5, "a.b": "x"}, {"a": "five", "a.b": "y"}))
+    assert [row["a.b"] for row in rows_of("t.jsonl", **read)] == ["x", "y"]
+    Path("t.jsonl").write_text(lines({"a": 5, "a.b": "x"}, {"a": {"b": "y"}}))
+    with pytest.raises(DataError, match="'a' has values that are not objects"):
+        rows_of("t.jsonl", **read)
+
+
+def test_the_first_row_does_not_decide_whether_the_next_is_a_rule():
+    Path("t.csv").write_text("a,b\n--,--\nx,y\n-,-\n")
+    assert len(rows_of("t.csv", rule=True)) == 2
+    Path("t.csv").write_text("a,b\nx,y\n-,-\n")
+    with pytest.raises(DataError, match="data row 2 is all dashes"):
+        rows_of("t.csv", rule=True)
