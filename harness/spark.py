@@ -51,7 +51,7 @@ class Both:
         self.local.sources.update(spark.local.sources)
         self.local.salt = spark.local.salt
         self.rows, self.survey, self.check = spark.rows, spark.survey, spark.check
-        self.note_days = spark.note_days
+        self.note_days, self.survey_people = spark.note_days, spark.survey_people
 
     def open(self, name, data, unit=None):
         schema = self.spark.open(name, data, unit)
