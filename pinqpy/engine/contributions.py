@@ -46,6 +46,7 @@ class Cells:
     """
 
     groups: NDArray[Any] | None
+    """None if all are the first."""
     totals: dict[int, NDArray[Any]]
     """By the position of the summand: floats, or for counts perhaps unsigned integers of any width."""
     starts: Codes | None = None
@@ -118,12 +119,18 @@ def coalesced(parts: list[Cells]) -> list[Cells]:
 
 
 def _concatenated(parts: list[Cells]) -> Cells:
-    groups = None if parts[0].groups is None else np.concatenate([np.asarray(part.groups) for part in parts])
-    cells = Cells(groups, {i: np.concatenate([part.totals[i] for part in parts]) for i in parts[0].totals})
-    if all(part.lengths is None for part in parts):
-        return cells
-    lengths = np.concatenate([np.ones(len(p.totals[0]), np.int64) if p.lengths is None else p.lengths for p in parts])
-    return replace(cells, starts=lengths.cumsum() - lengths, lengths=lengths)
+    """Each part's own rows chose its form, so any mixture must join: an error would tell of them."""
+
+    def joined(arrays: list[NDArray[Any] | None], default: np.generic) -> NDArray[Any] | None:
+        if all(own is None for own in arrays):
+            return None
+        sized = zip(arrays, (len(part.totals[0]) for part in parts), strict=True)
+        return np.concatenate([np.full(size, default) if own is None else own for own, size in sized])
+
+    groups = joined([part.groups for part in parts], np.uint8(0))
+    lengths = joined([part.lengths for part in parts], np.int64(1))
+    totals = {i: np.concatenate([part.totals[i] for part in parts]) for i in parts[0].totals}
+    return Cells(groups, totals, None if lengths is None else lengths.cumsum() - lengths, lengths)
 
 
 def add_up_one_group(fold: Fold, summands: Sequence[Summand], people: int, max_rows: int | None) -> list[Cells]:

@@ -60,6 +60,19 @@ def test_the_totals_are_the_sum_of_what_each_person_adds_alone_which_is_within_t
         assert clipped(records, **request).tolist() == sum(alone).tolist()
 
 
+@pytest.mark.parametrize("keys", [[0], [0, 1]])
+@pytest.mark.parametrize("contribution", [Contribution((Summand(),), (1.0,)), SUM])
+def test_one_slice_whose_people_are_out_of_order_fails_nothing(monkeypatch, keys, contribution):
+    monkeypatch.setattr("pinqpy.engine.layout.can_move", lambda table: False)  # as on a server, or after a join
+    records = [(person, 0 if person % 8 < 2 else 3, 1.0) for person in range(128)]
+    request = {"groups": Groups((Column("g"),), (pa.array(keys),)), "contribution": contribution, "bound": 2.0}
+    expected = clipped(records, **request).tolist()
+    for first in range(0, len(records), 8):
+        swapped = [*records[:first], records[first + 1], records[first], *records[first + 2 :]]
+        with tiny_slices(8):
+            assert clipped(swapped, **request).tolist() == expected
+
+
 def test_a_person_with_nothing_to_divide_by_moves_nobody_else():
     per_sum, records = Contribution(SUMMANDS, (1.0, 0.0, 0.0), 1), [(person, 0, -2.0) for person in range(9)]
     before, after = (clipped(own, contribution=per_sum) for own in (records, [*records, (9, 0, 0.0)]))
