@@ -224,7 +224,7 @@ class Execution(Streams):
         light = light and all(pa.types.is_primitive(value.type) for value in bound.values())
         stream = self._held.get(asked) or (light and self.long_slices(*asked)) or self.stream(*asked, keys, narrow=True)
         # A sum or an average is clipped once or twice. Whatever goes on has rounds enough to repay a copy of the rows.
-        if isinstance(plan, Filter) and self._clippings[plan] > 2 and asked not in self._held:
+        if isinstance(plan, Filter) and self._clippings[plan] > 2 and asked not in self._held and not self.is_served:
             self._held.clear()
             stream = self._held[asked] = remembered(stream)
         return stream, lambda rows: Rows(rows, bound, groups.by, coder, weights)

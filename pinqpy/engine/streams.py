@@ -118,7 +118,8 @@ class Streams:
         return any(self.sources[step.name].is_large for step in t.walk(plan) if isinstance(step, t.Scan))
 
     @property
-    def _is_served(self) -> bool:
+    def is_served(self) -> bool:
+        """Then no rows are kept just to save time. A slot has time for every round, and no memory for them."""
         return any(isinstance(source, PlainSource) for source in self.sources.values())
 
     def _pass_down(self, plan: t.Plan, needs: Needs) -> None:
@@ -139,8 +140,7 @@ class Streams:
             rows = self._operator(plan, set(columns))
             self._depth -= 1
             # A join works as it is read, and every round of a query reads the outermost one.
-            # A server's slot has time for every round, and no memory for each join's rows.
-            is_kept = isinstance(plan, t.Join) and not self._depth and not self._is_served
+            is_kept = isinstance(plan, t.Join) and not self._depth and not self.is_served
             self._results[plan] = columns, remembered(rows) if is_kept else rows
         return self._results[plan][1]
 

@@ -7,10 +7,11 @@ import pytest
 from harness import hostile
 from pinqpy import QueryError
 from pinqpy.engine import execution, shares, slices
-from pinqpy.engine.operators import keys, windows
+from pinqpy.engine.operators import joins, keys, memory, windows
 from pinqpy.expressions import evaluate
+from pinqpy.plan import limits
 from pinqpy.server.schedule import Schedule
-from pinqpy.server.work import Work, expressions
+from pinqpy.server.work import Work, expressions, steps
 from pinqpy.server.work.shapes import Shape
 
 ROWS, PRICE = 4_000, 1e12
@@ -34,6 +35,21 @@ def failing_late(monkeypatch):
         monkeypatch.setattr(module, "by_person", fail)
 
 
+@pytest.fixture
+def priced(monkeypatch):
+    """The rows of each call of `tanh`, whose price is then all that counts."""
+    rows, run = [], evaluate._run
+
+    def counted(bound, columns, masks):
+        rows.extend(len(columns["f"]) for term in bound.steps if term.function and term.name == "tanh")
+        return run(bound, columns, masks)
+
+    monkeypatch.setattr(evaluate, "_run", counted)
+    monkeypatch.setitem(expressions.RATES, "tanh", (PRICE, 0))
+    monkeypatch.setattr(memory, "ROOM", 0)  # as if the rows were too long to keep
+    return rows
+
+
 @pytest.mark.parametrize("table, max_rows", [("t", None), ("giants", None), ("giants", 100)])
 @pytest.mark.parametrize("by", ["", "skew,"])
 @pytest.mark.parametrize(
@@ -51,18 +67,33 @@ def failing_late(monkeypatch):
     ],
     ids=["unbounded", "counts", "mixed", "variance", "pair", "others"],
 )
-def test_a_function_is_priced_for_every_pass(table, max_rows, by, value, where, aggregates, failing_late, monkeypatch):
-    rows, run = [], evaluate._run
-
-    def counted(bound, columns, masks):
-        rows.extend(len(columns["f"]) for term in bound.steps if term.function and term.name == "tanh")
-        return run(bound, columns, masks)
-
-    monkeypatch.setattr(evaluate, "_run", counted)
-    monkeypatch.setitem(expressions.RATES, "tanh", (PRICE, 0))
+def test_a_function_is_priced_for_every_pass(table, max_rows, by, value, where, aggregates, failing_late, priced):
     query = f"SELECT {by} {aggregates.format(value)} FROM {table} WHERE {where} {'GROUP BY 1' * bool(by)}"
     _, allowed = metered(ROWS).measure(lambda db: db.sql(query, epsilon=20, max_rows=max_rows))
-    assert ROWS <= sum(rows) <= allowed.nanoseconds / PRICE
+    assert ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
+
+
+def test_a_filter_is_read_once_a_round_where_its_rows_are_too_long_to_keep(priced):
+    _, allowed = metered(ROWS).measure(f"SELECT {several('SUM(u + #)')} FROM t WHERE tanh(f) + u > 0")
+    assert ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        "JOIN (SELECT i AS a, i + # AS b FROM generate_series(0, 4999) g(i)) p# ON w = p#.a AND w + # = p#.b",
+        "JOIN (SELECT giant, u AS u# FROM giants WHERE giant >= #) p# ON rows.giant = p#.giant AND u <= u# AND u >= u#",
+    ],
+    ids=["thinned", "crowded"],
+)
+def test_a_join_is_priced_for_every_pass_over_the_joins_before_it(join, priced, monkeypatch):
+    for module in limits, steps:
+        monkeypatch.setattr(module, "MAX_MATCHES", 99)
+    monkeypatch.setattr(joins, "_SMALL", ROWS // 2)
+    chain = " ".join(join.replace("#", str(i)) for i in range(1, 5))
+    query = f"SELECT COUNT(*) FROM (SELECT * FROM giants WHERE tanh(f) + u > 0) rows {chain}"
+    _, allowed = hostile.metered(ROWS).measure(lambda db: db.sql(query, epsilon=1, max_rows=1))
+    assert ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
 
 
 def test_a_step_on_people_is_priced_for_starting_again(failing_late, monkeypatch):

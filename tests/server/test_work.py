@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+import tracemalloc
 from datetime import date
 from functools import cache, reduce
 
@@ -20,7 +21,10 @@ from pinqpy.expressions import evaluate, pieces
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Literal
 from pinqpy.io.dataset import Ceilings, parse
+from pinqpy.learn import DecisionTree
+from pinqpy.mechanisms.histograms import release
 from pinqpy.mechanisms.partition_selection import threshold_for_rows
+from pinqpy.mechanisms.trees import growth
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate, Key, Query
 from pinqpy.plan.report import Report, answer_of
@@ -28,6 +32,7 @@ from pinqpy.plan.tables import Filter, Join
 from pinqpy.plan.values import Values
 from pinqpy.privacy import stability
 from pinqpy.privacy.cost import Cost
+from pinqpy.publish import release_histogram
 from pinqpy.server import ceilings, work
 from pinqpy.server.ceilings import Size, table_sizes
 from pinqpy.server.schedule import Schedule
@@ -117,7 +122,7 @@ def test_the_model_sees_no_private_row():
 )
 def test_a_join_makes_no_more_pairs_than_the_model_says(rest, monkeypatch):
     made, shapes, pairs, join = [], [], Matches.pairs, work.Model._join
-    monkeypatch.setattr(Streams, "_is_served", False)  # so that later rounds make no pairs
+    monkeypatch.setattr(Streams, "is_served", False)  # so that later rounds make no pairs
     monkeypatch.setattr(Matches, "pairs", lambda *args: (made.append(len(own[0])) or own for own in pairs(*args)))
     monkeypatch.setattr(work.Model, "_join", lambda *args, **named: shapes.append(join(*args, **named)) or shapes[-1])
     metered(ROWS).measure(f"SELECT COUNT(*) FROM {rest}")
@@ -231,6 +236,36 @@ def test_memory_is_allowed_for_all_that_is_alive_at_once(query, monkeypatch):
     monkeypatch.setattr(evaluate, "_apply", lambda *args: in_use.append(pa.total_allocated_bytes()) or apply(*args))
     _, allowed = curator.measure(query)
     assert max(in_use) - in_use[0] < allowed.bytes
+
+
+@pytest.mark.parametrize("axes, epsilon", [(16, 1), (1, 30)])
+def test_memory_is_allowed_for_the_boxes_of_a_partition(axes, epsilon, monkeypatch):
+    peaks, boxes, size = [], release.boxes, 13 if axes > 1 else 10**12
+
+    def traced(*args):
+        tracemalloc.start()
+        try:
+            return boxes(*args)
+        finally:
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+
+    def query(db):
+        rows = db["solo"].select(**{f"c{i}": expr(f"u // {13**i} % {size}") for i in range(axes)})
+        bins = {f"c{i}": range(size + 1) for i in range(axes)}
+        release_histogram(rows, bins, method="partition", epsilon=epsilon, max_rows=1)
+
+    monkeypatch.setattr(release, "boxes", traced)
+    _, allowed = metered(ROWS).measure(query)
+    assert peaks[0] < allowed.bytes
+
+
+def test_each_node_of_a_tree_is_given_time(monkeypatch):
+    choices, choose = [], growth.choose
+    monkeypatch.setattr(growth, "choose", lambda *args: choices.append(None) or choose(*args))
+    tree = DecisionTree(epsilon=1, max_depth=10)
+    _, allowed = metered(ROWS).measure(lambda db: tree.fit(db["t"].select("label", b=expr("f > 50")), "label", ["b"]))
+    assert 1_000 < len(choices) < allowed.nanoseconds / (2 * units.CALL)
 
 
 def test_a_pattern_costs_by_its_states_however_it_is_written():

@@ -45,7 +45,7 @@ def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
         read(inputs, side, own_keys, needed & {*side.schema.names, *person(side)}, narrow=True)
         for side, own_keys in ((plan.left, left_keys), (plan.right, right_keys))
     )
-    pairing = _Pairing(plan, columns, keys, left, right)
+    pairing = _Pairing(plan, columns, keys, left, right, inputs.is_served)
     if plan.pairs_people and (crowded := pairing.crowded_keys()).any():
         names = plan.right.schema.names
         table = gather(read(inputs, plan.right, own(names) | right_keys, [PERSON]))
@@ -53,7 +53,7 @@ def join(plan: Join, columns: set[str], inputs: Inputs) -> Stream:
         codes = pairing.matches.index.find_all(table.select(keys)) + 1
         quotas = np.where(np.append(False, crowded), limits.MAX_MATCHES, len(table))
         kept = first_rows(codes, quotas, inputs.shuffle.criteria(table.select([*names, PERSON])))
-        pairing = _Pairing(plan, columns, keys, left, stream_of(table, kept))
+        pairing = _Pairing(plan, columns, keys, left, stream_of(table, kept), inputs.is_served)
     return each_slice(pairing.stream(), widen) if plan.how == "left" else pairing.stream()  # as its nulls are wide
 
 
@@ -109,7 +109,10 @@ def _sought(table: pa.Table, keys: list[str], passing: Stream) -> pa.Table:
 
 
 class _Pairing:
-    def __init__(self, plan: Join, columns: set[str], keys: list[str], left: Stream, right: Stream) -> None:
+    def __init__(
+        self, plan: Join, columns: set[str], keys: list[str], left: Stream, right: Stream, served: bool
+    ) -> None:
+        """A server's slot allows one pass to choose the side to hold, and none to merge or thin."""
         self._plan, self._columns = plan, columns
         self.needs_pairs = plan.how in ("inner", "left") or plan.condition is not None
         self._condition, self._tested = None, set()
@@ -119,11 +122,17 @@ class _Pairing:
         left, right = list(left), list(right)
         self._holds_left = _holds_left(plan, left, right)
         passing = right if self._holds_left else left
-        self._passing = _merged(passing) if plan.matches is None else passing  # a server has no room for that side
+        self._passing = _merged(passing) if plan.matches is None and not served else passing
         self._table = gather(left if self._holds_left else right)
         # Keys of several columns are slow to index, so a public side that is held for being public is first thinned.
         is_public = (plan.left.kind, plan.right.kind) == (Kind.PEOPLE, Kind.PUBLIC) and not self._holds_left
-        if is_public and len(keys) > 1 and len(self._table) > _SMALL and _estimate(left) < len(self._table):
+        if (
+            is_public
+            and not served
+            and len(keys) > 1
+            and len(self._table) > _SMALL
+            and _estimate(left) < len(self._table)
+        ):
             self._passing = memory.remembered(self._passing)
             self._table = _sought(self._table, keys, self._passing)
         self.matches = Matches(self._table.select(keys), plan.matches, self._usable())

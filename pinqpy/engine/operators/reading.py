@@ -29,6 +29,9 @@ class Inputs(Protocol):
 
     def is_large(self, plan: Plan) -> bool: ...
 
+    @property
+    def is_served(self) -> bool: ...
+
 
 def hidden(label: str, values: Iterable[Expr]) -> dict[str, Expr]:
     """Names that no column has."""

@@ -46,6 +46,8 @@ HELD_ROWS = 2**26
 """The most totals of people that the engine works out in one pass, and keeps for later rounds."""
 SEARCH = 500_000_000
 """To choose the shares of a few tables."""
+NODE = 4 * CALL
+"""To score the splits of a tree's node and choose one, however few they are."""
 ANSWER_CELL = 1_200
 """To draw a number's noise, work out its interval, and write it for the reply and for the history."""
 
@@ -138,7 +140,7 @@ class Model(StepModel):
                     + coding
                     + level * (depth + 2)
                     + _weighing(source, shape)
-                    + Work((500 + _draw(query, ready)) * cells, 64 * cells)
+                    + Work((500 + _draw(query, ready)) * cells + NODE * 2**depth, 64 * cells)
                 )
             case PublishHistogram():
                 method = pick_method(query.axes) if query.method == "auto" else query.method
@@ -146,13 +148,15 @@ class Model(StepModel):
                 shape = self.shape(source := self._source(query), columns)
                 sizes, bins = shape.evaluate(columns)[1], prod(map(len, query.axes))
                 binning = sum((shape.hashing([size]) for size in sizes), shape.copying(sizes, 60))
+                boxes = method == "partition"
                 if method in ("flat", "tree"):
                     cells, time = bins * (2 ** len(columns) if method == "tree" else 1), 200
                 else:  # every cell that occurs is kept, sorted and given noise
                     spurious = query.spurious or (SAMPLED if method == "sample" else 1)
-                    cells = min(bins, shape.rows + 2 * spurious)
-                    time = 600 + 150 * bins.bit_length() * (method == "partition")
-                noise = Work((time + _draw(query, ready)) * cells + 30 * shape.rows, 120 * cells)
+                    cells = min(bins, shape.rows * (_boxes(ready.asked, bins) if boxes else 1) + 2 * spurious)
+                    time = 600 + 150 * boxes * (len(columns) + bins.bit_length() * min(shape.rows / cells, 1))
+                memory = (120 + 48 * len(columns) * boxes) * cells
+                noise = Work((time + _draw(query, ready)) * cells + 30 * shape.rows, memory)
                 searches = source.kind is t.Kind.PEOPLE and not query.max_rows
                 search = (shape.each + binning + _weighing(source, shape)) * 2 * searches
                 return shape.once + (shape.each + binning) * 2 + _weighing(source, shape) + search + noise
@@ -219,8 +223,8 @@ class Model(StepModel):
                 work += (grouping + shape.evaluate(agg.reads)[0] * 2) * (4 * by_person) + Work(held=128 * own_totals)
             elif people if searches else passes == 1:  # later rounds read each person's totals
                 together[searches].append(agg)
-            else:
-                work += (grouping + shape.evaluate(agg.reads)[0]) * passes
+            else:  # two values are worked out once more, to find the rows that have both
+                work += (grouping + shape.evaluate(agg.reads)[0] * max(len(agg.reads), 1)) * passes
         for searches, own in together.items():
             reads = shape.evaluate(value for agg in own for value in agg.reads)[0]
             work += (grouping + reads) * (by_person if searches else 1)
@@ -316,6 +320,15 @@ def _draw(query: q.TableQuery, ready: PreparedQuery, shares: int = 1) -> float:
     """Of one noisy number. Noise that is wide enough is drawn with Python's integers."""
     epsilon = float(ready.asked.epsilon / shares) or sqrt(ready.asked.rho / shares)
     return 100 if epsilon > 1e-4 * max(ready.prepared.stability.values()) * (query.max_rows or 1) else 1_300
+
+
+def _boxes(cost: Cost, bins: int) -> float:
+    """Of a partition, for each row.
+
+    A box at depth d is split if it has d times the bias, which is at least 6.4/ε rows. So a row has a share in at most
+    ε/6.4 splits, and in one at each depth. Each split makes three more boxes, and noise about doubles that.
+    """
+    return min(max(float(cost.epsilon) or sqrt(2 * cost.rho), 1), 3 * bins.bit_length())
 
 
 def _least_selected(cost: Cost) -> float:

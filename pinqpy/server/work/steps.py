@@ -138,13 +138,17 @@ class StepModel:
         )
         each += paired.evaluate([] if join.condition is None else [join.condition])[0]
         # The engine may hold either side, unless the plan says which. It may read both to choose, and to cut.
-        for side, keys, _, plan in sides:
+        for side, keys, others, plan in sides:
             work, sizes = side.evaluate(keys)
             sizes += [Size()] * same_person
             each += side.each + work + side.hashing(sizes, right.rows if right.rows <= 2**12 else inf) * 0.5
             once += side.once
             if join.matches is None or plan.kind is t.Kind.PUBLIC:
                 once += side.each + work + side.hashing(sizes).kept() + side.holding(side.columns.values())
+            if join.pairs_people and others > MAX_MATCHES:  # a pass looks for keys that are crowded on this side too
+                once += side.each + work + side.hashing(sizes)
+                if min(of_left, of_right) > MAX_MATCHES:  # they are cut, and the join starts again
+                    once += side.each + work + side.holding(side.columns.values()) + side.sorting([Size()] * 2)
         if join.how in ("semi", "anti"):
             return replace(left, once=once + Work(each.nanoseconds), each=each, waiting=paired.waiting)
         repeats = {
