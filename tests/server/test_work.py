@@ -4,7 +4,7 @@ import runpy
 import sys
 import tracemalloc
 from datetime import date
-from functools import cache, reduce
+from functools import cache, partialmethod, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Literal
 from pinqpy.io.dataset import Ceilings, parse
 from pinqpy.learn import DecisionTree
-from pinqpy.mechanisms.histograms import release
+from pinqpy.learn.job import TreeJob
 from pinqpy.mechanisms.partition_selection import threshold_for_rows
 from pinqpy.mechanisms.trees import growth
 from pinqpy.plan.aggregates import Agg
@@ -33,6 +33,7 @@ from pinqpy.plan.values import Values
 from pinqpy.privacy import stability
 from pinqpy.privacy.cost import Cost
 from pinqpy.publish import release_histogram
+from pinqpy.publish.job import HistogramJob
 from pinqpy.server import ceilings, work
 from pinqpy.server.ceilings import Size, table_sizes
 from pinqpy.server.schedule import Schedule
@@ -238,24 +239,40 @@ def test_memory_is_allowed_for_all_that_is_alive_at_once(query, monkeypatch):
     assert max(in_use) - in_use[0] < allowed.bytes
 
 
-@pytest.mark.parametrize("axes, epsilon", [(16, 1), (1, 30)])
-def test_memory_is_allowed_for_the_boxes_of_a_partition(axes, epsilon, monkeypatch):
-    peaks, boxes, size = [], release.boxes, 13 if axes > 1 else 10**12
-
-    def traced(*args):
-        tracemalloc.start()
-        try:
-            return boxes(*args)
-        finally:
-            peaks.append(tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
-
+def partition(axes, size, epsilon):
     def query(db):
         rows = db["solo"].select(**{f"c{i}": expr(f"u // {13**i} % {size}") for i in range(axes)})
         bins = {f"c{i}": range(size + 1) for i in range(axes)}
         release_histogram(rows, bins, method="partition", epsilon=epsilon, max_rows=1)
 
-    monkeypatch.setattr(release, "boxes", traced)
+    return query
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        partition(16, 13, epsilon=1),
+        partition(1, 10**12, epsilon=30),
+        lambda db: release_histogram(db["t"], {"u": set(range(0, 10**12, 2 * 10**6))}, method="filter", epsilon=1),
+        lambda db: DecisionTree(1e-12, max_depth=4, criterion="entropy", splitter="counts").fit(
+            db["solo"], "label", ["w"]
+        ),
+    ],
+    ids=["axes", "boxes", "keys", "wide noise"],
+)
+def test_memory_is_allowed_for_the_arrays_of_histograms_and_trees(query, monkeypatch):
+    peaks = []
+
+    def traced(job, run, *args):
+        tracemalloc.start()
+        try:
+            return run(job, *args)
+        finally:
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+
+    for job in HistogramJob, TreeJob:
+        monkeypatch.setattr(job, "run", partialmethod(traced, job.run))
     _, allowed = metered(ROWS).measure(query)
     assert peaks[0] < allowed.bytes
 

@@ -126,13 +126,8 @@ class _Pairing:
         self._table = gather(left if self._holds_left else right)
         # Keys of several columns are slow to index, so a public side that is held for being public is first thinned.
         is_public = (plan.left.kind, plan.right.kind) == (Kind.PEOPLE, Kind.PUBLIC) and not self._holds_left
-        if (
-            is_public
-            and not served
-            and len(keys) > 1
-            and len(self._table) > _SMALL
-            and _estimate(left) < len(self._table)
-        ):
+        may_thin = is_public and not served and len(keys) > 1
+        if may_thin and len(self._table) > _SMALL and _estimate(left) < len(self._table):
             self._passing = memory.remembered(self._passing)
             self._table = _sought(self._table, keys, self._passing)
         self.matches = Matches(self._table.select(keys), plan.matches, self._usable())

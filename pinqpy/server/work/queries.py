@@ -15,6 +15,7 @@ from pinqpy.expressions.tree import Call, Column, Expr
 from pinqpy.expressions.types import arrays
 from pinqpy.expressions.types.matching import FEW
 from pinqpy.learn.job import DEEPEST, FitTree
+from pinqpy.mechanisms.histograms.axes import Categories
 from pinqpy.plan import queries as q
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import SPREADS, Agg
@@ -24,7 +25,7 @@ from pinqpy.plan.report import Report
 from pinqpy.plan.values import Values
 from pinqpy.plan.windows import Window
 from pinqpy.privacy.cost import Cost
-from pinqpy.publish.job import SAMPLED, PublishHistogram
+from pinqpy.publish.job import DENSE, SAMPLED, SPARSE, PublishHistogram
 from pinqpy.publish.layouts import pick_method
 from pinqpy.publish.synthesis.job import SynthesisJob
 from pinqpy.publish.synthesis.query import Synthesize
@@ -128,38 +129,9 @@ class Model(StepModel):
             case OpenHoldout():
                 return self.scores(self._source(query), ())
             case FitTree():
-                depth = query.depth or min(max(DEEPEST, len(query.classes).bit_length()), query.deepest)
-                columns = [query.target, *(feature.column for feature in query.features)]
-                shape = self.shape(source := self._source(query), columns)
-                sizes = shape.evaluate(columns)[1]
-                cells = 2**depth * len(query.classes) * sum(feature.width for feature in query.features)
-                level = shape.each + shape.copying([Size()] * len(columns), 6) + Work(20 * shape.rows)
-                coding = sum((shape.hashing([size]) for size in sizes), shape.holding(sizes, 30))
-                return (
-                    shape.once
-                    + coding
-                    + level * (depth + 2)
-                    + _weighing(source, shape)
-                    + Work((500 + _draw(query, ready)) * cells + NODE * 2**depth, 64 * cells)
-                )
+                return self._tree(query, ready)
             case PublishHistogram():
-                method = pick_method(query.axes) if query.method == "auto" else query.method
-                columns = [Column(axis.name) for axis in query.axes]
-                shape = self.shape(source := self._source(query), columns)
-                sizes, bins = shape.evaluate(columns)[1], prod(map(len, query.axes))
-                binning = sum((shape.hashing([size]) for size in sizes), shape.copying(sizes, 60))
-                boxes = method == "partition"
-                if method in ("flat", "tree"):
-                    cells, time = bins * (2 ** len(columns) if method == "tree" else 1), 200
-                else:  # every cell that occurs is kept, sorted and given noise
-                    spurious = query.spurious or (SAMPLED if method == "sample" else 1)
-                    cells = min(bins, shape.rows * (_boxes(ready.asked, bins) if boxes else 1) + 2 * spurious)
-                    time = 600 + 150 * boxes * (len(columns) + bins.bit_length() * min(shape.rows / cells, 1))
-                memory = (120 + 48 * len(columns) * boxes) * cells
-                noise = Work((time + _draw(query, ready)) * cells + 30 * shape.rows, memory)
-                searches = source.kind is t.Kind.PEOPLE and not query.max_rows
-                search = (shape.each + binning + _weighing(source, shape)) * 2 * searches
-                return shape.once + (shape.each + binning) * 2 + _weighing(source, shape) + search + noise
+                return self._histogram(query, ready)
             case Synthesize():
                 shape = self.shape(source := self._source(query), map(Column, query.names))
                 pace = cast(SynthesisJob, ready.job).most_rounds(ready.asked, shape.rows)
@@ -168,6 +140,41 @@ class Model(StepModel):
                 search = (shape.each + _weighing(source, shape)) * 2 * (people and not query.max_rows)
                 return synthesis(query, shape, pace, draw, people) + _weighing(source, shape) + search
         raise no_rule(query)
+
+    def _tree(self, query: FitTree, ready: PreparedQuery) -> Work:
+        depth = query.depth or min(max(DEEPEST, len(query.classes).bit_length()), query.deepest)
+        columns = [query.target, *(feature.column for feature in query.features)]
+        shape = self.shape(source := self._source(query), columns)
+        sizes = shape.evaluate(columns)[1]
+        cells = 2**depth * len(query.classes) * sum(feature.width for feature in query.features)
+        level = shape.each + shape.copying([Size()] * len(columns), 6) + Work(20 * shape.rows)
+        coding = sum((shape.hashing([size]) for size in sizes), shape.holding(sizes, 30))
+        draw = _draw(query, ready)
+        wide = draw > 500 and query.splitter == "counts"  # such noisy counts are scored with Python's integers too
+        splitting = Work((500 + draw + 2_500 * wide) * cells + NODE * 2**depth, (64 + 200 * wide) * cells)
+        return shape.once + coding + level * (depth + 2) + _weighing(source, shape) + splitting
+
+    def _histogram(self, query: PublishHistogram, ready: PreparedQuery) -> Work:
+        method = pick_method(query.axes) if query.method == "auto" else query.method
+        columns = [Column(axis.name) for axis in query.axes]
+        shape = self.shape(source := self._source(query), columns)
+        sizes, bins = shape.evaluate(columns)[1], prod(map(len, query.axes))
+        binning = sum((shape.hashing([size]) for size in sizes), shape.copying(sizes, 60))
+        if method in DENSE:
+            work = Work(200 + _draw(query, ready), 120)
+            cells: float = bins * (2 ** len(columns) if method == "tree" else 1)
+        elif method in SPARSE:  # every cell that occurs is kept, sorted and given noise
+            work = Work(600 + _draw(query, ready), 120)
+            cells = min(bins, shape.rows + 2 * (query.spurious or (SAMPLED if method == "sample" else 1)))
+        else:  # those cells also go down the tree, and each box has two ends on each axis
+            cells = min(bins, shape.rows * _boxes(ready.asked, bins) + 2)
+            descent = 150 * bins.bit_length() * min(shape.rows / cells, 1)
+            work = Work(600 + _draw(query, ready) + descent + 150 * len(columns), 120 + 48 * len(columns))
+        keys = sum(len(axis) for axis in query.axes if isinstance(axis, Categories))
+        noise = Work(work.nanoseconds * cells + 30 * shape.rows + 300 * keys, work.scratch * cells, 100 * keys)
+        searches = source.kind is t.Kind.PEOPLE and not query.max_rows
+        search = (shape.each + binning + _weighing(source, shape)) * 2 * searches
+        return shape.once + (shape.each + binning) * 2 + _weighing(source, shape) + search + noise
 
     def _aggregate(self, query: q.Aggregate, ready: PreparedQuery) -> tuple[Work, Shape]:
         """But for writing its answer, of which it gives the shape."""
