@@ -1,12 +1,14 @@
 """From what a curator hands over to Arrow data."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from importlib import import_module
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pinqpy.engine.intake import check_names, file_sets, flat_schema, flattened, is_a, snapshot
 from pinqpy.engine.streamed.spool import Spool
@@ -99,8 +101,13 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         raise DataError(f"Column {name!r} must be a list or an array of values, not a {type(values).__name__}.")
     try:
         if is_a(values, "polars", "Series"):
-            return pa.chunked_array([values.to_list()] if str(values.dtype) == "Object" else values)
-        return pa.array(values) if is_a(values, "pandas", "Index") else _inferred(values)
+            values = values.to_list() if str(values.dtype) == "Object" else pa.chunked_array(values)
+            column = pa.array(values) if isinstance(values, list) else values
+        else:
+            column = pa.array(values) if is_a(values, "pandas", "Index") else _inferred(values)
+        if column is not values and str(getattr(values, "dtype", "object")) == "object":
+            _check_times(values, column)
+        return column
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"Column {name!r} must hold values of one type, with None for gaps: {error}") from None
 
@@ -112,9 +119,22 @@ def _inferred(values: Any) -> pa.Array | pa.ChunkedArray:
     column = pa.array(values, from_pandas=True)
     if column.type == pa.null() and any(issubclass(kind, float) for kind in set(map(type, values))):
         return column.cast(pa.float64())
-    if column.type == pa.date32() and str(getattr(values, "dtype", "object")) == "object":
-        # After a first date, Arrow drops the time of a datetime, and takes a number for days.
-        kinds = set(map(type, compress(values, column.is_valid().to_numpy(zero_copy_only=False))))
-        if any(issubclass(kind, datetime | int) for kind in kinds):
-            raise TypeError("it has dates among times or numbers")
     return column
+
+
+def _check_times(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> None:
+    """Arrow takes all to be like the first: a number for a count from 1970, a time for its date, or no zone for UTC."""
+    if not re.search("date|time|duration", str(kind := column.type)):
+        return
+    values, column = list(compress(values, column.is_valid().to_numpy(zero_copy_only=False))), column.drop_null()
+    if pa.types.is_struct(kind):
+        for i, field in enumerate(kind):
+            _check_times((own.get(field.name) for own in values), pc.struct_field(column, [i]))
+    elif pa.types.is_list(kind):
+        _check_times(chain.from_iterable(values), pc.list_flatten(column))
+    elif any(issubclass(own, int | float) for own in set(map(type, values))):
+        raise TypeError("it has numbers among dates, times or durations")
+    elif kind == pa.date32() and any(isinstance(own, datetime) for own in values):
+        raise TypeError("it has timestamps among dates")
+    elif len({getattr(own, "tzinfo", None) is None for own in values}) > 1:
+        raise TypeError("some of its times have a zone, and some have none")

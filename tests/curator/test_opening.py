@@ -1,10 +1,11 @@
 """What opening must notice in a table, wherever in it that lies."""
 
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from math import nan
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -36,6 +37,32 @@ def test_a_list_of_dates_holds_nothing_else(other):
     """Arrow would drop the time, or count days from 1970."""
     with pytest.raises(DataError, match="values of one type"):
         PrivateTable({"day": [date(2020, 1, 1), None, other]}, epsilon=1)
+
+
+NAIVE, ZONED = datetime(2020, 1, 1), datetime(2020, 1, 1, tzinfo=UTC)
+HOLDERS = [
+    list,
+    lambda values: pd.Series(values, dtype=object),
+    lambda values: pd.Index(values, dtype=object),
+    lambda values: pl.Series(values, dtype=pl.Object),
+    lambda values: [None, *([own] for own in values)],
+    lambda values: [None, *({"n": 1, "at": own} for own in values * 3)],
+]
+
+
+@pytest.mark.parametrize("hold", HOLDERS)
+@pytest.mark.parametrize(
+    ("first", "other"), [(NAIVE, ZONED), (ZONED, NAIVE), (NAIVE, 7), (ZONED, 7.0), (time(1), 7), (timedelta(1), 7)]
+)
+def test_a_list_of_times_holds_one_kind_of_time(first, other, hold):
+    """Arrow would take a time with no zone to be in UTC, and a number for microseconds."""
+    PrivateTable({"x": hold([first, None, first])}, epsilon=1)
+    with pytest.raises(DataError, match="values of one type"):
+        PrivateTable({"x": hold([first, None, other])}, epsilon=1)
+
+
+def test_a_gap_among_times_has_no_zone():
+    assert PrivateTable({"x": [ZONED, pd.NaT, pd.NA, nan]}, epsilon=1).schema["x"].type == pa.timestamp("us")
 
 
 @pytest.mark.parametrize("wrap", [pa.Table.from_pandas, lambda frame: frame.astype("int64[pyarrow]")])
