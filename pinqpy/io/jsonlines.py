@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ Keys = tuple[str, ...]
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
     """The rows, and what was judged."""
     options = parts.options
+    parts = replace(parts, is_hive=not options.is_version_1)  # there, a row that lacks a folder's key has null
     stated = {name: own["json"] for name, own in options.columns.items() if "json" in own}
     fields: dict[str, Keys] = {}
     mixed: set[str] = set()

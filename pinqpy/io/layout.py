@@ -118,8 +118,9 @@ def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa
         if given or column.null_count < len(column) or name in (*options.order, *options.types)
     }
     table = pa.table(columns)
-    if all(pc.any(_is_blank(column)).as_py() for column in table.columns):
-        table = table.filter(pc.invert(reduce(pc.and_, map(_is_blank, table.columns))))
+    is_blank = pc.is_null if options.is_version_1 else _is_blank
+    if all(pc.any(is_blank(column)).as_py() for column in table.columns):
+        table = table.filter(pc.invert(reduce(pc.and_, map(is_blank, table.columns))))
     ruled = options.rule is not False and len(table) > 0 and (bool(options.rule) or len(columns) > 1)
     ruled = ruled and _dashes(table[:1]) == 0
     if options.rule and not ruled and (row := _dashes(table)) > 0:  # without the people above it, it would be the rule

@@ -33,6 +33,8 @@ class Parts:
     root: Path
     files: list[Path]
     options: ReadOptions
+    is_hive: bool = True
+    """Whether key=value folders give columns."""
 
     def folders(self, held: list[pa.Schema]) -> list[dict[str, pa.Scalar]]:
         """For each file the columns that its key=value folders give. One that it holds itself is not among them."""
@@ -49,7 +51,7 @@ class Parts:
 
     def named(self, file: Path) -> dict[str, str]:
         """What its key=value folders say of the table's columns."""
-        pairs = re.findall(r"([^/=]+)=([^/]*)/", self._place(file))
+        pairs = re.findall(r"([^/=]+)=([^/]*)/", self._place(file)) if self.is_hive else []
         return {unquote(key): unquote(value) for key, value in pairs if self.options.wants(unquote(key))}
 
     def _stored(self, key: str, held: list[pa.Schema]) -> pa.DataType | None:
