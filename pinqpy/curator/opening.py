@@ -14,6 +14,7 @@ import pyarrow as pa
 from pinqpy.engine import slices, spark, spellings, survey
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import Engine
+from pinqpy.engine.intake import flat_schema
 from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
@@ -51,6 +52,8 @@ class OpenCatalog(Catalog):
     """With periods, the day of this opening. Its rows are fixed, so no query sees or pays a later period."""
     connections: Connections = field(default_factory=Connections)
     _conversions: Conversions = field(default_factory=Conversions)
+    _zones: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By private table, its columns that have a zone. Each is read on that zone's clock."""
 
     @classmethod
     def under(cls, ledger: Ledger, periods: Periods | None) -> "OpenCatalog":
@@ -67,7 +70,8 @@ class OpenCatalog(Catalog):
         """A copy is another opening, in which a person may fall in another part."""
         if not isinstance(self.engine, LocalEngine):
             raise QueryError("A table on Spark cannot be pickled or copied. Open it again, with the same ledger=.")
-        return partial(OpenCatalog, periods=self.periods, today=self.today), (self.engine, self.scans)
+        copy = partial(OpenCatalog, periods=self.periods, today=self.today, _zones=self._zones)
+        return copy, (self.engine, self.scans)
 
     @property
     def period_count(self) -> int:
@@ -107,7 +111,7 @@ class OpenCatalog(Catalog):
         codebook = source.codebook(data)
         data = data if spark.is_frame(data) else to_arrow(data)
         fields = self._open(name, data, declared.unit if isinstance(declared.unit, str) else None)
-        given = data.schema
+        self._zones[name] = _zones_of(data.schema)
         del data  # the engine has its own copy
         try:
             schema = Schema(tuple(fields))
@@ -126,7 +130,7 @@ class OpenCatalog(Catalog):
                 self._ask_for_unit(name, schema, was_opened)
             parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
             if declared.time is not None:
-                self._check_time(name, schema[declared.time], given)
+                self._check_time(name, schema[declared.time])
                 self._warn_of_undated(Scan(name, schema, Kind.ROWS), declared.time)
             periods = str(self.periods) if self.periods else None
             ledger.store.declare(name, replace(declared.privacy_unit, periods=periods, time=declared.time))
@@ -162,6 +166,11 @@ class OpenCatalog(Catalog):
         column = schema[str(unit)].name
         if schema[column].type == FLOAT:  # as whole numbers with gaps are, in pandas
             self._check_whole(Scan(name, schema, Kind.ROWS), schema[column])
+        if via and (own := self._zones[name].get(column)) and (zone := self._zones[via[0]].get(via[1], own)) != own:
+            raise DataError(
+                f"The Via key {column!r} is in the zone {own}, and its target is in {zone}. Each is read on its own "
+                "clock, so rows would go to other people. Convert both columns to UTC."
+            )
         is_text, drops = schema[column].type == STRING, declared.missing_unit == "drop"
         if via and is_text and target.type == STRING:  # a key that is no target is an error below, unless it is dropped
             self._check_spellings([via, *[(name, column)] * drops])
@@ -189,7 +198,7 @@ class OpenCatalog(Catalog):
                 "with the type integer."
             )
 
-    def _check_time(self, table: str, time: Field, given: Any) -> None:
+    def _check_time(self, table: str, time: Field) -> None:
         if not self.periods:
             raise QueryError("time= needs periods=, such as Periods('month', since='2024-01-01'). Give both.")
         if time.type not in (DATE, TIMESTAMP):
@@ -198,8 +207,8 @@ class OpenCatalog(Catalog):
                 f"The time column {time.name!r} of {table!r} is {type_name(time.type)}, and must hold dates or "
                 f"timestamps. For a path, give read={read}, or that type in the dataset file."
             )
-        # A column with a zone is read on that zone's clock. In another zone, rows would cross into other periods.
-        if (zone := _zone_of(given, time.name)) and zone != _ZONES.get(self.periods.zone, self.periods.zone):
+        # In another zone, rows would cross into other periods.
+        if (zone := self._zones[table].get(time.name)) and zone != _ZONES.get(self.periods.zone, self.periods.zone):
             raise DataError(
                 f"The time column {time.name!r} of {table!r} is in the zone {zone}, and the periods are in "
                 f"{self.periods.zone}. Give the periods zone={zone!r}, or convert the column."
@@ -298,13 +307,12 @@ def use_one_thread() -> None:
     pa.set_cpu_count(1)
 
 
-def _zone_of(schema: Any, column: str) -> str | None:
+def _zones_of(schema: Any) -> dict[str, str]:
     """`schema` is Arrow's or Spark's."""
     if not isinstance(schema, pa.Schema):
-        return "UTC" if schema[column].dataType.typeName() == "timestamp" else None
-    kind = schema.field(column).type
-    zone: str | None = getattr(getattr(kind, "value_type", kind), "tz", None)
-    return zone and _ZONES.get(zone, zone)
+        return {own.name: "UTC" for own in schema if own.dataType.typeName() == "timestamp"}
+    zones = {own.name: getattr(getattr(own.type, "value_type", own.type), "tz", None) for own in flat_schema(schema)}
+    return {name: _ZONES.get(zone, zone) for name, zone in zones.items() if zone}
 
 
 def _item_type(column: Field) -> pa.DataType:

@@ -42,8 +42,9 @@ class LocalEngine:
         if name in self.sources:
             raise DataError(f"There is already a table named {name!r}. Give this one another name.")
         data = data.rows if isinstance(data, Spool) else data
-        given, data = data.schema, snapshot(data, unit, packed=True) if isinstance(data, pa.Table) else data
-        if unit in data.schema.names and _is_rounded(kind := given.field(unit).type):
+        given = flat_schema(data.schema)
+        data = snapshot(data, unit, packed=True) if isinstance(data, pa.Table) else data
+        if given.names.count(unit) == 1 and _is_rounded(kind := given.field(unit).type):
             raise DataError(
                 f"The unit {unit!r} is {kind}, which is rounded as it is read, so two people could become one. "
                 "Cast it to integers or text."
@@ -51,7 +52,7 @@ class LocalEngine:
         in_memory = isinstance(data, pa.Table)
         self.sources[name] = MemorySource(data, packed=True) if in_memory else FileSource(name, data, unit)
         self._openings[name] = [data, unit]
-        return with_stored(self.sources[name].schema, flat_schema(given))
+        return with_stored(self.sources[name].schema, given)
 
     def drop(self, name: str) -> None:
         """Undo an opening that failed."""

@@ -26,6 +26,8 @@ from pinqpy.io.parts import Parts, unpacked
 
 BATCH_ROWS = 1 << 18
 SPACES_ONLY = re.compile(r"\n[ \t]+$", re.MULTILINE)
+AS_FIRST_LINE = re.compile(r"\n(\ufeff*([ \t]+|sep=[^\"\n])$|\ufeff+)", re.MULTILINE)
+"""Those, and what only a file's start loses: byte-order marks, and Excel's hint."""
 
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
@@ -43,7 +45,7 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
     with decoded(content, options) as stream:
         head = list(islice(stream, (options.skip or 0) + HEAD_LINES)) or [""]
         head[0] = head[0].removeprefix("\ufeff")
-        skip = options.skip or int(bool(re.fullmatch(r"sep=.\n", head[0])))  # Excel's hint
+        skip = options.skip or int(bool(re.fullmatch(r'sep=[^"]\n', head[0])))  # Excel's hint
         splits = {mark: _split(head, skip, mark) for mark in options.delimiter or "\t;|,"}
         delimiter = max(splits, key=lambda mark: _fit(splits[mark]))  # of equals, the rarest in text
         is_wide = any(_fit(splits[delimiter]))
@@ -51,7 +53,9 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
         layout = find_layout(splits[delimiter], options, is_wide)
         # Blank lines stand for those above the rows, so that DuckDB's line numbers are the file's.
         above = max(layout.above, skip)
-        with copied("\n" * above + "".join(head[above:]), stream) as path:
+        # Where any row could be the first line, all are read like it. Or one person's absence would change the next.
+        dropped = AS_FIRST_LINE if layout.header is False and not options.skip else SPACES_ONLY
+        with copied("\n" * above + "".join(head[above:]), stream, dropped) as path:
             cells = db.read_csv(
                 path,
                 auto_detect=False,
@@ -109,14 +113,14 @@ def decoded(content: IO[bytes], options: ReadOptions) -> Iterator[io.TextIOWrapp
 
 
 @contextmanager
-def copied(text: str, rest: io.TextIOWrapper) -> Iterator[str]:
+def copied(text: str, rest: io.TextIOWrapper, dropped: re.Pattern[str] = SPACES_ONLY) -> Iterator[str]:
     """A path to the text as DuckDB needs it: UTF-8, with one kind of line end and no lines of spaces.
 
     The file has no name, so no copy of private rows outlives the process, however it ends.
     """
     with tempfile.TemporaryFile() as copy:
         while text := text + rest.read(1 << 18) + rest.readline():
-            copy.write(normalize("NFC", SPACES_ONLY.sub("\n", "\n" + text)[1:]).encode())
+            copy.write(normalize("NFC", dropped.sub("\n", "\n" + text)[1:]).encode())
             text = ""
             PROGRESS.info("%s MB read", f"{copy.tell() // 10**6:,}")
         PROGRESS.info("parsing %s MB", f"{copy.tell() // 10**6:,}")

@@ -97,13 +97,19 @@ def check_floats(unit: str, stored: pa.DataType, stated: pa.DataType, units: Sto
         if (largest or 0) >= exact:
             raise DataError(
                 f"the unit {unit!r} is stored as {stored}, and has rounded numbers of {exact:,} or more, so one person "
-                "could be read in two ways, or two as one. Write it again from its origin, as integers or text."
+                "could be read in two ways, or two people as one. Write it again from its origin, as integers or "
+                "text."
             )
 
 
-def check_cells(unit: str, cells: Iterable[object]) -> None:
-    """Those of a workbook."""
+def check_cells(unit: str, cells: Iterable[object], is_ods: bool) -> None:
+    """Those of a workbook. In an .ods file, the text of a shape on a cell comes as more lines of that cell."""
     for cell in cells:
+        if is_ods and isinstance(cell, str) and "\n" in cell.strip():
+            raise DataError(
+                f"the unit {unit!r} has the cell {cell[:60]!r}, whose lines may be those of a shape on it, so one "
+                "person could be read in two ways. Remove the shape or the line break, or save it as .xlsx."
+            )
         is_whole = type(cell) is int or (type(cell) is float and cell.is_integer() and abs(cell) < 2**53)
         if not (is_whole or cell is None or isinstance(cell, str)):
             raise DataError(

@@ -18,6 +18,9 @@ from pinqpy.io.options import ReadOptions, Settings, type_name
 from pinqpy.io.parts import Parts, pick
 from pinqpy.io.units import check_cells
 
+LOST = "\ufffd\ufffd"
+"""What the halves of a character become."""
+
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
     """The rows, and what was judged."""
@@ -52,6 +55,9 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
         raise DataError(f"it is damaged, or is no {file.suffix} workbook ({error}). Save it again.") from None
     skip = options.skip or 0
     columns = [_spelt(cells[skip:]) for cells in zip(*rows, strict=True)]
+    # An .xls file cuts its texts into records, wherever those before them end. calamine loses a character that is cut.
+    if file.suffix.lower() == ".xls" and any(pc.match_substring(text, LOST).true_count for text, _ in columns):
+        raise DataError("a character of its text, such as an emoji, cannot be read in this format. Save it as .xlsx.")
     head = zip(*(text[:HEAD_LINES].fill_null("").to_pylist() for text, _ in columns), strict=True)
     lines = [Row(i, i + 1, [normalize("NFC", cell.strip()) for cell in cells]) for i, cells in enumerate(head, skip)]
     lines = [line for line in lines if any(line.cells)]
@@ -67,7 +73,7 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
     if options.unit in (headers := distinct(names)):
         place = headers.index(options.unit)
         units = [row[place] for row in rows[layout.above :] if row.count(None) < len(row)]
-        check_cells(options.unit, units[: max(len(units) - (options.footer or 0), 0)])
+        check_cells(options.unit, units[: max(len(units) - (options.footer or 0), 0)], file.suffix.lower() == ".ods")
     table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
     return table, {"table": name, **judged}
 

@@ -16,6 +16,7 @@ from pinqpy import Database, DataError, DataWarning, PrivateTable
 from pinqpy.cli.main import run
 from pinqpy.engine.slices import collect
 from tests.io.opened import rows as rows_of
+from tests.io.opened import save_ods
 
 BARE = 'version = 1\nledger = "t.ledger"\nbudget.epsilon = 9\n[tables.t]\nfile = "{}"\n'
 
@@ -316,10 +317,7 @@ def test_no_file_changes_how_another_files_values_are_spelt():
 def test_a_day_and_its_midnight_are_one_text_in_a_workbook(noise_off):
     cells = (f'office:value-type="date" office:date-value="2024-01-01{clock}"' for clock in ("", "T00:00:00"))
     rows = "".join(f"<table:table-row><table:table-cell {cell}/></table:table-row>" for cell in cells)
-    with zipfile.ZipFile("t.ods", "w") as book:
-        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        book.writestr("content.xml", f'<table:table table:name="S">{rows}</table:table>')
+    save_ods(rows)
     as_text = PrivateTable("t.ods", read={"header": False, "columns": {"column1": {"type": "text"}}}, epsilon=1)
     assert as_text.where("column1 = '2024-01-01'").noisy_count(epsilon=1) == 2
 
@@ -360,7 +358,8 @@ def test_without_a_header_the_first_row_does_not_decide_which_others_are_blank(f
 def test_a_json_row_with_a_folders_key_does_not_take_the_value_from_the_others():
     Path("t/year=2024").mkdir(parents=True)
     Path("t/year=2024/a.jsonl").write_text(lines({"x": 1}))
-    start("kept", "t")
+    Path("t.toml").write_text(BARE.format("t").replace("version = 1", "version = 2"))
+    assert run(["init", "t.toml"]) == 0
     before = rows()
     Path("t/year=2024/a.jsonl").write_text(lines({"x": 1}, {"x": 2, "year": 2024}))
     with pytest.raises(DataError, match="only some rows have 'year'"):
@@ -386,3 +385,31 @@ def test_the_first_row_does_not_decide_whether_the_next_is_a_rule():
     Path("t.csv").write_text("a,b\nx,y\n-,-\n")
     with pytest.raises(DataError, match="data row 2 is all dashes"):
         rows_of("t.csv", rule=True)
+
+
+@pytest.mark.parametrize("second", ["\ufeffx,y\n", '\ufeff\ufeff"x",y\n', "sep=,\n", "\ufeffsep=,\n", "\ufeff \n"])
+def test_without_a_header_a_row_is_read_alike_as_the_first_line_and_below_it(second):
+    Path("with.csv").write_text(f"a,b\n{second}z,w\n", "utf-8")
+    Path("without.csv").write_text(f"{second}z,w\n", "utf-8")
+    assert rows_of("with.csv", header=False)[1:] == rows_of("without.csv", header=False)
+
+
+def test_version_1_counts_a_row_of_spaces():
+    Path("t.csv").write_text("a,b\n1,2\n , \n,\n")
+    start("kept", "t.csv")
+    assert rows()[1] == [repr({"a": 1, "b": 2}), repr({"a": None, "b": None})]
+
+
+def test_version_1_takes_nothing_from_the_folders_of_json_files():
+    Path("t/year=2024").mkdir(parents=True)
+    Path("t/year=2024/a.jsonl").write_text(lines({"x": 1}, {"x": 2, "year": 2023}))
+    start("kept", "t")
+    assert rows()[1] == [repr({"x": 1, "year": None}), repr({"x": 2, "year": 2023})]
+
+
+def test_no_cell_of_an_xls_file_costs_another_a_character():
+    """Both were written by xlwt. The second has one more row, so long that a record ends inside the emoji."""
+    folder = Path(__file__).with_name("data")
+    assert rows_of(folder / "whole.xls", header=True) == [{"note": "a😀b"}]
+    with pytest.raises(DataError, match="emoji"):
+        rows_of(folder / "cut.xls", header=True)

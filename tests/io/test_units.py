@@ -7,6 +7,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
@@ -14,6 +15,7 @@ from pyarrow import feather
 
 from pinqpy import Database, DataError, PrivateTable, Via, create_ledger
 from pinqpy.engine import slices
+from tests.io.opened import save_ods
 
 pytestmark = pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
 
@@ -305,3 +307,39 @@ def test_a_unit_whose_line_breaks_a_csv_file_tidies_is_not_another_person_in_a_f
     Path("t.csv").write_bytes(f'id,n\n"{unit}",1\n'.encode())
     with pytest.raises(DataError, match="are one value"):
         people("t.csv", {"id": [unit], "n": [1]})
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_unit_inside_a_struct_is_checked_like_any_other(in_file):
+    def count(zone):
+        table = pa.table({"who": pa.StructArray.from_arrays([pa.array([0, 0], pa.timestamp("us", zone))], ["at"])})
+        pq.write_table(table, "t.parquet")
+        opened = PrivateTable(ds.dataset("t.parquet") if in_file else table, unit="who.at", epsilon=1)
+        return opened.noisy_count(epsilon=1, max_rows=1)
+
+    assert count("UTC") == 1
+    with pytest.raises(DataError, match="rounded as it is read"):  # in another table's zone, it would be another person
+        count("Asia/Tokyo")
+
+
+def test_a_key_is_in_the_zone_of_its_target():
+    def hours(zone):
+        return pa.table({"id": [1, 2], "at": pa.array([0, 3600], pa.timestamp("s", zone))})
+
+    database, via = Database(epsilon=1), Via("at", "parent", "at")
+    database.add_private("parent", hours("UTC"), unit="id")
+    with pytest.raises(DataError, match="zone Europe/Berlin, and its target is in UTC"):
+        database.add_private("child", hours("Europe/Berlin")[:1], unit=via)
+    assert database.add_private("child", hours("Etc/UTC"), unit=via).noisy_count(epsilon=1, max_rows=1) == 2
+
+
+def test_a_shape_on_a_units_cell_does_not_make_another_person():
+    def count(shape):
+        cells = ["<text:p>id</text:p>", "<text:p>ann</text:p>", f"{shape}<text:p>ann</text:p>"]
+        row = '<table:table-row><table:table-cell office:value-type="string">{}</table:table-cell></table:table-row>'
+        save_ods("".join(map(row.format, cells)))
+        return people("t.ods")
+
+    assert count("<draw:frame><draw:image><text:p/></draw:image></draw:frame>") == 1
+    with pytest.raises(DataError, match="shape"):
+        count("<draw:frame><draw:text-box><text:p>Call back</text:p></draw:text-box></draw:frame>")
