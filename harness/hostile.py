@@ -208,6 +208,9 @@ QUERIES = {
         lambda db: db["t"].noisy_select(range(30), lambda cut: col("f") > cut, epsilon=1),
         lambda db: DecisionTree(epsilon=1, max_depth=8).fit(db["t"], "label", ["f", "crowded"]),
         lambda db: DecisionTree(epsilon=1, max_depth=12, criterion="entropy").fit(db["solo"], "label", ["f"]),
+        lambda db: DecisionTree(0.01, max_depth=6, criterion="entropy", splitter="counts").fit(
+            db["solo"], "label", ["w"]
+        ),
     ],
     "synthetic tables": [
         lambda db: synthesize(db["t"], ["u", "w", "skew", "crowded", "name"], epsilon=50),

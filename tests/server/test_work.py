@@ -254,7 +254,7 @@ def partition(axes, size, epsilon):
         partition(16, 13, epsilon=1),
         partition(1, 10**12, epsilon=30),
         lambda db: release_histogram(db["t"], {"u": set(range(0, 10**12, 2 * 10**6))}, method="filter", epsilon=1),
-        lambda db: DecisionTree(1e-12, max_depth=4, criterion="entropy", splitter="counts").fit(
+        lambda db: DecisionTree(1e-12, max_depth=2, criterion="entropy", splitter="counts").fit(
             db["solo"], "label", ["w"]
         ),
     ],
@@ -273,7 +273,7 @@ def test_memory_is_allowed_for_the_arrays_of_histograms_and_trees(query, monkeyp
 
     for job in HistogramJob, TreeJob:
         monkeypatch.setattr(job, "run", partialmethod(traced, job.run))
-    _, allowed = metered(ROWS).measure(query)
+    _, allowed = metered(ROWS // 4).measure(query)
     assert peaks[0] < allowed.bytes
 
 

@@ -150,7 +150,8 @@ class Model(StepModel):
         level = shape.each + shape.copying([Size()] * len(columns), 6) + Work(20 * shape.rows)
         coding = sum((shape.hashing([size]) for size in sizes), shape.holding(sizes, 30))
         draw = _draw(query, ready)
-        wide = draw > 500 and query.splitter == "counts"  # such noisy counts are scored with Python's integers too
+        # Noisy counts are scored with Python's integers if their noise is wide, or if they are in fractions of a row.
+        wide = query.splitter == "counts" and (draw > 500 or source.kind is t.Kind.PEOPLE)
         splitting = Work((500 + draw + 2_500 * wide) * cells + NODE * 2**depth, (64 + 200 * wide) * cells)
         return shape.once + coding + level * (depth + 2) + _weighing(source, shape) + splitting
 
