@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.engine.buffers import both
@@ -44,11 +45,15 @@ class Test:
     passes: Callable[[Slice], Mask]
     by_day: bool = False
     """Whether it reads only the table's time column, and treats all times of one day alike."""
+    any_length: bool = False
+    """Whether a slice may be of any length. Text that is made for all its rows could outgrow an array, and fail."""
 
     @staticmethod
     def of(bound: Bound, test: Callable[[Slice], Mask] | None = None) -> "Test":
-        """`test` reads the columns of `bound`. By default, `bound` is the condition."""
-        return Test({name: name for name in bound.columns}, test or (lambda r: passes(bound, r.columns, r.length)))
+        """`test` reads the values of `bound`. By default, `bound` is the condition."""
+        test = test or (lambda rows: passes(bound, rows.columns, rows.length))
+        any_length = bound.steps[-1].is_column or pa.types.is_primitive(bound.type)
+        return Test({name: name for name in bound.columns}, test, any_length=any_length)
 
 
 @dataclass(frozen=True)

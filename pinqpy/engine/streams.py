@@ -108,7 +108,8 @@ class Streams:
         """
         base, needs, steps, _ = pipeline.compile_chain(plan, Needs(frozenset(columns)))
         source = self.sources[base.name] if isinstance(base, t.Scan) else None
-        if not isinstance(source, MemorySource) or not all(isinstance(step, Keep) for step in steps):
+        fits = all(isinstance(step, Keep) and step.test.any_length for step in steps)
+        if not fits or not isinstance(source, MemorySource):
             return None
         tasks = source.long_slices(needs.columns)
         return tasks and [partial(pipeline.run, [*steps, pipeline.thin], task) for task in tasks]

@@ -9,7 +9,7 @@ from pinqpy.engine.groups import GroupCoder, Lookup
 from pinqpy.engine.lanes import Lanes
 from pinqpy.engine.sums import counts_and_sums, histogram
 from pinqpy.expressions.tree import Column
-from pinqpy.plan.tables import Filter
+from pinqpy.plan.tables import Filter, Part, Partition
 from pinqpy.plan.totals import FIXED_POINT, Grid, Groups, PowerSum, Tally, WeightedCount
 from tests.engine.opened import opened
 from tests.engine.operators.harness import call
@@ -132,6 +132,18 @@ def test_no_slice_is_long_if_its_text_might_not_fit(monkeypatch):
     with catalog.execution() as execution:
         execution.stream(scan, ["word"])
         assert execution.long_slices(scan, []) and not execution.long_slices(scan, ["word"])
+
+
+def test_no_slice_is_long_if_a_partition_makes_text_of_it(monkeypatch):
+    catalog, scan = opened(pa.table({"x": range(1000)}))
+    monkeypatch.setattr(slices, "SLICE_ROWS", 7)
+    monkeypatch.setattr(slices, "THREADS", 2)
+    number = call("add", Column("x"), 1)
+    text = call("case", call("lt", number, 500), "a" * 4096, "")
+    with catalog.execution() as execution:
+        for key, value, fits in (number, 1, True), (text, "", False):
+            parts = Partition(scan, key, pa.array([value]), None, "")
+            assert bool(execution.long_slices(parts, [])) == bool(execution.long_slices(Part(parts, 0), [])) == fits
 
 
 def test_cells_of_one_byte_can_be_the_first_of_many():
