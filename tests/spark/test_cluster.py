@@ -189,8 +189,10 @@ def test_the_sessions_settings_change_nothing(spark, noise_off):
         "text": ("'é'", "é"),
     }
     frame = odd.range(0, 2, 1, 1).selectExpr(*(sql for sql, _ in columns.values()), "array('a')", "map(1, 2)")
-    with pytest.warns(DataWarning, match="'map' is left out"):
-        table = PrivateTable(frame.toDF(*columns, "list", "map"), **RICH)
+    frame = frame.toDF(*columns, "list", "map").selectExpr("*", "named_struct('x', 1) AS struct")
+    with pytest.warns(DataWarning, match="'(map|struct)' is left out"):
+        table = PrivateTable(frame, **RICH)
+    assert table.schema.names == [*columns, "list"]
     found = table.select_many("list", max_rows=1).group_by(*columns, "list").noisy_count(**ONE).to_arrow().to_pylist()
     assert found == [{name: value for name, (_, value) in columns.items()} | {"list": "a", "count": 2}]
 

@@ -204,6 +204,7 @@ def _arrow_type(kind: Any) -> pa.DataType:
     # Before it could be told a zone, pyspark took UTC.
     zone: dict[str, Any] = {"timezone": "UTC"} if "timezone" in signature(to_arrow_type).parameters else {}
     try:
-        return to_arrow_type(kind, **zone)
+        own = to_arrow_type(kind, **zone)
     except TypeError:
-        return pa.struct([(kind.simpleString(), pa.null())])
+        return pa.struct([])
+    return pa.struct([]) if pa.types.is_struct(own) else own  # with fields, it would open as a column for each
