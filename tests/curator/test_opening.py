@@ -23,7 +23,7 @@ def test_a_rounded_unit_is_refused_in_the_last_row_too(last, kind, in_file, tmp_
     with tiny_slices():
         db.add_private("whole", data[:-1], unit="who", missing_unit="drop")
         for unit in "who", Via("who", "whole", "who"):
-            with pytest.raises(DataError, match="two people"):
+            with pytest.raises(DataError, match="rounded numbers"):
                 db.add_private("t", path if in_file else data, unit=unit, missing_unit="drop")
 
 
