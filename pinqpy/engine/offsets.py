@@ -76,12 +76,23 @@ def copies(columns: Iterable[pa.Array]) -> int:
 
 
 def fitting(spans: Iterable[tuple[int, int]], columns: Iterable[pa.Array | pa.ChunkedArray]) -> list[tuple[int, int]]:
-    """The same rows, in spans that are halved until each column's values fit in a plain array."""
+    """The same rows, in spans that are halved until whatever is made of each row's values fits in a plain array.
+
+    A CASE can take each row from any column, or make MAX_TEXT bytes for it, which is MAX_BYTES in the longest slice.
+    So a column is measured as if all its values were its longest, unless all columns together add at most a quarter
+    to that. With the half that `upper` adds, a result has at most 1.875 · MAX_BYTES.
+    """
     varying = [column for column in columns if not pa.types.is_primitive(column.type)]
-    # A CASE can take its rows from several columns, each of which would fit alone.
-    large = sum(column.get_total_buffer_size() for column in varying) > MAX_BYTES
+    large = sum(column.get_total_buffer_size() for column in varying) > MAX_BYTES // 4
     doubtful = [column for column in varying if _may_overflow(column, large)]
     return [half for span in spans for half in _halves(doubtful, *span)]
+
+
+def fitted(rows: slices.Slice, measured: Iterable[str] | None = None) -> Iterator[slices.Slice]:
+    """A slice with no mask, cut as `fitting` says for the `measured` columns, by default all."""
+    columns = rows.columns
+    for span in fitting([(0, rows.length)], map(columns.get, columns if measured is None else measured)):
+        yield slices.Slice({name: column.slice(*span) for name, column in columns.items()}, span[1])
 
 
 def stored_spans(columns: Sequence[pa.ChunkedArray], rows: int, snap: bool = True) -> list[tuple[int, int]]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pinqpy.engine.buffers import both
 from pinqpy.engine.groups import Lookup
-from pinqpy.engine.offsets import copies
+from pinqpy.engine.offsets import copies, fitted
 from pinqpy.engine.slices import PERSON, Slice, Task, spans
 from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.evaluate import evaluate, passes
@@ -201,4 +201,4 @@ def _explode(column: str, max_rows: int, columns: frozenset[str], rows: Slice) -
         made = others.take(own)
         if column in columns:
             made.columns[column] = lists.values.take(shifts[own] + np.arange(start, start + length))
-        yield made
+        yield from fitted(made, columns & {column})

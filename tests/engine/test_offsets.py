@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
@@ -11,8 +12,10 @@ from pinqpy.engine import offsets
 from pinqpy.engine.people import People
 from pinqpy.expressions.tree import Call, Column
 from pinqpy.expressions.types.arrays import decoded
-from pinqpy.plan.tables import Explode, Project
-from tests.engine.opened import opened
+from pinqpy.expressions.types.kinds import MAX_TEXT
+from pinqpy.plan.tables import Explode, Project, Take
+from tests.engine.opened import opened, tiny_slices
+from tests.engine.operators.harness import call
 
 LIMIT, LONG = 20_000, "x" * 5000
 TEXT = pa.array([LONG] * 9 + ["a", None] * 2000)
@@ -45,6 +48,24 @@ def test_columns_that_fit_alone_but_not_together():
     catalog, scan = opened({name: [LONG if row % 3 == i else None for row in range(9)] for i, name in enumerate(names)})
     mixed = Project(scan, (("s", Call("coalesce", tuple(map(Column, names)))),))
     assert sum(map(len, slices_of(catalog, mixed))) == 9
+
+
+@pytest.mark.parametrize("source", ["memory", "parquet", "filtered dataset", "operator", "items"])
+def test_a_long_value_leaves_room_for_the_text_that_is_made_for_the_other_rows(tmp_path, monkeypatch, source):
+    monkeypatch.setattr(offsets, "MAX_BYTES", most := 2 * 4 * MAX_TEXT)  # as for the usual number of rows
+    texts = ["ɐ" * 16_000, *[""] * (7 if source == "operator" else 63)]  # in upper case, half as long again
+    data = pa.table({"s": [texts]} if source == "items" else {"s": texts, "x": range(len(texts))})
+    pq.write_table(data, path := tmp_path / "t.parquet")
+    data = {"parquet": path, "filtered dataset": ds.dataset(path).filter(ds.scalar(True))}.get(source, data)
+    made = call("upper", call("case", call("eq", Column("s"), ""), "ɐ" * (MAX_TEXT // 2), Column("s")))
+    with tiny_slices(4):
+        catalog, scan = opened(data)
+        plan = Explode(scan, "s", 64) if source == "items" else Take(scan, 8) if source == "operator" else scan
+        with catalog.execution() as execution:
+            stream = execution.stream(Project(plan, (("s", made),)), ["s"])
+            sizes = [pc.binary_length(rows.columns["s"]).to_pylist() for task in stream for rows in task()]
+    assert sum(map(len, sizes)) == len(texts)
+    assert max(map(sum, sizes)) < 2 * most
 
 
 def test_a_dictionary_of_views_as_polars_has_them():

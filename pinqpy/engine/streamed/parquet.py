@@ -60,8 +60,7 @@ class RowGroups(Piece):
         casts = self._file.casts
         for columns, length in self._batches(names):
             columns |= {name: _cast(name, columns[name], casts[name]) for name in casts.keys() & names}
-            for span in offsets.fitting([(0, length)], columns.values()):
-                yield Slice({name: column.slice(*span) for name, column in columns.items()}, span[1])
+            yield from offsets.fitted(Slice(columns, length))
 
     def _batches(self, names: list[str]) -> Iterator[tuple[dict[str, pa.Array], int]]:
         file = self._file

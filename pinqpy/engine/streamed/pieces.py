@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pinqpy.engine import slices
+from pinqpy.engine import offsets, slices
 from pinqpy.engine.intake import flat_schema, flattened
 from pinqpy.engine.slices import Slice
 
@@ -29,7 +29,7 @@ class Piece:
         ahead = {"batch_readahead": 1, "fragment_readahead": 1}
         stored = [field.name for field in self._dataset.schema if names & {*flat_schema(pa.schema([field])).names}]
         for batch in self._dataset.to_batches(columns=stored, batch_size=slices.SLICE_ROWS, **ahead):
-            yield Slice(columns_of(batch, names), batch.num_rows)
+            yield from offsets.fitted(Slice(columns_of(batch, names), batch.num_rows))
 
 
 def columns_of(batch: pa.RecordBatch, names: Iterable[str]) -> dict[str, pa.Array]:
