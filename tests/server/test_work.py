@@ -5,6 +5,7 @@ import sys
 import tracemalloc
 from datetime import date
 from functools import cache, partialmethod, reduce
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -45,12 +46,13 @@ HOSTILE = [query for queries in hostile.QUERIES.values() for query in queries]
 
 
 def test_each_slice_that_an_unread_column_could_end_is_given_time():
-    def allowed(cell_bytes):
-        curator = PrivateTable({"x": [1.0], "s": ["a"], "z": ["a"]}, epsilon=1)._curator
-        metered = hostile.under(curator, {"t": Ceilings(1000, cell_bytes=cell_bytes)})
+    def allowed(*texts):
+        curator = PrivateTable({"x": [1.0]} | {name: ["a"] for name in texts}, epsilon=1)._curator
+        metered = hostile.under(curator, {"t": Ceilings(1000, cell_bytes=2**20)})
         return metered.work(f"SELECT COUNT(*) FROM t WHERE {' + '.join(f'sin(x + {i})' for i in range(50))} > 0")
 
-    assert allowed(2**20).nanoseconds - allowed(1).nanoseconds > 100 * units.CALL * 4 * 1000 * 2**20 / plain.BYTES
+    for fewer, more in pairwise([allowed(), allowed("s"), allowed("s", "z")]):
+        assert more.nanoseconds - fewer.nanoseconds > 100 * units.CALL * 2 * 1000 * 2**20 / plain.BYTES
 
 
 def metered_under(database, **ceilings):
