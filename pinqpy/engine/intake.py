@@ -129,7 +129,7 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if len(column) and pa.types.is_primitive(column.type):
         return pa.chunked_array([pa.concat_arrays(column.chunks)])
     column = column.cast(VIEWS[stored]) if stored in VIEWS else column
-    if len(column) and column.type in _TEXTS and column.get_total_buffer_size() <= offsets.MAX_BYTES:
+    if len(column) and column.type in _TEXTS and offsets.joined_bytes(column) <= offsets.MAX_BYTES:
         return pa.chunked_array([conform(pa.concat_arrays(column.chunks), kind)])
     if len(column) and column.num_chunks > 8 + len(column) // 1_000:  # or each pass would join them anew
         column = _joined(column, kind)

@@ -70,6 +70,23 @@ def _counts(lengths: pa.Array) -> NDArray[np.int64]:
     return np.asarray(lengths.fill_null(0).to_numpy(), np.int64)
 
 
+def joined_bytes(column: pa.Array | pa.ChunkedArray) -> int:
+    """At least those of a plain column as one array. Chunks can share memory, as in a union of a table with itself.
+
+    Arrow's total counts such memory once, and its `nbytes` measures the wrong items of a list whose items are a slice.
+    """
+    if _is_encoded(column):
+        return int(column.get_total_buffer_size())
+    if not pa.types.is_nested(column.type):
+        return int(column.nbytes)
+    return sum(chunk.get_total_buffer_size() for chunk in getattr(column, "chunks", [column]))
+
+
+def _is_encoded(column: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether it may store a value once for any number of rows. An extension's name does not say."""
+    return bool(re.search("dict|view|run_end|extension", str(column.type)))
+
+
 def copies(columns: Iterable[pa.Array]) -> int:
     """The length of a slice that may repeat any row of these columns."""
     return max(min(slices.SLICE_ROWS, MAX_BYTES // max(map(longest, columns), default=1)), 1)
@@ -83,7 +100,7 @@ def fitting(spans: Iterable[tuple[int, int]], columns: Iterable[pa.Array | pa.Ch
     to that. With the half that `upper` adds, a result has at most 1.875 · MAX_BYTES.
     """
     varying = [column for column in columns if not pa.types.is_primitive(column.type)]
-    large = sum(column.get_total_buffer_size() for column in varying) > MAX_BYTES // 4
+    large = sum(map(joined_bytes, varying)) > MAX_BYTES // 4
     doubtful = [column for column in varying if _may_overflow(column, large)]
     return [half for span in spans for half in _halves(doubtful, *span)]
 
@@ -119,5 +136,4 @@ def _may_overflow(column: pa.Array | pa.ChunkedArray, large: bool) -> bool:
         shared = {address(chunk.dictionary): chunk.dictionary for chunk in getattr(column, "chunks", [column])}.values()
         if sum(map(len, shared)) <= 16 * len(column):  # then the entries are quicker to measure than the rows
             return any(2 * slices.SLICE_ROWS * longest(entries) > MAX_BYTES for entries in shared)
-    # These encodings store a value once for any number of rows.
-    return bool(large or re.search("dict|view|run_end", str(column.type)))
+    return large or _is_encoded(column)

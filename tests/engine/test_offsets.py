@@ -9,11 +9,12 @@ import pytest
 
 from pinqpy import DataError, PrivateTable
 from pinqpy.engine import offsets
+from pinqpy.engine.operators.store import contiguous
 from pinqpy.engine.people import People
 from pinqpy.expressions.tree import Call, Column
 from pinqpy.expressions.types.arrays import decoded
 from pinqpy.expressions.types.kinds import MAX_TEXT
-from pinqpy.plan.tables import Explode, Project, Take
+from pinqpy.plan.tables import Concat, Explode, Project, Take
 from tests.engine.opened import opened, tiny_slices
 from tests.engine.operators.harness import call
 
@@ -66,6 +67,38 @@ def test_a_long_value_leaves_room_for_the_text_that_is_made_for_the_other_rows(t
             sizes = [pc.binary_length(rows.columns["s"]).to_pylist() for task in stream for rows in task()]
     assert sum(map(len, sizes)) == len(texts)
     assert max(map(sum, sizes)) < 2 * most
+
+
+@pytest.mark.parametrize("in_list", [False, True])
+def test_a_union_of_a_table_with_itself_has_a_long_value_many_times(monkeypatch, in_list):
+    monkeypatch.setattr("pinqpy.engine.sources.variety", lambda *_: 2**20)  # so that the text gets no dictionary
+    catalog, scan = opened({"s": [[LONG[:3000]] if in_list else LONG[:3000]]})
+    with catalog.execution() as execution:
+        stream = execution.stream(Take(Concat((scan,) * 9), 9), ["s"])
+        parts = [rows.columns["s"] for task in stream for rows in task()]
+    assert sum(map(len, parts)) == 9
+    assert max(part.nbytes for part in parts) <= LIMIT
+
+
+def test_lists_whose_items_are_a_slice_are_measured_by_their_own(monkeypatch):
+    monkeypatch.setattr("pinqpy.engine.operators.store.MAX_BYTES", LIMIT)
+    column = pa.chunked_array([pa.ListArray.from_arrays([0, 1], pa.array(["", LONG])[1:])] * 9)
+    assert max(length for _, length in offsets.fitting([(0, 9)], [column])) * len(LONG) <= LIMIT
+    assert contiguous(column).type == pa.large_list(pa.large_string())
+
+
+def test_chunks_that_are_the_same_memory_are_not_joined_past_the_limit():
+    catalog, _ = opened({"s": pa.chunked_array([pa.array([LONG[:3000]])] * 9)})
+    assert max(chunk.nbytes for chunk in catalog.sources["t"].table["s"].chunks) <= LIMIT
+
+
+def test_views_of_one_value_inside_an_extension_are_measured():
+    views = pa.array([LONG[:3000]], pa.string_view())
+    views = pa.Array.from_buffers(
+        views.type, 9, [None, pa.py_buffer(views.buffers()[1][:16].to_pybytes() * 9), *views.buffers()[2:]]
+    )
+    stored = pa.ExtensionArray.from_storage(pa.json_(views.type), views)
+    assert sum(map(len, slices_of(*opened({"s": stored})))) == 9
 
 
 def test_a_dictionary_of_views_as_polars_has_them():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine.offsets import MAX_BYTES, longest
+from pinqpy.engine.offsets import MAX_BYTES, joined_bytes, longest
 from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.slices import whole
 from pinqpy.expressions.types import BINARY, STRING, matching
@@ -43,7 +43,8 @@ class Store:
 def contiguous(column: pa.ChunkedArray) -> pa.Array:
     """One plain array, with 64-bit offsets if it needs them."""
     column = pa.chunked_array([decoded(chunk) for chunk in column.chunks or [whole(column)]])
-    return whole(column.cast(_wide(column.type)) if column.num_chunks > 1 and column.nbytes > MAX_BYTES else column)
+    is_long = column.num_chunks > 1 and joined_bytes(column) > MAX_BYTES
+    return whole(column.cast(_wide(column.type)) if is_long else column)
 
 
 def most_rows(values: pa.Array) -> int:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pinqpy.engine import slices
 from pinqpy.engine.dictionaries import variety
 from pinqpy.engine.intake import narrowed
+from pinqpy.engine.offsets import joined_bytes
 from pinqpy.engine.operators.index import count_codes, number, rows_by_code
 from pinqpy.engine.operators.partials import joined
 from pinqpy.engine.slices import PERSON, Slice, Stream, spans, whole
@@ -57,7 +58,7 @@ def _chunks(rows: Iterable[Slice]) -> Iterator[pa.Table]:
     for part in rows:
         plain = {name: decoded(column) for name, column in part.columns.items()}  # a dictionary would hide their size
         waiting.append(Slice(plain, part.length))
-        size += part.length + sum(column.nbytes for column in plain.values())
+        size += part.length + sum(map(joined_bytes, plain.values()))
         if size > 4 * PIECE_BYTES:
             yield joined(waiting)
             waiting, size = [], 0
