@@ -79,7 +79,8 @@ def joined_bytes(column: pa.Array | pa.ChunkedArray) -> int:
         return int(column.get_total_buffer_size())
     if not pa.types.is_nested(column.type):
         return int(column.nbytes)
-    return sum(chunk.get_total_buffer_size() for chunk in getattr(column, "chunks", [column]))
+    chunks = getattr(column, "chunks", [column])  # an item of the null type has no bytes, and still takes an offset
+    return sum(max(chunk.get_total_buffer_size(), len(getattr(chunk, "values", ()))) for chunk in chunks)
 
 
 def _is_encoded(column: pa.Array | pa.ChunkedArray) -> bool:

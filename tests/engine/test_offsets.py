@@ -80,11 +80,12 @@ def test_a_union_of_a_table_with_itself_has_a_long_value_many_times(monkeypatch,
     assert max(part.nbytes for part in parts) <= LIMIT
 
 
-def test_lists_whose_items_are_a_slice_are_measured_by_their_own(monkeypatch):
+@pytest.mark.parametrize("items", [pa.array(["", LONG])[1:], pa.nulls(len(LONG))])
+def test_lists_are_measured_by_their_own_items_even_if_those_are_a_slice_or_have_no_bytes(monkeypatch, items):
     monkeypatch.setattr("pinqpy.engine.operators.store.MAX_BYTES", LIMIT)
-    column = pa.chunked_array([pa.ListArray.from_arrays([0, 1], pa.array(["", LONG])[1:])] * 9)
+    column = pa.chunked_array([pa.ListArray.from_arrays([0, len(items)], items)] * 9)
     assert max(length for _, length in offsets.fitting([(0, 9)], [column])) * len(LONG) <= LIMIT
-    assert contiguous(column).type == pa.large_list(pa.large_string())
+    assert pa.types.is_large_list(contiguous(column).type)
 
 
 def test_chunks_that_are_the_same_memory_are_not_joined_past_the_limit():
