@@ -26,6 +26,8 @@ NO_CONDITION = "A join has no columns to match. Add ON or USING, or write CROSS 
 
 _OPENING = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
 _CLOSING = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END}
+_SETS = {"ROLLUP": exp.Rollup, "CUBE": exp.Cube, "GROUPING_SETS": exp.GroupingSets}
+"""By the type of their token. They are parsed as calls, since sqlglot's own rules take no comparison as a key."""
 _SLIPS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 """What sqlglot raises by accident, on some odd input."""
 _PLAIN_ESCAPE = re.compile(r"\\[\\'\"nt]")
@@ -172,6 +174,8 @@ def _parse(text: str, dialect: Dialect, prefix: str) -> exp.Expr:
         raise QueryError("This is not valid SQL. Check the arguments of its functions.") from None
     if tree is None:
         raise QueryError("This SQL is empty. Write a query, such as SELECT COUNT(*) FROM t.")
+    for call in reversed([node for node in tree.find_all(exp.Anonymous) if node.this in _SETS]):
+        call.replace(_SETS[call.this](expressions=call.expressions))
     commas_are_crossed = dialect.parser_class.JOINS_HAVE_EQUAL_PRECEDENCE
     if not commas_are_crossed and any(token.token_type is TokenType.JOIN for token in tokens):
         crossed = [join for join in tree.find_all(exp.Join) if join.kind == "CROSS"]
@@ -202,6 +206,8 @@ def _tokens(text: str, dialect: Dialect, prefix: str) -> list[Token]:
         place = token.line, token.col, token.start, token.end
         if kind is TokenType.L_BRACKET and tokens and tokens[-1].token_type is TokenType.IN:
             tokens.append(Token(TokenType.ARRAY, "ARRAY", *place))  # or the tree would be that of IN (…)
+        if kind is TokenType.L_PAREN and tokens and tokens[-1].token_type.name in _SETS:
+            tokens[-1].token_type, tokens[-1].text = TokenType.VAR, tokens[-1].token_type.name
         if kind is TokenType.PLACEHOLDER:
             # A tree forgets the order of the text, so each ? gets its number now.
             marks += 1
