@@ -1,9 +1,10 @@
 """The base of everything in a plan: a frozen value that is known by a digest of its content."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, ClassVar, dataclass_transform
+from numbers import Integral
+from typing import Any, ClassVar, dataclass_transform, get_args
 
 import pyarrow as pa
 
@@ -21,11 +22,17 @@ class Node:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     __match_args__: ClassVar[tuple[str, ...]]
+    _integers: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False)(cls)
+        cls._integers = tuple(field.name for field in fields(cls) if int in (field.type, *get_args(field.type)))
 
     def __post_init__(self) -> None:
+        # One of numpy's integers would wrap in a sensitivity, or make a kernel fail only on meeting some rows.
+        for name in self._integers:
+            if isinstance(value := getattr(self, name), Integral) and not isinstance(value, int):
+                vars(self)[name] = int(value)
         vars(self)["digest"] = self._digest()
 
     @cached_property

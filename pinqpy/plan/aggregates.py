@@ -1,6 +1,7 @@
 """Aggregates by name. The same call is exact inside a plan and noisy at its top."""
 
 from dataclasses import replace
+from math import inf
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from pinqpy.expressions.bind import bind
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Expr, Literal
-from pinqpy.expressions.types import BOOL, FLOAT, INT
+from pinqpy.expressions.types import BOOL, FLOAT, INT, as_bounds
 
 COUNTS = ("count", "count_distinct")
 SPREADS = ("variance", "stddev", "var_pop", "stddev_pop")
@@ -56,6 +57,8 @@ class Agg(Node):
         value = Field(name, INT) if self.value is None else bind(self.value, schema).field
         if self.function in COUNTS:
             return Field(name, INT, nullable=False, bounds=(0, None), enforced=(0, None))
+        if self.bounds is not None and (value.type in (BOOL, INT, FLOAT) or self.function in EXTREMES):
+            as_bounds(_closed(self.bounds), value.type, f"The bounds of {self.value}")
         if self.function in EXTREMES:
             if pa.types.is_nested(value.type):
                 raise QueryError(f"{self} needs single values, and {self.value} is a list. Use select_many first.")
@@ -69,6 +72,14 @@ class Agg(Node):
         if self.function in SPREADS:
             return Field(name, FLOAT, bounds=(0, None))
         return Field(name, FLOAT, bounds=(0, 1) if value.type == BOOL else self.bounds or value.bounds)
+
+
+def _closed(bounds: Any) -> Any:
+    """The ends that are left to check, since an exact aggregate may leave one open."""
+    if not isinstance(bounds, tuple) or len(bounds) != 2:
+        return bounds
+    ends = [end for end in bounds if end not in (None, inf, -inf)] or [0]
+    return ends[0], ends[-1]
 
 
 def filtered(value: Expr | None, condition: Expr) -> Expr:

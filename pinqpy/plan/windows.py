@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
+import pyarrow as pa
+
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind, with_nulls
 from pinqpy.expressions.node import Node
@@ -151,6 +153,8 @@ class Window(Plan):
         for order in self.order_by:
             bind(order.value, rows).field.check_order()
         for end in (end for _, call in self.calls for end in call.frame.ends if isinstance(end, Expr)):
-            if [bind(order.value, rows).type for order in self.order_by] != [bind(end, rows).type]:
+            if [bind(order.value, rows).type for order in self.order_by] != [kind := bind(end, rows).type]:
                 raise QueryError("A RANGE needs one ORDER BY, and distances that keep its type. Cast one of them.")
+            if not pa.types.is_primitive(kind):  # how text is stored depends on the rows, and may differ between them
+                raise QueryError("A RANGE with a distance needs numbers, dates or times. Count ROWS or GROUPS instead.")
         return Schema((*rows, *(call.field(check_name(name), rows) for name, call in self.calls)))

@@ -24,8 +24,7 @@ def stabilities(plan: t.Plan) -> dict[t.Plan, int]:
     for step in t.walk(plan):
         rule = rule_for(step)
         if step.kind is t.Kind.ROWS:
-            # A numpy integer among the caps would wrap in a sensitivity.
-            found[step] = int(rule(step, [found[source] for source in step.inputs]))
+            found[step] = rule(step, [found[source] for source in step.inputs])
         else:
             # In a table of people, each of the listed steps makes a person's rows from theirs and public ones alone.
             found[step] = int(step.kind is t.Kind.PEOPLE)
@@ -64,7 +63,7 @@ _RULES: dict[type[t.Plan], Rule] = {
     t.Truncation: lambda truncation, _: truncation.count,
     # A row makes at most one row, whatever the others are.
     **dict.fromkeys([t.Filter, t.During, t.Project, t.Partition, t.Part, t.Allocation], lambda _, inputs: inputs[0]),
-    t.Explode: lambda explode, inputs: int(explode.max_rows) * inputs[0],
+    t.Explode: lambda explode, inputs: explode.max_rows * inputs[0],
     # The new row is the first of its kind, or changes nothing.
     t.Distinct: lambda _, inputs: inputs[0],
     # Its group's row is replaced: one out, one in.
@@ -91,7 +90,7 @@ def _matches(join: t.Join, side: t.Plan, keys: tuple[Expr, ...]) -> int:
     while True:
         match side:
             case t.Take(per=per, count=count) if shared.issuperset(per):
-                return int(count)
+                return count
             case t.Group(keys=names) if shared.issuperset(map(Column, names)):
                 return 1
             case t.Distinct() if shared.issuperset(map(Column, side.schema.names)):

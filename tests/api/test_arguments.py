@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from harness.rows import rows_of
 from pinqpy import Database, DataWarning, PrivateTable, QueryError, agg, coalesce, col, public
 
 ONE = {"epsilon": 1}
@@ -107,3 +108,21 @@ def test_keys_meet_32_bit_floats_as_they_were_stored(noise_off):
     ):
         assert groups.noisy_count(**ONE)["count"].to_pylist()[:2] == [1, 2]
     assert table.partition("x")[0.7].noisy_count(**ONE) == 2
+
+
+COUNTED = {
+    "frame": lambda t, n: t.group_by("u").window(order_by="x", rows=(0, n), v=agg.sum("x")).where(col("v") > 0),
+    "take": lambda t, n: t.limit_rows(9).take(n, "x"),
+    "skip": lambda t, n: t.limit_rows(9).skip(n, "x"),
+    "limit_rows": lambda t, n: t.limit_rows(n).concat(t.limit_rows(n)),
+    "max_parts": lambda t, n: t.partition("x", [0, 1, 2], max_parts=n)[0],
+}
+
+
+@pytest.mark.parametrize("step", COUNTED)
+@pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int64, np.uint64])
+def test_a_numpy_integer_in_a_step_does_what_a_plain_one_does(step, kind):
+    table = PrivateTable({"u": np.arange(900) // 9, "x": np.arange(900) % 200}, epsilon=9, unit="u")
+    ours, plain = (COUNTED[step](table, n) for n in (kind(100), 100))
+    assert (rows_of(ours), ours.stability) == (rows_of(plain), plain.stability)
+    ours.noisy_count(epsilon=1)

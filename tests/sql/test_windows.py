@@ -119,6 +119,7 @@ def test_the_engine_keeps_a_window_within_a_person_whatever_it_is_partitioned_by
         ({"unit": "u"}, "row_number() OVER (PARTITION BY s)", "within a person"),
         ({"rows_per_unit": 1}, "row_number() OVER (PARTITION BY u)", "no unit"),
         ({"unit": "u"}, "stddev(x) OVER (PARTITION BY u ORDER BY id)", "whole partition"),
+        ({"unit": "u"}, "sum(x) OVER (PARTITION BY u ORDER BY s RANGE BETWEEN CURRENT ROW AND 'a' FOLLOWING)", "times"),
         ({"unit": "u"}, "lag(x) OVER other", "no window 'other'"),
         ({"unit": "u"}, "lags(x) OVER (PARTITION BY u)", "Did you mean 'lag'"),
         ({"unit": "u"}, "lag(lag(x) OVER (PARTITION BY u)) OVER (PARTITION BY u)", "in a subquery"),
@@ -155,3 +156,31 @@ def test_no_warning_tells_of_an_empty_frame_or_of_both_infinities():
         warnings.simplefilter("always")
         table.sql(f"SELECT COUNT(a) FROM (SELECT AVG(x) OVER ({frame}) AS a FROM t)", epsilon=1, max_rows=2)
     assert not caught
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_window_of_no_rows_has_none(call):
+    select = f"SELECT {call} AS v FROM t WHERE id < 0 WINDOW w AS ({TOTAL})"
+    assert not exact_rows(PrivateTable(purchases(), epsilon=1, unit="u"), select)
+
+
+@pytest.mark.parametrize("who", [1, 2])
+def test_a_fault_in_a_window_shows_with_no_rows_too(who, monkeypatch):
+    monkeypatch.setattr("pinqpy.engine.operators.windows._evaluate", lambda *_: 1 / 0)
+    table = PrivateTable({"u": [1]}, epsilon=1, unit="u").where(col("u") == who)
+    with pytest.raises(ZeroDivisionError):
+        rows_of(table.group_by("u").window(n=window.row_number()))
+
+
+@pytest.mark.parametrize("bounds", [(np.nan, 1), ("a", "b"), (0, 10**400), (None, "b"), (3, 1), (1,), 5], ids=type)
+@pytest.mark.parametrize("step", ["window", "aggregate"])
+def test_bad_bounds_of_an_exact_aggregate_are_refused_as_it_is_named(step, bounds):
+    people = PrivateTable(purchases(), epsilon=1, unit="u").group_by("u")
+    with pytest.raises(QueryError):
+        getattr(people, step)(v=agg.sum("x", bounds=bounds))
+
+
+@pytest.mark.parametrize("bounds", [(0, None), (0, np.inf), (0, 9)])
+def test_an_exact_aggregate_may_leave_a_bound_open(bounds):
+    people = PrivateTable({"u": [1, 1], "x": [-4, 3]}, epsilon=1, unit="u").group_by("u")
+    assert rows_of(people.window(order_by="x", v=agg.sum("x", bounds=bounds))) == {(1, -4, 0): 1, (1, 3, 3): 1}

@@ -80,7 +80,7 @@ def _windowed(
             spans = share.spans(call.frame, lambda end: _ranks(plan, table.select(orders), named[end], share))
             found[name].put(share.rows, *_evaluate(call, share, spans, named))
 
-    if framed and len(table):
+    if framed:  # on no rows too, or a fault that lies in the plan would tell whether there are any
         in_shares(pa.chunked_array([partitions.codes]), len(partitions), work)
     for name, call in framed.items():
         picked = _picked(call)
@@ -181,7 +181,7 @@ class _Share:
 
 
 def _changes(values: NDArray[Any]) -> Mask:
-    return np.append([True], values[1:] != values[:-1])
+    return np.append([True], values[1:] != values[:-1])[: len(values)]
 
 
 def _known(column: pa.Table) -> Mask:
