@@ -5,7 +5,7 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 import duckdb
 import numpy as np
@@ -90,6 +90,8 @@ def composed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """With each accent and its letter as one character."""
     if text.type != pa.string() or _within(text, 0, 127):
         return text
+    if all(is_normalized("NFC", text_bytes(chunk)[1].tobytes().decode(errors="replace")) for chunk in text.chunks):
+        return text  # any part of such a text is composed too
     distinct = pc.unique(text).drop_null()
     return pa.chunked_array([[normalize("NFC", own) for own in distinct.to_pylist()]], text.type).take(
         pc.index_in(text, distinct)

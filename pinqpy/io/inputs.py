@@ -136,5 +136,12 @@ def _check_times(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> N
         raise TypeError("it has numbers among dates, times or durations")
     elif kind == pa.date32() and any(isinstance(own, datetime) for own in values):
         raise TypeError("it has timestamps among dates")
-    elif len({getattr(own, "tzinfo", None) is None for own in values}) > 1:
-        raise TypeError("some of its times have a zone, and some have none")
+    elif len(zones := {id(getattr(own, "tzinfo", None)) for own in values}) > 1:
+        if id(None) in zones:
+            raise TypeError("some of its times have a zone, and some have none")
+        if pa.types.is_timestamp(kind) and any(_is_on_another_clock(own, values[0]) for own in values):
+            raise TypeError("its times are in several zones. Convert them to one, as with astimezone")
+
+
+def _is_on_another_clock(time: datetime, first: datetime) -> bool:
+    return time.utcoffset() != time.astimezone(first.tzinfo).utcoffset()

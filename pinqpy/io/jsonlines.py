@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import duckdb
 import pyarrow as pa
@@ -17,7 +18,7 @@ from pinqpy.errors import DataError
 from pinqpy.io.cells import composed, connect, typed
 from pinqpy.io.options import JSON_TYPES, ReadOptions, Settings, overlaid, type_name
 from pinqpy.io.parts import Parts, without_rare
-from pinqpy.io.text import BATCH_ROWS, copied, decoded
+from pinqpy.io.text import BATCH_ROWS, SPACES_ONLY, copied, decoded, without
 
 JUDGING: dict[str, Any] = {
     "records": "true",
@@ -45,7 +46,7 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     def rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
         with (
             decoded(pa.input_stream(str(file)), options) as stream,
-            copied(stream.readline().removeprefix("\ufeff"), stream) as path,
+            copied(stream.readline().removeprefix("\ufeff"), stream, _tidied) as path,
         ):
             found = _judged_types(db, path)
             own = {name: (name,) for name in stated} | {".".join(keys): keys for keys in found}
@@ -78,6 +79,10 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     table, columns = typed(table, options, quoted=fields.keys() - mixed)
     judged = {name: {"json": kind} for name, kind in holds.items() if kind and name not in stated}
     return table, overlaid({"columns": judged}, {"columns": columns})
+
+
+def _tidied(lines: str) -> str:
+    return normalize("NFC", without(SPACES_ONLY, lines))
 
 
 def _left_to_folders(table: pa.Table, keys: Collection[str]) -> pa.Table:

@@ -35,8 +35,10 @@ def judge(location: Any, options: ReadOptions, connections: Connections | None =
     name = os.fspath(location) if isinstance(location, str | os.PathLike) else f"the {type(location).__name__}"
     name = name if options.table is None else f"{options.table!r} in {name}"
     PROGRESS.info("reading %s", options.table or os.path.basename(name))
-    options = replace(options, conversions=None, is_version_1=False)  # version 1 had only files
     try:
+        if options.conversions:
+            options.conversions.meet(None)
+        options = replace(options, conversions=None, is_version_1=False)  # version 1 had only files
         if options.public_codebook:
             raise DataError(files.NO_CODEBOOK)
         if not is_database(location):

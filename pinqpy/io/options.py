@@ -178,7 +178,7 @@ class ReadOptions:
     def check_unit(self, column: pa.Field, values: Stored) -> None:
         """If this column of one file or batch is the unit. Its `values` are read only if its type leaves a doubt."""
         if column.name == self.unit and self.conversions:
-            self.conversions.note(column.type, self.stated(column), values)
+            self.conversions.note(column.name, column.type, self.stated(column), values)
         elif column.name == self.unit:
             check_floats(column.name, column.type, self.stated(column), values)
 

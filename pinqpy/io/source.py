@@ -150,6 +150,12 @@ class Source:
                 raise DataError(f"Column {name!r} was {was}, and is now {seen}. Mend its files. {self._remedy}")
         if gone := [name for name in self._listed or kept.schema if name in kept.schema and name not in schema]:
             raise DataError(f"Column {gone[0]!r} no longer has a type that can be used. Mend its files. {self._remedy}")
+        # Above, a stated column passes for one that the curator has added. So no row may be what brings it in.
+        if self.version and (lacked := [name for name in stated if name not in schema]):
+            raise DataError(
+                f"{os.fspath(self.path)} has no column {lacked[0]!r} of a type that can be used. Take it out of the "
+                "dataset file's columns."
+            )
         return kept.schema | schema
 
     @property

@@ -13,6 +13,7 @@ from pinqpy.errors import DataError
 from pinqpy.io.extras import library
 from pinqpy.io.options import ReadOptions, Settings
 from pinqpy.io.parts import Parts
+from pinqpy.io.units import check_exact
 
 READERS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 STORED = {"double": pa.float64(), "float": pa.float32(), "string": pa.string()}
@@ -84,6 +85,9 @@ def _rows(file: Path, options: ReadOptions) -> pa.Table:
             values.pop(name), STORED.get(header.readstat_variable_types[name], pa.int64()), from_pandas=True
         )
         column = options.nulled(column)
+        if name == options.unit and MOMENTS[format] is _SAS and column.type == pa.float64():
+            width = header.variable_storage_width[name]  # under LENGTH, SAS drops the last bytes of a float
+            check_exact(name, column, 2 ** (8 * width - 11), f"in {width} bytes")
         if column.type == pa.string():
             column = pc.if_else(pc.equal(column, ""), None, column)  # how all three store missing text
         elif moment := next(

@@ -5,7 +5,7 @@ import io
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from pinqpy.errors import DataError
 from pinqpy.expressions.types.arrays import text_bytes
-from pinqpy.io.cells import connect, typed
+from pinqpy.io.cells import composed, connect, typed
 from pinqpy.io.layout import HEAD_LINES, Row, find_layout, only_data
 from pinqpy.io.options import PROGRESS, ReadOptions, Settings
 from pinqpy.io.parts import Parts, unpacked
@@ -55,7 +55,7 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
         above = max(layout.above, skip)
         # Where any row could be the first line, all are read like it. Or one person's absence would change the next.
         dropped = AS_FIRST_LINE if layout.header is False and not options.skip else SPACES_ONLY
-        with copied("\n" * above + "".join(head[above:]), stream, dropped) as path:
+        with copied("\n" * above + "".join(head[above:]), stream, partial(without, dropped)) as path:
             cells = db.read_csv(
                 path,
                 auto_detect=False,
@@ -67,6 +67,8 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
                 allow_quoted_nulls=len(layout.names) > 1,  # in a single column, "" is a row and a blank is not
             ).to_arrow_table(BATCH_ROWS)
     multiline = options.multiline or _has_line_breaks(cells, options)
+    # Only now, since the Greek question mark becomes a semicolon, which may be the delimiter.
+    cells = pa.table(list(map(composed, cells.columns)), cells.column_names)
     table, judged = only_data(cells, layout, options)
     return table, {**member, "delimiter": delimiter, **judged, "multiline": multiline}
 
@@ -112,15 +114,19 @@ def decoded(content: IO[bytes], options: ReadOptions) -> Iterator[io.TextIOWrapp
         raise DataError(_explain(str(error), options)) from None
 
 
+def without(dropped: re.Pattern[str], lines: str) -> str:
+    return dropped.sub("\n", "\n" + lines)[1:]
+
+
 @contextmanager
-def copied(text: str, rest: io.TextIOWrapper, dropped: re.Pattern[str] = SPACES_ONLY) -> Iterator[str]:
-    """A path to the text as DuckDB needs it: UTF-8, with one kind of line end and no lines of spaces.
+def copied(text: str, rest: io.TextIOWrapper, tidied: Callable[[str], str]) -> Iterator[str]:
+    """A path to the text as DuckDB needs it: UTF-8, with one kind of line end, and whole lines `tidied`.
 
     The file has no name, so no copy of private rows outlives the process, however it ends.
     """
     with tempfile.TemporaryFile() as copy:
         while text := text + rest.read(1 << 18) + rest.readline():
-            copy.write(normalize("NFC", dropped.sub("\n", "\n" + text)[1:]).encode())
+            copy.write(tidied(text).encode())
             text = ""
             PROGRESS.info("%s MB read", f"{copy.tell() // 10**6:,}")
         PROGRESS.info("parsing %s MB", f"{copy.tell() // 10**6:,}")

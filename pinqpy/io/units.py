@@ -52,6 +52,9 @@ class Conversions:
 
     made: set[tuple[pa.DataType, pa.DataType]] = field(default_factory=set)
     _times: dict[pa.DataType, list[Stored]] = field(default_factory=dict)
+    _stored: set[pa.DataType | None] = field(default_factory=set)
+    """The types of all units. None stands for those of databases and lakehouse tables."""
+    _rounded: list[str] = field(default_factory=list)
 
     @property
     def printed(self) -> set[pa.DataType]:
@@ -65,9 +68,21 @@ class Conversions:
         others = self._others(stated)
         return len(others) <= 1 or all(map(pa.types.is_temporal, others))
 
-    def note(self, stored: pa.DataType, stated: pa.DataType, units: Stored) -> None:
+    def note(self, unit: str, stored: pa.DataType, stated: pa.DataType, units: Stored) -> None:
+        try:
+            if stated != STRING:
+                check_floats(unit, stored, stated, units)
+        except DataError as error:
+            self._rounded.append(str(error))
+        self.meet(_plain(stored))
         if pa.types.is_temporal(_plain(stored)) and not may_become(stored, stated):
             self._times.setdefault(stated, []).append(units)
+
+    def meet(self, stored: pa.DataType | None) -> None:
+        """Rounding keeps a person whole only if every file has rounded alike."""
+        self._stored.add(stored)
+        if self._rounded and len(self._stored - {NULL}) > 1:
+            raise DataError(f"units are stored in several types. In one file, {self._rounded[0]}")
 
     def check_times(self) -> None:
         """A time that is stored in two types must be read alike from both."""
@@ -93,23 +108,21 @@ def may_become(stored: pa.DataType, stated: pa.DataType) -> bool:
 def check_floats(unit: str, stored: pa.DataType, stated: pa.DataType, units: Stored) -> None:
     """Now, since nothing shows that a float was rounded once it is an integer, or is widened by another file."""
     if (exact := _EXACT.get(_plain(stored))) and stated != FLOAT:
-        largest = pc.max(pc.abs(units().cast(_plain(stored)).cast(FLOAT))).as_py()
-        if (largest or 0) >= exact:
-            raise DataError(
-                f"the unit {unit!r} is stored as {stored}, and has rounded numbers of {exact:,} or more, so one person "
-                "could be read in two ways, or two people as one. Write it again from its origin, as integers or "
-                "text."
-            )
+        check_exact(unit, units().cast(_plain(stored)).cast(FLOAT), exact, f"as {stored}")
 
 
-def check_cells(unit: str, cells: Iterable[object], is_ods: bool) -> None:
-    """Those of a workbook. In an .ods file, the text of a shape on a cell comes as more lines of that cell."""
+def check_exact(unit: str, floats: pa.Array | pa.ChunkedArray, exact: int, how: str) -> None:
+    """They were stored in a way that keeps only the whole numbers below `exact`."""
+    if (pc.max(pc.abs(floats)).as_py() or 0) >= exact:
+        raise DataError(
+            f"the unit {unit!r} is stored {how}, and has rounded numbers of {exact:,} or more, so one person could be "
+            "read in two ways, or two people as one. Write it again from its origin, as integers or text."
+        )
+
+
+def check_cells(unit: str, cells: Iterable[object]) -> None:
+    """Those of a workbook."""
     for cell in cells:
-        if is_ods and isinstance(cell, str) and "\n" in cell.strip():
-            raise DataError(
-                f"the unit {unit!r} has the cell {cell[:60]!r}, whose lines may be those of a shape on it, so one "
-                "person could be read in two ways. Remove the shape or the line break, or save it as .xlsx."
-            )
         is_whole = type(cell) is int or (type(cell) is float and cell.is_integer() and abs(cell) < 2**53)
         if not (is_whole or cell is None or isinstance(cell, str)):
             raise DataError(

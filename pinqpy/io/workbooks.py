@@ -14,6 +14,7 @@ from pinqpy.errors import DataError
 from pinqpy.io.cells import composed, typed
 from pinqpy.io.extras import library
 from pinqpy.io.layout import HEAD_LINES, Row, distinct, find_layout, only_data
+from pinqpy.io.markup import plain
 from pinqpy.io.options import ReadOptions, Settings, type_name
 from pinqpy.io.parts import Parts, pick
 from pinqpy.io.units import check_cells
@@ -41,7 +42,7 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
     """It adds the columns that have a number to `numeric`."""
     calamine = library("python_calamine", "excel")
     try:
-        with calamine.CalamineWorkbook.from_path(file) as book:
+        with calamine.CalamineWorkbook.from_object(plain(file)) as book:
             sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
             shown = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
             name = pick([sheet.name for sheet in sheets], "sheet", options, shown)
@@ -73,7 +74,7 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
     if options.unit in (headers := distinct(names)):
         place = headers.index(options.unit)
         units = [row[place] for row in rows[layout.above :] if row.count(None) < len(row)]
-        check_cells(options.unit, units[: max(len(units) - (options.footer or 0), 0)], file.suffix.lower() == ".ods")
+        check_cells(options.unit, units[: max(len(units) - (options.footer or 0), 0)])
     table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
     return table, {"table": name, **judged}
 

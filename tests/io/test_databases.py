@@ -473,3 +473,48 @@ def test_a_key_is_compared_with_its_target_and_not_with_other_units(tmp_path, na
     with pytest.raises(DataError, match="spell in two ways"):
         database.add_private("lost", file, table="lines", unit=Via("id", "orders", "who"), missing_unit="drop")
     assert lines.noisy_count(epsilon=1, max_rows=1) == 1
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize(("text", "kind"), [("007", "text"), ("+7", "text"), ("7", "text"), ("007", "integer")])
+def test_a_text_that_the_database_takes_for_a_number_is_that_person(file, order, text, kind, noise_off):
+    script = "CREATE TABLE a (id bigint); CREATE TABLE b (id text); INSERT INTO a VALUES (7);"
+    write(file, f"{script} INSERT INTO b VALUES ('{text}'); CREATE VIEW same AS SELECT * FROM a JOIN b USING (id)")
+    assert len(rows(file, table="same")) == 1
+    database, read = Database(epsilon=1), {"columns": {"id": {"type": kind}}}
+    with pytest.raises(DataError, match="spell in two ways") if kind == "text" and text != "7" else nullcontext():
+        a, b = (database.add_private(name, file, table=name, unit="id", read=read) for name in order)
+        assert a.concat(b).noisy_count(epsilon=1, max_rows=1) == 1
+
+
+def test_tables_are_compared_whichever_connection_each_comes_through(file):
+    script = "CREATE TABLE a (id text COLLATE NOCASE); CREATE TABLE b (id text);"
+    write(file, f"{script} INSERT INTO a VALUES ('Ann'); INSERT INTO b VALUES ('ann')")
+    database, connect = Database(epsilon=1), dbapi.connect if file.suffix == ".duckdb" else sqlite_dbapi.connect
+    with connect(str(file)) as connection:
+        database.add_private("a", connection, table="a", unit="id")
+    with connect(str(file)) as connection, pytest.raises(DataError, match="spell in two ways"):
+        database.add_private("b", connection, table="b", unit="id")
+    with pytest.raises(DataError, match="spell in two ways"):
+        database.add_private("b", file, table="b", unit="id")
+
+
+@pytest.mark.parametrize(("declared", "kind"), [("real", "integer"), ("real", "text"), ("", "integer"), ("", "text")])
+def test_a_unit_that_sqlite_holds_as_a_rounded_float_is_refused(tmp_path, declared, kind, noise_off):
+    def people(unit):
+        script = f"CREATE TABLE t (id {declared}); INSERT INTO t VALUES ({unit}), ({unit}.0)"
+        file, read = write(tmp_path / f"{unit}.db", script), {"columns": {"id": {"type": kind}}}
+        return PrivateTable(file, table="t", unit="id", read=read, epsilon=1).noisy_count(epsilon=1, max_rows=1)
+
+    assert people(2**53 - 1) == 1
+    with pytest.raises(DataError, match="rounded numbers"):
+        people(2**53 + 1)
+
+
+@pytest.mark.parametrize("kind", ["UHUGEINT", "BIGNUM"])
+def test_duckdbs_wide_numbers_are_compared_with_text_too(tmp_path, kind):
+    file = write(tmp_path / "t.duckdb", f"CREATE TABLE a AS SELECT 7::{kind} id; CREATE TABLE b AS SELECT '007' id")
+    database = Database(epsilon=1)
+    database.add_private("a", file, table="a", unit="id")
+    with pytest.raises(DataError, match="spell in two ways"):
+        database.add_private("b", file, table="b", unit="id")

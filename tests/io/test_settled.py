@@ -4,6 +4,7 @@ import json
 import tomllib
 import warnings
 import zipfile
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from pyarrow import feather
 from pinqpy import Database, DataError, DataWarning, PrivateTable
 from pinqpy.cli.main import run
 from pinqpy.engine.slices import collect
+from pinqpy.io.inputs import to_table
 from tests.io.opened import rows as rows_of
 from tests.io.opened import save_ods
 
@@ -413,3 +415,26 @@ def test_no_cell_of_an_xls_file_costs_another_a_character():
     assert rows_of(folder / "whole.xls", header=True) == [{"note": "a😀b"}]
     with pytest.raises(DataError, match="emoji"):
         rows_of(folder / "cut.xls", header=True)
+
+
+def test_the_first_time_of_a_list_does_not_set_the_clock_of_the_others():
+    noon = [datetime.fromisoformat(f"2024-01-01T12:00{offset}") for offset in ("+01:00", "+01:00", "+09:00")]
+    assert to_table({"at": noon[:2]})["at"].to_pylist() == noon[:2]
+    with pytest.raises(DataError, match="several zones"):
+        PrivateTable({"at": noon}, epsilon=1)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_listed_column_is_not_left_out_until_one_row_makes_it_usable(version):
+    Path("t.jsonl").write_text(lines({"n": 1, "visits": [{"day": 1}]}))  # beside one row's text, all would be text
+    Path("t.toml").write_text(BARE.format("t.jsonl").replace("= 1", f"= {version}") + "columns = {n = {}, visits = {}}")
+    assert run(["init", "t.toml"]) == 0
+    with pytest.raises(DataError, match="no column 'visits' of a type that can be used"):
+        rows()
+
+
+def test_init_lists_no_column_that_cannot_be_used():
+    Path("t.jsonl").write_text(lines({"n": 1, "visits": [{"day": 1}]}))
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        start("init", "t.jsonl")
+    assert rows()[1] == ["{'n': 1}"]

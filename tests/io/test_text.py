@@ -195,3 +195,8 @@ def test_no_break_spaces_are_spaces_except_under_version_1():
     text = "home\u00a0town,n\nNew\u00a0York,1\u00a0000\nNew York,2\n"
     assert load(text) == {"home town": ["New York"] * 2, "n": [1000, 2]}
     assert load(text, is_version_1=True)["home\u00a0town"] == ["New\u00a0York", "New York"]
+
+
+def test_a_greek_question_mark_is_no_delimiter(tmp_path):
+    (file := tmp_path / "t.csv").write_text("asked;n\nti\u037e;1\nzoe\u0308;2\n", encoding="utf-8")
+    assert read(file).to_pydict() == {"asked": ["ti;", "zo\u00eb"], "n": [1, 2]}

@@ -1,14 +1,18 @@
 """One person is never read as two, whatever the source."""
 
+import struct
+import zipfile
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 import xlsxwriter
 from pyarrow import feather
@@ -333,13 +337,55 @@ def test_a_key_is_in_the_zone_of_its_target():
     assert database.add_private("child", hours("Etc/UTC"), unit=via).noisy_count(epsilon=1, max_rows=1) == 2
 
 
-def test_a_shape_on_a_units_cell_does_not_make_another_person():
-    def count(shape):
-        cells = ["<text:p>id</text:p>", "<text:p>ann</text:p>", f"{shape}<text:p>ann</text:p>"]
-        row = '<table:table-row><table:table-cell office:value-type="string">{}</table:table-cell></table:table-row>'
-        save_ods("".join(map(row.format, cells)))
-        return people("t.ods")
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "<draw:frame><draw:text-box><text:p>Call back</text:p></draw:text-box></draw:frame><text:p>a&amp;n</text:p>",
+        "<draw:frame><draw:image/><svg:title>Photo</svg:title></draw:frame><text:p>a&amp;n</text:p>",
+        "<text:p>a<![CDATA[&n]]></text:p>",
+        "<text:p><text:ruby><text:ruby-base>a&#38;n</text:ruby-base><text:ruby-text>x</text:ruby-text></text:ruby></text:p>",
+        "\n <text:h>a&amp;<text:span>n</text:span></text:h>\n",
+    ],
+)
+def test_an_ods_cell_is_the_text_of_its_own_paragraphs(cell):
+    row = '<table:table-row><table:table-cell office:value-type="string">{}</table:table-cell></table:table-row>'
+    save_ods("".join(map(row.format, ["<text:p>id</text:p>", "<text:p>a&amp;n</text:p>", cell])))
+    assert people("t.ods") == 1
 
-    assert count("<draw:frame><draw:image><text:p/></draw:image></draw:frame>") == 1
-    with pytest.raises(DataError, match="shape"):
-        count("<draw:frame><draw:text-box><text:p>Call back</text:p></draw:text-box></draw:frame>")
+
+def test_a_formulas_value_that_would_be_read_in_part_is_refused():
+    with xlsxwriter.Workbook("whole.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["id", "ann"])
+        book.worksheets()[0].write_formula(2, 0, "=A2", value="ann")
+    with zipfile.ZipFile("whole.xlsx") as book, zipfile.ZipFile("t.xlsx", "w") as copy:
+        for name in book.namelist():
+            copy.writestr(name, book.read(name).replace(b"<v>ann</v>", b"<v>an<![CDATA[n]]></v>"))
+    assert people("whole.xlsx") == 1
+    with pytest.raises(DataError, match="CDATA"):
+        people("t.xlsx")
+
+
+@pytest.mark.parametrize("own", [{}, {"type": "integer"}])
+def test_a_unit_that_sas_has_cut_to_fewer_bytes_is_refused(own):
+    def people_with(unit):
+        pyreadstat.write_xport(pd.DataFrame({"id": [float(unit)]}), "a.xpt", file_format_version=5)
+        head, mark, rows = Path("a.xpt").read_bytes().rpartition(b"HEADER RECORD*******OBS")
+        head = head.replace(struct.pack(">4h", 1, 0, 8, 1), struct.pack(">4h", 1, 0, 4, 1))  # LENGTH id 4
+        Path("b.xpt").write_bytes(head + mark + rows[:-80] + rows[-80:-76].ljust(80))
+        return people("a.xpt", "b.xpt", read={"columns": {"id": own}})
+
+    assert people_with(2**21 - 1) == 1
+    with pytest.raises(DataError, match="in 4 bytes, and has rounded numbers"):
+        people_with(2**24 + 1)
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize(("width", "bits"), [("float32", 24), ("float64", 53)])
+def test_version_1_is_refused_where_a_rounded_float_meets_another_type(width, bits, apart):
+    whole, rounded = [2**bits + 1], pa.array([float(2**bits + 1)], width)
+    with pytest.raises(DataError, match="rounded numbers"):
+        version_1(*([[rounded], [whole]] if apart else [[whole, rounded]]), kind="integer")
+
+
+def test_version_1_opens_large_floats_that_all_its_files_round_alike():
+    assert version_1([pa.array([2.0**30], "float32")], [pa.array([2.0**30], "float32")], kind="integer") == 1

@@ -44,13 +44,24 @@ class ForeignKey:
     target: str
 
 
+@dataclass(frozen=True)
+class Unit:
+    """A column that was read as a table's unit, through any connection."""
+
+    table: tuple[str, str]
+    """Its schema and name."""
+    name: str
+    type: str | None
+    """The one that was stated for it."""
+
+
 class Connection:
     """Any ADBC connection. It is sent nothing but SELECT, in whatever transaction it is in."""
 
     def __init__(self, driver: Any, vendor: str = "") -> None:
         self.driver, self._vendor = driver, vendor
-        self.units: dict[tuple[tuple[Relation, str], Role], bool] = {}
-        """Those read from this database, and whether each may have several spellings."""
+        self.units: dict[tuple[Unit, Role], bool] = {}
+        """Those read so far, and whether each may have several spellings. They are looked for in this database."""
 
     def read(self, options: ReadOptions) -> tuple[Spool, Settings]:
         if options.table is None:
@@ -112,9 +123,13 @@ class Connection:
             texts = [pc.unique(batch.column(0).cast(spelt)) for batch in reader]
         return int(pc.count_distinct(pa.chunked_array(texts, spelt)).as_py())
 
-    def text(self, value: str, kind: Any) -> str | None:
-        """If the SQL `value` is text, SQL that spells it as it is read, and compares with any other text."""
+    def text(self, relation: Relation, value: str, kind: Any, stated: str | None) -> str | None:
+        """If the SQL `value` is text or is read as text, SQL for it that compares with any other such value."""
         return value if logical(kind) == STRING else None
+
+    def spelt(self, text: str) -> str:
+        """SQL that spells such a `text` as it is read."""
+        return text
 
     def forms(self, text: str, relation: Relation, unit: str) -> list[str]:
         """SQL for such a `text`. Two that are equal in one of these forms would be one value of `unit`."""
@@ -176,27 +191,29 @@ class Connection:
                 f"the unit {options.unit!r} has {spellings:,} spellings of what the database takes for {people:,} "
                 "people, and each would count as a person. Open a view that spells each in one way, as with lower()."
             )
-        own, is_loose = (relation, str(options.unit)), spellings is not None
+        own = Unit((relation.schema, relation.name), name := str(options.unit), options.types.get(name))
+        is_loose = spellings is not None
         for (other, role), was_loose in self.units.items():
             if other == own or not (is_loose or was_loose) or not options.role.meets(role):
                 continue
             if self._respells(own, other) or self._respells(other, own):
                 raise DataError(
-                    f"{options.unit!r} and {other[1]!r} of {other[0].label!r} spell in two ways what the database "
+                    f"{options.unit!r} and {other.name!r} of {other.table[1]!r} spell in two ways what the database "
                     "takes for one person. Open views that spell each in one way, as with lower()."
                 )
-        self.units[own, options.role] = is_loose
+        self.units[own, options.role] = is_loose or self.units.get((own, options.role), False)
 
-    def _respells(self, *units: tuple[Relation, str]) -> bool:
+    def _respells(self, *units: Unit) -> bool:
         """Whether two tables, each with one spelling of a person, differ in it by the first one's equality."""
-        sides = []
-        for relation, name in units:
-            found = relation in self.relations() and self._reached(name, self.columns(relation))
-            if not (found and (text := self.text(*found))):
+        sides, relations = [], {(own.schema, own.name): own for own in self.relations()}
+        for unit in units:
+            found = unit.table in relations and self._reached(unit.name, self.columns(relations[unit.table]))
+            if not (found and (text := self.text(relations[unit.table], *found, unit.type))):
                 return False
-            sides.append(f"(SELECT DISTINCT {text} AS unit FROM {self.named(relation)})")
-        joined = f"SELECT a.unit AS x, b.unit AS y FROM {sides[0]} a JOIN {sides[1]} b ON"
-        forms = zip(self.forms("a.unit", *units[0]), self.forms(self.uncollated("b.unit"), *units[0]), strict=True)
+            sides.append(f"(SELECT DISTINCT {text} AS unit FROM {self.named(relations[unit.table])})")
+        first, spelt = (relations[units[0].table], units[0].name), map(self.spelt, ("a.unit", "b.unit"))
+        joined = "SELECT {} AS x, {} AS y FROM {} a JOIN {} b ON".format(*spelt, *sides)
+        forms = zip(self.forms("a.unit", *first), self.forms(self.uncollated("b.unit"), *first), strict=True)
         with self.stream(" UNION ALL ".join(f"{joined} {a} = {b}" for a, b in forms)) as rows:
             return any(
                 pc.not_equal(*(own.cast(pa.large_string()) for own in batch.columns)).true_count for batch in rows

@@ -1,7 +1,7 @@
 """DuckDB files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +9,7 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
-from pinqpy.expressions.types import logical
+from pinqpy.expressions.types import INT, STRING, logical
 from pinqpy.io.databases.connection import ONE_SPELLING, Connection, ForeignKey, Relation
 from pinqpy.io.options import ReadOptions
 
@@ -38,12 +38,15 @@ class AnyDuckDB(Connection):
 
     def values(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> dict[str, str]:
         values = super().values(relation, columns, options)
-        described = f"DESCRIBE SELECT {', '.join(values.values())} FROM {self.named(relation)}"
-        for name, (own,) in zip(columns, self.rows(f"SELECT column_type FROM ({described})"), strict=True):
+        for name, own in zip(columns, self._types(relation, values.values()), strict=True):
             if (carrier := AS_TEXT.sub(lambda found: found[1] or "VARCHAR", own)) != own:
                 values[name] = f"CAST({values[name]} AS {carrier})"
             values[name] = self._finite(values[name], columns[name])
         return values
+
+    def _types(self, relation: Relation, values: Iterable[str]) -> list[str]:
+        described = f"DESCRIBE SELECT {', '.join(values)} FROM {self.named(relation)}"
+        return [own for (own,) in self.rows(f"SELECT column_type FROM ({described})")]
 
     def _finite(self, value: str, kind: pa.DataType) -> str:
         """In nanoseconds, an infinite time would pass for one in 1677 or 2262."""
@@ -62,14 +65,21 @@ class AnyDuckDB(Connection):
     def spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> int | None:
         return None if logical(kind) in ONE_SPELLING else self.count_distinct(relation, f"encode({value}::VARCHAR)")
 
-    def text(self, value: str, kind: Any) -> str | None:
-        return super().text(f"({value} || '')", kind)  # beside a UUID, a text that is none would be an error
+    def text(self, relation: Relation, value: str, kind: Any, stated: str | None) -> str | None:
+        is_carried = stated in (None, "text") and AS_TEXT.fullmatch(*self._types(relation, [value]))
+        if is_carried or logical(kind) == STRING or (logical(kind), stated) == (INT, "text"):
+            return f"({value}::VARCHAR || '')"  # beside a UUID, a text that is none would be an error
+        return None
 
     def uncollated(self, text: str) -> str:
         return f"decode(encode({text}))"
 
     def forms(self, text: str, relation: Relation, unit: str) -> list[str]:
-        return [text, f"TRY_CAST({text} AS UUID)"]  # a UUID equals its text in capitals, in braces, or with no hyphens
+        """Beside another type, text is cast to it: 7 equals '007', and a UUID its text in braces or with no hyphens."""
+        kinds = {"UUID"}
+        if found := self._reached(unit, self.columns(relation)):
+            kinds |= {*self._types(relation, [found[0]])} - {"VARCHAR"}
+        return [text, *(f"TRY_CAST({text} AS {kind})" for kind in sorted(kinds))]
 
 
 class DuckDB(AnyDuckDB):

@@ -44,28 +44,28 @@ def is_database(location: object) -> bool:
 class Connections:
     def __init__(self) -> None:
         self._open: dict[str | Path, Connection] = {}
-        self._units: dict[Any, Any] = {}  # by database, since they outlast a connection
+        self._units: dict[Any, Any] = {}  # for all connections, since nothing shows which lead to one database
         weakref.finalize(self, _close, self._open, os.getpid())
 
     @contextmanager
     def to(self, location: Any) -> Iterator[Connection]:
         if not isinstance(location, str | os.PathLike):
             with delivering():
-                yield self._reminded(_borrowed(location), location)
+                yield self._reminded(_borrowed(location))
             return
         key = location if isinstance(location, str) and URL.match(location) else Path(location).expanduser().resolve()
         try:
             with delivering():
                 if key not in self._open:
-                    self._open[key] = self._reminded(_connect(key), key)
+                    self._open[key] = self._reminded(_connect(key))
                 yield self._open[key]
         except BaseException as error:
             if key in self._open and (isinstance(error, Unreadable) or not isinstance(error, DataError)):
                 _close({key: self._open.pop(key)}, os.getpid())  # its transaction may be over
             raise
 
-    def _reminded(self, connection: Connection, key: Any) -> Connection:
-        connection.units = self._units.setdefault(key, {})
+    def _reminded(self, connection: Connection) -> Connection:
+        connection.units = self._units
         return connection
 
     def close(self) -> None:

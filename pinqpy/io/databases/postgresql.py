@@ -139,7 +139,7 @@ class PostgreSQL(Connection):
         is_loose = kind[0] in ("citext", "bpchar") or self.rows(LOOSE, self.named(relation), options.unit)
         return self.count_distinct(relation, f'{value}::text COLLATE "C"') if is_loose else None
 
-    def text(self, value: str, kind: Any) -> str | None:
+    def text(self, relation: Relation, value: str, kind: Any, stated: str | None) -> str | None:
         type, _, is_list = kind
         if is_list or type in NATIVE - {"text"} | {"numeric", "money"}:
             return None

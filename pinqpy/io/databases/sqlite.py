@@ -15,6 +15,7 @@ from pinqpy.io.databases.connection import Connection, ForeignKey, Relation
 from pinqpy.io.extras import library
 from pinqpy.io.fetching import fetch
 from pinqpy.io.options import ReadOptions, Settings
+from pinqpy.io.units import check_floats
 
 DECLARED = {
     "INT": "integer",
@@ -96,13 +97,20 @@ class SQLite(Connection):
         """Whatever it declares, a column can have a collation, or both 2 and 2.0."""
         table, unit = self.named(relation), str(options.unit)
         wanted = options.types.get(unit) or kind or self._judge(table, unit)
-        if _carrier(kind, wanted) == "integer":
+        if kind != "integer" or wanted != "integer":  # there, any float is refused as it is fetched
+            largest = self.rows(f"SELECT coalesce(max(abs({value})), 0.0) FROM {table} WHERE typeof({value}) = 'real'")
+            check_floats(unit, pa.float64(), pa.int64(), lambda: pa.chunked_array(largest))
+        if wanted in ("integer", "float", "boolean"):  # in none of SQLite's collations do equal texts parse apart
             return None
         pairs = f"SELECT DISTINCT {value}, ({self._cell(unit, kind, wanted, options)}) COLLATE BINARY FROM {table}"
         return int(self.rows(f"SELECT count(*) FROM ({pairs} WHERE {value} IS NOT NULL)")[0][0])
 
-    def text(self, value: str, kind: Any) -> str | None:
-        return f"CAST({value} AS TEXT)"  # any column can hold text, and the cast keeps its collation
+    def text(self, relation: Relation, value: str, kind: Any, stated: str | None) -> str | None:
+        return value  # any column can hold text. A cast would lose its affinity, by which '007' equals 7
+
+    def spelt(self, text: str) -> str:
+        whole = WHOLE.format(text, f"typeof({text}) = 'real' AND ")
+        return f"CAST({whole} AS TEXT)"
 
     def foreign_keys(self, relation: Relation) -> list[ForeignKey]:
         found = self.rows(FOREIGN_KEYS, relation.name)
