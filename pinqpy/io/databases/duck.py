@@ -66,7 +66,7 @@ class AnyDuckDB(Connection):
         return None if logical(kind) in ONE_SPELLING else self.count_distinct(relation, f"encode({value}::VARCHAR)")
 
     def text(self, relation: Relation, value: str, kind: Any, stated: str | None) -> str | None:
-        is_carried = stated in (None, "text") and AS_TEXT.fullmatch(*self._types(relation, [value]))
+        is_carried = stated in (None, "text") and AS_TEXT.fullmatch(self._types(relation, [value])[0])
         if is_carried or logical(kind) == STRING or (logical(kind), stated) == (INT, "text"):
             return f"({value}::VARCHAR || '')"  # beside a UUID, a text that is none would be an error
         return None
