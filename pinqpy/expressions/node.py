@@ -57,7 +57,7 @@ def _encode(value: object) -> bytes:
         return _CONSTANTS[value]
     if isinstance(value, Node):
         return b"n" + value.digest
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and not isinstance(value, pa.MonthDayNano):  # which is no list of three numbers
         return b"(%b)" % b"".join([_encode(part) for part in value])
     if isinstance(value, pa.Array):
         return b"a" + _encode(value.type) + sha256(pa.record_batch([value], ["_"]).serialize()).digest()

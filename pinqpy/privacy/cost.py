@@ -21,6 +21,8 @@ from pinqpy.errors import BudgetExceeded, QueryError
 
 ZERO = Fraction(0)
 SMALLEST, LARGEST = Fraction(1, 10**30), Fraction(10**30)
+_FINEST = 10**1000
+"""The largest denominator. Costs are stored as text, and Python prints no integer of over 4,300 digits."""
 _LENIENT = Context(traps=[])
 
 
@@ -96,4 +98,6 @@ def _exact(name: str, number: object) -> Fraction:
         raise QueryError(f"{name} cannot be negative.")
     if value and not SMALLEST <= value <= LARGEST:  # before Fraction() spells out a huge exponent
         raise QueryError(f"{name} must lie between {show(SMALLEST)} and {show(LARGEST)}.")
-    return Fraction(value)
+    if (exact := Fraction(value)).denominator > _FINEST:
+        raise QueryError(f"{name} has over 1,000 digits. Round it.")
+    return exact

@@ -8,6 +8,7 @@ Each has a curator that takes its part of a query's steps. The checker prepares 
 reader prepares it again and executes it with the purse, and the server's process records the answer when it leaves.
 """
 
+import gc
 import os
 import resource
 import signal
@@ -60,6 +61,7 @@ class Setup:
     def of(cls, curator: LocalCurator, ceilings: Mapping[str, Ceilings], schedule: Schedule) -> Self:
         tables = table_sizes(curator.catalog, ceilings)
         curator.catalog.copy_plainly()
+        _Memory.check_opening()
         return cls(curator, tables, schedule)
 
 
@@ -103,12 +105,27 @@ def work(setup: Setup, reader: bool, line: Connection) -> NoReturn:
 
 
 class _Memory:
-    """What a worker may take for one request, on top of what it has."""
+    """What a worker may take for one request, on top of what it has.
+
+    Refusals show `most`, for free. So it follows from the machine's settings, and not from what the data takes.
+    """
 
     def __init__(self, most: int) -> None:
         soft, self._hard = resource.getrlimit(resource.RLIMIT_DATA)
-        self.most = most if soft == resource.RLIM_INFINITY else max(min(most, soft - self._used()), 0)
+        self.most = most if soft == resource.RLIM_INFINITY else min(most, soft)
+        if self._hard != resource.RLIM_INFINITY:
+            self.most = min(self.most, self._hard // 2)
         self.renew()
+
+    @classmethod
+    def check_opening(cls) -> None:
+        """No worker can raise a hard limit. Half of it is for the opening, and half for a request."""
+        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        if hard != resource.RLIM_INFINITY and cls._used() > hard // 2:
+            raise DataError(
+                f"With the data open, the server takes {cls._used() / 2**30:.3g} GiB, which is over half of its hard "
+                "limit on memory. Raise ulimit -d, or set only a soft limit, with ulimit -S -d."
+            )
 
     def renew(self) -> None:
         """The allocator can keep addresses that it once used. If they counted, earlier rows would narrow the room."""
@@ -165,6 +182,9 @@ class _Worker:
         try:
             self._memory.renew()
             done = self._answer(analyst, request, slot)
+            # Or a later, shorter slot would have to collect this one's garbage, and go through every open holdout.
+            gc.collect()
+            gc.freeze()
             pa.default_memory_pool().release_unused()  # or idle readers could fill the machine
             _alarm(0)
             self._line.send(None)

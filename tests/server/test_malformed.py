@@ -1,11 +1,16 @@
 """Requests that no front end of ours would send are refused in our own words, and cost nothing."""
 
 import json
+from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 from pinqpy import Database, QueryError
 from pinqpy.api.codec import Codec, RequestCodec
+from pinqpy.expressions.tree import Column, Literal
+from pinqpy.plan.aggregates import Agg
+from pinqpy.plan.tables import Group
 from pinqpy.server.messages import Request
 from pinqpy.server.operations import Operations
 
@@ -64,3 +69,19 @@ def test_even_a_true_description_of_a_table_is_not_taken(curator):
     describing._attaches = False  # as in a request
     with pytest.raises(QueryError, match="cannot be sent"):
         RequestCodec(curator.tables()).loads(describing.dumps(curator.tables()["t"]))
+
+
+def test_no_bound_makes_every_text_of_a_group_long(curator):
+    with pytest.raises(QueryError, match="only numbers, dates and times have bounds"):
+        Group(curator.tables()["t"], ("k",), (("a", Agg("max", Column("secret"), ("z" * 100, None))),))
+
+
+def test_a_cost_with_too_many_digits_to_store_is_refused_before_the_charge(curator):
+    with pytest.raises(QueryError, match="Round it"):
+        Database._of(curator)["t"].noisy_count(epsilon=Decimal("0." + "3" * 5000))
+    assert not curator.history(None)
+
+
+def test_an_interval_and_a_list_of_its_parts_have_different_digests():
+    """Two partitions with one digest would share a node of the ledger."""
+    assert Literal(pa.MonthDayNano([1, 2, 3])) != Literal((1, 2, 3))

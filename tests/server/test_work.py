@@ -421,3 +421,17 @@ def test_no_size_of_group_gets_more_keys_selected_than_the_model_says(amount, de
     sizes = np.arange(1, 3 * selection.threshold)
     law = norm(0, selection.noise.std) if cost.rho else laplace(0, 1 / amount["epsilon"])
     assert max(law.sf(selection.threshold - 0.5 - sizes) / sizes) < 2 * delta + 1 / queries._least_selected(cost)
+
+
+def test_a_long_name_is_priced_for_each_row_of_an_answer_and_for_each_step():
+    table = PrivateTable({"k": [1]}, keys={"k": range(1000)}, epsilon=1)
+    metered = hostile.under(table._curator, {"t": Ceilings(1000)})
+
+    def added(query):
+        short, long = (metered.work(query.replace("NAME", "n" * size)) for size in (1, 10_001))
+        return (long.nanoseconds - short.nanoseconds) / 10_000
+
+    for query in "COUNT(*) AS NAME", "COUNT(*) + 1 AS NAME":
+        assert added(f"SELECT k, {query} FROM t GROUP BY k") > 5 * 1000
+    rows = reduce(lambda rows, _: f"(SELECT * FROM {rows} ORDER BY 1 LIMIT 9)", range(5), "(SELECT k AS NAME FROM t)")
+    assert added(f"SELECT COUNT(*) FROM {rows}") > 10 * 5

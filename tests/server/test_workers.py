@@ -1,6 +1,8 @@
 """What a worker may use up, and what it may carry from one request to the next."""
 
+import gc
 import os
+import resource
 import sys
 import time
 from fractions import Fraction
@@ -10,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pinqpy import QueryError, ServerError, col
+from pinqpy import DataError, QueryError, ServerError, col
 from pinqpy.curator.opening import OpenCatalog
 from pinqpy.plan.tables import Allocation, Concat
 from pinqpy.server import messages, workers
+from pinqpy.server.schedule import Schedule
 from pinqpy.strategy.aggregate import AggregateJob
 from pinqpy.validity import ReusableHoldout
 
@@ -147,3 +150,34 @@ def test_memory_that_an_earlier_query_left_takes_no_room_from_the_next(curator, 
     monkeypatch.setattr(AggregateJob, "run", lambda *args: kept.append(allocate(3 * 2**29)) or run(*args))
     database = serve(curator).connect()
     assert [len(database.sql(COUNT["sql"], epsilon=1)) for _ in range(3)] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("limits", [(2**30, resource.RLIM_INFINITY), (2**31, 2**31)], ids=["soft", "hard"])
+@pytest.mark.parametrize("used", [2**28, 2**29])
+def test_the_limit_that_a_refusal_shows_is_the_same_whatever_the_data_takes(curator, serve, monkeypatch, limits, used):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: limits)
+    monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
+    monkeypatch.setattr(workers._Memory, "_used", staticmethod(lambda: used))
+    with pytest.raises(QueryError, match="limit is 1 GiB"):
+        serve(curator, Schedule()).connect().explain_sql("SELECT secret, COUNT(*) FROM t GROUP BY 1", epsilon=1)
+
+
+def test_data_that_leaves_a_query_too_little_of_a_hard_limit_starts_no_server(curator, monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (2**31, 2**31))
+    monkeypatch.setattr(workers._Memory, "_used", staticmethod(lambda: 2**30 + 1))
+    with pytest.raises(DataError, match="ulimit -S -d"):
+        workers.Setup.of(curator, {}, Schedule())
+
+
+def test_no_slot_has_to_collect_what_earlier_ones_left(curator, serve, monkeypatch):
+    kept, run = [], AggregateJob.run
+
+    def keeping(*args):
+        if any(own is old for own in gc.get_objects() for old in kept):
+            raise RuntimeError
+        kept.append([])
+        return run(*args)
+
+    monkeypatch.setattr(AggregateJob, "run", keeping)
+    database = serve(curator).connect()
+    assert [len(database.sql(COUNT["sql"], epsilon=1)) for _ in range(2)] == [2, 2]

@@ -1,5 +1,6 @@
 """The work of a query: its passes over the rows, its noise and its answer."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,6 +52,8 @@ NODE = 4 * CALL
 """To score the splits of a tree's node and choose one, however few they are."""
 ANSWER_CELL = 1_200
 """To draw a number's noise, work out its interval, and write it for the reply and for the history."""
+SHORT_NAME = 32
+"""The bytes of its column's name that are part of that."""
 
 
 @dataclass(frozen=True)
@@ -316,6 +319,8 @@ def _formulas(step: t.Plan) -> int:
 
 def _written(answer: Shape) -> Work:
     cells, text = answer.rows * len(answer.schema), sum(size.total for size in answer.columns.values())
+    # Each row of a reply in JSON repeats the names of the columns.
+    text += answer.rows * sum(max(len(json.dumps(name)) - SHORT_NAME, 0) for name in answer.schema.names)
     return Work(ANSWER_CELL * cells + 10 * text, 400 * cells + 8 * text)
 
 

@@ -10,7 +10,7 @@ from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Expr
 from pinqpy.server.ceilings import Size
 from pinqpy.server.work.expressions import work_of
-from pinqpy.server.work.units import MOST_ROWS, Work, call_time, combinations
+from pinqpy.server.work.units import CALL, MOST_ROWS, Work, call_time, combinations
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ class Shape:
         """With a slice of these new columns waiting, and a mask or the positions of its rows."""
         rows = min(self.rows, MOST_ROWS)
         return replace(self, waiting=self.waiting + sum(8 * rows + size.within(rows).total for size in [*made, Size()]))
+
+    def naming(self) -> Work:
+        """Arrow copies the names of a slice's columns whenever a step builds a table of them."""
+        size = sum(len(name.encode()) for name in self.columns)
+        return Work(20 * size * self.call / CALL, held=4 * size)
 
     def copying(self, sizes: Iterable[Size], per_cell: float) -> Work:
         """Moving these columns' cells, and the items of its lists, a slice at a time."""

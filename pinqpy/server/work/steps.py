@@ -43,7 +43,8 @@ class StepModel:
         shapes = dict(known)
         for step in steps:
             if step not in known:
-                shapes[step] = self._step(step, wanted[step], [shapes[source] for source in step.inputs], bool(known))
+                shape = self._step(step, wanted[step], [shapes[source] for source in step.inputs], bool(known))
+                shapes[step] = replace(shape, each=shape.each + shape.naming())
         return shapes[plan]
 
     def _step(self, step: t.Plan, wanted: Set[str], inputs: list[Shape], on_answers: bool) -> Shape:
