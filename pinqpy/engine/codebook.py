@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.engine import slices
+from pinqpy.engine import offsets, slices
 from pinqpy.engine.buffers import Codes
 from pinqpy.expressions.types import BINARY, STRING
-from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, present, text_bytes, truth
+from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, present, sizes, text_bytes, truth
 from pinqpy.expressions.types.hashing import hash_rows
 
 TAG_BITS = 31
@@ -77,7 +77,11 @@ class Codebook:
         found: Mask = codes >= 0
         if not found.any():
             return found
-        stored = pc.take(self.values, pa.array(codes, mask=None if found.all() else ~found), boundscheck=False)
+        at = pa.array(codes, mask=None if found.all() else ~found)
+        if len(values) * self.longest > offsets.MAX_BYTES:  # many rows could share their tag with one long value
+            lengths = np.diff(self._ends.take([codes, codes + 1], mode="clip"), axis=0)[0]
+            at = pa.array(codes, mask=~found | (lengths != sizes(values)))
+        stored = pc.take(self.values, at, boundscheck=False)
         return np.asarray(found & ~truth(pc.equal(stored, values)))
 
     def _insert(self, distinct: pa.Array, tags: Codes) -> Codes:

@@ -48,8 +48,9 @@ def indices(codes: Codes) -> pa.Array:
 
 
 def variety(column: pa.ChunkedArray, kind: pa.DataType) -> int:
-    """The number of distinct values among the first few thousand."""
-    return len(conform(column.slice(0, _SAMPLE), kind).unique())
+    """The number of distinct values among the first few thousand, or as many of those as fit in an array."""
+    sample = column.slice(0, _SAMPLE)
+    return len(conform(sample.slice(*fitting([(0, len(sample))], [sample])[0]), kind).unique())
 
 
 def _encode_run(kind: pa.DataType, run: pa.ChunkedArray) -> pa.DictionaryArray:

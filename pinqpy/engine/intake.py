@@ -60,8 +60,9 @@ def usable(schema: pa.Schema) -> dict[str, pa.DataType]:
 
 def checked(name: str, column: pa.ChunkedArray, is_unit: bool) -> pa.ChunkedArray:
     _validate(name, column)
-    is_huge = column.get_total_buffer_size() > offsets.MAX_BYTES and not pa.types.is_nested(column.type)
-    if is_huge and offsets.longest(column) > offsets.MAX_BYTES:
+    if offsets.has_large_dictionary(column):
+        raise DataError(f"Column {name!r} has a dictionary of over 2 GiB. Decode the column, or leave it out.")
+    if offsets.has_long_value(column):
         raise DataError(
             f"Column {name!r} has a value of over {offsets.MAX_BYTES:,} bytes. Shorten it, or leave it out."
         )
@@ -131,7 +132,8 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     column = column.cast(VIEWS[stored]) if stored in VIEWS else column
     if len(column) and column.type in _TEXTS and offsets.joined_bytes(column) <= offsets.MAX_BYTES:
         return pa.chunked_array([conform(pa.concat_arrays(column.chunks), kind)])
-    if len(column) and column.num_chunks > 8 + len(column) // 1_000:  # or each pass would join them anew
+    # Each pass would join many chunks anew. To join views of lists, Arrow copies other rows' items, which may not fit.
+    if len(column) and (column.num_chunks > 8 + len(column) // 1_000 or "list_view" in str(stored)):
         column = _joined(column, kind)
     column = _copied(column)
     return pa.chunked_array([conform(chunk, kind) for chunk in column.chunks]) if stored in _TEXTS[:2] else column

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import address
-from pinqpy.expressions.types import BINARY, STRING
+from pinqpy.expressions.types import BINARY, STRING, logical
 from pinqpy.expressions.types.kinds import MAX_TEXT
 
 MAX_BYTES = 2**30
@@ -57,8 +57,16 @@ def _lengths(values: pa.Array) -> NDArray[np.int64]:
                 entries, codes = entries.take((used := codes.dictionary_encode()).dictionary), used.indices
         return _counts(pa.array(_lengths(entries)).take(codes))
     if pa.types.is_nested(values.type):
-        counts, ends = _counts(pc.list_value_length(values)), np.append([0], _lengths(values.flatten()).cumsum())
-        return np.asarray(np.maximum(np.diff(ends[counts.cumsum()], prepend=0), counts))
+        counts = _counts(pc.list_value_length(values))
+        if not len(rows := counts.nonzero()[0]):
+            return counts
+        # The items are measured where they lie. Views of lists can share them, so a flat copy might not fit.
+        is_fixed = pa.types.is_fixed_size_list(values.type)
+        starts = (rows + values.offset) * counts[rows] if is_fixed else values.offsets.to_numpy()[rows]
+        stops, first = starts + counts[rows], starts.min()
+        ends = np.append([0], _lengths(values.values[first : stops.max()]).cumsum())
+        counts[rows] = np.maximum(ends[stops - first] - ends[starts - first], counts[rows])
+        return counts
     if values.type in _TEXTS:
         return _counts(pc.binary_length(values))
     if values.type in (pa.string_view(), pa.binary_view()) and len(values):  # a view starts with its length
@@ -67,7 +75,7 @@ def _lengths(values: pa.Array) -> NDArray[np.int64]:
 
 
 def _counts(lengths: pa.Array) -> NDArray[np.int64]:
-    return np.asarray(lengths.fill_null(0).to_numpy(), np.int64)
+    return np.array(lengths.fill_null(0).to_numpy(), np.int64)
 
 
 def joined_bytes(column: pa.Array | pa.ChunkedArray) -> int:
@@ -80,7 +88,31 @@ def joined_bytes(column: pa.Array | pa.ChunkedArray) -> int:
     if not pa.types.is_nested(column.type):
         return int(column.nbytes)
     chunks = getattr(column, "chunks", [column])  # an item of the null type has no bytes, and still takes an offset
-    return sum(max(chunk.get_total_buffer_size(), len(getattr(chunk, "values", ()))) for chunk in chunks)
+    return sum(max(chunk.get_total_buffer_size(), *map(len, _layers(chunk))) for chunk in chunks)
+
+
+def _layers(values: pa.Array) -> Iterator[pa.Array]:
+    """The array, its items or entries, theirs, and so on."""
+    yield values
+    for name in "storage", "dictionary", "values":
+        if (inner := getattr(values, name, None)) is not None:
+            yield from _layers(inner)
+
+
+def has_long_value(column: pa.ChunkedArray) -> bool:
+    """Whether one row is too much for a slice. A list can repeat an item that is stored once."""
+    if joined_bytes(column) <= MAX_BYTES and not (_is_encoded(column) and "list" in str(logical(column.type))):
+        return False
+    return any(longest(column.slice(*span)) > MAX_BYTES for span in slices.spans(len(column)))
+
+
+def has_large_dictionary(column: pa.ChunkedArray) -> bool:
+    """Whether one, at any depth, does not fit in a plain array. It is converted whole, however short the slice."""
+    if not _is_encoded(column):
+        return False
+    found = (one.dictionary for chunk in column.chunks for one in _layers(chunk) if isinstance(one, pa.DictionaryArray))
+    shared = {address(entries): entries for entries in found if entries.type not in (STRING, BINARY)}
+    return any(_lengths(entries).sum() >= 2 * MAX_BYTES for entries in shared.values())
 
 
 def _is_encoded(column: pa.Array | pa.ChunkedArray) -> bool:

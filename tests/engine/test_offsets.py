@@ -8,10 +8,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from pinqpy import DataError, PrivateTable
-from pinqpy.engine import offsets
+from pinqpy.engine import codebook, offsets
+from pinqpy.engine.operators.ranks import ordinals
 from pinqpy.engine.operators.store import contiguous
 from pinqpy.engine.people import People
+from pinqpy.engine.streamed.parquet import RowGroups
 from pinqpy.expressions.tree import Call, Column
+from pinqpy.expressions.types import conform, sources
 from pinqpy.expressions.types.arrays import decoded
 from pinqpy.expressions.types.kinds import MAX_TEXT
 from pinqpy.plan.tables import Concat, Explode, Project, Take
@@ -171,3 +174,110 @@ def test_a_list_is_as_long_as_its_own_items_however_they_are_stored(stored):
     items = pa.array(["x" * 900, *["ab"] * 80, "x" * 300, "y", *["z"] * 100])
     lists = pa.ListArray.from_arrays([0, 1, 83, 83, 183], stored(items))
     assert [offsets.longest(lists[start:]) for start in range(5)] == [900, 461, 100, 100, 1]
+
+
+@pytest.fixture
+def little_room(monkeypatch):
+    """Arrow's kernels fail on text that is twice the limit, as they do at 2 GiB."""
+
+    def checked(kernel):
+        def run(*arguments, **options):
+            result = kernel(*arguments, **options)
+            if isinstance(result, pa.StringArray) and result.nbytes > 2 * LIMIT:
+                raise MemoryError("an array is too large.")
+            return result
+
+        return run
+
+    monkeypatch.setattr("pinqpy.engine.operators.store.MAX_BYTES", LIMIT)
+    for name in "take", "run_end_decode", "list_flatten":
+        monkeypatch.setattr(pc, name, checked(getattr(pc, name)))
+
+
+def test_one_person_has_many_keys_that_share_a_long_text(little_room, noise_off):
+    texts = pa.array(["a"] * 200 + [LONG] * 30).dictionary_encode()
+    data = pa.table({"u": [*range(200), *[200] * 30], "s": texts, "x": range(230)})
+    table = PrivateTable(data, epsilon=1, delta=1e-6, unit="u")
+    assert len(table.group_by("s", "x").noisy_count(epsilon=1, max_rows=2)) == 202
+
+
+def test_a_second_reading_samples_no_more_text_than_fits(little_room):
+    table = opened({"s": pc.run_end_encode(TEXT)})
+    assert [pa.concat_arrays(slices_of(*table)) for _ in range(2)] == [TEXT] * 2
+
+
+def test_views_of_lists_that_share_a_long_item(little_room):
+    lists = pa.array([["a"], [LONG], None], pa.list_view(pa.string())).take([0, 2, *[1] * 30])
+    assert offsets.longest(lists) == len(LONG)
+    catalog, scan = opened({"s": lists})
+    assert pa.concat_arrays(slices_of(catalog, Explode(scan, "s", 1))).to_pylist() == ["a", *[LONG] * 30]
+
+
+def test_lists_of_one_size_are_measured_by_their_own_items():
+    lists = pa.array([["x" * 900, "y"], None, ["ab", "c"]], pa.list_(pa.string(), 2))
+    assert [offsets.longest(lists[start:]) for start in range(4)] == [901, 3, 3, 1]
+
+
+def test_nulls_take_room_in_a_list_of_lists():
+    lists = pa.ListArray.from_arrays([0, 1], pa.ListArray.from_arrays([0, 5000], pa.nulls(5000)))
+    assert offsets.joined_bytes(pa.chunked_array([lists] * 9)) >= 9 * 5000
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_list_that_repeats_an_item_past_the_limit_is_refused_at_opening(tmp_path, monkeypatch, in_file):
+    monkeypatch.setattr("pinqpy.engine.streamed.source.SMALL_BYTES", 0)
+    data = pa.table({"s": pa.ListArray.from_arrays([0, 5], pa.array([LONG] * 5).dictionary_encode())})
+    pq.write_table(data, tmp_path / "t.parquet", store_schema=False)
+    with pytest.raises(DataError, match="'s' has a value of over"):
+        PrivateTable(tmp_path if in_file else data, epsilon=1)
+
+
+def test_a_dictionary_that_fits_in_no_array_is_refused_at_opening():
+    texts = pa.array([f"{number}{LONG}" for number in range(9)], pa.large_string()).dictionary_encode()
+    with pytest.raises(DataError, match="'s' has a dictionary of over"):
+        PrivateTable(pa.table({"s": texts}), epsilon=1)
+
+
+def test_a_slice_of_two_chunks_does_not_join_their_large_dictionaries(monkeypatch):
+    monkeypatch.setattr(sources, "_JOINED_BYTES", LIMIT)
+    chunks = [pa.array([name, name * LIMIT]).dictionary_encode()[:1] for name in "ab"]
+    assert conform(pa.chunked_array(chunks), pa.string()) == pa.array(["a", "b"])
+
+
+def test_lists_that_overflow_a_batch_of_parquet_are_read_once_in_shorter_ones(tmp_path, monkeypatch):
+    def failing(*arguments):
+        for batch in read(*arguments):
+            if (batch["s"].flatten().nbytes) > LIMIT:
+                raise pa.ArrowNotImplementedError("Nested data conversions not implemented for chunked array outputs")
+            yield batch
+
+    texts, read = [*map(str, range(45)), *[LONG] * 9, "z"], RowGroups._read
+    pq.write_table(pa.table({"s": [[text] for text in texts]}), tmp_path / "t.parquet")
+    monkeypatch.setattr(RowGroups, "_read", failing)
+    with tiny_slices(35):
+        catalog, scan = opened(tmp_path / "t.parquet")
+        assert pa.concat_arrays(slices_of(catalog, Explode(scan, "s", 1))).to_pylist() == texts
+
+
+@pytest.mark.parametrize("in_list", [False, True])
+def test_a_row_group_has_more_values_than_its_indices_can_number(tmp_path, monkeypatch, in_list):
+    monkeypatch.setattr("pinqpy.engine.streamed.source.SMALL_BYTES", 0)
+    texts, kind = list(map(str, range(129))), pa.dictionary(pa.int8(), pa.string())
+    chunks = [pa.array(part, kind) for part in (texts[:127], texts[127:])]
+    chunks = [pa.ListArray.from_arrays([0, len(chunk)], chunk) if in_list else chunk for chunk in chunks]
+    pq.write_table(pa.table({"s": pa.chunked_array(chunks)}), tmp_path / "t.parquet")
+    catalog, scan = opened(tmp_path / "t.parquet")
+    assert pa.concat_arrays(slices_of(catalog, Explode(scan, "s", 127) if in_list else scan)).to_pylist() == texts
+
+
+def test_short_values_that_share_their_tag_with_a_long_one(little_room, monkeypatch):
+    monkeypatch.setattr(codebook, "hash_rows", lambda _, length, salt: np.zeros(length, np.uint64))
+    book = codebook.Codebook(pa.string())
+    book.add(pa.array([LONG]))
+    assert book.add(pa.array(["a"] * 30 + [LONG, None])).tolist() == [1] * 30 + [0, -1]
+
+
+@pytest.mark.parametrize("wrap", [lambda text: [text], lambda text: [[text]]], ids=["lists", "lists of lists"])
+def test_lists_keep_their_order_when_together_they_fit_in_no_array(little_room, wrap):
+    lists = pa.chunked_array([[wrap(LONG + end)] for end in "dbcaeb"])
+    assert ordinals(pa.table({"s": lists})).tolist() == [4, 2, 3, 1, 5, 2]

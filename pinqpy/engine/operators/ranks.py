@@ -23,8 +23,8 @@ def ordinals(column: pa.Table) -> Ordinals:
     kind = column.schema.types[0]
     if not pa.types.is_primitive(kind) and kind != pa.null():
         index = number(column)
-        values = contiguous(index.pick(column).column(0))
-        ranks = pc.rank(_spelled(values) if pa.types.is_nested(kind) else values)
+        values = index.pick(column).column(0)
+        ranks = pc.rank(_spelled(values) if pa.types.is_nested(kind) else contiguous(values))
         return np.asarray(ranks.to_numpy().take(index.codes))
     result = np.empty(len(column), np.uint64)
 
@@ -35,12 +35,12 @@ def ordinals(column: pa.Table) -> Ordinals:
     return result
 
 
-def _spelled(lists: pa.Array) -> pa.Array:
+def _spelled(lists: pa.ChunkedArray) -> pa.Array:
     """Bytes that sort as the lists do, item by item, with null items first."""
-    items = lists.flatten()
+    items = pc.list_flatten(lists)
     ranks = np.unique(ordinals(pa.table([items], ["item"])), return_inverse=True)[1] + 1
     words = np.where(items.is_valid().to_numpy(zero_copy_only=False), ranks, 0).astype(">u8")
-    offsets = np.append([0], numbers(pc.list_value_length(lists).fill_null(0))).cumsum() * 8
+    offsets = np.append([0], pc.list_value_length(lists).fill_null(0).to_numpy()).cumsum() * 8
     return pa.Array.from_buffers(pa.large_binary(), len(lists), [None, pa.py_buffer(offsets), pa.py_buffer(words)])
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine.offsets import MAX_BYTES, joined_bytes, longest
+from pinqpy.engine.offsets import MAX_BYTES, fitting, joined_bytes, longest
 from pinqpy.engine.operators.blocks import Rows
-from pinqpy.engine.slices import whole
+from pinqpy.engine.slices import spans, whole
 from pinqpy.expressions.types import BINARY, STRING, matching
 from pinqpy.expressions.types.arrays import decoded
 
@@ -42,7 +42,9 @@ class Store:
 
 def contiguous(column: pa.ChunkedArray) -> pa.Array:
     """One plain array, with 64-bit offsets if it needs them."""
-    column = pa.chunked_array([decoded(chunk) for chunk in column.chunks or [whole(column)]])
+    if pa.types.is_dictionary(column.type):  # a chunk of indices can stand for any amount of text
+        parts = (column.slice(*span) for span in fitting(spans(len(column), [column]), [column]))
+        column = pa.chunked_array([decoded(chunk) for part in parts for chunk in part.chunks], column.type.value_type)
     is_long = column.num_chunks > 1 and joined_bytes(column) > MAX_BYTES
     return whole(column.cast(_wide(column.type)) if is_long else column)
 

@@ -1,6 +1,6 @@
 """Parquet files as pieces. A piece is decoded by the thread that asks, a slice at a time, and nothing reads ahead."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -43,7 +43,7 @@ class RowGroups(Piece):
     def __init__(self, file: "_File", groups: list[int]) -> None:
         super().__init__(file.dataset, sum(file.metadata.row_group(group).num_rows for group in groups))
         self._file, self._groups = file, groups
-        self.folder, self.doubtful = file.folder, set(file.casts)
+        self.folder, self.doubtful = file.folder, {*file.casts, *filter(self._may_be_long, file.stored)}
 
     def read(self, names: Set[str]) -> Iterator[Slice]:
         file, left = self._file, self.rows
@@ -56,6 +56,13 @@ class RowGroups(Piece):
         if left:
             raise OSError("a row group has not the number of rows that its footer states.")
 
+    def _may_be_long(self, name: str) -> bool:
+        """Whether one row's list could outgrow an array. A few bytes of a file can repeat an item without end."""
+        file = self._file
+        lists = [leaf for leaf in file.leaves.get(name, ()) if file.schema.column(leaf).max_repetition_level]
+        chunks = (file.metadata.row_group(group).column(leaf) for leaf in lists for group in self._groups)
+        return any("BYTE_ARRAY" in chunk.physical_type or chunk.num_values > offsets.MAX_BYTES for chunk in chunks)
+
     def _decode(self, names: list[str]) -> Iterator[Slice]:
         casts = self._file.casts
         for columns, length in self._batches(names):
@@ -67,13 +74,17 @@ class RowGroups(Piece):
         groups = [file.metadata.row_group(group) for group in self._groups]
         texts = {name: [group.column(file.texts[name]) for group in groups] for name in names if name in file.texts}
         coded = [file.texts[name] for name, chunks in texts.items() if all(map(_has_few_values, chunks))]
+        coded += (leaf for name in file.coded.intersection(names) for leaf in file.leaves[name])
         fitting = self.rows * slices.SLICE_BYTES // (self._bytes(names) + 1)
-        length = max(min(slices.SLICE_ROWS, fitting), 1)
+        for batch in _retried(partial(self._read, names, coded), max(min(slices.SLICE_ROWS, fitting), 1)):
+            yield columns_of(batch, names), batch.num_rows
+
+    def _read(self, names: list[str], coded: list[int], length: int) -> Iterator[pa.RecordBatch]:
+        file = self._file
         with file.fragment.open() as stream:
             options = {"buffer_size": _BUFFER, "pre_buffer": False, "page_checksum_verification": True}
             reader = file.reader(stream, metadata=file.metadata, read_dictionary=coded, **options)
-            for batch in reader.iter_batches(length, self._groups, names, use_threads=False):
-                yield columns_of(batch, names), batch.num_rows
+            yield from reader.iter_batches(length, self._groups, names, use_threads=False)
 
     def _bytes(self, names: Iterable[str]) -> int:
         leaves = [position for name in names for position in self._file.leaves.get(name, ())]
@@ -89,10 +100,12 @@ class _File:
             reader = self.reader(stream)
         if not reader.metadata.equals(fragment.metadata):  # a fragment keeps the first footer that it saw
             raise OSError(f"{fragment.path} has changed since its dataset first read it. Make the dataset again.")
-        self.metadata = reader.metadata
+        self.metadata, self.schema = reader.metadata, reader.schema
         own = {field.name: field.type for field in flat_schema(reader.schema_arrow) if field.name in types}
         self.stored = own.keys()
         self.casts = {name: types[name] for name, kind in own.items() if kind != types[name]}
+        self.coded = {name for name, kind in own.items() if "dictionary<" in str(kind)}
+        """These get indices of 32 bits. A row group can have more values than the file's own type can number."""
         self.texts = {
             path[0]: position
             for position, path in enumerate(reader.reader.column_paths)
@@ -141,6 +154,27 @@ def _plain_files(dataset: Any) -> list[Any] | None:
     # Footers from a _metadata file name other files, and number the row groups of all together.
     footers = (fragment.metadata for fragment in fragments[:1])
     return None if any(one.num_row_groups and one.row_group(0).column(0).file_path for one in footers) else fragments
+
+
+def _retried(read: Callable[[int], Iterator[pa.RecordBatch]], length: int) -> Iterator[pa.RecordBatch]:
+    """Each row once, in batches of `length` rows, or of fewer from where those outgrow Arrow's offsets.
+
+    Arrow cuts a batch of plain text itself, but not one of lists or structs. No footer says how much one will hold.
+    """
+    done = 0
+    while True:
+        seen = 0
+        try:
+            for batch in read(length):
+                if (seen := seen + batch.num_rows) > done:
+                    yield batch.slice(batch.num_rows - (seen - done))
+                    done = seen
+            return
+        except (pa.ArrowException, OSError) as error:
+            is_full = isinstance(error, pa.ArrowNotImplementedError | pa.ArrowCapacityError) or "overflow" in str(error)
+            if length == 1 or not is_full:
+                raise
+        length = max(length // 8, 1)
 
 
 def _times(format: Any) -> dict[str, str]:

@@ -25,6 +25,7 @@ _UTF8 = (
     r"\A(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
     r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2})*\z"
 )
+_JOINED_BYTES = 2**30
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _RULES_END = np.datetime64("2038-03", "us").view(np.int64)
 _MARCHES = first_day((np.array([2035, 2030, 2036, 2037, 2032, 2033, 2034]) - 1970) * 12 + 2)
@@ -37,12 +38,9 @@ def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
     Text stays dictionary-encoded if it was, and its dictionary then holds no null. Floats may still hold NaN.
     """
     if isinstance(array, pa.ChunkedArray):
-        if array.num_chunks > 1 and "values=halffloat" in str(array.type):  # Arrow would join their bits as integers
-            return pa.concat_arrays([conform(chunk, type) for chunk in array.chunks])
-        try:
-            array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-        except pa.ArrowInvalid:  # dictionaries that hold a null, or together outgrow their indices
+        if (joined := _joined(array)) is None:
             return pa.concat_arrays([decoded(conform(chunk, type)) for chunk in array.chunks])
+        array = joined
     source = array.type
     if source == type and type in (INT, FLOAT):
         return array
@@ -69,6 +67,19 @@ def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
     if source == pa.uint64():
         return wrap(signed := numbers(array).view(np.int64), INT, where_valid(signed >= 0, array))
     return array if source == type else widened(array) if type == INT else array.cast(type, safe=False)
+
+
+def _joined(column: pa.ChunkedArray) -> pa.Array | None:
+    """As one array, where Arrow can be relied on to make it."""
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    # It would join the bits of half floats as integers, and dictionaries whole, however few rows use them.
+    if column.num_chunks and ("values=halffloat" in str(column.type) or column.get_total_buffer_size() > _JOINED_BYTES):
+        return None
+    try:
+        return column.combine_chunks()
+    except pa.ArrowInvalid:  # dictionaries that hold a null, or together outgrow their indices
+        return None
 
 
 def recast(array: pa.Array, type: pa.DataType) -> pa.Array:
