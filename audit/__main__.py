@@ -39,6 +39,7 @@ PARTS = {
     ],
     "slots": ["audit.slots"],
     "cells": ["audit.cells"],
+    "offsets": ["audit.offsets"],
     "writes": ["audit.writes"],
 }
 """Modules with their arguments. The longest come first, so that both cores work to the end."""
