@@ -43,7 +43,7 @@ class RowGroups(Piece):
     def __init__(self, file: "_File", groups: list[int]) -> None:
         super().__init__(file.dataset, sum(file.metadata.row_group(group).num_rows for group in groups))
         self._file, self._groups = file, groups
-        self.folder, self.doubtful = file.folder, {*file.casts, *filter(self._may_be_long, file.stored)}
+        self.folder, self.doubtful = file.folder, {*file.casts, *file.lists}
 
     def read(self, names: Set[str]) -> Iterator[Slice]:
         file, left = self._file, self.rows
@@ -55,13 +55,6 @@ class RowGroups(Piece):
             yield rows
         if left:
             raise OSError("a row group has not the number of rows that its footer states.")
-
-    def _may_be_long(self, name: str) -> bool:
-        """Whether one row's list could outgrow an array. A few bytes of a file can repeat an item without end."""
-        file = self._file
-        lists = [leaf for leaf in file.leaves.get(name, ()) if file.schema.column(leaf).max_repetition_level]
-        chunks = (file.metadata.row_group(group).column(leaf) for leaf in lists for group in self._groups)
-        return any("BYTE_ARRAY" in chunk.physical_type or chunk.num_values > offsets.MAX_BYTES for chunk in chunks)
 
     def _decode(self, names: list[str]) -> Iterator[Slice]:
         casts = self._file.casts
@@ -100,10 +93,12 @@ class _File:
             reader = self.reader(stream)
         if not reader.metadata.equals(fragment.metadata):  # a fragment keeps the first footer that it saw
             raise OSError(f"{fragment.path} has changed since its dataset first read it. Make the dataset again.")
-        self.metadata, self.schema = reader.metadata, reader.schema
+        self.metadata = reader.metadata
         own = {field.name: field.type for field in flat_schema(reader.schema_arrow) if field.name in types}
         self.stored = own.keys()
         self.casts = {name: types[name] for name, kind in own.items() if kind != types[name]}
+        self.lists = {name for name in own if pa.types.is_list(logical(types[name]))}
+        """A few bytes can repeat an item until no array holds it, and Arrow 24 fails on a null list of a fixed size."""
         self.coded = {name for name, kind in own.items() if "dictionary<" in str(kind)}
         """These get indices of 32 bits. A row group can have more values than the file's own type can number."""
         self.texts = {
