@@ -19,11 +19,12 @@ from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.expressions.types import DATE, FLOAT, STRING, TIMESTAMP, as_bounds, type_name
+from pinqpy.expressions.types.kinds import unwrapped
 from pinqpy.io.databases.opening import Connections
 from pinqpy.io.inputs import to_arrow
 from pinqpy.io.options import Settings
 from pinqpy.io.source import Kept, Source
-from pinqpy.io.units import Conversions, Role
+from pinqpy.io.units import EXACT, Conversions, Role
 from pinqpy.optimize.periods import restrict
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.declaration import Declaration, Via
@@ -111,7 +112,7 @@ class OpenCatalog(Catalog):
         codebook = source.codebook(data)
         data = data if spark.is_frame(data) else to_arrow(data)
         fields = self._open(name, data, declared.unit if isinstance(declared.unit, str) else None)
-        self._zones[name] = _zones_of(data.schema)
+        self._zones[name], widths = _zones_of(data.schema), _stored_types(data.schema)
         del data  # the engine has its own copy
         try:
             schema = Schema(tuple(fields))
@@ -128,7 +129,7 @@ class OpenCatalog(Catalog):
                 self._warn_of_strays(name, known[column])
             if declared.unit is None and declared.rows_per_unit is None:
                 self._ask_for_unit(name, schema, was_opened)
-            parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known)
+            parents = {} if declared.unit is None else self._set_unit(name, declared, schema, known, widths)
             if declared.time is not None:
                 self._check_time(name, schema[declared.time])
                 self._warn_of_undated(Scan(name, schema, Kind.ROWS), declared.time)
@@ -151,7 +152,9 @@ class OpenCatalog(Catalog):
             raise QueryError(f"There is already a table {name!r}. Give this one another name.")
         return list(map(Field.of, self.engine.open(name, data, unit)))
 
-    def _set_unit(self, name: str, declared: Declaration, schema: Schema, known: dict[str, Field]) -> dict[str, Scan]:
+    def _set_unit(
+        self, name: str, declared: Declaration, schema: Schema, known: dict[str, Field], widths: dict[str, pa.DataType]
+    ) -> dict[str, Scan]:
         """Resolve each row's person, and mark in `known` what names one. Returns the parent, if it changes too."""
         unit, origin, parents, via = declared.unit, UNIT, {}, None
         if isinstance(unit, Via):
@@ -165,7 +168,7 @@ class OpenCatalog(Catalog):
             parents = {parent.name: replace(parent, columns=Schema(tuple(fields)), unique=unique)}
         column = schema[str(unit)].name
         if schema[column].type == FLOAT:  # as whole numbers with gaps are, in pandas
-            self._check_whole(Scan(name, schema, Kind.ROWS), schema[column])
+            self._check_whole(Scan(name, schema, Kind.ROWS), schema[column], widths.get(column))
         if via and (own := self._zones[name].get(column)) and (zone := self._zones[via[0]].get(via[1], own)) != own:
             raise DataError(
                 f"The Via key {column!r} is in the zone {own}, and its target is in {zone}. Each is read on its own "
@@ -230,9 +233,9 @@ class OpenCatalog(Catalog):
         with self.engine.execution() as execution:
             return int(execution.totals(Tally(rows, Groups(), (WeightedCount(None, 1),)))[0][0])
 
-    def _check_whole(self, table: Scan, unit: Field) -> None:
+    def _check_whole(self, table: Scan, unit: Field, stored: pa.DataType | None) -> None:
         """In every row, a float that names a person must be a whole number that no other was rounded to."""
-        value, exact = Column(unit.name), Literal(2.0 ** (24 if unit.single else 53))
+        value, exact = Column(unit.name), Literal(float(EXACT.get(stored, 2 ** (24 if unit.single else 53))))
         odd = Call("or", (Call("ne", (value, Call("floor", (value,)))), Call("ge", (Call("abs", (value,)), exact))))
         if self._count(Filter(table, odd)):
             raise DataError(
@@ -307,11 +310,16 @@ def use_one_thread() -> None:
     pa.set_cpu_count(1)
 
 
+def _stored_types(schema: Any) -> dict[str, pa.DataType]:
+    """Nothing for Spark's, whose floats have no encodings and show their width in the opened schema."""
+    return {own.name: unwrapped(own.type) for own in flat_schema(schema)} if isinstance(schema, pa.Schema) else {}
+
+
 def _zones_of(schema: Any) -> dict[str, str]:
     """`schema` is Arrow's or Spark's."""
     if not isinstance(schema, pa.Schema):
         return {own.name: "UTC" for own in schema if own.dataType.typeName() == "timestamp"}
-    zones = {own.name: getattr(getattr(own.type, "value_type", own.type), "tz", None) for own in flat_schema(schema)}
+    zones = {name: getattr(getattr(own, "value_type", own), "tz", None) for name, own in _stored_types(schema).items()}
     return {name: _ZONES.get(zone, zone) for name, zone in zones.items() if zone}
 
 

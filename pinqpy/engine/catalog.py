@@ -21,6 +21,7 @@ from pinqpy.engine.streamed.source import FileSource
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, QueryError, did_you_mean
 from pinqpy.expressions.schema import with_stored
+from pinqpy.expressions.types.kinds import unwrapped
 
 
 class LocalEngine:
@@ -185,7 +186,7 @@ def _reopened(openings: list[tuple[Any, ...]]) -> LocalEngine:
 
 def _is_rounded(kind: pa.DataType) -> bool:
     """Whether two values can be one in their logical type. Then removing one person would reweigh another's rows."""
-    kind = getattr(kind, "value_type", kind)
+    kind = unwrapped(kind)
     if pa.types.is_decimal(kind):
         return bool(kind.scale and kind.precision > 15)
     return getattr(kind, "unit", None) == "ns" or getattr(kind, "tz", None) not in (None, "UTC")

@@ -56,8 +56,9 @@ def fetch(
 
 
 def _cast(part: pa.Table, casts: dict[str, pa.DataType], options: ReadOptions) -> pa.Table:
+    for own in part.schema:
+        options.check_unit(own, part[own.name].slice)
     for name, kind in casts.items():
-        options.check_unit(part.field(name), part[name].slice)
         try:
             column = _parsed(name, part[name], options) if type_name(part[name].type) == "text" else part[name]
             part = part.set_column(part.schema.get_field_index(name), name, recast(column, kind))

@@ -14,6 +14,7 @@ import pyarrow as pa
 from pinqpy.engine.intake import VIEWS
 from pinqpy.errors import DataError, did_you_mean
 from pinqpy.expressions.types import logical
+from pinqpy.expressions.types.kinds import unwrapped
 from pinqpy.expressions.types.sources import recast
 from pinqpy.io.options import TYPES, ReadOptions, Settings, type_name, warn
 
@@ -71,8 +72,12 @@ class Parts:
         fitting = (kind for kind in kinds if values and all(re.fullmatch(_WRITTEN[kind], text) for text in values))
         name = self.options.types.get(key) or next(fitting, "text")
         kind = TYPES[name] if stored is None else stored
-        if kind == pa.float16():  # the ledger keeps every other width that could round a folder's value
-            raise DataError(f"a file holds {key!r} in 16 bits, which would round the folders {key}=... Store it in 64.")
+        # Only floats can round a folder's value, and the ledger keeps only these two widths.
+        if pa.types.is_floating(unwrapped(kind)) and kind not in (pa.float32(), pa.float64()):
+            raise DataError(
+                f"a file holds {key!r} as {kind}, which would round the folders {key}=... Store it as plain floats of "
+                "64 bits."
+            )
         try:
             if pa.types.is_timestamp(kind):  # pyarrow and pandas write nanoseconds
                 bare = [text and re.sub(r"(?<=\.\d{6})0+$", "", text) for text in bare]

@@ -23,12 +23,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.errors import DataError
-from pinqpy.expressions.types import BINARY, FLOAT, INT, NULL, STRING, logical
+from pinqpy.expressions.types import BINARY, FLOAT, INT, NULL, STRING, conform, logical
+from pinqpy.expressions.types.kinds import unwrapped
 
 Stored = Callable[[], pa.ChunkedArray]
 """Reads the units of one file or batch, in the type that they have there."""
 
-_EXACT = {pa.float16(): 2**11, pa.float32(): 2**24, pa.float64(): 2**53}
+EXACT = {pa.float16(): 2**11, pa.float32(): 2**24, pa.float64(): 2**53}
+"""By width, the first whole number that another may have been rounded to."""
 _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -107,8 +109,9 @@ def may_become(stored: pa.DataType, stated: pa.DataType) -> bool:
 
 def check_floats(unit: str, stored: pa.DataType, stated: pa.DataType, units: Stored) -> None:
     """Now, since nothing shows that a float was rounded once it is an integer, or is widened by another file."""
-    if (exact := _EXACT.get(_plain(stored))) and stated != FLOAT:
-        check_exact(unit, units().cast(_plain(stored)).cast(FLOAT), exact, f"as {stored}")
+    if (exact := EXACT.get(unwrapped(stored))) and stated != FLOAT:
+        floats = pa.chunked_array([conform(chunk, FLOAT) for chunk in units().chunks], FLOAT)
+        check_exact(unit, floats, exact, f"as {stored}")
 
 
 def check_exact(unit: str, floats: pa.Array | pa.ChunkedArray, exact: int, how: str) -> None:

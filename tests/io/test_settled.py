@@ -438,3 +438,27 @@ def test_init_lists_no_column_that_cannot_be_used():
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         start("init", "t.jsonl")
     assert rows()[1] == ["{'n': 1}"]
+
+
+def test_a_file_whose_footer_names_a_path_changes_no_other_files_fields():
+    Path("t").mkdir()
+    pq.write_table(pa.table({"home": [{"town": "Ayr"}]}), "t/b.parquet")
+    start("bare", "t")
+    schema, before = rows()
+    content = Path("t/b.parquet").read_bytes()
+    (footer := pq.read_metadata("t/b.parquet")).set_file_path("a.parquet")
+    footer.write_metadata_file("footer")
+    pages = content[: -8 - int.from_bytes(content[-8:-4], "little")]
+    Path("t/a.parquet").write_bytes(pages + Path("footer").read_bytes()[4:])
+    assert rows() == (schema, before * 2)
+
+
+def test_a_file_of_floats_in_an_extension_type_does_not_round_the_folders():
+    Path("t/dose=0.1").mkdir(parents=True)
+    pq.write_table(pa.table({"n": [1]}), "t/dose=0.1/a.parquet")
+    start("init", "t")
+    rows()
+    doses = pa.ExtensionArray.from_storage(pa.opaque(pa.float32(), "dose", "maker"), pa.array([1], "float32"))
+    pq.write_table(pa.table({"n": [2], "dose": doses}), "t/b.parquet")
+    with pytest.raises(DataError, match="round the folders"):
+        rows()

@@ -10,6 +10,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pyreadstat
@@ -389,3 +390,27 @@ def test_version_1_is_refused_where_a_rounded_float_meets_another_type(width, bi
 
 def test_version_1_opens_large_floats_that_all_its_files_round_alike():
     assert version_1([pa.array([2.0**30], "float32")], [pa.array([2.0**30], "float32")], kind="integer") == 1
+
+
+def wrapped(values):
+    return pa.ExtensionArray.from_storage(pa.opaque(values.type, "id", "maker"), values)
+
+
+@pytest.mark.parametrize("encoded", [pa.array, pc.dictionary_encode, pc.run_end_encode, wrapped])
+@pytest.mark.parametrize(("width", "bits"), [("float16", 11), ("float32", 24)])
+def test_a_rounded_unit_is_refused_in_any_encoding(encoded, width, bits):
+    def people_with(unit):
+        return people({"id": encoded(pa.array([unit], width))}, {"id": [unit]})
+
+    assert people_with(2.0**bits - 1) == 1
+    with pytest.raises(DataError, match="rounded numbers"):
+        people_with(2.0**bits + 1)
+
+
+@pytest.mark.parametrize("encoded", [pc.dictionary_encode, pc.run_end_encode, wrapped])
+def test_a_units_zone_and_a_files_width_are_seen_in_any_encoding(encoded):
+    with pytest.raises(DataError, match="rounded as it is read"):
+        people({"id": encoded(pa.array([0], pa.timestamp("us", "Asia/Tokyo")))})
+    feather.write_feather(pa.table({"id": encoded(pa.array([2.0**24 + 1], "float32"))}), "t.arrow")
+    with pytest.raises(DataError, match="rounded numbers"):
+        people("t.arrow", read={"columns": {"id": {"type": "integer"}}})

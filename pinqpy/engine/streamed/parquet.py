@@ -139,6 +139,8 @@ def pieces_of(dataset: Any) -> list[Piece]:
 
 def _plain_files(dataset: Any) -> list[Any] | None:
     """The fragments of a dataset that is Parquet files and no more."""
+    if hasattr(dataset, "listing"):  # we made it of files, and none of those may choose how the others are read
+        return list(dataset.get_fragments())
     format = getattr(dataset, "format", None)
     if not isinstance(format, ds.ParquetFileFormat) or not format.equals(ds.ParquetFileFormat(**_times(format))):
         return None

@@ -67,6 +67,13 @@ _TESTS = [(getattr(pa.types, f"is_{kind}"), type) for type, kinds in _FAMILIES.i
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 
+def unwrapped(type: pa.DataType) -> pa.DataType:
+    """The type in which a source column's values are stored, below any encoding or extension."""
+    if isinstance(type, pa.BaseExtensionType):
+        return unwrapped(type.storage_type)
+    return unwrapped(type.value_type) if isinstance(type, pa.DictionaryType | pa.RunEndEncodedType) else type
+
+
 def logical(type: pa.DataType) -> pa.DataType | None:
     """The logical type of a source column, or None if it has none."""
     if isinstance(type, pa.BaseExtensionType):
