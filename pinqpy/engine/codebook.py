@@ -102,8 +102,8 @@ class Codebook:
         used = int(self._ends[count])
         if used + len(text) > self._room:
             raise pa.ArrowCapacityError("a codebook is full.")
-        self._bytes = _written(self._bytes, used, text)
-        self._ends = _written(self._ends, count + 1, ends[1:] - ends[0] + used)
+        self._bytes = written(self._bytes, used, text)
+        self._ends = written(self._ends, count + 1, ends[1:] - ends[0] + used)
         self.longest = int(np.diff(ends).max(initial=self.longest))
         buffers = [None, pa.py_buffer(self._ends), pa.py_buffer(self._bytes)]
         self.values = pa.Array.from_buffers(values.type, count + len(values), buffers)
@@ -134,7 +134,7 @@ def _place(slots: Codes, entries: Codes) -> None:
         entries, places = entries.compress(lost), (places.compress(lost) + 1) & (len(slots) - 1)
 
 
-def _written(buffer: NDArray[Any], start: int, items: NDArray[Any]) -> NDArray[Any]:
+def written(buffer: NDArray[Any], start: int, items: NDArray[Any]) -> NDArray[Any]:
     """`buffer` with `items` from `start`, or a longer copy if they do not fit."""
     if (stop := start + len(items)) > len(buffer):
         buffer, old = np.empty(2 * stop, buffer.dtype), buffer

@@ -1,19 +1,21 @@
 """Who is who. Every table of a catalog marks a person's rows with the same small integer."""
 
 from collections.abc import Callable
+from threading import Lock
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.engine import layout, offsets, slices
-from pinqpy.engine.codebook import Codebook, is_text
+from pinqpy.engine.codebook import Codebook, is_text, written
 from pinqpy.engine.dictionaries import encode, indices
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.slices import in_parallel, whole
 from pinqpy.errors import DataError
 from pinqpy.expressions.types import INT, STRING, conform
-from pinqpy.expressions.types.arrays import Mask, decoded, numbers, truth
+from pinqpy.expressions.types.arrays import Mask, decoded, numbers, taken, truth
+from pinqpy.expressions.types.hashing import hash_rows
 
 Owner = Callable[[pa.Array], pa.Array]
 """From a slice of a column, in its logical type, to the int64 code of each row's person, or null."""
@@ -35,6 +37,7 @@ class People:
         self._listed: pa.Array = pa.nulls(0)
         self.names = Codebook(STRING)
         """Takes the list's place for text and bytes."""
+        self._hashes, self._hashed, self._lock = np.zeros(0, np.uint64), 0, Lock()
 
     @property
     def count(self) -> int:
@@ -55,6 +58,10 @@ class People:
             rows = (numbers(codes) >= self._span).nonzero()[0]
             values[rows] = numbers(self._listed)[numbers(codes)[rows] - self._span]
         return pa.array(values)
+
+    def words(self, codes: pa.Array) -> pa.Array:
+        """A number for each unit, which no other person bears on, and whose cost does not grow with a text's length."""
+        return pa.array(taken(self._hashes, numbers(codes))) if self._hashed else self.values(codes)
 
     def expect(self, kind: pa.DataType) -> None:
         """Say what logical type units have, before the first are enrolled."""
@@ -89,9 +96,14 @@ class People:
     def admit(self, units: pa.Array) -> pa.Array:
         """The codes of a slice of text or bytes. Whoever is new gets one."""
         try:
-            return indices(self.names.add(units)).cast(INT)
+            codes = self.names.add(units)
         except pa.ArrowCapacityError:
             raise DataError("The distinct units take over 2 GiB. Name people by numbers, or use Spark.") from None
+        with self._lock:
+            new = self.names.values[self._hashed :]
+            self._hashes = written(self._hashes, self._hashed, hash_rows([new], len(new), 1))
+            self._hashed += len(new)
+        return indices(codes).cast(INT)
 
     def enrol(self, units: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
         """The code of each of `units`, a source's column of the logical type `kind`. Null gives null."""

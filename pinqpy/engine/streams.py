@@ -38,7 +38,7 @@ class Streams:
     """Later rounds reuse what earlier ones worked out: operators' results, and which rows pass a filter."""
 
     def __init__(self, sources: Mapping[str, Source], people: People, salt: int) -> None:
-        self.sources, self.people, self.shuffle = sources, people, Shuffle(salt, people.values)
+        self.sources, self.people, self.shuffle = sources, people, Shuffle(salt, people.words)
         self.files: set[FileSource] = set()
         """The sources in files that have been read."""
         self.before_truncation: Callable[[t.Truncation], t.Plan] = lambda plan: plan.source

@@ -21,10 +21,10 @@ from pinqpy.engine.operators.blocks import Rows, in_blocks, in_shares, pick
 from pinqpy.engine.operators.index import Index, count_codes, number, rows_by_code
 from pinqpy.engine.operators.ranks import Ordinals, nth_smallest, ordinals
 from pinqpy.engine.operators.unique import sort
-from pinqpy.engine.owners import Owners, ascend
+from pinqpy.engine.owners import Owners
 from pinqpy.engine.slices import PERSON
 from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types.arrays import Mask, numbers
+from pinqpy.expressions.types.arrays import Mask
 from pinqpy.expressions.types.hashing import hash_rows, rehash
 from pinqpy.plan.tables import Order
 
@@ -38,7 +38,7 @@ class Shuffle:
 
     salt: int
     people: Callable[[pa.Array], pa.Array]
-    """People's real values by their codes, since a code depends on who else is in the data."""
+    """A number for each person's unit, by their code, since a code depends on who else is in the data."""
 
     def criteria(self, table: pa.Table, distinct: bool = False) -> list[Criterion]:
         """They leave no two rows tied. If rows are known to be `distinct`, duplicates need not be looked for."""
@@ -50,24 +50,11 @@ class Shuffle:
         names, hashes = table.column_names, np.empty(len(rows), np.uint64)
 
         def fill(block: list[pa.Array], span: slice) -> None:
-            values = (self._units(part) if name == PERSON else part for name, part in zip(names, block, strict=True))
+            values = (self.people(part) if name == PERSON else part for name, part in zip(names, block, strict=True))
             hashes[span] = hash_rows(values, span.stop - span.start, self.salt)
 
         in_blocks(table, fill, rows if len(rows) < len(table) else None)
         return hashes
-
-    def _units(self, people: pa.Array) -> pa.Array:
-        """Units of text get a dictionary where the people ascend, so that each is hashed once."""
-        if pa.types.is_primitive(self.people(people[:0]).type) or not ascend(codes := numbers(people)):
-            return self.people(people)
-        owners = Owners.of(codes - codes[:1])
-        units = self.people(pa.array(codes.take(owners.starts)))
-        places = pa.array(owners.by_row(np.arange(len(units))))
-        return (
-            units.take(places)
-            if pa.types.is_dictionary(units.type)
-            else pa.DictionaryArray.from_arrays(places, units, safe=False)
-        )
 
     def _hashes_of_copies(self, table: pa.Table, rows: Rows) -> Ordinals:
         """Hashes that differ between duplicates too, so that each copy has the same chance as any other row.

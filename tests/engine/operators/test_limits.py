@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinqpy.expressions.tree import Column
-from pinqpy.plan.tables import Order, Partition, Skip, Take, Truncation
+from pinqpy.expressions.types import hashing
+from pinqpy.plan.tables import Order, Partition, Project, Skip, Take, Truncation
 from pinqpy.plan.totals import FIXED_POINT, Groups, KeyCounts
 from tests.engine.operators.harness import SCALARS, Engine, columns, key_names, rows_of, slice_sizes, tables
 
@@ -72,6 +73,20 @@ def test_a_person_keeps_the_same_rows_whoever_else_is_there(table, count):
     own = table.filter([who == "bo" for who in table["who"].to_pylist()] or pa.array([], pa.bool_()))
     kept = together.rows(Truncation(together.open(table, "who"), count))
     assert Counter(row for row in kept.elements() if row[0] == "bo") == alone.rows(Take(alone.open(own, "who"), count))
+
+
+def test_ties_do_not_read_a_unit_of_text_which_no_slot_has_time_for(monkeypatch):
+    engine, texts = Engine(), []
+    people = engine.open(pa.table({"who": ["ann", "x" * 8000] * 50, "x": range(100)}), "who")
+    monkeypatch.setattr(hashing, "_hash_bytes", lambda column, salt: texts.append(column))
+    assert engine.rows(Truncation(Project(people, (("x", Column("x")),)), 3)).total() == 6
+    assert not texts
+
+
+def test_people_with_the_same_rows_keep_different_ones():
+    engine, table = Engine(), pa.table({"who": [f"p{i // 2}" for i in range(400)], "x": [0, 1] * 200})
+    kept = engine.rows(Truncation(Project(engine.open(table, "who"), (("x", Column("x")),)), 1))
+    assert 70 <= kept[0,] <= 130
 
 
 def test_a_rare_value_is_kept_as_rarely_as_it_occurs():
