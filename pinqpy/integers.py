@@ -1,5 +1,7 @@
 """Arrays of exact integers: int64 while the values fit, Python's own integers beyond. Nothing here wraps."""
 
+from collections.abc import Sequence
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,3 +38,13 @@ def add(a: Ints, b: Ints | int) -> Ints:
 def multiply(a: Ints, b: Ints | int) -> Ints:
     """The exact product."""
     return widen(a, (magnitude(a) + 1) * (magnitude(b) + 1)) * b
+
+
+def every_position(shape: Sequence[int]) -> list[NDArray[np.intp]]:
+    """For each axis, the position of each cell, with the last axis varying fastest.
+
+    NumPy's own functions fail beyond 64 axes, and rows can decide whether the engine comes here.
+    """
+    return [
+        np.tile(np.arange(size).repeat(prod(shape[axis + 1 :])), prod(shape[:axis])) for axis, size in enumerate(shape)
+    ]

@@ -8,11 +8,11 @@ In a `euclidean` request n is ⌈√Σ (their rows in a group)²⌉, so that bou
 from math import inf, prod
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr
+from pinqpy.integers import every_position
 from pinqpy.plan.tables import Plan
 
 FIXED_POINT = 2**32
@@ -48,7 +48,7 @@ class Groups(Node):
         """The keys of each group, as one array for each expression."""
         if not self.crossed or len(self.keys) < 2:
             return list(self.keys)
-        positions = np.unravel_index(np.arange(len(self) - self.rest), [len(keys) for keys in self.keys])
+        positions = every_position([len(keys) for keys in self.keys])
         return [keys.take(at) for keys, at in zip(self.keys, positions, strict=True)]
 
 

@@ -19,6 +19,7 @@ from pinqpy.expressions.schema import Field
 from pinqpy.expressions.tree import Expr, Literal, columns_of, conjoin, conjuncts
 from pinqpy.expressions.types import NULL, canonical, matching
 from pinqpy.expressions.types.arrays import decoded
+from pinqpy.integers import every_position
 from pinqpy.plan import build
 from pinqpy.plan import tables as t
 from pinqpy.plan.aggregates import Agg
@@ -170,7 +171,7 @@ def _combinations(lists: dict[str, pa.Array], tables: list[pa.Table]) -> dict[st
     blocks += [{name: np.arange(len(own))} for name, own in lists.items() if not any(name in each for each in blocks)]
     sizes = [len(next(iter(block.values()))) for block in blocks]
     check_groups(prod(sizes))
-    rows = np.indices(sizes).reshape(len(sizes), -1)
+    rows = every_position(sizes)
     positions = {name: own[at] for block, at in zip(blocks, rows, strict=True) for name, own in block.items()}
     order = np.lexsort([positions[name] for name in reversed(lists)])
     return {name: own.take(positions[name][order]) for name, own in lists.items()}

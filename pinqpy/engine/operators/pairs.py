@@ -29,6 +29,7 @@ from pinqpy.engine.operators.store import Store
 from pinqpy.engine.owners import Owners, sort
 from pinqpy.engine.slices import PERSON, whole
 from pinqpy.expressions.types.arrays import numbers, taken
+from pinqpy.integers import every_position
 from pinqpy.plan.totals import FIXED_POINT
 
 Listed = tuple[pa.Array, NDArray[np.integer]]
@@ -185,7 +186,7 @@ def _crossed(keys: pa.Table, lists: list[Listed], known: Known) -> tuple[Keys, N
     for values, own in lists:
         codes *= len(values)
         codes += own.astype(codes.dtype, copy=False)
-    places = np.unravel_index(np.arange(prod(shape)), shape)
+    places = every_position(shape)
     columns = [Store(pa.chunked_array([values])).take_all(at) for (values, _), at in zip(lists, places, strict=True)]
     crossed = Keys(pa.table(columns, keys.column_names))
     return known.setdefault(("crossed", *(id(values) for values, _ in lists)), crossed), codes
