@@ -43,6 +43,11 @@ def account_of(plans: Iterable[t.Plan], root: Path, snapshot: str) -> Account:
     return replace(account, periods=_union([t.fold(plan, _periods) for plan in plans]) if plans else None)
 
 
+def covers(paid: Account, other: Account) -> bool:
+    """Whether a query that paid `paid` would pay the same if it also read a private plan whose account is `other`."""
+    return replace(_meet([paid, other], ()), periods=_union([paid.periods, other.periods])) == paid
+
+
 def _periods(step: t.Plan, inputs: list[frozenset[int] | None]) -> frozenset[int] | None:
     """Periods such that a person with no row in any of them leaves the rows of `step` as they are. None is all.
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from pinqpy.errors import QueryError
 from pinqpy.plan.tables import Kind, Part, Plan, walk
-from pinqpy.privacy.accounts import account_of
+from pinqpy.privacy.accounts import account_of, covers
 from pinqpy.privacy.catalog import Catalog
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Ledger, Path
@@ -78,11 +78,12 @@ class Gate:
             if plan in prepared.stability:
                 return prepared.stability[plan]
             # A plan that was made along the way, from noisy answers, is analysed as any other. Its cost is covered if
-            # the ledger would have charged the same account had the query named it at the start.
-            extended = self.prepare([*prepared.stability, plan])
-            if extended.account != purse.account:
+            # the ledger would have charged the same account had the query named it at the start. The other plans are
+            # not analysed again: a server's slot allows for no work like the square of their number.
+            own = self.prepare([plan])
+            if plan.kind is not Kind.PUBLIC and not covers(purse.account, own.account):
                 raise PermissionError("This table was not paid for.")
-            return extended.stability[plan]
+            return own.stability[plan]
 
         with self.catalog.engine.execution() as execution, np.errstate(all="ignore"):  # a warning would tell of a row
             yield Access(execution, purse, stability)

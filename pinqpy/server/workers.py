@@ -256,7 +256,7 @@ class _Checker(LocalCurator):
                     bind(score, source.schema)
             except QueryError:
                 break  # the reader refuses these scores in its own words, before it reads a row
-            work += self._model.scores(source, request.scores.values)
+            work += self._model.check(source, request.scores)
         raise _NeedsSlot(Booking(self._time(work)))
 
     def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:

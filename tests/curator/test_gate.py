@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pinqpy import PrivateTable, QueryError, agg
+from pinqpy import PrivateTable, QueryError, agg, col
 from pinqpy.curator.local import LocalCurator
 from pinqpy.expressions.tree import Column
 from pinqpy.mechanisms.additive import noisy_totals
@@ -16,6 +16,7 @@ from pinqpy.plan.tables import Kind
 from pinqpy.plan.totals import Grid, Groups, Octaves, PowerSum, WeightedCount
 from pinqpy.privacy import door
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.gate import Gate
 from pinqpy.privacy.noise import Laplace
 from pinqpy.privacy.purse import Purse
 from pinqpy.strategy.aggregate import AggregateJob
@@ -176,3 +177,21 @@ def test_the_history_does_not_show_whether_a_key_was_left_out(unit):
 def test_arithmetic_on_private_rows_gives_no_warning():
     with paid(PrivateTable({"x": [1]}, epsilon=1), Cost(1)):
         assert np.isnan(np.zeros(1) / 0).all()
+
+
+def test_a_plan_that_is_made_along_the_way_is_analysed_without_the_others(monkeypatch):
+    """Or a server's slot would have to allow for the square of their number."""
+    table, sizes, prepare = PrivateTable({"u": [1, 2], "x": [1, 2]}, epsilon=9, unit="u"), [], Gate.prepare
+    monkeypatch.setattr(Gate, "prepare", lambda gate, plans: sizes.append(len(plans)) or prepare(gate, plans))
+    table.sql(f"SELECT {', '.join(f'COUNT(DISTINCT x + {i})' for i in range(9))} FROM t", epsilon=1)
+    assert sizes.count(1) >= 9 and sum(size > 1 for size in sizes) == 1
+
+
+@pytest.mark.parametrize("outlier", [[], [10**12]])
+def test_no_row_makes_a_grouping_by_more_keys_than_numpy_has_axes_fail(outlier):
+    values = [1] * 100 + outlier
+    table = PrivateTable({"u": range(len(values)), "x": values}, epsilon=99, delta=1e-3, unit="u")
+    by = {f"k{i}": col("x") + i for i in range(70)}
+    for keys in None, {name: [i + 1] for i, name in enumerate(by)}:
+        found = table.group_by(**by, keys=keys).noisy_count(epsilon=20, max_rows=1).to_arrow()
+        assert found["k69"][0].as_py() == 70

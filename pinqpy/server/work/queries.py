@@ -32,6 +32,7 @@ from pinqpy.publish.synthesis.job import SynthesisJob
 from pinqpy.publish.synthesis.query import Synthesize
 from pinqpy.reuse.questions import Question
 from pinqpy.server.ceilings import Size, has_length
+from pinqpy.server.work.lengths import excess_of
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.steps import StepModel, no_rule
 from pinqpy.server.work.synthesis import synthesis
@@ -65,6 +66,13 @@ class Model(StepModel):
     """In a trend, a part gets more than its share in the periods for which other parts are kept."""
 
     def query(self, query: q.Query, ready: PreparedQuery) -> Work:
+        return replace(self, _excess=excess_of([query, *ready.prepared.stability]))._job(query, ready)
+
+    def check(self, source: t.Plan, scores: q.Scores) -> Work:
+        """A holdout's step, on one of its tables."""
+        return replace(self, _excess=excess_of([source, scores])).scores(source, scores.values)
+
+    def _job(self, query: q.Query, ready: PreparedQuery) -> Work:
         """The plans that its job derives, for distinct counts, are cut a few times."""
         if reuse := ready.reuse:
             # It is the same whether or not a colleague has asked. A smaller cost can take longer to draw noise for.
@@ -72,7 +80,7 @@ class Model(StepModel):
             shares = {question: share for order in reuse.orders for question, share in order.shares(reuse.due)}
             exact = all(share.loss <= question.due.loss for question, share in shares.items())
             model = replace(self, _earlier=_keys_of(reuse.selected), _exact_shares=exact)
-            whole = model.query(query, replace(less, asked=ready.asked if ready.job.needs_delta else less.asked))
+            whole = model._job(query, replace(less, asked=ready.asked if ready.job.needs_delta else less.asked))
             return sum((self._question(own, shares[own], less) for own in reuse.rewritten), whole)
         work = self._query(query, ready)
         for plan in set(ready.prepared.stability) - self._sources:
@@ -86,7 +94,7 @@ class Model(StepModel):
     def _question(self, question: Question, share: Cost, ready: PreparedQuery) -> Work:
         stability = dict.fromkeys(question.plans, max(ready.prepared.stability.values()))
         asked = share if question.job.needs_delta else ready.asked
-        return self.query(
+        return self._job(
             question.query, replace(ready, prepared=replace(ready.prepared, stability=stability), asked=asked)
         )
 
@@ -321,7 +329,7 @@ def _written(answer: Shape) -> Work:
     cells, text = answer.rows * len(answer.schema), sum(size.total for size in answer.columns.values())
     # Each row of a reply in JSON repeats the names of the columns.
     text += answer.rows * sum(max(len(json.dumps(name)) - SHORT_NAME, 0) for name in answer.schema.names)
-    return Work(ANSWER_CELL * cells + 10 * text, 400 * cells + 8 * text)
+    return Work(CALL * len(answer.schema) + ANSWER_CELL * cells + 10 * text, 400 * cells + 8 * text)
 
 
 def _weighing(source: t.Plan, shape: Shape) -> Work:

@@ -15,8 +15,9 @@ from pinqpy.plan.limits import MAX_MATCHES
 from pinqpy.plan.values import Values, has_parameter
 from pinqpy.plan.windows import Window
 from pinqpy.server.ceilings import Size, TableSize, has_length
+from pinqpy.server.work.lengths import Excess
 from pinqpy.server.work.shapes import Shape
-from pinqpy.server.work.units import SLICE_BYTES, Work, combinations, short_slices
+from pinqpy.server.work.units import CALL, SLICE_BYTES, Work, combinations, short_slices
 
 READING = 10
 """For a cell of a table's copy, which may have left the system's cache: twice this allows for a disk of 400 MB/s."""
@@ -31,6 +32,8 @@ class StepModel:
     repeats: Callable[[t.Plan, tuple[Expr, ...]], int]
     """The most rows of a public table that share a key."""
     _parameters: dict[t.Plan, Shape] = field(default_factory=dict)
+    _excess: Excess = field(default_factory=Excess)
+    """Of the whole request."""
 
     def shape(self, plan: t.Plan, values: Iterable[Expr], given: Mapping[t.Plan, Shape] | None = None) -> Shape:
         """Of a plan from which `values` are read. The steps in `given` are not looked into."""
@@ -44,7 +47,9 @@ class StepModel:
         for step in steps:
             if step not in known:
                 shape = self._step(step, wanted[step], [shapes[source] for source in step.inputs], bool(known))
-                shapes[step] = replace(shape, each=shape.each + shape.naming())
+                # The engine sets up the row-wise steps above any other step anew, for each use and each pass.
+                setting_up = Work() if step.row_wise else self._excess.of_pass(shape.call / CALL)
+                shapes[step] = replace(shape, each=shape.each + shape.naming() + setting_up)
         return shapes[plan]
 
     def _step(self, step: t.Plan, wanted: Set[str], inputs: list[Shape], on_answers: bool) -> Shape:
