@@ -218,9 +218,7 @@ def spread_out(rows_each):
 def test_under_rho_a_rollups_finest_cells_are_nearly_as_accurate_as_alone(column):
     rows, people = spread_out(40)
     query = f"SELECT a, b, {column} AS n FROM t GROUP BY {{}} ORDER BY b IS NULL, a, b"
-    exact = (
-        duckdb.connect().register("t", rows).sql(query.format("ROLLUP (a, b)")).df().query("~(b == 10).fillna(False)")
-    )
+    exact = duckdb.connect().register("t", rows).sql(query.format("ROLLUP (a, b) HAVING b IS DISTINCT FROM 10")).df()
     rollups = [people.sql(query.format("ROLLUP (a, b)"), rho=0.1).intervals().to_pandas() for _ in range(10)]
     alone = np.array([people.sql(query.format("a, b"), rho=0.1)["n"] for _ in range(10)])
     values, lows, highs = (np.array([own[name] for own in rollups]) for name in ("n", "n_low", "n_high"))
