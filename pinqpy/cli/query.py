@@ -1,9 +1,9 @@
 """`pinqpy query` and `pinqpy explain`."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from pinqpy import Database, Release
@@ -22,6 +22,9 @@ from pinqpy.waiting import elapsed, printable
 COSTS = ("epsilon", "rho", "within")
 """A query gives one of these."""
 REQUEST = (*COSTS, "delta", "max_rows", "max_total", "max_matches", "dialect")
+
+_IMPORT_SECONDS = 3
+"""Ctrl-C can leave a lock of the import system held, and then an import on another thread never ends."""
 
 
 def query(
@@ -90,9 +93,11 @@ def answer(database: Database, sql: str, request: dict[str, Any], format: o.Form
 
 def _open(dataset: Path) -> Database:
     """Reading files leaves the interpreter mostly idle, and sqlglot is slow to import."""
-    with ThreadPoolExecutor(1) as beside:
-        beside.submit(import_module, "pinqpy.sql")
+    (beside := Thread(target=import_module, args=["pinqpy.sql"], daemon=True)).start()
+    try:
         return open_database(dataset)
+    finally:
+        beside.join(_IMPORT_SECONDS)
 
 
 def _has_noisy_numbers(query: Query) -> bool:
