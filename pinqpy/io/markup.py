@@ -1,4 +1,5 @@
-"""A workbook's XML, as calamine reads it rightly. It drops CDATA, and takes all text in an .ods cell for its value."""
+"""A workbook's XML, as calamine reads it rightly. It reads only the first piece of a value in an .xlsx file. In an
+.ods cell it takes all text for the value, and the end of a table for that of the sheet."""
 
 import io
 import re
@@ -12,6 +13,13 @@ from pinqpy.errors import DataError
 
 _KEPT = re.compile(r"(office|style|table|text):(?!(annotation|note|ruby-text)$).*")
 """The elements that make up sheets and their cells. Shapes, comments and reading aids are not among them."""
+_CELLS = ("table:table-cell", "table:covered-table-cell")
+_HAS_MARKUP = re.compile(rb"[<:]v(?:\s[^>]*)?(?<!/)>[^<]*<(?!/)")
+_HAS_REFERENCE = re.compile(
+    rb"""[<:]c(?![^>]*\st\s*=\s*["']str["'])(?:\s[^>]*)?>(?:[^<]|<(?!/?(?:[^\s:>]+:)?[cv][\s>]))*+"""
+    rb"<(?:[^\s:>]+:)?v(?:\s[^>]*)?>[^<&]*&"
+)
+"""In a value other than a formula's text, as in 1&#50; for 12."""
 
 
 def plain(file: Path) -> Path | IO[bytes]:
@@ -20,9 +28,11 @@ def plain(file: Path) -> Path | IO[bytes]:
         return file
     with zipfile.ZipFile(file) as book:
         if "content.xml" not in book.namelist():
-            parts = (book.read(name) for name in book.namelist() if name.lower().endswith(".xml"))
-            if any(b"<![CDATA[" in own and re.search(rb"[<:]v(\s[^>]*)?>[^<]*<!\[CDATA", own) for own in parts):
-                raise DataError("a cell's value is in CDATA, which cannot be read. Save it again from a spreadsheet.")
+            if any(_has_pieces(book.read(name)) for name in book.namelist()):
+                raise DataError(
+                    "a cell's value has CDATA, a comment or other markup in it, and cannot be read. Save it again from "
+                    "a spreadsheet."
+                )
             return file
         with zipfile.ZipFile(copy := io.BytesIO(), "w") as own:
             for name in {"mimetype", "META-INF/manifest.xml"} & {*book.namelist()}:
@@ -32,24 +42,37 @@ def plain(file: Path) -> Path | IO[bytes]:
     return copy
 
 
+def _has_pieces(part: bytes) -> bool:
+    """Whether it is a sheet with a value that is not one run of plain characters.
+
+    To write it again, as an .ods file is, would be slow for all files, and for only these would let one cell decide.
+    """
+    if b"sheetData" not in part:
+        return False
+    return bool(_HAS_MARKUP.search(part) or (b"&" in part and _HAS_REFERENCE.search(part)))
+
+
 def _cells_only(xml: bytes) -> str:
     pieces: list[str] = []
-    skipped = paragraphs = 0  # how deep in each the parser is
+    skipped = paragraphs = cells = 0  # how deep in each the parser is
 
     def start(name: str, attributes: dict[str, str]) -> None:
-        nonlocal skipped, paragraphs
-        if skipped or not _KEPT.fullmatch(name):
+        nonlocal skipped, paragraphs, cells
+        # Only text is left in a cell, so nothing there can start or end a cell, a row or a sheet.
+        if skipped or not _KEPT.fullmatch(name) or (cells and not name.startswith("text:")):
             skipped += 1
             return
+        cells += name in _CELLS
         name = "text:p" if name == "text:h" else name
         paragraphs += name == "text:p"
         pieces.append(f"<{name}{''.join(f' {key}={quoteattr(value)}' for key, value in attributes.items())}>")
 
     def end(name: str) -> None:
-        nonlocal skipped, paragraphs
+        nonlocal skipped, paragraphs, cells
         if skipped:
             skipped -= 1
             return
+        cells -= name in _CELLS
         name = "text:p" if name == "text:h" else name
         paragraphs -= name == "text:p"
         pieces.append(f"</{name}>")

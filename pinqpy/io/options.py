@@ -1,5 +1,6 @@
 """What a curator can say about a file that does not speak for itself."""
 
+import codecs
 import json
 import logging
 import re
@@ -37,6 +38,10 @@ JSON_TYPES = {
     "null": '"NULL"',
 }
 """What a field of a JSON file can hold, each also after "list of ", in DuckDB's words."""
+_STATELESS = re.compile(
+    r"(utf-(8|16|32)|cp\d|iso8859-|mac-|koi8-|euc_|gb|big5|shift_jis).*|ascii|johab|tis-620|hp-roman8|kz1048|ptcp154"
+)
+"""The encodings in which no line changes what the bytes of later lines mean, as an escape of ISO 2022 does."""
 BY_COLUMN = ("decimal", "thousands", "date_formats", "json")
 
 Settings = dict[str, Any]
@@ -214,6 +219,11 @@ class ReadOptions:
             "".encode(self.encoding)
         except (LookupError, ValueError):
             raise DataError(f'encoding {self.encoding!r} is unknown. Try "utf-8", "utf-16" or "cp1252".') from None
+        if self.place != "python" and not _STATELESS.fullmatch(codecs.lookup(self.encoding).name):
+            raise DataError(
+                f"In the encoding {self.encoding!r}, one row could change how those below it are read. Save the file "
+                "as UTF-8."
+            )
 
 
 def overlaid(below: Settings, above: Settings) -> Settings:

@@ -20,6 +20,8 @@ _FORMAT = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
 class Found(ds.FileSystemDataset):  # type: ignore[misc]
     listing: Callable[[], Iterable[str]]
     """The files that the same path or glob leads to now."""
+    conversions: dict[str, dict[str, pa.DataType]]
+    """By file, the stated types that its columns lack. In a sibling's width, a number would be another time or text."""
 
     def to_table(self) -> pa.Table:
         """As the engine reads it. Arrow would not find a struct's fields by their dotted names."""
@@ -30,19 +32,22 @@ class Found(ds.FileSystemDataset):  # type: ignore[misc]
         return pa.concat_tables(tables) if tables else self.schema.empty_table()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _found, (self.listing, *super().__reduce__()[1])
+        return _found, (self.listing, self.conversions, *super().__reduce__()[1])
 
 
-def _found(listing: Callable[[], Iterable[str]], *arguments: object) -> Found:
+def _found(
+    listing: Callable[[], Iterable[str]], conversions: dict[str, dict[str, pa.DataType]], *arguments: object
+) -> Found:
     found = Found(*arguments)
-    found.listing = listing
+    found.listing, found.conversions = listing, conversions
     return found
 
 
 def read_parquet(parts: Parts, listing: Callable[[], Iterable[str]]) -> Found:
     options, dataset = parts.options, ds.dataset(list(map(str, parts.files)), format=_FORMAT)
     # Arrow would take the first file's columns for those of all.
-    schemas = [_as_stated(fragment, options) for fragment in dataset.get_fragments()]
+    files = list(dataset.get_fragments())
+    schemas = [_as_stated(file, options) for file in files]
     folders = parts.folders(schemas)
     schema = pa.unify_schemas(_alike(schemas), promote_options="permissive")
     for key, kind in {key: value.type for named in folders for key, value in named.items()}.items():
@@ -55,7 +60,11 @@ def read_parquet(parts: Parts, listing: Callable[[], Iterable[str]]) -> Found:
     for file, named in zip(dataset.files, folders, strict=True):
         facts = [ds.field(key) == value if value.is_valid else ds.field(key).is_null() for key, value in named.items()]
         fragments.append(_FORMAT.make_fragment(file, dataset.filesystem, reduce(and_, facts) if facts else None))
-    return _found(listing, fragments, schema, dataset.format, dataset.filesystem)
+    conversions = {}
+    for own, stated in zip(files, schemas, strict=True):
+        stored = flat_schema(own.physical_schema)
+        conversions[own.path] = {f.name: f.type for f in stated if f.type != stored.field(f.name).type}
+    return _found(listing, conversions, fragments, schema, dataset.format, dataset.filesystem)
 
 
 def _as_stated(file: ds.Fragment, options: ReadOptions) -> pa.Schema:

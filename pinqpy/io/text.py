@@ -55,8 +55,11 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
         above = max(layout.above, skip)
         # Where any row could be the first line, all are read like it. Or one person's absence would change the next.
         dropped = AS_FIRST_LINE if layout.header is False and not options.skip else SPACES_ONLY
+        # Nor may the first row's width decide what is blank, since a row below it may end in more delimiters.
+        known = options.order if layout.header is False and [*options.order] == ["column1"] else ()
         with copied("\n" * above + "".join(head[above:]), stream, partial(without, dropped)) as path:
-            cells = db.read_csv(
+            split = partial(
+                db.read_csv,
                 path,
                 auto_detect=False,
                 header=False,
@@ -64,13 +67,23 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
                 sep=delimiter,
                 quotechar='"',
                 escapechar='"',
-                allow_quoted_nulls=len(layout.names) > 1,  # in a single column, "" is a row and a blank is not
-            ).to_arrow_table(BATCH_ROWS)
-    multiline = options.multiline or _has_line_breaks(cells, options)
+                allow_quoted_nulls=len(known or layout.names) > 1,  # in a single column, "" is a row and a blank is not
+            )
+            cells, multiline = _rows(split, options)
     # Only now, since the Greek question mark becomes a semicolon, which may be the delimiter.
     cells = pa.table(list(map(composed, cells.columns)), cells.column_names)
     table, judged = only_data(cells, layout, options)
     return table, {**member, "delimiter": delimiter, **judged, "multiline": multiline}
+
+
+def _rows(split: Callable[..., duckdb.DuckDBPyRelation], options: ReadOptions) -> tuple[pa.Table, bool]:
+    """And whether cells may span lines. Then one thread reads them, since the others would guess where a row starts."""
+    if not options.multiline:
+        with suppress(duckdb.Error):  # a wrong guess, or a fault that is met again below
+            if not _has_line_breaks(cells := split().to_arrow_table(BATCH_ROWS), options):
+                return cells, False
+    cells = split(parallel=False).to_arrow_table(BATCH_ROWS)
+    return cells, options.multiline or _has_line_breaks(cells, options)
 
 
 def _split(head: list[str], skip: int, delimiter: str) -> list[Row]:

@@ -335,3 +335,20 @@ def test_two_tables_are_compared_by_the_equality_of_each_whatever_the_search_pat
     run("INSERT INTO b VALUES ('Bo')")
     with pytest.raises(DataError, match="spell in two ways"):
         opened()
+
+
+@pytest.mark.parametrize("kinds", [("citext", "text"), ("text", "text COLLATE loose")])
+def test_units_that_fold_are_refused_through_roles_that_cannot_compare_them(run, url, reader, kinds):
+    run("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    run("CREATE EXTENSION citext; CREATE TABLE a (id {}); CREATE TABLE b (id {})".format(*kinds))
+    run("CREATE TABLE c (id text); CREATE TABLE d (id char(5)); GRANT SELECT ON b, d TO public")
+    run("INSERT INTO a VALUES ('Ann'); INSERT INTO b VALUES ('ann')")
+    folding, plain = Database(epsilon=1), Database(epsilon=1)
+    folding.add_private("a", url, table="a", unit="id")
+    with pytest.raises(DataError, match="two connections"):
+        folding.add_private("b", reader, table="b", unit="id")
+    plain.add_private("c", url, table="c", unit="id")
+    plain.add_private("d", reader, table="d", unit="id")
+    assert list(plain) == ["c", "d"]
+    for database in (folding, plain):
+        database.sql(f"SELECT COUNT(*) FROM {next(iter(database))}", epsilon=1, max_rows=1)  # ends its transactions

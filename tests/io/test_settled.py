@@ -462,3 +462,48 @@ def test_a_file_of_floats_in_an_extension_type_does_not_round_the_folders():
     pq.write_table(pa.table({"n": [2], "dose": doses}), "t/b.parquet")
     with pytest.raises(DataError, match="round the folders"):
         rows()
+
+
+@pytest.mark.parametrize("wide", [pa.large_string(), pa.string_view()])
+def test_a_files_kind_of_text_does_not_change_how_the_others_numbers_are_spelt(wide):
+    Path("t").mkdir()
+    pq.write_table(pa.table({"n": [-0.0]}), "t/a.parquet")
+    Path("t.toml").write_text(BARE.format("t") + 'columns.n.type = "text"')
+    assert run(["init", "t.toml"]) == 0
+    schema, before = rows()
+    pq.write_table(pa.table({"n": pa.array(["x"], wide)}), "t/b.parquet")
+    assert rows() == (schema, [*before, "{'n': 'x'}"])
+
+
+def test_integers_that_are_stated_as_timestamps_are_microseconds_beside_any_file():
+    Path("t").mkdir()
+    pq.write_table(pa.table({"at": [10**6]}), "t/a.parquet")
+    pq.write_table(pa.table({"at": pa.array([10**9], "timestamp[ns]")}), "t/b.parquet")
+    assert rows_of("t", columns={"at": {"type": "timestamp"}}) == [{"at": datetime(1970, 1, 1, 0, 0, 1)}] * 2
+
+
+@pytest.mark.parametrize("encoding", ["iso2022_jp", "iso-2022-kr", "hz", "utf-7", "unicode_escape"])
+def test_an_encoding_in_which_one_row_can_shift_the_others_is_refused(encoding):
+    Path("t.csv").write_bytes(b"a,b\nx,1\n")
+    Path("t.toml").write_text(BARE.format("t.csv") + 'encoding = "shift_jis"')
+    assert run(["init", "t.toml"]) == 0
+    assert rows()[1] == ["{'a': 'x', 'b': 1}"]
+    Path("t.toml").write_text(BARE.format("t.csv") + f'encoding = "{encoding}"')
+    with pytest.raises(DataError, match="one row could change"):
+        rows()
+
+
+def test_the_width_of_the_first_row_does_not_decide_which_others_are_blank():
+    settings = 'header = false\ndelimiter = ","\ncolumns.column1.type = "text"'
+    Path("t.toml").write_text(BARE.format("t.csv").replace("= 1", "= 2") + settings)
+    Path("t.csv").write_text('a,\n"",\n"",\n')
+    assert run(["init", "t.toml"]) == 0
+    schema, before = rows()
+    Path("t.csv").write_text('x\na,\n"",\n"",\n')
+    assert rows() == (schema, sorted([*before, "{'column1': 'x'}"]))
+
+
+def test_a_large_file_whose_cells_look_like_rows_is_read_whole():
+    note = "7,x\n" * 200 + "7,"
+    Path("t.csv").write_text("a,b\n" + f'1,"{note}"\n' * 22_000)
+    assert rows_of("t.csv", delimiter=",") == [{"a": 1, "b": note}] * 22_000

@@ -414,3 +414,24 @@ def test_a_units_zone_and_a_files_width_are_seen_in_any_encoding(encoded):
     feather.write_feather(pa.table({"id": encoded(pa.array([2.0**24 + 1], "float32"))}), "t.arrow")
     with pytest.raises(DataError, match="rounded numbers"):
         people("t.arrow", read={"columns": {"id": {"type": "integer"}}})
+
+
+def test_a_table_in_an_ods_cell_does_not_end_the_sheet():
+    row = '<table:table-row><table:table-cell office:value-type="string">{}</table:table-cell></table:table-row>'
+    inner = f"<text:p>ann</text:p><table:table>{row.format('<text:p>x</text:p>')}</table:table>"
+    save_ods("".join(map(row.format, ["<text:p>id</text:p>", inner, "<text:p>ann</text:p>", "<text:p>bo</text:p>"])))
+    assert people("t.ods") == 2
+
+
+@pytest.mark.parametrize("twelve", [b"1<!-- -->2", b"1<?x?>2", b"1&#50;", b"&#x31;2"])
+def test_a_number_that_would_be_read_in_part_is_refused(twelve):
+    with xlsxwriter.Workbook("whole.xlsx") as book:
+        (sheet := book.add_worksheet()).write_column(0, 0, ["id", 12, 12])
+        sheet.write_formula(2, 0, "=A2", value=12)
+        sheet.write_formula(3, 0, '=A1&"x"', value="R&D")
+    with zipfile.ZipFile("whole.xlsx") as book, zipfile.ZipFile("t.xlsx", "w") as copy:
+        for name in book.namelist():
+            copy.writestr(name, (b"<v>%s</v>" % twelve).join(book.read(name).rsplit(b"<v>12</v>", 1)))
+    assert people("whole.xlsx", read={"columns": {"id": {"type": "text"}}}) == 2
+    with pytest.raises(DataError, match="other markup"):
+        people("t.xlsx")

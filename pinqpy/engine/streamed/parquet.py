@@ -57,9 +57,9 @@ class RowGroups(Piece):
             raise OSError("a row group has not the number of rows that its footer states.")
 
     def _decode(self, names: list[str]) -> Iterator[Slice]:
-        casts = self._file.casts
         for columns, length in self._batches(names):
-            columns |= {name: _cast(name, columns[name], casts[name]) for name in casts.keys() & names}
+            for casts in (self._file.conversions, self._file.casts):
+                columns |= {name: _cast(name, columns[name], casts[name]) for name in casts.keys() & names}
             yield from offsets.fitted(Slice(columns, length))
 
     def _batches(self, names: list[str]) -> Iterator[tuple[dict[str, pa.Array], int]]:
@@ -97,6 +97,8 @@ class _File:
         own = {field.name: field.type for field in flat_schema(reader.schema_arrow) if field.name in types}
         self.stored = own.keys()
         self.casts = {name: types[name] for name, kind in own.items() if kind != types[name]}
+        self.conversions = getattr(dataset, "conversions", {}).get(fragment.path, {})
+        """The stated types come before the `casts` to the table's, which other files have widened."""
         self.lists = {name for name in own if pa.types.is_list(logical(types[name]))}
         """A few bytes can repeat an item until no array holds it, and Arrow 24 fails on a null list of a fixed size."""
         self.coded = {name for name, kind in own.items() if "dictionary<" in str(kind)}

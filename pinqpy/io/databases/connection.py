@@ -53,6 +53,11 @@ class Unit:
     name: str
     type: str | None
     """The one that was stated for it."""
+    database: str = ""
+    session: int = 0
+    """Where sessions of one database can see different tables or rows, that which read it."""
+    folds: bool = False
+    """There, whether texts that the check of spellings takes for two people can be one."""
 
 
 class Connection:
@@ -139,6 +144,9 @@ class Connection:
         """SQL for such a `text` that takes the collation of the one that it is compared with."""
         return text
 
+    def unit(self, relation: Relation, kind: Any, options: ReadOptions) -> Unit:
+        return Unit((relation.schema, relation.name), name := str(options.unit), options.types.get(name))
+
     def count_distinct(self, relation: Relation, value: str) -> int:
         return int(self.rows(f"SELECT count(DISTINCT {value}) FROM {self.named(relation)}")[0][0])
 
@@ -191,11 +199,16 @@ class Connection:
                 f"the unit {options.unit!r} has {spellings:,} spellings of what the database takes for {people:,} "
                 "people, and each would count as a person. Open a view that spells each in one way, as with lower()."
             )
-        own = Unit((relation.schema, relation.name), name := str(options.unit), options.types.get(name))
-        is_loose = spellings is not None
+        own, is_loose = self.unit(relation, kind, options), spellings is not None
         for (other, role), was_loose in self.units.items():
             if other == own or not (is_loose or was_loose) or not options.role.meets(role):
                 continue
+            if own.database == other.database and own.session != other.session and (own.folds or other.folds):
+                raise DataError(
+                    f"{options.unit!r} and {other.name!r} of {other.table[1]!r} come through two connections, so the "
+                    "database cannot be asked whether they spell one person in two ways. Add both through one address "
+                    "or connection, before the first query."
+                )
             if self._respells(own, other) or self._respells(other, own):
                 raise DataError(
                     f"{options.unit!r} and {other.name!r} of {other.table[1]!r} spell in two ways what the database "

@@ -1,11 +1,12 @@
 """PostgreSQL, through its ADBC driver. The server converts what Arrow has no type for."""
 
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, Self
 
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError
-from pinqpy.io.databases.connection import Connection, ForeignKey, Relation
+from pinqpy.io.databases.connection import Connection, ForeignKey, Relation, Unit
 from pinqpy.io.extras import library
 from pinqpy.io.fetching import Unreadable
 from pinqpy.io.options import ReadOptions, Settings, warn
@@ -55,6 +56,7 @@ COLUMNS = """
 LOOSE = """
     SELECT attcollation::regcollation::text FROM pg_attribute JOIN pg_collation c ON c.oid = attcollation
     WHERE attrelid = $1::regclass AND attname = $2 AND NOT collisdeterministic"""
+ORIGIN = "SELECT concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database()), pg_backend_pid()"
 FOREIGN_KEYS = """
     SELECT DISTINCT own.attname, nspname, relname, target.attname FROM pg_constraint
     JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = relnamespace
@@ -138,6 +140,12 @@ class PostgreSQL(Connection):
             )
         is_loose = kind[0] in ("citext", "bpchar") or self.rows(LOOSE, self.named(relation), options.unit)
         return self.count_distinct(relation, f'{value}::text COLLATE "C"') if is_loose else None
+
+    def unit(self, relation: Relation, kind: Any, options: ReadOptions) -> Unit:
+        """Rights, row-level security and snapshots can each hide from one session what another has read."""
+        ((database, session),) = self.rows(ORIGIN)
+        folds = kind[0] == "citext" or bool(self.rows(LOOSE, self.named(relation), options.unit))
+        return replace(super().unit(relation, kind, options), database=database, session=session, folds=folds)
 
     def text(self, relation: Relation, value: str, kind: Any, stated: str | None) -> str | None:
         type, _, is_list = kind
