@@ -239,6 +239,8 @@ class _Column:
             text = pc.replace_substring_regex(text, SYMBOL, "")
         mark = stated or ((usual_mark or ".") if digits_only else self.sure_mark)
         mark = mark or self._judge_mark(text, usual_mark, point_is_usual)
+        if self.name == self.options.unit and not digits_only:
+            self.options.marks.check(text, mark, self.options.role)
         is_plain &= digits_only or mark == "."
         grouping = f"[{',' if mark == '.' else '.'} '’\u00a0\u202f]"
         if not stated:

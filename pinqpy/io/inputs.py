@@ -114,8 +114,9 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
 
 def _inferred(values: Any) -> pa.Array | pa.ChunkedArray:
     """NaN is a gap among values of any type, as in pandas. With nothing else beside it, it is a float."""
-    if getattr(getattr(values, "dtype", None), "kind", None) == "S":  # Arrow would cut each at its first zero byte
-        return pa.array(values.tolist(), pa.binary())
+    if (code := getattr(getattr(values, "dtype", None), "char", None)) in ("S", "U"):
+        # Arrow would cut each at its first zero byte.
+        return pa.array(values.tolist(), pa.binary() if code == "S" else pa.string())
     column = pa.array(values, from_pandas=True)
     if column.type == pa.null() and any(issubclass(kind, float) for kind in set(map(type, values))):
         return column.cast(pa.float64())

@@ -15,11 +15,12 @@ _KEPT = re.compile(r"(office|style|table|text):(?!(annotation|note|ruby-text)$).
 """The elements that make up sheets and their cells. Shapes, comments and reading aids are not among them."""
 _CELLS = ("table:table-cell", "table:covered-table-cell")
 _HAS_MARKUP = re.compile(rb"[<:]v(?:\s[^>]*)?(?<!/)>[^<]*<(?!/)")
-_HAS_REFERENCE = re.compile(
-    rb"""[<:]c(?![^>]*\st\s*=\s*["']str["'])(?:\s[^>]*)?>(?:[^<]|<(?!/?(?:[^\s:>]+:)?[cv][\s>]))*+"""
-    rb"<(?:[^\s:>]+:)?v(?:\s[^>]*)?>[^<&]*&"
-)
+_TO_VALUE = rb"[^>]*>(?:[^<]|<(?!/?(?:[^\s:>]+:)?[cv][\s>]))*+<(?:[^\s:>]+:)?v(?:\s[^>]*)?(?<!/)>"
+"""From within a cell's tag."""
+_HAS_REFERENCE = re.compile(rb"""[<:]c(?=[\s>])(?![^>]*\st\s*=\s*["']str["'])%b[^<&]*&""" % _TO_VALUE)
 """In a value other than a formula's text, as in 1&#50; for 12."""
+_HAS_ODD_INDEX = re.compile(rb"""t\s*=\s*["']s["']%b(?!\s*\d*\s*<)""" % _TO_VALUE)
+"""The number of a shared text, such as +1, that calamine would take for 0."""
 
 
 def plain(file: Path) -> Path | IO[bytes]:
@@ -49,7 +50,9 @@ def _has_pieces(part: bytes) -> bool:
     """
     if b"sheetData" not in part:
         return False
-    return bool(_HAS_MARKUP.search(part) or (b"&" in part and _HAS_REFERENCE.search(part)))
+    return bool(
+        _HAS_MARKUP.search(part) or _HAS_ODD_INDEX.search(part) or (b"&" in part and _HAS_REFERENCE.search(part))
+    )
 
 
 def _cells_only(xml: bytes) -> str:

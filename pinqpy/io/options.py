@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from pinqpy.errors import DataError, DataWarning, did_you_mean
 from pinqpy.expressions.types import logical
 from pinqpy.expressions.types.sources import recast
-from pinqpy.io.units import Conversions, Role, Stored, check_floats, may_become
+from pinqpy.io.units import Conversions, Marks, Role, Stored, check_floats, may_become
 
 PROGRESS = logging.getLogger("pinqpy.opening")
 """Says how far a long read has come, at level INFO."""
@@ -90,6 +90,7 @@ class ReadOptions:
     unit: str | None = None
     """The column that names the person or leads to one. `units.py` says what it may hold."""
     role: Role = field(default_factory=Role)
+    marks: Marks = field(default_factory=Marks)
     conversions: Conversions | None = None
     """Where the unit may be given any type."""
     place: str = "python"

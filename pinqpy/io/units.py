@@ -5,7 +5,8 @@ whichever file or table it is in, and however that stores it. That is so for:
 
 1. **Whole numbers**, in any width and also as floats or decimals. Each becomes the one integer or float that it is.
    A float must be small enough for its width that no other whole number rounds to it.
-2. **Text and bytes**, compared bytewise. Parsing them is a function of the bytes, so equal ones stay equal.
+2. **Text and bytes**, compared bytewise. Parsing them is a function of the bytes and the settings, so equal ones stay
+   equal in a table. Between tables, one setting is guessed and can make two units of a text: `Marks` watches it.
 3. **Other typed values that keep their type**, which the engine holds in one form. A conversion would show how each
    was stored, as in 7 and 7.00, or a time's count of milliseconds and of microseconds.
 
@@ -48,11 +49,33 @@ class Role:
 
 
 @dataclass(frozen=True)
+class Marks:
+    """The units, in all tables, that are whole numbers under either decimal mark, as 1.000 is."""
+
+    _read: dict[str, tuple[str, Role]] = field(default_factory=dict)
+
+    def check(self, texts: pa.ChunkedArray, mark: str, role: Role) -> None:
+        """Only a text with one mark before three digits fits both. To be whole, it needs 000 or an exponent."""
+        doubtful = texts.filter(pc.match_substring_regex(texts, r"^\D?[1-9]\d{0,2}[.,](000$|\d{3}[eE])"))
+        for text in pc.unique(doubtful).to_pylist():
+            was, other = self._read.get(text, (mark, role))
+            if was != mark and other != role:
+                raise DataError(
+                    f"the unit {text!r} is read with the decimal mark {mark!r}, and in {other.column[0]!r} with "
+                    f"{was!r}, so one person could be read in two ways. State the same `decimal` for both."
+                )
+            if other == role:
+                self._read[text] = mark, role
+
+
+@dataclass(frozen=True)
 class Conversions:
     """A dataset file of version 1 may give a unit any type. These are the conversions outside the list that its tables
     have made, each from a stored type to a stated one."""
 
     made: set[tuple[pa.DataType, pa.DataType]] = field(default_factory=set)
+    marks: Marks = field(default_factory=Marks)
+    """These hold under every version."""
     _times: dict[pa.DataType, list[Stored]] = field(default_factory=dict)
     _stored: set[pa.DataType | None] = field(default_factory=set)
     """The types of all units. None stands for those of databases and lakehouse tables."""

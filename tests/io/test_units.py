@@ -435,3 +435,26 @@ def test_a_number_that_would_be_read_in_part_is_refused(twelve):
     assert people("whole.xlsx", read={"columns": {"id": {"type": "text"}}}) == 2
     with pytest.raises(DataError, match="other markup"):
         people("t.xlsx")
+
+
+def test_a_shared_text_that_would_be_taken_for_the_first_is_refused():
+    with xlsxwriter.Workbook("whole.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["id", "ann", "ann"])
+    with zipfile.ZipFile("whole.xlsx") as book, zipfile.ZipFile("t.xlsx", "w") as copy:
+        for name in book.namelist():
+            copy.writestr(name, book.read(name).replace(b"<v>1</v>", b"<v>+1</v>", 1))
+    assert people("whole.xlsx") == 1
+    with pytest.raises(DataError, match="other markup"):
+        people("t.xlsx", read={"header": True})
+
+
+def test_numpys_text_is_not_cut_at_a_zero():
+    assert people({"id": np.array(["a\0b"])}, {"id": ["a\0b"]}) == 1
+
+
+def test_two_tables_may_not_read_one_unit_with_two_decimal_marks():
+    Path("a.csv").write_text("id;pay\n1.000;2,5\n7;3,5\n")
+    Path("b.csv").write_text("id,pay\n1.000,2\n7,3\n")
+    with pytest.raises(DataError, match="same `decimal`"):
+        people("a.csv", "b.csv", read={"columns": {"id": {"type": "integer"}}})
+    assert people("a.csv", "b.csv", read={"columns": {"id": {"type": "integer", "decimal": ","}}}) == 2
