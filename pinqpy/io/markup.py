@@ -14,12 +14,12 @@ from pinqpy.errors import DataError
 _KEPT = re.compile(r"(office|style|table|text):(?!(annotation|note|ruby-text)$).*")
 """The elements that make up sheets and their cells. Shapes, comments and reading aids are not among them."""
 _CELLS = ("table:table-cell", "table:covered-table-cell")
-_HAS_MARKUP = re.compile(rb"[<:]v(?:\s[^>]*)?(?<!/)>[^<]*<(?!/)")
+_HAS_MARKUP = re.compile(rb"v(?<=[<:]v)(?:>|\s[^>]*(?<!/)>)[^<]*+<(?!/)")  # it starts with a letter for speed
 _TO_VALUE = rb"[^>]*>(?:[^<]|<(?!/?(?:[^\s:>]+:)?[cv][\s>]))*+<(?:[^\s:>]+:)?v(?:\s[^>]*)?(?<!/)>"
 """From within a cell's tag."""
 _HAS_REFERENCE = re.compile(rb"""[<:]c(?=[\s>])(?![^>]*\st\s*=\s*["']str["'])%b[^<&]*&""" % _TO_VALUE)
 """In a value other than a formula's text, as in 1&#50; for 12."""
-_HAS_ODD_INDEX = re.compile(rb"""t\s*=\s*["']s["']%b(?!\s*\d*\s*<)""" % _TO_VALUE)
+_HAS_ODD_INDEX = re.compile(rb"""s(?<=["']s)["'](?!><v>\d+<)%b(?!\s*\d*\s*<)""" % _TO_VALUE)
 """The number of a shared text, such as +1, that calamine would take for 0."""
 
 
