@@ -26,7 +26,7 @@ FORMATS = {
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
     **dict.fromkeys([*DELIMITED, ".zip"], "text"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonlines"),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "workbooks"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "workbooks"),  # calamine drops some cells of an .xlsb file
     **dict.fromkeys([".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"], "surveys"),
 }
 """By how a file's name ends, the module of this room that reads it."""

@@ -25,7 +25,7 @@ _HAS_ODD_INDEX = re.compile(rb"""s(?<=["']s)["'](?!><v>\d+<)%b(?!\s*\d*\s*<)""" 
 
 def plain(file: Path) -> Path | IO[bytes]:
     """The workbook. In an .ods file, a cell is left with the text of its own paragraphs, written in one way."""
-    if file.suffix.lower() in (".xls", ".xlsb") or not zipfile.is_zipfile(file):  # calamine says what is wrong with it
+    if file.suffix.lower() == ".xls" or not zipfile.is_zipfile(file):  # calamine says what is wrong with it
         return file
     with zipfile.ZipFile(file) as book:
         if "content.xml" not in book.namelist():
