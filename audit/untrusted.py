@@ -228,12 +228,7 @@ def as_public(plan):
 
 
 def with_any_account():
-    prepare = gate.Gate.prepare
-
-    def first(self, plans):
-        return replace(prepare(self, plans), account=prepare(self, plans[:1]).account)
-
-    return mock.patch.object(gate.Gate, "prepare", first)
+    return mock.patch.object(gate, "covers", lambda paid, other: True)
 
 
 def with_any_matches():
