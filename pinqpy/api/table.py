@@ -21,6 +21,7 @@ from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Answer
 from pinqpy.expressions.schema import UNIT, Schema
 from pinqpy.expressions.tree import Expr
+from pinqpy.expressions.types import FLOAT, as_bounds
 from pinqpy.io.dataset import source_of
 from pinqpy.plan import build, tables
 from pinqpy.plan.declaration import Declaration, Via
@@ -184,7 +185,8 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         ask, max_rows = split(spending)
         options = scoring.candidates_of(candidates, score)
         scores = tuple(scoring.score_of(self.schema, score(candidate)) for candidate in options)
-        answer = self._curator.answer(Select(self._plan, max_rows, scores, bounds), ask)
+        query = Select(self._plan, max_rows, scores, as_bounds(bounds, FLOAT, "The bounds"))
+        answer = self._curator.answer(query, ask)
         return options[scoring.position_in(answer)]  # type: ignore[no-any-return]
 
     def noisy_above_threshold(

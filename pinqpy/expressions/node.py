@@ -1,12 +1,13 @@
 """The base of everything in a plan: a frozen value that is known by a digest of its content."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
-from numbers import Integral
-from typing import Any, ClassVar, dataclass_transform, get_args
+from typing import Any, ClassVar, dataclass_transform
 
 import pyarrow as pa
+
+from pinqpy.expressions.types.constants import plain
 
 _CONSTANTS = {None: b"r4:None", True: b"r4:True", False: b"r5:False"}
 """Most fields hold one of these."""
@@ -18,21 +19,21 @@ class Node:
 
     The digest is made at construction from those of the children, so comparing and hashing take constant time and no
     recursion, however long a chain is and however often it shares a branch.
+
+    Stability rests on nodes that are equal meaning the same. So a node holds each constant in `plain` form, whose
+    `repr` is all of it. A subclass may print less, as a noisy answer does. One of numpy's integers would also wrap in a
+    sensitivity, or make a kernel fail only on meeting some rows.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     __match_args__: ClassVar[tuple[str, ...]]
-    _integers: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False)(cls)
-        cls._integers = tuple(field.name for field in fields(cls) if int in (field.type, *get_args(field.type)))
 
     def __post_init__(self) -> None:
-        # One of numpy's integers would wrap in a sensitivity, or make a kernel fail only on meeting some rows.
-        for name in self._integers:
-            if isinstance(value := getattr(self, name), Integral) and not isinstance(value, int):
-                vars(self)[name] = int(value)
+        for name in self.__match_args__:
+            vars(self)[name] = _held(getattr(self, name))
         vars(self)["digest"] = self._digest()
 
     @cached_property
@@ -49,6 +50,12 @@ class Node:
 
     def __hash__(self) -> int:
         return hash(self.digest)
+
+
+def _held(value: object) -> object:
+    if isinstance(value, Node):
+        return value
+    return tuple(map(_held, value)) if type(value) is tuple else plain(value)
 
 
 def _encode(value: object) -> bytes:

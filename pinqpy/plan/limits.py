@@ -1,9 +1,10 @@
 """The sizes past which a request is refused. Each is checked on the plan alone, or on noisy output."""
 
 from math import inf
-from numbers import Integral, Real
+from numbers import Real
 
 from pinqpy.errors import QueryError
+from pinqpy.expressions.types.constants import plain
 
 MAX_STEPS = 10_000
 """Steps in a plan, counting a table once for each time that it is used."""
@@ -25,13 +26,14 @@ MAX_MATCHES = 10_000
 
 def whole(value: object, what: str, least: int = 1, most: int = MAX_ROWS) -> int:
     """`value` as an int, if it is a whole number in range."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if type(number := plain(value)) is not int or not least <= number <= most:
         raise QueryError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
-    return int(value)
+    return number
 
 
 def real(value: object, what: str, above: float = -inf, below: float = inf) -> float:
     """`value` as a float, if it is a finite number in range."""
+    value = plain(value)
     if isinstance(value, bool) or not isinstance(value, Real) or not max(above, -1e308) < value < min(below, 1e308):  # type: ignore[operator]
         limits = " and".join(f" {word} {end:g}" for word, end in (("above", above), ("below", below)) if abs(end) < inf)
         raise QueryError(f"{what} must be a finite number{limits}, not {value!r}.")

@@ -58,7 +58,7 @@ class TableQuery(Query):
         if self.source.kind is Kind.PUBLIC:
             raise QueryError("This table is public and needs no noise. Ask a private table, or join it with one.")
         if self.max_rows is not None:
-            vars(self)["max_rows"] = whole(self.max_rows, "max_rows")  # numpy's integers would wrap in a sensitivity
+            whole(self.max_rows, "max_rows")
             if self.source.kind is not Kind.PEOPLE:
                 raise QueryError("max_rows is for a table with a unit. Leave it out, or open the table with unit=.")
         super().__post_init__()

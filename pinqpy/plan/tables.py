@@ -352,7 +352,7 @@ class Join(Plan):
     def kind(self) -> Kind:
         kinds = {self.left.kind, self.right.kind}
         if self.matches is not None:
-            vars(self)["matches"] = whole(self.matches, "A join's matches", most=2**62)
+            whole(self.matches, "A join's matches", most=2**62)
             if kinds != {Kind.ROWS, Kind.PUBLIC}:  # on a private side, some rows would decide about others
                 raise QueryError("Only a join of a table of rows with a public one states matches. Use max_matches.")
         if Kind.PEOPLE not in kinds:

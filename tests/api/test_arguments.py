@@ -1,12 +1,17 @@
 """Arguments as users write them: each is understood, or refused for free."""
 
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from harness.rows import rows_of
-from pinqpy import Database, DataWarning, PrivateTable, QueryError, agg, coalesce, col, public
+from pinqpy import Database, DataWarning, PrivateTable, QueryError, agg, coalesce, col, lit, public
 
 ONE = {"epsilon": 1}
 DATA = {"city": ["Oslo", "Oslo", "Lima", "Pune"], "age": [30, 40, 50, 1000]}
@@ -59,6 +64,8 @@ def test_the_bounds_of_groups_leave_out_other_rows(people):
         (lambda t: t.noisy_select([30], score=col("age"), **ONE), "a function"),
         (lambda t: t.noisy_select([30], lambda age: col("age") == age, bounds=None, **ONE), "bounds"),
         (lambda t: t.select_many(["age"], max_rows=2), "no column"),
+        (lambda t: t.take(np.timedelta64(2), "age"), "whole number"),
+        (lambda t: t.noisy_above_threshold(["age"], col, np.timedelta64(2), (0, 1), **ONE), "finite number"),
         (lambda t: t.take(1, "age", descending=["no"]), "True, False"),
         (lambda t: t.sql("SELECT COUNT(*) FROM t", dialet="mysql", **ONE), "Did you mean 'dialect'"),
     ],
@@ -126,3 +133,47 @@ def test_a_numpy_integer_in_a_step_does_what_a_plain_one_does(step, kind):
     ours, plain = (COUNTED[step](table, n) for n in (kind(100), 100))
     assert (rows_of(ours), ours.stability) == (rows_of(plain), plain.stability)
     ours.noisy_count(epsilon=1)
+
+
+def test_noisy_answers_that_print_alike_do_not_bound_each_others_join(noise_off):
+    low, high = (PrivateTable({"x": [x] * 99}, epsilon=1).noisy_average("x", (0, 1), **ONE) for x in (0.5, 0.50001))
+    assert repr(low) == repr(high) and low < high
+    query = """SELECT COUNT(*) FROM (SELECT DISTINCT ON (CASE WHEN $a > $between THEN x ELSE 7 END) x FROM t)
+               JOIN (SELECT DISTINCT y FROM t) ON CASE WHEN $b > $between THEN x ELSE 7 END = y"""
+    table, params = PrivateTable({"x": [1, 2, 3], "y": [0, 0, 7]}, epsilon=9), {"between": (low + high) / 2, "a": high}
+    assert list(table.sql(query, params | {"b": high}, **ONE)) == [{"count(*)": 0}]
+    with pytest.raises(QueryError, match="any number of rows"):
+        table.sql(query, params | {"b": low}, **ONE)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (int, 1),
+        (float, 0.5),
+        (str, "a"),
+        (bytes, b"a"),
+        (Decimal, 1),
+        (time, 1),
+        (timedelta, 1),
+        (date, 2024, 2, 29),
+        (datetime, 2024, 2, 29, 1, 2, 3, 4),
+    ],
+    ids=str,
+)
+def test_a_constant_of_a_subclass_is_the_plain_one(parts):
+    base, *args = parts
+    shy = type("Shy", (base,), {"__repr__": lambda _: "***"})(*args)
+    assert lit(shy).node == lit(base(*args)).node
+    assert type(lit(shy).node.value) is type(lit(base(*args)).node.value)
+
+
+def test_a_member_of_an_enum_stands_for_its_value(people):
+    oslo = Enum("City", {"OSLO": "Os.o"}, type=str).OSLO
+    assert people.where(col("city").matches(oslo)).noisy_count(**ONE) == 2
+
+
+@pytest.mark.parametrize("kind", [pa.scalar, np.uint8, np.float16, np.longdouble])
+def test_the_bounds_of_an_exact_aggregate_can_be_any_scalars(people, kind):
+    totals = people.group_by("city").aggregate(total=agg.sum("age", (kind(0), kind(35))))
+    assert rows_of(totals) == {("Oslo", 65): 1, ("Lima", 35): 1, ("Pune", 35): 1}

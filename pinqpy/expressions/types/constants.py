@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -51,15 +51,34 @@ MICROSECONDS_IN = {
     for unit in ("microsecond", "millisecond", "second", "minute", "hour", "day", "week")
 }
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_BASES: dict[type, Callable[[Any], Any]] = {
+    **{int: int.__int__, float: float.__float__, str: str.__str__, bytes: bytes.__bytes__},
+    **{Decimal: Decimal, Fraction: Fraction, np.longdouble: float},
+    datetime: lambda own: datetime.combine(datetime.date(own), datetime.timetz(own)).replace(year=own.year),
+    date: lambda own: date(own.year, own.month, own.day),
+    time: lambda own: time(own.hour, own.minute, own.second, own.microsecond, own.tzinfo),
+    timedelta: lambda own: timedelta(own.days, own.seconds, own.microseconds),
+}
 
 
-def constant(value: Any) -> tuple[Any, pa.DataType]:
-    """A constant as a plain Python value, and its type."""
+def plain(value: Any) -> Any:
+    """A scalar of numpy, of Arrow or of a subclass, as the built-in type that it stands for. All else as it is."""
+    if type(value) in _PYTHON_TYPES:
+        return value
     if isinstance(value, np.datetime64 | np.timedelta64) and value.dtype != "M8[D]":
         value = value.astype(f"{value.dtype.char}8[us]")
     if isinstance(value, np.generic | pa.Scalar):
         value = value.item() if isinstance(value, np.generic) else value.as_py()
-    if isinstance(value, UUID):
+    for base, copy in _BASES.items():
+        if base in type(value).__mro__ and type(value) is not bool:
+            with suppress(TypeError, ValueError):  # NaT, which stands for no time
+                return copy(value)
+    return value
+
+
+def constant(value: Any) -> tuple[Any, pa.DataType]:
+    """A constant as a plain Python value, and its type."""
+    if isinstance(value := plain(value), UUID):
         value = value.bytes
     if isinstance(value, Decimal | Fraction) or (isinstance(value, int) and not INT_MIN <= value <= INT_MAX):
         try:
