@@ -39,6 +39,7 @@ PARTS = {
     ],
     "slots": ["audit.slots"],
     "cells": ["audit.cells"],
+    "arguments": ["audit.arguments"],
     "offsets": ["audit.offsets"],
     "writes": ["audit.writes"],
 }

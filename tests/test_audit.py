@@ -33,6 +33,7 @@ def test_every_planted_fault_still_applies():
         ("texts --cases 12", "pairs that both opened"),
         ("sources --cases 12", "pairs that both opened"),
         ("cells --cases 8", "pairs"),
+        ("arguments --cases 100", "calls that were charged"),
         ("offsets --cases 2", "pairs"),
         ("writes --cases 13", "pairs"),
     ],
