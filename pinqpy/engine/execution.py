@@ -13,7 +13,7 @@ from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes, lengths_of
 from pinqpy.engine.clipping import add_clipped
 from pinqpy.engine.contributions import Adder, Cells, add_up_one_group, coalesced
-from pinqpy.engine.groups import GroupCoder
+from pinqpy.engine.groups import GroupCoder, PooledCoder
 from pinqpy.engine.lengths import Lengths
 from pinqpy.engine.operators.keys import HeldKeys, key_counts
 from pinqpy.engine.operators.memory import remembered
@@ -197,7 +197,7 @@ class Execution(Streams):
 
     def _coder(self, groups: Groups) -> GroupCoder:
         if groups not in self._coders:
-            self._coders[groups] = GroupCoder(groups)
+            self._coders[groups] = (PooledCoder if groups.pooled else GroupCoder)(groups)
         return self._coders[groups]
 
     def _fold(

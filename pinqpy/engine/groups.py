@@ -1,6 +1,7 @@
 """From values to their positions among keys, with tables that are built once and then used for every slice."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from secrets import randbits
 from typing import Any
@@ -56,6 +57,17 @@ class GroupCoder:
                 if own.max(initial=0) == size:
                     codes = chosen(own < size, codes, kind.type(self.size))
         return codes
+
+
+class PooledCoder(GroupCoder):
+    """For `pooled` groups."""
+
+    def __init__(self, groups: Groups) -> None:
+        self.size, self.keeps_rest = 1, groups.rest
+        self._apart = GroupCoder(replace(groups, pooled=False))
+
+    def narrow_codes(self, columns: Sequence[pa.Array], at: Codes | None = None) -> NDArray[Any]:
+        return np.asarray(self._apart.narrow_codes(columns, at) == self._apart.size).view(np.int8)
 
 
 class Lookup:

@@ -24,6 +24,9 @@ OCTAVES = 96
 RUNGS = 2 * OCTAVES + 2
 """On each side of a `Clipping`'s ladder: one at 0, and one at each power of two from 2**-OCTAVES to 2**OCTAVES."""
 
+GROUPS_BY_PERSON = 2**26
+"""The most for which each person's totals are kept. An engine numbers pairs of a person and a group in 63 bits."""
+
 
 class Groups(Node):
     """Public groups in a public order. A row is in one group, or in none and is left out. Null is a key like any."""
@@ -36,13 +39,15 @@ class Groups(Node):
     """Whether one more group, the last, has the rows that are in no other."""
     others: tuple[int, ...] = ()
     """Among crossed keys, the arrays that have one more position, the last, for every value that they lack."""
+    pooled: bool = False
+    """Whether the rows of all the combinations are one group."""
 
     @property
     def shape(self) -> list[int]:
         return [len(keys) + (number in self.others) for number, keys in enumerate(self.keys)]
 
     def __len__(self) -> int:
-        return (prod(self.shape) if self.crossed else len(self.keys[0])) + self.rest
+        return (1 if self.pooled else prod(self.shape) if self.crossed else len(self.keys[0])) + self.rest
 
     def columns(self) -> list[pa.Array]:
         """The keys of each group, as one array for each expression."""
@@ -140,6 +145,11 @@ class Checksums(Measure):
     values: tuple[Expr, ...]
 
 
+def _check_by_person(groups: Groups) -> None:
+    if len(groups) > GROUPS_BY_PERSON:
+        raise PermissionError("These groups are too many to keep each person's totals apart.")
+
+
 class Tally(Node):
     """Asks for one array of totals for each measure."""
 
@@ -150,6 +160,11 @@ class Tally(Node):
     """Given exactly when the source is a table of people."""
     euclidean: bool = False
 
+    def __post_init__(self) -> None:
+        if self.euclidean:
+            _check_by_person(self.groups)
+        super().__post_init__()
+
 
 class Activity(Node):
     """Asks how many people have more than each of `sizes` rows in all the groups."""
@@ -158,6 +173,10 @@ class Activity(Node):
     groups: Groups
     sizes: tuple[int, ...]
     euclidean: bool = False
+
+    def __post_init__(self) -> None:
+        _check_by_person(self.groups)
+        super().__post_init__()
 
 
 class Summand(Node):
@@ -219,6 +238,7 @@ class Clipping(Node):
     max_rows: int | None = None
 
     def __post_init__(self) -> None:
+        _check_by_person(self.groups)
         factors = self.contribution.factors
         if not (self.bound == 0 or 2.0**-OCTAVES <= self.bound < inf) or not 0 <= self.keep <= 1:
             raise ValueError("A clipping needs a bound of 0 or of at least a rung, and keeps from 0 to 1 of it.")

@@ -156,8 +156,9 @@ class HistogramJob(Job):
     def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> tuple[Bound, Shortfall | None]:
         # A range has the noise of many cells, which calls for a lower max_rows than one count would.
         ways = min(isqrt(prod(len(axis) for axis in self._axes if isinstance(axis, Ordered))), 16)
+        pooled = table.grouped(replace(table.groups, pooled=True))  # only each person's number of rows matters
         bound = find_rows(
-            table, cost, lambda left: tolerated_people(calibrate(left * Fraction(1, ways), 1), len(table.groups))
+            pooled, cost, lambda left: tolerated_people(calibrate(left * Fraction(1, ways), 1), len(table.groups))
         )
         if bound is None:
             findings.reasons.append(NO_MAX_ROWS)

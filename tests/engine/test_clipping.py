@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from math import inf, nan
 
 import numpy as np
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from pinqpy.engine.clipping import _within_weight
 from pinqpy.engine.contributions import Cells
 from pinqpy.expressions.tree import Column
-from pinqpy.plan.totals import FIXED_POINT, OCTAVES, RUNGS, Clipping, Contribution, Groups, Summand
+from pinqpy.plan.totals import FIXED_POINT, OCTAVES, RUNGS, Activity, Clipping, Contribution, Groups, Summand, Tally
 from tests.engine.opened import opened, tiny_slices
 
 X, GROUPS = Column("x"), Groups((Column("g"),), (pa.array([0, 1, 2]),))
@@ -82,6 +83,19 @@ def test_a_person_with_nothing_to_divide_by_moves_nobody_else():
 def test_a_contribution_per_row_takes_no_bound_whatever_the_rows():
     with pytest.raises(ValueError, match="no totals by group"):
         clipped([], contribution=Contribution(SUMMANDS, (0.0, 1.0, 0.0), 0), bound=4.0, keep=1.0)
+
+
+def test_no_request_keeps_a_persons_totals_in_more_groups_than_can_be_numbered():
+    groups = Groups((Column("k"),) * 3, (pa.array(range(1000)),) * 3)
+    requests = [
+        lambda groups: Clipping(None, groups, Contribution((Summand(),), (1.0,))),
+        lambda groups: Activity(None, groups, (1,), euclidean=True),
+        lambda groups: Tally(None, groups, (), 1, euclidean=True),
+    ]
+    for request in requests:
+        assert len(request(replace(groups, pooled=True)).groups) == 1
+        with pytest.raises(PermissionError, match="too many"):
+            request(groups)
 
 
 @given(rows, requests)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from harness.replay import replay
+from harness.replay import Recorder, replay
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, col
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.expressions.types import FLOAT, INT
@@ -59,6 +59,30 @@ def test_the_worst_neighbour_loses_the_whole_cost_and_no_more(method, cost, pers
 def test_a_scattered_person_is_bounded_once_by_a_max_rows_that_is_paid_for(method):
     tables = pair(300, [*range(0, 1024, 3), 5000, None], unit="u", epsilon=1)
     assert 0.1 < share_lost(lambda table: release_histogram(table, BINS, method=method, epsilon=1), *tables) <= 1 + 1e-9
+
+
+VAST = {name: set(range(1000)) for name in "abcdef"}
+
+
+def in_vast_bins(units):
+    units = np.array(units)
+    return PrivateTable({"u": units, **dict.fromkeys(VAST, units)}, unit="u", epsilon=1e6)
+
+
+@pytest.mark.parametrize("people", [9, 10])
+def test_no_number_of_people_fails_a_search_for_max_rows_among_vast_keys(people):
+    table = in_vast_bins([*range(people), 1000, 1000, 1000, 1000, 1000])  # the last is in no cell
+    histogram = release_histogram(table.concat(table), VAST, epsilon=1e5)
+    assert any(note.startswith("Chose max_rows = 2,") for note in histogram.notes)
+    assert histogram.count() == pytest.approx(2 * people, abs=0.5)
+
+
+def test_people_are_kept_apart_among_vast_keys(monkeypatch):
+    """The replay cannot list so many cells, so this is the loss of the search alone."""
+    monkeypatch.setattr(Recorder, "sift_every_cell", lambda *_: (np.zeros(0, np.int64),) * 2)
+    units = np.random.default_rng(0).permutation(np.arange(80) // 4)
+    tables = in_vast_bins(units), in_vast_bins(units[units > 0])
+    assert 0.1 < share_lost(lambda table: release_histogram(table, VAST, epsilon=1), *tables) <= 0.525 + 1e-9
 
 
 @pytest.mark.parametrize("method", METHODS)
