@@ -321,3 +321,12 @@ def test_a_refused_batch_costs_nothing(queries, options, complaint):
     with pytest.raises((QueryError, BudgetExceeded), match=complaint):
         people.batch(queries, **{"epsilon": 1} | options)
     assert people.budget.spent.epsilon == 0
+
+
+@pytest.mark.parametrize("weight", [np.float16(0.001), np.float32(3), np.uint8(200)], ids=repr)
+def test_a_weight_from_numpy_counts_as_its_value(weight):
+    table = PrivateTable({"u": range(500), "b": [True, False] * 250}, unit="u", epsilon=100, keys={"b": [True, False]})
+    queries = {"a": "SELECT COUNT(*) AS n FROM t", "b": "SELECT b, COUNT(*) AS n FROM t GROUP BY 1"}
+    ours, plain = (table.explain_batch(queries, epsilon=50, weights={"a": own}) for own in (weight, float(weight)))
+    assert ours.margins == plain.margins
+    assert table.batch(queries, epsilon=50, weights={"a": weight})["a"].to_arrow()["n"][0].as_py() > 400

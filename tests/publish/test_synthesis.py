@@ -323,3 +323,14 @@ def test_a_histogram_of_many_columns_refuses_to_give_rows(adult, method):
     bins = dict(list(benchmark.adult().keys.items())[:6]) | {"age": range(17, 93, 3)}
     with pytest.raises(QueryError, match="synthesize"):
         release_histogram(PrivateTable(adult, epsilon=1), bins, method=method, epsilon=1).synthetic()
+
+
+@pytest.mark.parametrize(
+    ("bins", "message"),
+    [({"x": [0, 1e-200]}, "all one value"), ({"x": [4e38, 5e38]}, "wider"), ({"n": [True]}, "type")],
+)
+def test_bins_that_a_column_cannot_hold_are_refused_at_no_cost(bins, message):
+    table = PrivateTable(pa.table({"x": pa.array([0], pa.float32()), "n": pa.nulls(1)}), epsilon=1)
+    with pytest.raises(QueryError, match=message):
+        synthesize(table, bins, epsilon=1)
+    assert not table.budget.history()

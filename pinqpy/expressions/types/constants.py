@@ -148,7 +148,7 @@ def exactly(array: pa.Array, type: pa.DataType) -> pa.Array | None:
         return only(pc.equal(convert(convert(array, type), wide.type), wide), convert(array, type))
     if source == STRING and can_convert(source, type):
         return convert(array, type)
-    if common_type(source, type) is None and {source, type} != {INT, BOOL}:
+    if type == NULL or (common_type(source, type) is None and {source, type} != {INT, BOOL}):
         return None
     result = convert(array, type)
     return only(pc.equal(convert(result, source), array), result)

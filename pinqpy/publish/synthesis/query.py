@@ -188,7 +188,11 @@ def _wanted(field: Field, bins: Any) -> Wanted:
             null=bool(axis.keys.null_count) or null,
         )
     listed = axis.edge(np.arange(len(axis) + 1)).tolist() if isinstance(axis, Ordered) else []
-    return Wanted(edges.with_points(edges.with_edges(field, kind, listed), [0.0 if kind == FLOAT else 0]), "", null)
+    if len((cells := edges.with_edges(field, kind, listed)).values) < 2:
+        raise QueryError(
+            f"The edges of {name!r} are all one value in its 32-bit floats. Give wider bins, within ±3e38."
+        )
+    return Wanted(edges.with_points(cells, [0.0 if kind == FLOAT else 0]), "", null)
 
 
 def _first_edges(field: Field) -> tuple[ColumnCells, str]:
