@@ -22,16 +22,13 @@ class Batch(Query):
 
     def __post_init__(self) -> None:
         whole(len(self.tables), "The number of tables in a batch", most=MAX_TABLES)
-        for name, _, _ in self.tables:
+        for name, _, weight in self.tables:
             if not isinstance(name, str) or not _FILE_NAME.fullmatch(name):
                 raise QueryError(
                     f"{name!r:.80} cannot name a table's file. Use up to 60 letters, digits and underscores, with "
                     "spaces or hyphens between them, and no device's name, such as 'con'."
                 )
-        # As plain floats, since one of numpy's narrow numbers would overflow in the shares, after the charge.
-        vars(self)["tables"] = tuple(
-            (name, query, real(weight, f"The weight of {name!r}", 1e-6, 1e6)) for name, query, weight in self.tables
-        )
+            real(weight, f"The weight of {name!r}", 1e-6, 1e6)
         [(name, times)] = Counter(name.casefold() for name, _, _ in self.tables).most_common(1)
         if times > 1:
             raise QueryError(f"Two tables are named {name!r}, apart from case, and would share a file. Rename one.")

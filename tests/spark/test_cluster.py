@@ -72,6 +72,7 @@ def test_quantiles_trees_and_histograms_have_the_local_totals(people, noise_off)
     assert list(tree.predict({"x": [30.0, 70.0]})) == [False, True]
     histogram = release_histogram(people, {"x": range(0, 101, 50)}, max_rows=1000, **ONE)
     assert histogram.count(x=(0, 100)) == pytest.approx(3000)
+    assert release_histogram(people, {"k": ["a", "b"]}, **ONE).count() == pytest.approx(2000, rel=0.3)
 
 
 def test_totals_pass_64_bits_when_they_are_merged(plain):
