@@ -43,6 +43,11 @@ def _has_fields(field: pa.Field) -> bool:
     return bool(pa.types.is_struct(field.type) and field.type.num_fields)
 
 
+def without_view(kind: pa.DataType) -> pa.DataType:
+    """An extension type that is written in Python may have no hash to be looked up by."""
+    return next((plain for view, plain in VIEWS.items() if kind == view), kind)
+
+
 def usable(schema: pa.Schema) -> dict[str, pa.DataType]:
     """The logical type of each column that has one."""
     check_names(schema.names)
@@ -105,8 +110,8 @@ def _copied(column: pa.ChunkedArray) -> pa.ChunkedArray:
                 dictionaries[shared] = copy(array.dictionary)
             indices, ordered = copy(array.indices), array.type.ordered
             return pa.DictionaryArray.from_arrays(indices, dictionaries[shared], ordered=ordered, safe=False)
-        if array.type in VIEWS:
-            return array.cast(VIEWS[array.type])
+        if (plain := without_view(array.type)) != array.type:
+            return array.cast(plain)
         compact = pa.concat_arrays([array])  # copies all but the dictionaries and views inside other types
         is_flat = not array.type.num_fields and not isinstance(array, pa.ExtensionArray)
         return compact if is_flat else compact.copy_to(pa.default_cpu_memory_manager())
@@ -129,21 +134,37 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
         column = narrowed(column)
     if len(column) and pa.types.is_primitive(column.type):
         return pa.chunked_array([pa.concat_arrays(column.chunks)])
-    column = column.cast(VIEWS[stored]) if stored in VIEWS else column
+    column = column if (plain := without_view(stored)) == stored else column.cast(plain)
     if len(column) and column.type in _TEXTS and offsets.joined_bytes(column) <= offsets.MAX_BYTES:
         return pa.chunked_array([conform(pa.concat_arrays(column.chunks), kind)])
-    # Each pass would join many chunks anew. To join views of lists, Arrow copies other rows' items, which may not fit.
-    if len(column) and (column.num_chunks > 8 + len(column) // 1_000 or "list_view" in str(stored)):
+    is_scattered = len(column) and column.num_chunks > 8 + len(column) // 1_000  # each pass would join them anew
+    if is_scattered or not _is_usual(column.type):
         column = _joined(column, kind)
     column = _copied(column)
     return pa.chunked_array([conform(chunk, kind) for chunk in column.chunks]) if stored in _TEXTS[:2] else column
 
 
+def _is_usual(kind: pa.DataType) -> bool:
+    """Whether queries may meet it. Slices of any other are joined by rules of its own, which one row can make fail."""
+    if pa.types.is_dictionary(kind):
+        return kind.value_type in _TEXTS
+    while isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        kind = kind.value_type
+    return is_plain(kind)
+
+
+def is_plain(kind: pa.DataType) -> bool:
+    """Whether each value is stored by itself, and in full."""
+    is_fixed = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind)
+    return bool(is_fixed or kind in _TEXTS)
+
+
 def _joined(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    """With a chunk for each slice, in its logical type. Text that has a dictionary keeps one."""
-    parts = (decoded(conform(column.slice(*span), kind)) for span in offsets.stored_spans([column], SLICE_ROWS))
-    if kind == STRING and pa.types.is_dictionary(column.type):
-        coded = pa.dictionary(pa.int32(), STRING, column.type.ordered)  # the schema shows whether it is ordered
+    """With a chunk for each slice, in its logical type. Text that has a dictionary or runs gets a dictionary."""
+    rows = column if len(column) else pa.chunked_array([pa.array([], kind)])  # Arrow can make no empty array of some
+    parts = (decoded(conform(rows.slice(*span), kind)) for span in offsets.stored_spans([rows], SLICE_ROWS))
+    if kind == STRING and isinstance(column.type, pa.DictionaryType | pa.RunEndEncodedType):
+        coded = pa.dictionary(pa.int32(), STRING, getattr(column.type, "ordered", False))  # the schema shows an order
         parts = (part.dictionary_encode().cast(coded) for part in parts)
     return pa.chunked_array(list(parts))
 

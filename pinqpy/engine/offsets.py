@@ -13,6 +13,7 @@ from pinqpy.engine import slices
 from pinqpy.engine.buffers import address
 from pinqpy.expressions.types import BINARY, STRING, logical
 from pinqpy.expressions.types.kinds import MAX_TEXT
+from pinqpy.expressions.types.sources import runs_of
 
 MAX_BYTES = 2**30
 """The most text that one array is given. It is half the room, since `upper` can add half."""
@@ -26,7 +27,7 @@ def longest(values: pa.Array | pa.ChunkedArray) -> int:
     if isinstance(values, pa.ExtensionArray):
         return longest(values.storage)
     if isinstance(values, pa.RunEndEncodedArray):
-        return longest(values.values.slice(values.find_physical_offset(), values.find_physical_length()))
+        return longest(runs_of(values)[0])
     if isinstance(values, pa.DictionaryArray):
         entries = values.dictionary
         if len(entries) < len(values) and (most := longest(entries)) <= MAX_TEXT:
@@ -47,9 +48,8 @@ def _lengths(values: pa.Array) -> NDArray[np.int64]:
     if isinstance(values, pa.ExtensionArray):
         return _lengths(values.storage)
     if isinstance(values, pa.RunEndEncodedArray):
-        first, runs = values.find_physical_offset(), values.find_physical_length()
-        ends = np.minimum(values.run_ends.slice(first, runs).to_numpy().astype(np.int64) - values.offset, len(values))
-        return _lengths(values.values.slice(first, runs)).repeat(np.diff(ends, prepend=0))
+        own, counts = runs_of(values)
+        return _lengths(own).repeat(counts)
     if isinstance(values, pa.DictionaryArray):
         entries, codes = values.dictionary, values.indices
         if len(entries) > len(values):

@@ -1,6 +1,5 @@
 """Parquet files as one pyarrow dataset, of which only the footers are read here."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from operator import and_
@@ -8,7 +7,7 @@ from operator import and_
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from pinqpy.engine.intake import VIEWS, flat_schema, flattened
+from pinqpy.engine.intake import flat_schema, flattened, without_view
 from pinqpy.engine.streamed.parquet import pieces_of
 from pinqpy.io.options import ReadOptions
 from pinqpy.io.parts import Parts
@@ -83,10 +82,11 @@ def _stored(file: ds.Fragment, name: str) -> pa.ChunkedArray:
 
 def _alike(schemas: list[pa.Schema]) -> list[pa.Schema]:
     """With plain types where files differ. Arrow would not unite text with its dictionaries or its views."""
-    types = Counter(name for name, _ in {(field.name, field.type) for schema in schemas for field in schema})
+    last = {field.name: field.type for schema in schemas for field in schema}
+    differing = {field.name for schema in schemas for field in schema if field.type != last[field.name]}
 
     def plain(field: pa.Field) -> pa.Field:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        return field.with_type(VIEWS.get(kind, kind)) if types[field.name] > 1 else field
+        return field.with_type(without_view(kind)) if field.name in differing else field
 
     return [pa.schema(map(plain, schema), schema.metadata) for schema in schemas]

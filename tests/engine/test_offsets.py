@@ -281,3 +281,41 @@ def test_short_values_that_share_their_tag_with_a_long_one(little_room, monkeypa
 def test_lists_keep_their_order_when_together_they_fit_in_no_array(little_room, wrap):
     lists = pa.chunked_array([[wrap(LONG + end)] for end in "dbcaeb"])
     assert ordinals(pa.table({"s": lists})).tolist() == [4, 2, 3, 1, 5, 2]
+
+
+class Category(pa.ExtensionType):
+    def __init__(self):
+        super().__init__(pa.dictionary(pa.int8(), pa.string()), "tests.category")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage, serialized):
+        return cls()
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_so_has_one_of_an_extension_type(tmp_path, monkeypatch, request, in_file):
+    monkeypatch.setattr("pinqpy.engine.streamed.source.SMALL_BYTES", 0)
+    pa.register_extension_type(kind := Category())
+    request.addfinalizer(lambda: pa.unregister_extension_type(kind.extension_name))
+    texts = list(map(str, range(129)))
+    chunks = [kind.wrap_array(pa.array(part, kind.storage_type)) for part in (texts[:127], texts[127:])]
+    pq.write_table(data := pa.table({"s": pa.chunked_array(chunks)}), tmp_path / "t.parquet")
+    assert pa.concat_arrays(slices_of(*opened(tmp_path / "t.parquet" if in_file else data))).to_pylist() == texts
+
+
+def test_categories_that_arrow_cannot_decode_are_refused_at_opening(tmp_path, monkeypatch):
+    monkeypatch.setattr("pinqpy.engine.streamed.source.SMALL_BYTES", 0)
+    data = pa.table({"s": pa.array(["a"]).dictionary_encode()})
+    pq.write_table(data, tmp_path / "t.parquet", use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
+    with pytest.raises(DataError, match="cannot be read"):
+        PrivateTable(tmp_path, epsilon=1)
+
+
+def test_a_text_past_the_limit_is_refused_in_a_large_file_as_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("pinqpy.engine.streamed.source.SMALL_BYTES", 0)
+    pq.write_table(pa.table({"s": ["a" * (offsets.MAX_BYTES + 1)]}), tmp_path / "t.parquet")
+    with pytest.raises(DataError, match="'s' has a value of over"):
+        PrivateTable(tmp_path, epsilon=1)

@@ -1,5 +1,7 @@
 """Dictionaries, small batches and unread columns change no row, and add no work to each slice."""
 
+from itertools import permutations
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -95,8 +97,46 @@ def test_a_dictionary_of_times_is_converted_at_opening_and_not_for_each_slice():
     assert kept["coded"] == kept["plain"]
 
 
-def test_a_batch_with_another_dictionary_of_half_floats_changes_no_other_row():
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_batch_with_another_dictionary_of_half_floats_changes_no_other_row(wrapped):
     chunks = [pa.DictionaryArray.from_arrays([0], pa.array(np.array([value], np.float16))) for value in (1, 2)]
+    chunks = list(map(LAYERS["extension"], chunks)) if wrapped else chunks
     engine = LocalEngine()
     engine.open("t", pa.table({"c": pa.chunked_array(chunks)}))
     assert engine.survey("t", "c", lambda own: own.to_pylist()) == [[1, 2]]
+
+
+class Wrapped(pa.ExtensionType):
+    """Its name does not show its storage, and it has no hash."""
+
+    def __init__(self, storage):
+        super().__init__(storage, "tests.wrapped")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage, serialized):
+        return cls(storage)
+
+
+LAYERS = {
+    "extension": lambda values: Wrapped(values.type).wrap_array(values),
+    "dictionary": lambda values: pa.DictionaryArray.from_arrays(np.arange(100, dtype=np.int8), values),
+    "runs": lambda values: pa.RunEndEncodedArray.from_arrays(np.arange(1, 101, dtype=np.int16) * 200, values),
+    "list": lambda values: pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32), values),
+}
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.float16()], ids=str)
+@pytest.mark.parametrize("inner, outer", [*permutations(LAYERS, 2)])
+def test_however_it_is_encoded_a_batch_reads_beside_another_as_it_does_alone(kind, inner, outer):
+    def read(chunks):
+        engine = LocalEngine()
+        engine.open("t", pa.table({"c": pa.chunked_array(chunks, first.type)}))
+        return [cell for part in engine.survey("t", "c", lambda own: own.to_pylist()) for cell in part]
+
+    values = (pa.array(np.arange(start, start + 100, dtype=np.float32)).cast(kind) for start in (0, 100))
+    first, second = (LAYERS[outer](LAYERS[inner](own)[:100]) for own in values)
+    assert read([first, second]) == read([first]) + read([second])
+    assert len(read([first])) == len(first) and read([]) == []

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from pinqpy.engine import offsets, slices
-from pinqpy.engine.intake import flat_schema
+from pinqpy.engine.intake import flat_schema, is_plain
 from pinqpy.engine.slices import Slice
-from pinqpy.engine.streamed.pieces import Piece, columns_of
+from pinqpy.engine.streamed.pieces import Piece, columns_of, count_rows
 from pinqpy.expressions.types import STRING, logical
 from pinqpy.expressions.types.sources import recast
 
@@ -43,7 +43,10 @@ class RowGroups(Piece):
     def __init__(self, file: "_File", groups: list[int]) -> None:
         super().__init__(file.dataset, sum(file.metadata.row_group(group).num_rows for group in groups))
         self._file, self._groups = file, groups
-        self.folder, self.doubtful = file.folder, {*file.casts, *file.lists}
+        self.folder, self.doubtful = file.folder, {*file.conversions, *file.casts, *file.rebuilt}
+        if sum(file.metadata.row_group(group).total_byte_size for group in groups) > offsets.MAX_BYTES:
+            # No encoding holds a text that is longer than all of its column's bytes.
+            self.doubtful |= {name for name in file.stored if self._bytes([name]) > offsets.MAX_BYTES}
 
     def read(self, names: Set[str]) -> Iterator[Slice]:
         file, left = self._file, self.rows
@@ -99,9 +102,9 @@ class _File:
         self.casts = {name: types[name] for name, kind in own.items() if kind != types[name]}
         self.conversions = getattr(dataset, "conversions", {}).get(fragment.path, {})
         """The stated types come before the `casts` to the table's, which other files have widened."""
-        self.lists = {name for name in own if pa.types.is_list(logical(types[name]))}
-        """A few bytes can repeat an item until no array holds it, and Arrow 24 fails on a null list of a fixed size."""
-        self.coded = {name for name, kind in own.items() if "dictionary<" in str(kind)}
+        self.rebuilt = {name for name, kind in own.items() if not is_plain(kind)}
+        """Lists, categories and the like. Arrow builds them from what is stored, and one value can make that fail."""
+        self.coded = {name for name, kind in own.items() if _has_dictionary(kind)}
         """These get indices of 32 bits. A row group can have more values than the file's own type can number."""
         self.texts = {
             path[0]: position
@@ -134,7 +137,7 @@ class _File:
 
 def pieces_of(dataset: Any) -> list[Piece]:
     if (fragments := _plain_files(dataset)) is None:
-        return [Piece(dataset, dataset.count_rows())]
+        return [Piece(dataset, count_rows(dataset))]
     types = {field.name: field.type for field in flat_schema(dataset.schema) if logical(field.type) is not None}
     return [piece for fragment in fragments for piece in _File(dataset, fragment, types).pieces()]
 
@@ -179,6 +182,12 @@ def _retried(read: Callable[[int], Iterator[pa.RecordBatch]], length: int) -> It
 def _times(format: Any) -> dict[str, str]:
     """The one option of a format that is followed here."""
     return {"coerce_int96_timestamp_unit": format.read_options.coerce_int96_timestamp_unit}
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    """At any depth. An extension's name does not say."""
+    inner = getattr(kind, "storage_type", getattr(kind, "value_type", None))
+    return bool(pa.types.is_dictionary(kind) or (inner is not None and _has_dictionary(inner)))
 
 
 def _has_few_values(chunk: Any) -> bool:

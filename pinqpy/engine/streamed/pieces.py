@@ -9,6 +9,8 @@ from pinqpy.engine import offsets, slices
 from pinqpy.engine.intake import flat_schema, flattened
 from pinqpy.engine.slices import Slice
 
+_PASSES = "\0passes"
+
 
 class Piece:
     """A whole dataset, as Arrow scans it: one that has a filter or options of its own, or is not Parquet."""
@@ -26,10 +28,33 @@ class Piece:
 
     def read(self, names: Set[str]) -> Iterator[Slice]:
         """Columns in the types that the dataset states, or dictionaries of those."""
-        ahead = {"batch_readahead": 1, "fragment_readahead": 1}
         stored = [field.name for field in self._dataset.schema if names & {*flat_schema(pa.schema([field])).names}]
-        for batch in self._dataset.to_batches(columns=stored, batch_size=slices.SLICE_ROWS, **ahead):
+        for batch in _scanned(self._dataset, stored):
             yield from offsets.fitted(Slice(columns_of(batch, names), batch.num_rows))
+
+
+def count_rows(dataset: Any) -> int:
+    return sum(map(len, _scanned(dataset, [])))
+
+
+def _scanned(dataset: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
+    """The rows that pass the dataset's filter, each by its own values and its folder's.
+
+    Arrow would first judge each row group by its least and greatest values. Those leave out NaN and can be wrong, so
+    one row would decide about thousands. Here the filter is a column, which no statistics bear on.
+    """
+    import pyarrow.dataset as ds  # slow to import
+
+    options = {"batch_size": slices.SLICE_ROWS, "batch_readahead": 1, "fragment_readahead": 1}
+    if (test := dataset._scan_options.get("filter")) is None:  # nothing public gives the filter
+        yield from dataset.to_batches(columns=names, **options)
+        return
+    unfiltered = dataset.filter(test)  # a copy
+    unfiltered._scan_options = {}
+    columns = {name: ds.field(name) for name in names} | {_PASSES: test}
+    for fragment in unfiltered.get_fragments(test):
+        for batch in fragment.to_batches(dataset.schema, columns=columns, **options):
+            yield batch.filter(batch[_PASSES]).select(names)
 
 
 def columns_of(batch: pa.RecordBatch, names: Iterable[str]) -> dict[str, pa.Array]:

@@ -224,11 +224,12 @@ class FileSource:
         return Slice({name: pa.array([], self._types.get(name, INT)) for name in names}, 0)
 
     def _inspect(self, names: Set[str], unit: str | None, piece: Piece) -> None:
-        """Complain now of whatever a table in memory would be refused for."""
+        """Complain now of whatever a table in memory would be refused for, and of whatever a query would fail on."""
         names = (names | piece.doubtful) & self._types.keys()
         for rows in piece.read(names) if names else ():
             for name, column in rows.columns.items():
                 intake.checked(name, pa.chunked_array([column]), name == unit)
+                self._conformed(name, column)
 
     def _slices(self, piece: Piece, names: Set[str]) -> Iterator[Slice]:
         """At least one, in logical types."""

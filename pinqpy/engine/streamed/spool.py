@@ -61,7 +61,7 @@ def _storable(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz) if kind.unit == "s" else kind
     is_kept = kind in KEPT or (pa.types.is_decimal128(kind) and 0 <= kind.scale <= kind.precision)
-    return kind if is_kept else intake.VIEWS.get(kind, logical(kind))
+    return plain if (plain := intake.without_view(kind)) != kind or is_kept else logical(kind)
 
 
 def _stored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

@@ -49,7 +49,8 @@ def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
     if isinstance(array, pa.ExtensionArray):
         return conform(array.storage, type)
     if isinstance(array, pa.RunEndEncodedArray):
-        return conform(pc.run_end_decode(array), type)
+        values, lengths = runs_of(array)
+        return decoded(conform(values, type)).take(np.arange(len(values)).repeat(lengths))
     if isinstance(array, pa.DictionaryArray):
         return _dictionary(array, type)
     if pa.types.is_list(type):
@@ -69,16 +70,24 @@ def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
     return array if source == type else widened(array) if type == INT else array.cast(type, safe=False)
 
 
+def runs_of(array: pa.RunEndEncodedArray) -> tuple[pa.Array, Any]:
+    """The value and the length of each run in a slice. Arrow decodes only runs of some types."""
+    first, count = array.find_physical_offset(), array.find_physical_length()
+    ends = np.minimum(numbers(array.run_ends.slice(first, count)).astype(np.int64) - array.offset, len(array))
+    return array.values.slice(first, count), np.diff(ends, prepend=0)
+
+
 def _joined(column: pa.ChunkedArray) -> pa.Array | None:
     """As one array, where Arrow can be relied on to make it."""
     if column.num_chunks == 1:
         return column.chunk(0)
     # It would join the bits of half floats as integers, and dictionaries whole, however few rows use them.
-    if column.num_chunks and ("values=halffloat" in str(column.type) or column.get_total_buffer_size() > _JOINED_BYTES):
+    is_odd = "values=halffloat" in str(column.type) or "extension<" in str(column.type)  # which does not show its own
+    if column.num_chunks and (is_odd or column.get_total_buffer_size() > _JOINED_BYTES):
         return None
     try:
         return column.combine_chunks()
-    except pa.ArrowInvalid:  # dictionaries that hold a null, or together outgrow their indices
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # dictionaries that it cannot unite, or too many runs
         return None
 
 

@@ -3,6 +3,7 @@
 from math import nan
 
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
@@ -54,3 +55,20 @@ def test_a_footer_that_lies_is_not_believed(tmp_path):
     assert pq.read_metadata(path).row_group(0).column(0).statistics.max == 6
     table = PrivateTable(path, epsilon=9).where("n > 100")
     assert [table.noisy_count(epsilon=1) for _ in range(2)] == [1, 1]
+
+
+@pytest.mark.parametrize("test", [ds.field("x") != 5, ~(ds.field("x") < 6), ds.field("x").is_nan()], ids=str)
+@pytest.mark.parametrize("last", [5.0, 7.0])
+def test_under_a_datasets_own_filter_no_row_decides_about_the_others(tmp_path, test, last):
+    pq.write_table(data := pa.table({"x": [5.0, *[nan] * 99, last]}), tmp_path / "t.parquet")
+    table = PrivateTable(ds.dataset(tmp_path).filter(test), epsilon=9)
+    assert table.where("x IS NULL").noisy_count(epsilon=1) == 99
+    assert table.noisy_count(epsilon=1) == len(data.filter(test))
+
+
+def test_a_datasets_own_filter_leaves_other_folders_unread_and_stays_with_it(tmp_path):
+    pq.write_to_dataset(pa.table({"u": [1, 1, 2, 3], "x": [1, None, 3, 4], "k": list("aaab")}), tmp_path, ["k"])
+    dataset = ds.dataset(tmp_path, partitioning="hive").filter(ds.field("k") == "a").filter(ds.field("x") > 0)
+    next(tmp_path.glob("k=b/*")).write_bytes(b"")
+    assert PrivateTable(dataset, epsilon=1, unit="u").where("k = 'a'").noisy_count(epsilon=1, max_rows=2) == 2
+    assert dataset.count_rows() == 2
