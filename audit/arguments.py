@@ -23,7 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from audit.search import search
-from pinqpy import PrivateTable, agg, col, lit, public, window
+from pinqpy import PrivateTable, agg, col, expr, lit, public, window
 from pinqpy.api.expr import _call
 from pinqpy.errors import QueryError
 from pinqpy.expressions.functions import FUNCTIONS
@@ -53,6 +53,7 @@ TIMES = [date.min, date.max, datetime.min, datetime.max, time.max, timedelta(0),
 TIMES += [pd.Timestamp(1), pd.Timedelta(1), pd.NaT, np.datetime64("2024"), np.datetime64("NaT", "D")]
 TIMES += [pa.MonthDayNano([1, -40, 1]), pa.MonthDayNano([-14_000, 0, 0])]
 ODD = [*NUMBERS, *TEXTS, *TIMES, (), [2], (None,), [1, 2.5], range(0), np.array([1, 2], np.uint64)]
+ODD += [expr("string_split('a,b', ',')")]
 
 COLUMNS = {
     "i": [1, None, 2, 2, None, 2**63 - 1, -(2**63), 0],
@@ -112,6 +113,7 @@ CALLS = {
     "name": lambda t, c, v: used(t.select({v: c}).distinct(), v),
     "column": lambda t, c, v: used(t.group_by("u", col(v)).aggregate(v=agg.max(col(v)))),
     "constant": lambda t, c, v: used(t.select("u", c, v=lit(v)).distinct()),
+    "late constant": lambda t, c, v: used(t.distinct().select("u", v=lit(v)).distinct()),
     "concat": lambda t, c, v: used(t.select("u", v=c).union(t.select("u", v=lit(v)))),
     "except": lambda t, c, v: used(t.select("u", v=c).except_(t.select("u", v=lit(v)))),
     "is_in": lambda t, c, v: used(t.where(col(c).is_in([v])), c),

@@ -34,7 +34,7 @@ def evaluate(bound: Bound, columns: Mapping[str, pa.Array], length: int) -> pa.A
     if len(bound.steps) == 1 and bound.inputs:
         return widened(columns[bound.steps[0].name])
     if bound.steps[-1].is_constant:
-        return pa.repeat(bound.steps[-1].scalar, length)
+        return pa.repeat(bound.steps[-1].scalar, length or 1)[:length]  # Arrow fails to repeat a list 0 times
     parts = [_rows(_run(bound, piece, masks=())) for piece, _ in pieces(bound, columns, length)]
     return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 

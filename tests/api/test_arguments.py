@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from harness.rows import rows_of
-from pinqpy import Database, DataWarning, PrivateTable, QueryError, agg, coalesce, col, lit, public
+from pinqpy import Database, DataWarning, PrivateTable, QueryError, agg, coalesce, col, expr, lit, public
 
 ONE = {"epsilon": 1}
 DATA = {"city": ["Oslo", "Oslo", "Lima", "Pune"], "age": [30, 40, 50, 1000]}
@@ -177,3 +177,10 @@ def test_a_member_of_an_enum_stands_for_its_value(people):
 def test_the_bounds_of_an_exact_aggregate_can_be_any_scalars(people, kind):
     totals = people.group_by("city").aggregate(total=agg.sum("age", (kind(0), kind(35))))
     assert rows_of(totals) == {("Oslo", 65): 1, ("Lima", 35): 1, ("Pune", 35): 1}
+
+
+@pytest.mark.parametrize("constant", ["string_split('a,b', ',')", "NULL", "'a'", "0.5", "TRUE", "INTERVAL 1 DAY"])
+def test_a_constant_column_does_not_fail_for_want_of_rows(people, constant):
+    for age, count in (30, 1), (31, 0):
+        rows = people.where(col("age") == age).distinct().with_columns(v=expr(constant))
+        assert rows.distinct().noisy_count(**ONE) == count
