@@ -120,6 +120,20 @@ class _File:
         keys = ds.get_partition_keys(fragment.partition_expression)
         self.folder = {name: _cast(name, pa.array([keys[name]]), types[name]) for name in keys.keys() & types}
 
+    def try_columns(self) -> None:
+        """Read one row. If a column needed a key or a codec, a query would fail just where its folder has rows."""
+        with self.fragment.open() as stream:
+            coded = [leaf for name in self.coded for leaf in self.leaves[name]]
+            options = {"buffer_size": _BUFFER, "pre_buffer": False, "read_dictionary": coded}
+            reader = self.reader(stream, metadata=self.metadata, **options)
+            groups = [group.id for group in self.fragment.row_groups]
+            for name in self.stored - self.folder.keys():
+                try:
+                    next(reader.iter_batches(1, groups, [name], use_threads=False), None)
+                except (pa.ArrowException, OSError) as error:
+                    cause = str(error).rstrip(". ")
+                    raise OSError(f"column {name!r}: {cause}. Write it again, or leave it out.") from None
+
     def pieces(self) -> Iterator[RowGroups]:
         """Short row groups go together, to make up a slice."""
         groups: list[int] = []
@@ -139,7 +153,10 @@ def pieces_of(dataset: Any) -> list[Piece]:
     if (fragments := _plain_files(dataset)) is None:
         return [Piece(dataset, count_rows(dataset))]
     types = {field.name: field.type for field in flat_schema(dataset.schema) if logical(field.type) is not None}
-    return [piece for fragment in fragments for piece in _File(dataset, fragment, types).pieces()]
+    files = [_File(dataset, fragment, types) for fragment in fragments]
+    for file in {(own.metadata.created_by, *own.stored): own for own in files if own.metadata.num_rows}.values():
+        file.try_columns()  # one of each writer and layout
+    return [piece for file in files for piece in file.pieces()]
 
 
 def _plain_files(dataset: Any) -> list[Any] | None:

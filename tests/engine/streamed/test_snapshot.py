@@ -122,6 +122,21 @@ def test_whether_damage_stops_a_query_tells_of_no_value(damaged):
     assert len(messages) == 1
 
 
+def test_a_column_that_needs_a_key_is_refused_at_opening(tmp_path):
+    encryption = pytest.importorskip("pyarrow.parquet.encryption")
+
+    class Keys(encryption.KmsClient):
+        def wrap_key(self, key, name):
+            return key.hex()
+
+    secret = encryption.EncryptionConfiguration("footer", column_keys={"key": ["x"]}, plaintext_footer=True)
+    keys = encryption.CryptoFactory(lambda _: Keys())
+    properties = keys.file_encryption_properties(encryption.KmsConnectionConfig(), secret)
+    write(tmp_path / "t.parquet", encryption_properties=properties)
+    with pytest.raises(DataError, match="column 'x'"):
+        PrivateTable(tmp_path, epsilon=1)
+
+
 def test_a_page_that_fails_its_checksum_is_damaged(tmp_path):
     write(path := tmp_path / "t.parquet", [0x1234_5678], write_page_checksum=True)
     path.write_bytes(path.read_bytes().replace(b"\x78\x56\x34\x12", b"\x79\x56\x34\x12", 1))
