@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from secrets import token_hex
 from typing import IO
 from unicodedata import normalize
 
@@ -28,6 +29,8 @@ BATCH_ROWS = 1 << 18
 SPACES_ONLY = re.compile(r"\n[ \t]+$", re.MULTILINE)
 AS_FIRST_LINE = re.compile(r"\n(\ufeff*([ \t]+|sep=[^\"\n])$|\ufeff+)", re.MULTILINE)
 """Those, and what only a file's start loses: byte-order marks, and Excel's hint."""
+_END = token_hex()
+"""In a row that is put last. On one thread, DuckDB drops all from a quote that is never closed, and says nothing."""
 
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
@@ -57,7 +60,8 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
         dropped = AS_FIRST_LINE if layout.header is False and not options.skip else SPACES_ONLY
         # Nor may the first row's width decide what is blank, since a row below it may end in more delimiters.
         known = options.order if layout.header is False and [*options.order] == ["column1"] else ()
-        with copied("\n" * above + "".join(head[above:]), stream, partial(without, dropped)) as path:
+        end = delimiter.join([_END] * len(layout.names))
+        with copied("\n" * above + "".join(head[above:]), stream, partial(without, dropped), end) as path:
             split = partial(
                 db.read_csv,
                 path,
@@ -70,6 +74,7 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
                 allow_quoted_nulls=len(known or layout.names) > 1,  # in a single column, "" is a row and a blank is not
             )
             cells, multiline = _rows(split, options)
+    cells = cells[:-1]
     # Only now, since the Greek question mark becomes a semicolon, which may be the delimiter.
     cells = pa.table(list(map(composed, cells.columns)), cells.column_names)
     table, judged = only_data(cells, layout, options)
@@ -83,6 +88,11 @@ def _rows(split: Callable[..., duckdb.DuckDBPyRelation], options: ReadOptions) -
             if not _has_line_breaks(cells := split().to_arrow_table(BATCH_ROWS), options):
                 return cells, False
     cells = split(parallel=False).to_arrow_table(BATCH_ROWS)
+    if cells.column(0)[-1:].to_pylist() != [_END]:
+        split().to_arrow_table(BATCH_ROWS)  # whose error has the line
+        raise DataError(
+            f'a quote in data row {len(cells) + 1} is not closed. Inside a quoted cell, write it twice: "".'
+        )
     return cells, options.multiline or _has_line_breaks(cells, options)
 
 
@@ -132,16 +142,17 @@ def without(dropped: re.Pattern[str], lines: str) -> str:
 
 
 @contextmanager
-def copied(text: str, rest: io.TextIOWrapper, tidied: Callable[[str], str]) -> Iterator[str]:
-    """A path to the text as DuckDB needs it: UTF-8, with one kind of line end, and whole lines `tidied`.
+def copied(text: str, rest: io.TextIOWrapper, tidied: Callable[[str], str], last: str = "") -> Iterator[str]:
+    """A path to the text as DuckDB needs it: UTF-8, with one kind of line end, whole lines `tidied`, and a `last` one.
 
     The file has no name, so no copy of private rows outlives the process, however it ends.
     """
     with tempfile.TemporaryFile() as copy:
         while text := text + rest.read(1 << 18) + rest.readline():
-            copy.write(tidied(text).encode())
+            copy.write(tidied(text if text.endswith("\n") else text + "\n").encode())
             text = ""
             PROGRESS.info("%s MB read", f"{copy.tell() // 10**6:,}")
+        copy.write(last.encode())
         PROGRESS.info("parsing %s MB", f"{copy.tell() // 10**6:,}")
         copy.seek(0)
         yield f"/dev/fd/{copy.name}" if isinstance(copy.name, int) else copy.name

@@ -507,3 +507,11 @@ def test_a_large_file_whose_cells_look_like_rows_is_read_whole():
     note = "7,x\n" * 200 + "7,"
     Path("t.csv").write_text("a,b\n" + f'1,"{note}"\n' * 22_000)
     assert rows_of("t.csv", delimiter=",") == [{"a": 1, "b": note}] * 22_000
+
+
+@pytest.mark.parametrize("settings", [{}, {"multiline": True}])
+@pytest.mark.parametrize("after", [0, 3, 700_000])
+def test_a_quote_that_is_never_closed_takes_no_rows_with_it(tmp_path, settings, after):
+    (file := tmp_path / "t.csv").write_text('n,note\n1,"a\nb"\n2,"c\n' + "3,d\n" * after)
+    with pytest.raises(DataError, match="quote"):
+        rows_of(file, **settings)
