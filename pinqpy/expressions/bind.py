@@ -54,9 +54,13 @@ class Bound:
         result = self.steps[-1]
         if result.type == INTERVAL:  # no operator can compare these, and it would fail only on meeting a row
             raise QueryError("An interval of months cannot be a column or a key. Add it to a date, or use a number.")
-        return infer(self.steps, self.inputs).onto(
-            self.inputs[result.name] if result.is_column else Field("", self.type)
-        )
+        field = self.inputs[result.name] if result.is_column else Field("", self.type, padding=self._is_padding(result))
+        return infer(self.steps, self.inputs).onto(field)
+
+    def _is_padding(self, term: Term) -> bool:
+        term = term.args[0] if term.function and term.name == "cast" else term
+        is_null = term.type == NULL or (term.is_constant and term.value is None)
+        return is_null or (term.is_column and self.inputs[term.name].padding)
 
     def conjuncts(self, most: int) -> list["Bound"]:
         """The first `most` conditions that it joins with AND, made of its own terms."""

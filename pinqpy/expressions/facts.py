@@ -255,16 +255,11 @@ def merge(a: Field, b: Field) -> Field:
 
     same = a.origin == b.origin and a.type == b.type
     shared = Field(a.name, type, origin=a.origin if same else None, identifies=same and a.identifies and b.identifies)
-    valued = [field for field in (a, b) if not _is_padding(field)] or [a]
+    valued = [field for field in (a, b) if not field.padding] or [a]
     single = all(field.single for field in valued)
     stored = valued[0].stored if valued[0].stored == valued[-1].stored else ""
-    shared = replace(shared, single=single, ranked=a.ranked or b.ranked, stored=stored)
+    shared = replace(shared, single=single, ranked=a.ranked or b.ranked, stored=stored, padding=valued[0].padding)
     return either(cast(a), cast(b)).completed().onto(shared)
-
-
-def _is_padding(field: Field) -> bool:
-    """Whether it is all nulls, as subtotals and full joins add. Those have no width of their own."""
-    return field.implied and field.keys is not None and field.keys.null_count == len(field.keys)
 
 
 def with_nulls(field: Field) -> Field:

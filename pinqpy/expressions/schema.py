@@ -64,6 +64,8 @@ class Field(Node):
     that order is not known here, and nothing may put it in the order of text."""
     stored: str = ""
     """Arrow's name for the source's type, if that is another width of integer, or another unit or zone of time."""
+    padding: bool = False
+    """Whether it is the constant null, as subtotals and full joins add, which has no width of its own."""
 
     def __post_init__(self) -> None:
         """Most are never compared, so the digest waits."""
@@ -74,6 +76,12 @@ class Field(Node):
         marks = column.metadata or {}
         stored = marks.get(_STORED, b"").decode()
         return Field(column.name, column.type, single=marks == SINGLE, ranked=marks == RANKED, stored=stored)
+
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        """All that the value of an expression on it can depend on. None of it may follow from bounds or keys, which
+        change as filters move."""
+        return self.name, self.type, self.single, self.padding
 
     def check_order(self) -> None:
         if self.ranked:

@@ -75,10 +75,14 @@ class Plan(Node):
         return max((plan.nesting + (not self.row_wise) for plan in self.inputs), default=0)
 
     def described(self, schema: Schema) -> Self:
-        """The same step, with other facts about its columns. Under a false type, a row could make a kernel fail."""
+        """The same step, with other facts about its columns.
+
+        It keeps its digest, so each expression must keep its meaning: stability rests on that. Under a false type, a
+        row could also make a kernel fail.
+        """
         if schema == self.schema:
             return self
-        if [(field.name, field.type) for field in schema] != [(field.name, field.type) for field in self.schema]:
+        if [field.meaning for field in schema] != [field.meaning for field in self.schema]:
             raise PermissionError("These are not the columns of this plan.")
         vars(plan := copy(self))["schema"] = schema
         return plan

@@ -6,7 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pinqpy import Database, PrivateTable, col
+from harness.rows import rows_of
+from pinqpy import Database, PrivateTable, col, expr
+from pinqpy.expressions.schema import Schema
 
 pytestmark = pytest.mark.usefixtures("noise_off")
 
@@ -53,3 +55,30 @@ def test_a_join_pays_for_the_public_rows_that_it_matches(side):
 def test_a_false_count_gives_no_more_matches(monkeypatch):
     monkeypatch.setattr("pinqpy.optimize.Joins.counted", lambda _, join: replace(join, matches=1))
     assert added_by_one_person(folded) == (0, 1)
+
+
+def _beside_a_column_that_a_filter_leaves_null(zeros):
+    x = [0] * zeros + [1] * 500
+    table = PrivateTable({"x": x, "c": [2] * len(x), "h": pa.array([0.1] * len(x), pa.float32())}, epsilon=9)
+    other = table.where(col("x") < 0).distinct().with_columns(h=1 / (col("c") - 2))
+    return table.concat(other).where(col("c") == 2)
+
+
+def test_a_moved_filter_does_not_give_a_cut_two_orders():
+    rows = map(_beside_a_column_that_a_filter_leaves_null, (100, 101))
+    tops = [own.take(100, expr("CASE WHEN h = 0.1 THEN -x ELSE x END")) for own in rows]
+    without, with_one = map(rows_of, tops)
+    assert without == rows_of(tops[0], optimised=False)
+    assert (without - with_one).total() + (with_one - without).total() <= tops[0].stability
+
+
+def test_a_moved_filter_does_not_change_how_constants_meet_a_column():
+    rows = _beside_a_column_that_a_filter_leaves_null(1).select(v=col("h") == 0.1)
+    assert rows_of(rows) == rows_of(rows, optimised=False)
+
+
+@pytest.mark.parametrize("mark", ["single", "padding"])
+def test_no_description_changes_what_a_column_means(mark):
+    plan = PrivateTable({"x": [0.1]}, epsilon=1).distinct()._plan
+    with pytest.raises(PermissionError, match="columns"):
+        plan.described(Schema((replace(plan.schema["x"], **{mark: True}),)))
