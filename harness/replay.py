@@ -170,7 +170,7 @@ class Recorder:
 
     def sift_every_cell(self, _, sifter, cells, totals, size):
         """A sifter's output has the law of noise on all cells, as publish/test_sparse.py finds. So that is its loss."""
-        everywhere = np.zeros(size, np.int64)
+        everywhere = np.zeros(size, totals.dtype)
         everywhere[cells] = totals
         noisy = sifter.noise.add_to(everywhere)
         return (kept := (noisy >= sifter.threshold).nonzero()[0]), noisy[kept]

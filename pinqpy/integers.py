@@ -24,6 +24,11 @@ def widen(values: Ints, largest: int) -> Ints:
     return values if largest < _LIMIT else values.astype(object)
 
 
+def summable(weights: Ints) -> Ints:
+    """`weights`, none of them negative, in a dtype that is exact for any sum of them."""
+    return widen(weights, 2 * int(weights.sum(dtype=np.float64)))
+
+
 def narrow(values: Ints) -> Ints:
     """`values` as int64 when they all fit."""
     return values.astype(np.int64) if values.dtype == object and magnitude(values) < _LIMIT else values

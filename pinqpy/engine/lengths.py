@@ -1,5 +1,6 @@
 """The Euclidean length of each person's numbers of rows by group."""
 
+from collections.abc import Iterable
 from itertools import chain
 
 import numpy as np
@@ -25,10 +26,22 @@ class Lengths:
         """Rounded up."""
         codes = np.concatenate([np.zeros(0, self._type), *chain.from_iterable(states)])
         codes.sort()
-        squares = np.zeros(self._people, np.int64)
-        for part in np.split(codes, codes.searchsorted(codes[::_PART])):  # never between equal codes
-            if len(part):
-                lasts = np.append((part[1:] != part[:-1]).nonzero()[0], len(part) - 1)
-                np.add.at(squares, part[lasts] // self._groups, np.diff(lasts, prepend=-1) ** 2)
-        roots = np.sqrt(squares).astype(np.int64)
-        return np.asarray(roots + (roots * roots < squares))
+        parts = np.split(codes, codes.searchsorted(codes[::_PART]))  # never between equal codes
+        return rounded_up(self._people, (self._cells(part) for part in parts if len(part)))
+
+    def _cells(self, codes: Codes) -> tuple[Codes, Codes]:
+        lasts = np.append((codes[1:] != codes[:-1]).nonzero()[0], len(codes) - 1)
+        return codes[lasts] // self._groups, np.diff(lasts, prepend=-1)
+
+
+def rounded_up(people: int, cells: Iterable[tuple[Codes, Codes]]) -> Codes:
+    """Each person's length, from the person and the number of rows of each cell, in order.
+
+    A join can give one person so many rows that their square passes int64, so squares are floats. Below 2**52 their
+    sum and the ceiling of its root are exact. Beyond, the root of up to 2**26 of them errs by less than it is raised.
+    """
+    squares = np.zeros(people)
+    for owners, rows in cells:
+        np.add.at(squares, owners, np.square(rows, dtype=np.float64))
+    squares[squares >= 2**52] *= 1 + 2**-25
+    return np.ceil(np.sqrt(squares)).astype(np.int64)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pinqpy.engine.buffers import Codes
-from pinqpy.integers import Ints, add, multiply
+from pinqpy.integers import Ints, add, multiply, summable
 
 Totals = Ints
 
@@ -155,12 +155,12 @@ class SparseSums(Sums):
 
 
 def merged(tables: Sequence[Totals]) -> Totals:
-    """The sum of sparse totals, each a row of cells and a row of weights. A row must weigh too little to overflow."""
+    """The sum of sparse totals, each a row of cells and a row of weights, in a dtype that holds all of those."""
     keys, weight = np.hstack(tables)
     if weight.min(initial=1) == weight.max(initial=1):  # sorting is several times faster with nothing to carry along
         keys.sort()
     else:
         order = keys.argsort()
-        keys, weight = keys[order], weight[order]
+        keys, weight = keys[order], summable(weight[order])
     firsts = np.diff(keys, prepend=-1).nonzero()[0]
     return np.array([keys[firsts], np.add.reduceat(weight, firsts)])

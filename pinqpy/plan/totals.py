@@ -3,6 +3,7 @@
 A row's *weight* is `steps`. In a table of people, one with n rows in all of a request's groups, n > max_rows, has
 weight ⌊steps · max_rows / n⌋ a row, so nobody's rows weigh more than steps · max_rows together.
 In a `euclidean` request n is ⌈√Σ (their rows in a group)²⌉, so that bounds the length of their weights by group.
+From 2**26 on, that n may be rounded up further.
 """
 
 from math import inf, prod

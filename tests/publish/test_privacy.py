@@ -86,6 +86,19 @@ def test_people_are_kept_apart_among_vast_keys(monkeypatch):
 
 
 @pytest.mark.parametrize("method", METHODS)
+def test_a_person_who_takes_the_weight_past_64_bits_loses_no_more(method, monkeypatch):
+    """Each row stands for 2**29, which a join can make of it."""
+    monkeypatch.setattr("pinqpy.mechanisms.histograms.release.PERSON_STEPS", 2**53)
+    tables = pair(1023, [1 if method == "tree" else 0], unit="u", epsilon=2)
+
+    def ask(table):
+        return release_histogram(table, BINS, method=method, epsilon=1, max_rows=1)
+
+    assert share_lost(ask, *tables) <= 1 + 1e-9
+    assert ask(tables[1]).count(x=(0, 2), k="a") == pytest.approx(1024, abs=100)
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_one_of_four_rows_loses_a_quarter(method):
     tables = pair(80, [0], rows_per_unit=4, epsilon=1)
     assert share_lost(lambda table: release_histogram(table, BINS, method=method, epsilon=1), *tables) <= 0.25 + 1e-9

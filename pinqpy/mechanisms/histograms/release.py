@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 
 from pinqpy.expressions.tree import Column
-from pinqpy.integers import Ints
+from pinqpy.integers import Ints, summable
 from pinqpy.mechanisms.histograms import kernel  # noqa: F401 (it registers the kernel of CellCounts)
 from pinqpy.mechanisms.histograms.axes import Axis
 from pinqpy.mechanisms.histograms.cells import CellCounts
@@ -24,7 +24,7 @@ from pinqpy.privacy.noise import Laplace
 from pinqpy.privacy.totals import BoundedTable, Totals
 
 PERSON_STEPS = 2**24
-"""The weight of a whole row in a table of people. int64 holds that of 500 billion."""
+"""The weight of a whole row in a table of people."""
 
 
 def _cells(table: BoundedTable, axes: tuple[Axis, ...], sparse: bool) -> Totals[Ints]:
@@ -40,7 +40,7 @@ def dense(table: BoundedTable, axes: tuple[Axis, ...], levels: Sequence[Sequence
     """`levels` has, for each axis, the bins in a node of each level. Each combination of levels is a histogram."""
 
     def nodes(cells: Ints) -> Ints:
-        cells = cells.reshape([len(axis) for axis in axes])
+        cells = summable(cells).reshape([len(axis) for axis in axes])
         for position, (axis, widths) in enumerate(zip(axes, levels, strict=True)):
             sums = [np.add.reduceat(cells, np.arange(0, len(axis), width), position) for width in widths]
             cells = np.concatenate(sums, position)
@@ -60,7 +60,8 @@ def sparse(
     door.pay(table, cost)
     noise = Laplace(totals.sensitivity / pure_epsilon(cost))
     sifter = (HighPass if total_cost else ThresholdSample).showing(Fraction(spurious, size), noise)
-    shown, noisy = sifter.release(*door.exact(totals), size)  # type: ignore[call-arg]
+    cells, weights = door.exact(totals)
+    shown, noisy = sifter.release(cells.astype(np.int64, copy=False), weights, size)
     measured = [door.publish(table, Measurement(_name(axes), cost, noisy, noise, totals.steps))]
     if total_cost:
         total = door.arranged([totals], lambda cells: cells[1].sum(keepdims=True))
@@ -76,7 +77,7 @@ def boxes(
     door.pay(table, shape_cost)
     cells, weights = door.exact(totals)
     tree = PrivTree.of(pure_epsilon(shape_cost), totals.sensitivity)
-    leaves = tree.grow(np.unravel_index(cells, shape), weights, shape, halvings)
+    leaves = tree.grow(np.unravel_index(cells.astype(np.int64, copy=False), shape), weights, shape, halvings)
     ends = np.array([np.ravel_multi_index(tuple(corner), shape) for corner in (leaves.starts, leaves.stops - 1)])
     door.publish(table, Measurement(f"boxes for {_name(axes)}", shape_cost, ends))
     return ends, door.add_noise(door.arranged([totals], lambda _: leaves.weight), cost, "rows by box")

@@ -61,6 +61,7 @@ class Survey:
         keys, weight = door.exact(
             *self.table.totals(Occupied(self.value, self.scale, self.steps, pa.array(numbers), bits))
         )
+        keys = keys.astype(np.int64, copy=False)
         return Blocks(keys, np.zeros_like(keys), weight, np.zeros_like(keys))  # rows matter only where there is a zoom
 
     def _parts(self, numbers: Ints, listed: pa.Array | None, bits: int, finer: int) -> Blocks:
