@@ -71,7 +71,8 @@ class OpenCatalog(Catalog):
         """A copy is another opening, in which a person may fall in another part."""
         if not isinstance(self.engine, LocalEngine):
             raise QueryError("A table on Spark cannot be pickled or copied. Open it again, with the same ledger=.")
-        copy = partial(OpenCatalog, periods=self.periods, today=self.today, _zones=self._zones)
+        marks = Conversions(marks=self._conversions.marks)
+        copy = partial(OpenCatalog, periods=self.periods, today=self.today, _conversions=marks, _zones=self._zones)
         return copy, (self.engine, self.scans)
 
     @property
@@ -105,8 +106,10 @@ class OpenCatalog(Catalog):
         judged: Settings = {}
         if source is data:
             via = declared.unit
-            target = (str(via.table).lower(), str(via.target).lower()) if isinstance(via, Via) else None
-            role = Role((str(name).lower(), str(declared.named[0]).lower()), target)
+            target = (str(via.table).lower(), str(via.target)) if isinstance(via, Via) else None
+            role = Role((str(name).lower(), str(declared.named[0])), target)
+            self._check_name(name)
+            self._conversions.marks.begin(role)
             data, judged = source.read(kept, declared.named, was_opened, self.connections, self._conversions, role)
         self.engine = spark.engine_for(data, self.engine, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
         codebook = source.codebook(data)
@@ -145,11 +148,14 @@ class OpenCatalog(Catalog):
         self.scans.update(parents | {name: scan})
         return scan
 
-    def _open(self, name: str, data: Any, unit: str | None = None) -> list[Field]:
+    def _check_name(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise QueryError(f"A table's name must be some text, not {name!r}.")
         if name.lower() in map(str.lower, self.scans):
             raise QueryError(f"There is already a table {name!r}. Give this one another name.")
+
+    def _open(self, name: str, data: Any, unit: str | None = None) -> list[Field]:
+        self._check_name(name)
         return list(map(Field.of, self.engine.open(name, data, unit)))
 
     def _set_unit(

@@ -239,8 +239,8 @@ class _Column:
             text = pc.replace_substring_regex(text, SYMBOL, "")
         mark = stated or ((usual_mark or ".") if digits_only else self.sure_mark)
         mark = mark or self._judge_mark(text, usual_mark, point_is_usual)
-        if self.name == self.options.unit and not digits_only:
-            self.options.marks.check(text, mark, self.options.role)
+        if not digits_only:
+            self.options.note_mark(self.name, text, mark)
         is_plain &= digits_only or mark == "."
         grouping = f"[{',' if mark == '.' else '.'} '’\u00a0\u202f]"
         if not stated:
@@ -311,9 +311,33 @@ class _Column:
                 f"column {self.name!r} has {cell}. Is the day or the month first? For the day, "
                 f"{self.options.say(date_formats=day)}. For the month, {self.options.say(date_formats=month)}."
             )
+        self._check_order(distinct, best, order if rival is None else [f for f in order if f in orders[1]])
         if not timed:  # a time of day is not dropped in silence
             best = pc.if_else(pc.equal(best, pc.floor_temporal(best, unit="day")), best, None).cast(pa.date32())
         return best.take(pc.index_in(self.present, distinct))
+
+    def _check_order(self, texts: pa.Array, moments: pa.ChunkedArray, formats: list[str]) -> None:
+        """A unit's text must be the same time in ISO 8601 and in the formats of the columns that it meets, or none."""
+        if not self.options.unit:
+            return
+        marks, role, moments = self.options.marks, self.options.role, moments.cast(TYPES["timestamp"])
+        others = marks.rival_formats(self.name, formats, role)
+        if self.name != self.options.unit:
+            may_differ = self.options.of_column(self.name, "date_formats") and _has(texts, r"^\d{3,4}-")
+            if may_differ and _any(_differ(texts, moments, _with_times(ISO_DATES, texts))):
+                marks.against_iso.add((role.column[0], self.name))
+            return
+        for other in [_with_times(ISO_DATES, texts), *others]:
+            if _any(differ := _differ(texts, moments, other)):
+                raise DataError(
+                    f"the unit {texts.filter(differ.combine_chunks())[0].as_py()!r} is another day in ISO 8601 or in "
+                    "another table's order of day and month, so one person could be read in two ways. Write its dates "
+                    "as in 2024-01-31 in every table."
+                )
+
+
+def _differ(texts: pa.Array, moments: pa.ChunkedArray, formats: list[str]) -> pa.ChunkedArray:
+    return pc.not_equal(moments, _parse(texts, formats).cast(moments.type))
 
 
 def _has(text: pa.ChunkedArray, pattern: str) -> bool:

@@ -61,6 +61,7 @@ def _cast(part: pa.Table, casts: dict[str, pa.DataType], options: ReadOptions) -
     for name, kind in casts.items():
         try:
             column = _parsed(name, part[name], options) if type_name(part[name].type) == "text" else part[name]
+            options.note_cast(pa.field(name, column.type), kind, column.slice)
             part = part.set_column(part.schema.get_field_index(name), name, recast(column, kind))
         except pa.ArrowException as error:
             raise DataError(f"column {name!r} cannot have the type {options.types[name]}: {error}") from None

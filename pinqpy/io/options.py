@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.errors import DataError, DataWarning, did_you_mean
-from pinqpy.expressions.types import logical
+from pinqpy.expressions.types import BINARY, STRING, conform, logical
+from pinqpy.expressions.types.arrays import decoded
 from pinqpy.expressions.types.sources import recast
 from pinqpy.io.units import Conversions, Marks, Role, Stored, check_floats, may_become
 
@@ -181,6 +182,17 @@ class ReadOptions:
             )
         return TYPES[name]
 
+    def note_mark(self, name: str, texts: pa.ChunkedArray, mark: str) -> None:
+        """These texts of a column become numbers. Only a table with a unit can lead to a person."""
+        if self.unit:
+            self.marks.check(name, texts, mark, self.role)
+
+    def note_cast(self, column: pa.Field, kind: pa.DataType, values: Stored) -> None:
+        """Arrow's cast is about to give a column this type. It knows only the decimal point, and only for floats."""
+        if self.unit and logical(column.type) in (STRING, BINARY) and pa.types.is_floating(kind):
+            chunks = values().chunks
+            self.note_mark(column.name, pa.chunked_array([decoded(conform(c, STRING)) for c in chunks], STRING), ".")
+
     def check_unit(self, column: pa.Field, values: Stored) -> None:
         """If this column of one file or batch is the unit. Its `values` are read only if its type leaves a doubt."""
         if column.name == self.unit and self.conversions:
@@ -194,6 +206,7 @@ class ReadOptions:
         for place, column in enumerate(table.schema):
             self.check_unit(column, table[place].slice)
             if (kind := self.stated(column)) != column.type:
+                self.note_cast(column, kind, table[place].slice)
                 try:
                     table = table.set_column(place, column.name, recast(table[place], kind))
                 except pa.ArrowException as error:

@@ -71,7 +71,8 @@ def _as_stated(file: ds.Fragment, options: ReadOptions) -> pa.Schema:
     schema = flat_schema(file.physical_schema)
     fields = [field for field in schema if options.wants(field.name)]
     for field in fields:
-        options.check_unit(field, partial(_stored, file, field.name))
+        options.check_unit(field, stored := partial(_stored, file, field.name))
+        options.note_cast(field, options.stated(field), stored)
     return pa.schema([f if f.type == pa.null() else f.with_type(options.stated(f)) for f in fields], schema.metadata)
 
 

@@ -78,6 +78,7 @@ class Parts:
                 f"a file holds {key!r} as {kind}, which would round the folders {key}=... Store it as plain floats of "
                 "64 bits."
             )
+        self.options.note_cast(pa.field(key, pa.string()), kind, lambda: pa.chunked_array([bare], pa.string()))
         try:
             if pa.types.is_timestamp(kind):  # pyarrow and pandas write nanoseconds
                 bare = [text and re.sub(r"(?<=\.\d{6})0+$", "", text) for text in bare]

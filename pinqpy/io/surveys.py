@@ -1,6 +1,9 @@
 """Stata, SPSS and SAS files to columns, through ReadStat. Types come from a file's header, and never from its rows."""
 
+import codecs
 import re
+from collections.abc import Callable
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -35,6 +38,8 @@ _STATA = [
 MOMENTS = {"dta": _STATA, "sav": _SPSS, "por": _SPSS, "sas7bdat": _SAS, "xport": _SAS}
 """The display formats that make a number a time: from when it counts, in what unit, and the result's unit."""
 
+Decode = Callable[[str], str]
+
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
     """The rows. Nothing is judged from them."""
@@ -57,21 +62,19 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
 def _rows(file: Path, options: ReadOptions) -> pa.Table:
     readstat, format = library("pyreadstat", "survey"), READERS[file.suffix.lower()]
     reader = getattr(readstat, f"read_{format}")
-    given: dict[str, Any] = {"output_format": "dict"}
-    if options.encoding != "utf-8" and format != "por":  # else the file's own word holds
-        given["encoding"] = options.encoding
     if format == "xport" and file.stat().st_size % 80:  # it states no number of rows, but is made of such records
         raise DataError("it is cut short, or is no .xpt file. Save it again.")
     if format == "xport" and file.read_bytes().count(b"HEADER RECORD*******MEMB") > 1:  # the rest would pass for rows
         raise DataError("it holds several data sets. Save each in a file of its own.")
     try:
+        given, decode = _decoding(partial(reader, metadataonly=True), file, options)
         header = reader(file, metadataonly=True, **given, **({"user_missing": True} if format == "sav" else {}))[1]
-        names = list(filter(options.wants, header.column_names)) or header.column_names
+        names = [own for own in header.column_names if options.wants(decode(own))] or header.column_names
         # Blank rows at the end pass for padding. Were the others kept, one more person would bring all those to light.
         skips_blanks = format == "xport" and {*header.readstat_variable_types.values()} == {"string"}
         # The values that the header declares missing come as None.
         values, _ = reader(file, usecols=None if skips_blanks else names, disable_datetime_conversion=True, **given)
-        labels = _labels(readstat, file, header, given) if options.public_codebook else {}
+        labels = _labels(readstat, file, header, decode, options) if options.public_codebook else {}
     except (readstat.ReadstatError, readstat.PyreadstatError, UnicodeError) as error:
         encoded = isinstance(error, UnicodeError) or "encoding" in str(error)
         remedy = f"To name its encoding, {options.say(encoding='cp1252')}." if encoded else "Save it again."
@@ -80,24 +83,32 @@ def _rows(file: Path, options: ReadOptions) -> pa.Table:
         is_filled = list(map(any, zip(*values.values(), strict=True)))
         values = {name: list(compress(values[name], is_filled)) for name in names}
     columns, unlabelled = {}, []
-    for name in names:
-        column = pa.array(
-            values.pop(name), STORED.get(header.readstat_variable_types[name], pa.int64()), from_pandas=True
-        )
+    for own in names:
+        name, kind = decode(own), STORED.get(header.readstat_variable_types[own], pa.int64())
+        column = pa.array(values.pop(own), kind, from_pandas=True)
+        if kind == pa.string() and decode is not str and header.variable_storage_width[own]:  # a strL is in UTF-8
+            if name == options.unit and options.encoding != "utf-8":
+                _check_not_utf8(name, column, options)
+            column = _decoded(name, column, decode, options)
         column = options.nulled(column)
         if name == options.unit and MOMENTS[format] is _SAS and column.type == pa.float64():
-            width = header.variable_storage_width[name]  # under LENGTH, SAS drops the last bytes of a float
+            width = header.variable_storage_width[own]  # under LENGTH, SAS drops the last bytes of a float
             check_exact(name, column, 2 ** (8 * width - 11), f"in {width} bytes")
         if column.type == pa.string():
             column = pc.if_else(pc.equal(column, ""), None, column)  # how all three store missing text
         elif moment := next(
-            (m for m in MOMENTS[format] if re.fullmatch(m[0], header.original_variable_types[name] or "")), None
+            (m for m in MOMENTS[format] if re.fullmatch(m[0], header.original_variable_types[own] or "")), None
         ):
+            if name == options.unit:
+                raise DataError(
+                    f"the unit {name!r} is a number that is shown as a time. In another format or width it would be "
+                    "another time, so one person could be read in two ways. Format it as a plain number."
+                )
             column = _moments(column, *moment[1:])
         wants_text = options.types.get(name, "text") == "text" and options.of_column(name, "labels") is not False
-        codes = options.nulled(pa.array(sorted(labels.get(name, ())))).drop_null().to_pylist()
+        codes = options.nulled(pa.array(sorted(labels.get(own, ())))).drop_null().to_pylist()
         if codes and wants_text and not pa.types.is_temporal(column.type):
-            column, stored = _labelled(column, {code: labels[name][code] for code in codes}), column
+            column, stored = _labelled(column, {code: labels[own][code] for code in codes}), column
             unlabelled += [name] * (column.null_count > stored.null_count)
         columns[name] = column
     if unlabelled:
@@ -108,7 +119,69 @@ def _rows(file: Path, options: ReadOptions) -> pa.Table:
     return options.cast(pa.table(columns))
 
 
-def _labels(readstat: Any, file: Path, header: Any, given: dict[str, Any]) -> dict[str, dict[Any, str]]:
+def _decoding(read_header: Callable[..., Any], file: Path, options: ReadOptions) -> tuple[dict[str, Any], Decode]:
+    """What ReadStat is given, and what makes text of each string that it then returns.
+
+    It passes all strings through one converter, which can keep back a cell's last letter for the next cell, as in
+    Hebrew and Vietnamese. So it converts only UTF-8 and Latin-1, which stands for the bytes of any other encoding.
+    """
+    given: dict[str, Any] = {"output_format": "dict"}
+    if file.suffix.lower() == ".por":  # it has its own table of characters
+        return given, str
+    if options.encoding == "utf-8" and file.suffix.lower() == ".dta" and not _is_new_stata(file):
+        return given | {"encoding": "latin1"}, _old_stata
+    stated = options.encoding if options.encoding != "utf-8" else read_header(file, **given)[1].file_encoding or "utf-8"
+    try:
+        codec = codecs.lookup(re.sub("(?i)^windows-", "cp", stated).replace("BIG-5", "big5"))
+    except LookupError:
+        raise UnicodeError(f"the encoding {stated} is unknown") from None
+    if codec.name == "utf-8":
+        return given | ({} if options.encoding == "utf-8" else {"encoding": "utf-8"}), str
+    # A column's width can cut the last character, which is then left out.
+    return given | {"encoding": "latin1"}, lambda text: codec.incrementaldecoder().decode(text.encode("latin1"))
+
+
+def _is_new_stata(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(31).endswith((b"<release>118", b"<release>119"))
+
+
+def _old_stata(text: str) -> str:
+    """Before Stata 14, a file names no encoding. Stata wrote cp1252, and other programs write UTF-8."""
+    try:
+        return text.encode("latin1").decode()
+    except UnicodeError:
+        return text.encode("latin1").decode("cp1252")
+
+
+def _check_not_utf8(unit: str, column: pa.Array, options: ReadOptions) -> None:
+    """One setting serves all files of a table, and would garble those among them that were saved in UTF-8."""
+    cells = column.filter(pc.invert(pc.string_is_ascii(column))).unique().to_pylist()
+    try:
+        texts = [
+            codecs.utf_8_decode(cell.encode("latin1"))[0] for cell in cells
+        ]  # without a last character that is cut
+    except UnicodeError:
+        return
+    if not all(map(str.isascii, texts)):
+        raise DataError(
+            f"the unit {unit!r} is in UTF-8, and not in {options.encoding}, so one person could be read in two ways. "
+            "Save all files in one encoding, and state that."
+        )
+
+
+def _decoded(name: str, column: pa.Array, decode: Decode, options: ReadOptions) -> pa.Array:
+    """Each cell by itself."""
+    distinct = column.dictionary_encode()
+    try:
+        read = list(map(decode, distinct.dictionary.to_pylist()))
+    except UnicodeError as error:
+        remedy = options.say(encoding="cp1251")
+        raise DataError(f"{name!r} cannot be decoded ({error}). To name its encoding, {remedy} or the like.") from None
+    return pa.array(read, pa.string()).take(distinct.indices)
+
+
+def _labels(readstat: Any, file: Path, header: Any, decode: Decode, options: ReadOptions) -> dict[str, dict[Any, str]]:
     """By column, the labels of the values that are not missing. SAS keeps them in a catalog beside the data."""
     sets = header.value_labels
     if file.suffix.lower() == ".sas7bdat":
@@ -117,12 +190,13 @@ def _labels(readstat: Any, file: Path, header: Any, given: dict[str, Any]) -> di
             raise DataError(
                 f"its labels are in a catalog. Put that beside it, as {file.stem}.sas7bcat or formats.sas7bcat."
             )
+        given, decode = _decoding(readstat.read_sas7bcat, catalog, options)
         sets = readstat.read_sas7bcat(catalog, **given)[1].value_labels
     labels = {}
     for name, label_set in header.variable_to_label.items():
         is_text, missing = header.readstat_variable_types[name] == "string", header.missing_ranges.get(name, ())
         labels[name] = {
-            code: label
+            decode(code) if is_text else code: decode(label)
             for code, label in sets.get(label_set, sets.get(re.sub(r"\d*\.?\d*$", "", label_set), {})).items()
             # The missing values .a to .z are labelled under their letters.
             if isinstance(code, str) == is_text

@@ -6,11 +6,11 @@ whichever file or table it is in, and however that stores it. That is so for:
 1. **Whole numbers**, in any width and also as floats or decimals. Each becomes the one integer or float that it is.
    A float must be small enough for its width that no other whole number rounds to it.
 2. **Text and bytes**, compared bytewise. Parsing them is a function of the bytes and the settings, so equal ones stay
-   equal in a table. Between tables, one setting is guessed and can make two units of a text: `Marks` watches it.
+   equal in a table. Between tables, the decimal mark and the formats of dates can differ: `Marks` watches both.
 3. **Other typed values that keep their type**, which the engine holds in one form. A conversion would show how each
    was stored, as in 7 and 7.00, or a time's count of milliseconds and of microseconds.
 
-A workbook has only the first two, since its dates, times and durations are numbers that a cell's format disguises.
+Workbooks and the files of Stata, SPSS and SAS have only the first two: their times are numbers that a format disguises.
 
 Three checks rest on this. Opening refuses numbers and times that it would round. Text may have been made of other
 values before it came here, so `engine/spellings.py` looks for one value in two texts. And a source with an equality of
@@ -25,6 +25,7 @@ import pyarrow.compute as pc
 
 from pinqpy.errors import DataError
 from pinqpy.expressions.types import BINARY, FLOAT, INT, NULL, STRING, conform, logical
+from pinqpy.expressions.types.arrays import text_bytes
 from pinqpy.expressions.types.kinds import unwrapped
 
 Stored = Callable[[], pa.ChunkedArray]
@@ -37,7 +38,7 @@ _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns":
 
 @dataclass(frozen=True)
 class Role:
-    """What the unit of a table stands for. Each pair is of a table's name and a column's, in small letters."""
+    """What the unit of a table stands for. Each pair is of a table's name, in small letters, and a column's."""
 
     column: tuple[str, str] = ("", "")
     target: tuple[str, str] | None = None
@@ -50,22 +51,55 @@ class Role:
 
 @dataclass(frozen=True)
 class Marks:
-    """The units, in all tables, that are whole numbers under either decimal mark, as 1.000 is."""
+    """How each column's text was parsed, where a setting decides the value: the decimal mark of 1.000, and the order of
+    01/02/2024. It has all columns of the tables with a unit, since any may become the target of a `Via`."""
 
-    _read: dict[str, tuple[str, Role]] = field(default_factory=dict)
+    _marks: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+    """By column, the texts that are whole numbers under either mark."""
+    _formats: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)
+    against_iso: set[tuple[str, str]] = field(default_factory=set)
+    """The columns in which a stated format made another day of a text in ISO 8601, which every reader knows."""
+    _people: set[tuple[str, str]] = field(default_factory=set)
 
-    def check(self, texts: pa.ChunkedArray, mark: str, role: Role) -> None:
+    def check(self, name: str, texts: pa.ChunkedArray, mark: str, role: Role) -> None:
         """Only a text with one mark before three digits fits both. To be whole, it needs 000 or an exponent."""
-        doubtful = texts.filter(pc.match_substring_regex(texts, r"^\D?[1-9]\d{0,2}[.,](000$|\d{3}[eE])"))
-        for text in pc.unique(doubtful).to_pylist():
-            was, other = self._read.get(text, (mark, role))
-            if was != mark and other != role:
+        if all(text_bytes(chunk)[1].max(initial=0) <= ord("9") for chunk in texts.chunks):  # only for speed
+            texts = texts.filter(pc.ends_with(texts, "000"))
+        doubtful = texts.filter(pc.match_substring_regex(texts, r"^\D?[1-9]\d{0,2}(\D\d{3})*[.,](000$|\d{3}[eE])"))
+        found = dict.fromkeys(pc.unique(doubtful).to_pylist(), mark)
+        self._marks.setdefault((role.column[0], name), {}).update(found)
+        for other in self._met(name, role):
+            if text := next((text for text in found if self._marks.get(other, {}).get(text, mark) != mark), None):
                 raise DataError(
-                    f"the unit {text!r} is read with the decimal mark {mark!r}, and in {other.column[0]!r} with "
-                    f"{was!r}, so one person could be read in two ways. State the same `decimal` for both."
+                    f"the unit {text!r} is read with the decimal mark {mark!r}, and in {other[0]!r} with the other, so "
+                    "one person could be read in two ways. State the same `decimal` for both, or store plain digits."
                 )
-            if other == role:
-                self._read[text] = mark, role
+
+    def rival_formats(self, name: str, formats: list[str], role: Role) -> list[list[str]]:
+        """Notes a column's formats of dates, and gives those of the columns that it meets."""
+        self._formats.setdefault((role.column[0], name), {}).update(dict.fromkeys(formats))
+        return [[*self._formats[other]] for other in self._met(name, role) if self._formats.get(other)]
+
+    def begin(self, role: Role) -> None:
+        """Before a table is read. What a failed opening of it has left is forgotten."""
+        if role.target in self.against_iso:
+            raise DataError(
+                "The date_formats of the Via's target make another day of a text in ISO 8601, so one key could be read "
+                "in two ways. Write its dates as in 2024-01-31."
+            )
+        for column in [column for column in (*self._marks, *self._formats) if column[0] == role.column[0]]:
+            self._marks.pop(column, None)
+            self._formats.pop(column, None)
+            self.against_iso.discard(column)
+
+    def _met(self, name: str, role: Role) -> set[tuple[str, str]]:
+        """If this is the unit, the earlier columns that name the same things."""
+        if name != role.column[1]:
+            return set()
+        if role.target:
+            return {role.target}
+        self._people.add(role.column)
+        return self._people - {role.column}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pytest
 
 from pinqpy import Database, DataError, PrivateTable, QueryError
 from pinqpy.cli.main import run
-from pinqpy.io.files import read
+from pinqpy.io.files import ReadOptions, read
 from tests.io.opened import rows
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -133,3 +133,18 @@ def test_a_person_is_a_code_whatever_its_labels(files, noise_off):
     for file, labels in {"a.dta": {7: "Ann", 8: "Ann"}, "b.dta": {7: "Ann Lee", 8: "Bo"}}.items():
         pyreadstat.write_dta(pd.DataFrame({"id": [7, 8]}), file, variable_value_labels={"id": labels})
     assert PrivateTable(files, epsilon=1, unit="id", read=CODEBOOK).noisy_count(epsilon=1, max_rows=1) == 2
+
+
+@pytest.mark.parametrize(("page", "words"), [(1255, ["שם", "דן", "רות"]), (1258, ["Ho", "An", "Chi"])])
+@pytest.mark.parametrize("is_stated", [False, True])
+def test_no_cell_gives_its_last_letter_to_the_next_row(page, words, is_stated):
+    pyreadstat.write_sav(pd.DataFrame({"name": ["@@", "@@@"]}), "t.sav", variable_value_labels={"name": {"@@": "~~"}})
+    content = Path("t.sav").read_bytes().replace((65001).to_bytes(4, "little"), page.to_bytes(4, "little"))
+    content = content.replace(b"\5\0\0\0UTF-8", b"\6\0\0\0CP%d" % page)
+    for mark, word in zip((b"@@@", b"@@", b"~~"), words[::-1], strict=True):
+        content = content.replace(mark, word.encode(f"cp{page}"))
+    Path("t.sav").write_bytes(content)
+    stated = {"encoding": f"cp{page}"} if is_stated else {}
+    assert read("t.sav", ReadOptions(**stated))["name"].to_pylist() == words[1:]
+    Path("t.sav").write_bytes(content.replace(words[2].encode(f"cp{page}"), b"   "))
+    assert read("t.sav", ReadOptions(**stated, **CODEBOOK))["name"].to_pylist() == [words[0], None]

@@ -1,7 +1,9 @@
 """One person is never read as two, whatever the source."""
 
+import sqlite3
 import struct
 import zipfile
+from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -18,7 +20,7 @@ import pytest
 import xlsxwriter
 from pyarrow import feather
 
-from pinqpy import Database, DataError, PrivateTable, Via, create_ledger
+from pinqpy import Database, DataError, PrivateTable, QueryError, Via, create_ledger
 from pinqpy.engine import slices
 from tests.io.opened import save_ods
 
@@ -458,3 +460,87 @@ def test_two_tables_may_not_read_one_unit_with_two_decimal_marks():
     with pytest.raises(DataError, match="same `decimal`"):
         people("a.csv", "b.csv", read={"columns": {"id": {"type": "integer"}}})
     assert people("a.csv", "b.csv", read={"columns": {"id": {"type": "integer", "decimal": ","}}}) == 2
+
+
+@pytest.mark.parametrize("other", ["b.parquet", "b.arrow", "b.sav", "b"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_text_that_arrow_casts_has_a_decimal_point(other, order):
+    table, floats = pa.table({"id": ["1.000"], "pay": [1.5]}), {"columns": {"id": {"type": "float"}}}
+    Path("b/id=1.000").mkdir(parents=True)
+    pq.write_table(pa.table({"pay": [1.5]}), "b/id=1.000/t.parquet")
+    pq.write_table(table, "b.parquet")
+    feather.write_feather(table, "b.arrow")
+    pyreadstat.write_sav(table.to_pandas(), "b.sav")
+    Path("a.csv").write_text("id;pay\n1.000;2.5\n")
+    assert people(*["a.csv", other][::order], read=floats) == 1
+    Path("a.csv").write_text("id;pay\n1.000;2,5\n")
+    with pytest.raises(DataError, match="same `decimal`"):
+        people(*["a.csv", other][::order], read=floats)
+
+
+def test_sqlite_does_not_choose_a_decimal_mark():
+    with closing(sqlite3.connect("t.db")) as db:
+        db.executescript("""
+            CREATE TABLE whole (id); INSERT INTO whole VALUES ('7.0'), (7), (7.0);
+            CREATE TABLE doubtful (id); INSERT INTO doubtful VALUES ('1.000')""")
+    given = {"unit": "id", "epsilon": 1, "read": {"columns": {"id": {"type": "integer"}}}}
+    assert PrivateTable("t.db", table="whole", **given).noisy_count(epsilon=1, max_rows=1) == 1
+    with pytest.raises(DataError, match="no integer"):
+        PrivateTable("t.db", table="doubtful", **given)
+
+
+@pytest.mark.parametrize(
+    ("shared", "first", "second"),
+    [("1.000", "7;2,5", "7;2.5"), ("1 000.000", "7;2,5", "7;2.5"), ("01/02/2024", "13/02/2024;2", "02/13/2024;2")],
+)
+@pytest.mark.parametrize(("parent", "child"), [("id", "id"), ("person", Via("id", "a", "id"))])
+def test_no_guess_reads_a_unit_or_a_key_in_two_ways(shared, first, second, parent, child):
+    read = {"columns": {"id": {"type": "date" if "/" in shared else "integer"}}}
+    for name, row in (("a", first), ("b", second)):
+        Path(f"{name}.csv").write_text(f"person;id;pay\n1;{shared};1\n2;{row}\n")
+    database = Database(epsilon=1)
+    database.add_private("a", "a.csv", unit=parent, read=read)
+    with pytest.raises(QueryError, match="already a table"):
+        database.add_private("a", "b.csv", unit=parent, read=read)
+    with pytest.raises(DataError, match="read in two ways"):
+        database.add_private("b", "b.csv", unit=child, missing_unit="drop", read=read)
+    assert database.add_private("b", "a.csv", unit=child, read=read).noisy_count(epsilon=1, max_rows=1) == 2
+
+
+def test_a_units_date_in_iso_8601_is_no_other_day():
+    Path("t.csv").write_text("id,pay\n2024-01-02,1\n")
+    with pytest.raises(DataError, match="ISO 8601"):
+        people("t.csv", read={"date_formats": ["%Y-%d-%m"]})
+    database = Database(epsilon=1)
+    database.add_private("a", "t.csv", unit="pay", read={"date_formats": ["%Y-%d-%m"]})
+    with pytest.raises(DataError, match="ISO 8601"):
+        database.add_private("b", "t.csv", unit=Via("id", "a", "id"), missing_unit="drop")
+
+
+def test_a_number_that_stata_shows_as_a_time_is_no_unit():
+    pyreadstat.write_dta(pd.DataFrame({"id": [700]}), "t.dta", variable_format={"id": "%tm"})
+    with pytest.raises(DataError, match="shown as a time"):
+        people("t.dta")
+
+
+def test_a_name_is_one_person_in_old_and_new_stata_files():
+    frame = pd.DataFrame({"id": ["José"]})
+    pyreadstat.write_dta(frame, "utf8.dta", version=13)
+    pyreadstat.write_dta(frame, "new.dta", version=14)
+    frame.to_stata("latin.dta", version=114, write_index=False)
+    frame.to_stata("long.dta", version=117, convert_strl=["id"], write_index=False)
+    assert people("utf8.dta", "new.dta", "latin.dta", "long.dta") == 1
+    assert people("latin.dta", "long.dta", read={"encoding": "cp1252"}) == 1
+    with pytest.raises(DataError, match="is in UTF-8"):
+        people("latin.dta", "new.dta", read={"encoding": "cp1252"})
+
+
+@pytest.mark.parametrize("pair", [("7", "'\"7\"'::JSON"), ("'7'::BLOB", r"'\x37'")])
+def test_duckdb_units_that_do_not_compare_as_their_texts_have_one_type(pair):
+    with duckdb.connect("t.duckdb") as db:
+        db.execute("CREATE TABLE a AS SELECT {} AS id; CREATE TABLE b AS SELECT {} AS id".format(*pair))
+        assert db.execute("SELECT count(*) FROM a JOIN b USING (id)").fetchall() == [(1,)]
+    database = Database(epsilon=1)
+    database.add_private("a", "t.duckdb", table="a", unit="id", read=AS_TEXT)
+    with pytest.raises(DataError, match="both one type"):
+        database.add_private("b", "t.duckdb", table="b", unit="id", read=AS_TEXT)

@@ -144,6 +144,9 @@ class Connection:
         """SQL for such a `text` that takes the collation of the one that it is compared with."""
         return text
 
+    def check_types(self, units: list[tuple[Relation, str]]) -> None:
+        """Refuses units, each given as SQL, whose types the database compares otherwise than their `forms`."""
+
     def unit(self, relation: Relation, kind: Any, options: ReadOptions) -> Unit:
         return Unit((relation.schema, relation.name), name := str(options.unit), options.types.get(name))
 
@@ -219,9 +222,14 @@ class Connection:
     def _respells(self, *units: Unit) -> bool:
         """Whether two tables, each with one spelling of a person, differ in it by the first one's equality."""
         sides, relations = [], {(own.schema, own.name): own for own in self.relations()}
+        reached = {
+            unit: found
+            for unit in units
+            if unit.table in relations and (found := self._reached(unit.name, self.columns(relations[unit.table])))
+        }
+        self.check_types([(relations[unit.table], value) for unit, (value, _) in reached.items()])
         for unit in units:
-            found = unit.table in relations and self._reached(unit.name, self.columns(relations[unit.table]))
-            if not (found and (text := self.text(relations[unit.table], *found, unit.type))):
+            if not (unit in reached and (text := self.text(relations[unit.table], *reached[unit], unit.type))):
                 return False
             sides.append(f"(SELECT DISTINCT {text} AS unit FROM {self.named(relations[unit.table])})")
         first, spelt = (relations[units[0].table], units[0].name), map(self.spelt, ("a.unit", "b.unit"))

@@ -9,6 +9,7 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
+from pinqpy.errors import DataError
 from pinqpy.expressions.types import INT, STRING, logical
 from pinqpy.io.databases.connection import ONE_SPELLING, Connection, ForeignKey, Relation
 from pinqpy.io.options import ReadOptions
@@ -27,6 +28,8 @@ KEYS = """
     WHERE schema_name = ? AND table_name = ? AND constraint_type = ?"""
 AS_TEXT = re.compile(r"""("[^"]*"|'[^']*')|\b(?:UHUGEINT|BIGNUM|BIT|TIME WITH TIME ZONE)(?=$|[,)\[])""")
 """Quoted text in a type's name; or else a type that would reach Arrow as another number or time, or as inner bytes."""
+LIKE_ITS_TEXT = re.compile(r"VARCHAR|ENUM|UUID|U?[A-Z]*INT|BIGNUM|BIT|DECIMAL|FLOAT|DOUBLE|BOOLEAN|DATE|TIME")
+"""How the types start that meet another type as their text would. The JSON "7" equals 7, and a BLOB its escapes."""
 BATCH_ROWS = 2**17
 
 
@@ -70,6 +73,14 @@ class AnyDuckDB(Connection):
         if is_carried or logical(kind) == STRING or (logical(kind), stated) == (INT, "text"):
             return f"({value}::VARCHAR || '')"  # beside a UUID, a text that is none would be an error
         return None
+
+    def check_types(self, units: list[tuple[Relation, str]]) -> None:
+        kinds = sorted({self._types(relation, [value])[0] for relation, value in units})
+        if len(kinds) > 1 and not all(map(LIKE_ITS_TEXT.match, kinds)):
+            raise DataError(
+                f"the units of two tables are {kinds[0][:60]} and {kinds[1][:60]}, so one person could be read in two "
+                "ways. Open views that give both one type. From JSON, take text with ->>."
+            )
 
     def uncollated(self, text: str) -> str:
         return f"decode(encode({text}))"

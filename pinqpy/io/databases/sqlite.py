@@ -36,6 +36,8 @@ CARRIERS = {
 """The types that the driver has: a constant of each, its type in Arrow, and the storage classes that fit it."""
 BOOLEAN = "CASE WHEN lower({0}) IN ('true', 't') THEN 1 WHEN lower({0}) IN ('false', 'f') THEN 0 ELSE {0} END"
 WHOLE = "CASE WHEN {1}{0} = CAST({0} AS INTEGER) THEN CAST({0} AS INTEGER) ELSE {0} END"
+NOT_GROUPED = "(typeof({0}) <> 'text' OR {0} NOT GLOB '*.[0-9][0-9][0-9]*') AND "
+"""SQLite would take the text 1.000 for 1, and a table with decimal commas takes it for 1000."""
 RELATIONS = "SELECT name, type = 'table' FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow' ORDER BY 1"
 COLUMNS = "SELECT name, upper(type) FROM pragma_table_xinfo(?, 'main') WHERE hidden <> 1"
 FOREIGN_KEYS = """
@@ -140,7 +142,7 @@ class SQLite(Connection):
         if carrier == "integer" and wanted == "boolean":
             return BOOLEAN.format(value)
         if carrier == "integer" and declared != "integer":  # 2.0 is whole, and 2.5 stays to be refused
-            return WHOLE.format(value, "")
+            return WHOLE.format(value, NOT_GROUPED.format(value))
         if carrier in ("integer", "float"):
             return value
         if declared in (None, "binary") or column == options.unit:  # SQLite takes 2 and 2.0 for one person
