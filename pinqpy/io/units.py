@@ -161,6 +161,8 @@ class Conversions:
 
 def may_become(stored: pa.DataType, stated: pa.DataType) -> bool:
     own = logical(stored)
+    if own == BINARY and "extension<" in str(stored):  # the inner bytes of a UUID or a HUGEINT are not its text
+        return False
     return own in (STRING, BINARY, INT, NULL, stated) or (own == FLOAT and stated == INT)
 
 

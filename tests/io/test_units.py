@@ -439,12 +439,13 @@ def test_a_number_that_would_be_read_in_part_is_refused(twelve):
         people("t.xlsx")
 
 
-def test_a_shared_text_that_would_be_taken_for_the_first_is_refused():
+@pytest.mark.parametrize("index", [b"+1", b" ", b"%d" % (2**64 + 1)])
+def test_a_shared_text_that_would_be_taken_for_the_first_is_refused(index):
     with xlsxwriter.Workbook("whole.xlsx") as book:
         book.add_worksheet().write_column(0, 0, ["id", "ann", "ann"])
     with zipfile.ZipFile("whole.xlsx") as book, zipfile.ZipFile("t.xlsx", "w") as copy:
         for name in book.namelist():
-            copy.writestr(name, book.read(name).replace(b"<v>1</v>", b"<v>+1</v>", 1))
+            copy.writestr(name, book.read(name).replace(b"<v>1</v>", b"<v>%b</v>" % index, 1))
     assert people("whole.xlsx") == 1
     with pytest.raises(DataError, match="other markup"):
         people("t.xlsx", read={"header": True})
@@ -544,3 +545,12 @@ def test_duckdb_units_that_do_not_compare_as_their_texts_have_one_type(pair):
     database.add_private("a", "t.duckdb", table="a", unit="id", read=AS_TEXT)
     with pytest.raises(DataError, match="both one type"):
         database.add_private("b", "t.duckdb", table="b", unit="id", read=AS_TEXT)
+
+
+@pytest.mark.parametrize("kind", [pa.uuid(), pa.opaque(pa.binary(16), "hugeint", "DuckDB")])
+def test_the_inner_bytes_of_a_unit_are_not_its_text(kind):
+    units = pa.ExtensionArray.from_storage(kind, pa.array([b"\7".ljust(16, b"\0")], pa.binary(16)))
+    feather.write_feather(pa.table({"id": units}), "t.arrow")
+    assert people("t.arrow") == 1
+    with pytest.raises(DataError, match="keep the type"):
+        people("t.arrow", read=AS_TEXT)
