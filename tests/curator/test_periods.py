@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import date, datetime, timedelta
 
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
@@ -346,3 +347,11 @@ def test_a_query_reads_only_the_files_with_rows_in_its_periods_wherever_a_row_wa
     )
     assert count(table.where(f'month("{time}") = 2')) == 29
     assert folders == ({2, 3} if folder == "month" else {day for day in DAYS if day.month == 2})
+
+
+def test_a_folder_named_for_a_day_outside_the_calendar_is_refused_at_opening(tmp_path):
+    (tmp_path / "day=0000-01-01").mkdir()
+    pq.write_table(pa.table({"x": [1]}), tmp_path / "day=0000-01-01" / "rows.parquet")
+    folders = ds.partitioning(pa.schema({"day": pa.date32()}), flavor="hive")
+    with pytest.raises(DataError, match="cannot be read: date value out of range"):
+        PrivateTable(ds.dataset(tmp_path, partitioning=folders), epsilon=1)

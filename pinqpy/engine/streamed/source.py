@@ -34,7 +34,7 @@ HELD_BYTES = 2**29
 SMALL_BYTES = 2**23
 """Files of this size in all are read through at opening, where damage costs no budget."""
 
-_FAULTS = (pa.ArrowException, OSError, UnicodeError, MemoryError)
+_FAULTS = (pa.ArrowException, OSError, UnicodeError, MemoryError, OverflowError)
 
 Kept = dict[Piece, pa.ChunkedArray]
 """A code for each row of each piece, in the order that the piece is read in."""
