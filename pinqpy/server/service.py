@@ -143,7 +143,8 @@ class _Turn:
                 purses, remaining = self._charge(booking)
             except (BudgetExceeded, QueryError) as refusal:
                 return explained(refusal)
-            done = self._read(reader, Slot(self.service.schedule.end(booking.seconds), purses, remaining))
+            end = self.service.schedule.end(booking.seconds)
+            done = self._read(reader, Slot(end, purses, remaining, booking.bill))
             if done is None:
                 self.service.overruns.add(self.analyst.name, booking.seconds)
                 _LOG.error("A query of %s overran its %g s. See pinqpy overruns.", self.analyst.name, booking.seconds)

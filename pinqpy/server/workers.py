@@ -80,6 +80,8 @@ class Slot:
     purses: Sequence[Purse] = ()
     remaining: Amount = NOTHING
     """As it was right after the charge."""
+    bill: tuple[Sequence[Bill], Cost, str] | None = None
+    """That of the booking, which filled the purses."""
 
 
 @dataclass(frozen=True)
@@ -195,7 +197,7 @@ class _Worker:
     def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Done:
         curator = self._setup.curator
         catalog, earlier = curator.catalog, curator.catalog.sessions.held_by(analyst.name)
-        reader = _Reader(curator.ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses)
+        reader = _Reader(curator.ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses, slot.bill)
         try:
             reply = self._run(reader, request, slot.remaining)
         except (QueryError, BudgetExceeded) as error:
@@ -290,12 +292,19 @@ class _Reader(LocalCurator):
     """For one request, whose charge has been made, or else for a step of a session that was paid for earlier."""
 
     purses: Sequence[Purse] = ()
+    bill: tuple[Sequence[Bill], Cost, str] | None = None
     answers: list[bytes] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
-        if [purse.account for purse in self.purses] != [bill.account for bill in bills]:
-            raise PermissionError("This query was not paid for.")
+        """The reader plans anew, and another server on this ledger may have kept an answer since the checker did.
+
+        Only the same bills at the same cost may use the purses. Otherwise an outcome would be kept under the name of a
+        cheaper request, and a colleague's cap would pay less than it is worth. No row bears on this refusal.
+        """
+        if self.bill is None or self.bill[:2] != (bills, asked):
+            detail = "While this query waited, another server changed your kept answers. It stays charged. Ask again."
+            raise Refused(422, "Unanswered", detail)
         return list(self.purses)
 
     def record(self, purse: Purse, answer: bytes, entries: Sequence[Entry] = ()) -> tuple[str, ...]:

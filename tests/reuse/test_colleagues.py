@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from pinqpy import BudgetExceeded, agg
+from pinqpy import BudgetExceeded, ServerError, agg, connect
 from pinqpy.api.extension import curator_of
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
@@ -106,6 +106,24 @@ def test_a_colleagues_answer_takes_a_whole_slot_and_ones_own_none(team):
     client = server.client(server.token("cy", epsilon=3))
     replies = [client.post("sql", json={"sql": AVERAGES, "epsilon": 1}).json() for _ in range(2)]
     assert [(own["cost"]["epsilon"], own["remaining"]["epsilon"]) for own in replies] == [(1, 2), (0, 2)]
+
+
+def test_an_answer_kept_by_another_server_meanwhile_gives_no_colleague_more_than_their_cap(opened, serve):
+    def ask(analyst, rho):
+        return analyst["t"].noisy_count(rho=rho)
+
+    class Overtaken(Unscheduled):
+        def end(self, seconds):  # between the checker and the reader
+            ask(connect(quick.url, token=token), 0.75)
+            return Schedule.end(self, seconds)
+
+    quick, slow = (serve(curator_of(opened(rho=9)), schedule) for schedule in (None, Overtaken()))
+    token, bob = quick.token("ann", rho=5), quick.connect("bob", rho=1)
+    with pytest.raises(ServerError, match="another server changed your kept answers"):
+        ask(connect(slow.url, token=token), 1)
+    ask(bob, 0.75)
+    ask(bob, 1)
+    assert [own.cost.rho for record in bob.budget.history() for own in record.measurements] == [0.75, 0.25]
 
 
 def test_an_analyst_gets_none_of_the_curators_answers_or_cells(team):
