@@ -1,7 +1,6 @@
 """Aggregates, for `noisy_aggregate`, `explain` and `group_by(...).aggregate`."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from pinqpy.api.expr import to_expr
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Schema
 from pinqpy.plan.aggregates import Agg
+from pinqpy.plan.limits import real
 from pinqpy.plan.pairs import Paired
 
 Bounds = tuple[Any, Any] | None
@@ -32,12 +32,12 @@ class Aggregation:
 
     def resolve(self, schema: Schema) -> Agg:
         value = None if self.value is None else to_expr(self.value, schema)
-        number = isinstance(self.fraction, Real) and not isinstance(self.fraction, bool)
+        fraction = None if self.fraction is None else real(self.fraction, "A quantile's fraction")
         bounds = tuple(self.bounds) if isinstance(self.bounds, list | tuple | np.ndarray) else self.bounds
         if self.function in Paired.functions:
             agg: Agg = Paired(self.function, to_expr(self.value, schema), other=to_expr(self.other, schema))
         else:
-            agg = Agg(self.function, value, bounds, float(self.fraction) if number else self.fraction)
+            agg = Agg(self.function, value, bounds, fraction)
         return agg if self.condition is None else agg.where(to_expr(self.condition, schema, "sql"))
 
 

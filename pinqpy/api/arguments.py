@@ -12,6 +12,7 @@ from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Expr, columns_of
 from pinqpy.expressions.types.arrays import decoded
+from pinqpy.expressions.types.constants import constant
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Key
 from pinqpy.plan.tables import Order, field_of
@@ -53,7 +54,7 @@ def aggregates(schema: Schema, positional: object, named: Mapping[str, object]) 
 def ordering(schema: Schema, order_by: object, descending: bool | Iterable[bool]) -> list[Order]:
     values = list(order_by) if isinstance(order_by, list | tuple) else [order_by]
     directions = list(descending) if isinstance(descending, Iterable) else [descending] * len(values)
-    if len(directions) != len(values) or any(down not in (True, False) for down in directions):
+    if len(directions) != len(values) or any(constant(down)[0] not in (True, False) for down in directions):
         raise QueryError("descending= is True, False, or a list with one of those for each item of order_by.")
     return [Order(to_expr(value, schema), bool(down)) for value, down in zip(values, directions, strict=True)]
 

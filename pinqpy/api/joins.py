@@ -12,6 +12,8 @@ from pinqpy.plan.tables import Plan
 
 
 def join(left: Plan, right: Plan, on: object, how: str, max_matches: object) -> Plan:
+    if not isinstance(how, str):
+        raise QueryError(f"There is no {how!r} join. Use inner, left, right, full, semi or anti.")
     pairs = [(to_expr(a, left.schema), to_expr(b, right.schema)) for a, b in _pairs(on, left.schema, right.schema)]
     names: dict[str, str] = {}
     for name in right.schema.names:

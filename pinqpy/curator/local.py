@@ -238,7 +238,7 @@ class LocalCurator:
         if self.terms and job.is_reusable and not job.is_free:
             context, shelf = replace(context, settle=cache(self._settle)), self._shelf(self.holder)
             setting = Setting(self.terms, self.catalog.opening, self.catalog.today, shelf, context, self._periods_of)
-            reuse = Reuse(query, job, settled, asked, ask.within, setting)
+            reuse = Reuse(query, job, settled, asked, ask.within and float(ask.within), setting)
         for own in [question.job for question in reuse.unanswered] if reuse else [job]:
             if own.needs_delta and not asked.delta:
                 raise QueryError(own.needs_delta)

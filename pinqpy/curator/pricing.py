@@ -3,13 +3,13 @@
 from dataclasses import replace
 from fractions import Fraction
 from math import inf
-from numbers import Real
 from typing import Any
 
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.errors import QueryError
 from pinqpy.estimate import stored
 from pinqpy.estimate.answers import Answer, Guarantee
+from pinqpy.plan.limits import real
 from pinqpy.privacy.conversion import epsilon_of, rho_for
 from pinqpy.privacy.cost import Cost, show
 from pinqpy.privacy.ledger import Ledger
@@ -79,8 +79,7 @@ def least_cost(job: Job, ask: RequestedBudget, in_rho: bool) -> Cost:
     """The least cost of four digits at which every margin of `job` is at most `ask.within`."""
     if (ask.epsilon, ask.delta, ask.rho) != (None, None, None):
         raise QueryError("within= chooses the cost. Leave out epsilon=, delta= and rho=.")
-    if isinstance(ask.within, bool) or not isinstance(ask.within, Real) or not 0 < float(ask.within) < inf:
-        raise QueryError(f"within must be a positive number, not {ask.within!r}.")
+    within = real(ask.within, "within", above=0)
 
     def cost(rank: int) -> Cost:
         decade, digits = divmod(rank, 9000)
@@ -94,7 +93,7 @@ def least_cost(job: Job, ask: RequestedBudget, in_rho: bool) -> Cost:
                 "within= needs margins that are known in advance: counts and sums over public keys, with stated bounds "
                 "and max_rows, or max_total. State those, or give epsilon= and see the margins with explain."
             )
-        return all(margin.size <= ask.within for margin in margins)
+        return all(margin.size <= within for margin in margins)
 
     short, enough = -30 * 9000, 30 * 9000
     if not reaches(enough):

@@ -12,6 +12,7 @@ from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Expr, Literal
 from pinqpy.expressions.types import BOOL, FLOAT, INT, as_bounds
+from pinqpy.expressions.types.constants import constant
 
 COUNTS = ("count", "count_distinct")
 SPREADS = ("variance", "stddev", "var_pop", "stddev_pop")
@@ -78,7 +79,7 @@ def _closed(bounds: Any) -> Any:
     """The ends that are left to check, since an exact aggregate may leave one open."""
     if not isinstance(bounds, tuple) or len(bounds) != 2:
         return bounds
-    ends = [end for end in bounds if end not in (None, inf, -inf)] or [0]
+    ends = [end for end in bounds if end is not None and constant(end)[0] not in (inf, -inf)] or [0]
     return ends[0], ends[-1]
 
 

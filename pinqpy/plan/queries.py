@@ -1,9 +1,7 @@
 """Questions that cost budget. The curator has one job for each class."""
 
-from decimal import Decimal
 from functools import cached_property
 from math import prod
-from numbers import Real
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +12,7 @@ from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Expr
 from pinqpy.expressions.types import BINARY, STRING
+from pinqpy.expressions.types.constants import constant
 from pinqpy.plan.aggregates import EXTREMES, Agg
 from pinqpy.plan.limits import CELL_BYTES, MAX_ANSWER_CELLS, MAX_GROUPS, MAX_SCORES, real, whole
 from pinqpy.plan.tables import Kind, Plan, check_keys, check_name, comparable, field_of, walk
@@ -87,13 +86,13 @@ class Aggregate(TableQuery):
 
     def __post_init__(self) -> None:
         if (most := self.max_total) is not None:
-            if isinstance(most, bool) or not isinstance(most, Real | Decimal) or not 1e-20 <= float(most) <= 1e20:
+            if type(number := constant(most)[0]) not in (int, float) or not 1e-20 <= number <= 1e20:
                 raise QueryError(f"max_total must be a positive number, from 1e-20 to 1e20, not {most!r}.")
             if self.source.kind is not Kind.PEOPLE:
                 raise QueryError("max_total is for a table with a unit. Give bounds=, or open the table with unit=.")
             if all(agg.function != "sum" for _, agg in self.aggregates):
                 raise QueryError("max_total is for sums, and this query has none. Leave it out, or give max_rows=.")
-            vars(self)["max_total"] = float(most)
+            vars(self)["max_total"] = float(number)
         if not self.keys and not self.aggregates:
             raise QueryError("Name at least one aggregate, such as n=agg.count().")
         for name, agg in self.aggregates:

@@ -35,5 +35,5 @@ class Catalog:
 
 
 def _essentials(scan: Scan) -> tuple[object, ...]:
-    columns = [(column.name, column.type) for column in scan.schema]
+    columns = [column.meaning for column in scan.schema]
     return scan.protects, scan.rows_per_unit, scan.periods, scan.time, columns

@@ -66,6 +66,12 @@ def test_the_bounds_of_groups_leave_out_other_rows(people):
         (lambda t: t.select_many(["age"], max_rows=2), "no column"),
         (lambda t: t.take(np.timedelta64(2), "age"), "whole number"),
         (lambda t: t.noisy_above_threshold(["age"], col, np.timedelta64(2), (0, 1), **ONE), "finite number"),
+        (lambda t: t.noisy_quantiles("age", [10**400], **ONE), "fraction"),
+        (lambda t: t.noisy_count(within=10**400), "finite number"),
+        (lambda t: t.join(public(DATA), how=pd.NA), "Use inner"),
+        (lambda t: t.noisy_sum("age", max_total=10**400, **ONE), "too large"),
+        (lambda t: t.noisy_sum("age", (0, pd.NA), **ONE), "Use a number"),
+        (lambda t: t.take(1, "age", descending=pd.NA), "a boolean"),
         (lambda t: t.take(1, "age", descending=["no"]), "True, False"),
         (lambda t: t.sql("SELECT COUNT(*) FROM t", dialet="mysql", **ONE), "Did you mean 'dialect'"),
     ],
@@ -184,3 +190,10 @@ def test_a_constant_column_does_not_fail_for_want_of_rows(people, constant):
     for age, count in (30, 1), (31, 0):
         rows = people.where(col("age") == age).distinct().with_columns(v=expr(constant))
         assert rows.distinct().noisy_count(**ONE) == count
+
+
+def test_a_narrow_float_as_a_margin_costs_what_a_plain_one_does():
+    tables = [PrivateTable(DATA, epsilon=9) for _ in range(2)]
+    for table, within in zip(tables, (np.float16(100), 100), strict=True):
+        table.noisy_count(within=within)
+    assert tables[0].budget.spent == tables[1].budget.spent

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness.rows import rows_of
-from pinqpy import Database, PrivateTable, col, expr
+from pinqpy import Database, PrivateTable, QueryError, col, expr
 from pinqpy.expressions.schema import Schema
 
 pytestmark = pytest.mark.usefixtures("noise_off")
@@ -79,6 +79,9 @@ def test_a_moved_filter_does_not_change_how_constants_meet_a_column():
 
 @pytest.mark.parametrize("mark", ["single", "padding"])
 def test_no_description_changes_what_a_column_means(mark):
-    plan = PrivateTable({"x": [0.1]}, epsilon=1).distinct()._plan
+    table = PrivateTable({"x": [0.1]}, epsilon=1)
+    other = Schema((replace(table.schema["x"], **{mark: True}),))
     with pytest.raises(PermissionError, match="columns"):
-        plan.described(Schema((replace(plan.schema["x"], **{mark: True}),)))
+        table.distinct()._plan.described(other)
+    with pytest.raises(QueryError, match="another table"):
+        table._curator.catalog.verify([replace(table._plan, columns=other)])
