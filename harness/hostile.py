@@ -94,7 +94,7 @@ class Metered(LocalCurator):
 
     def _run(self, operation, sql, options):
         request = Request(operation, json.dumps({"sql": sql, "epsilon": 1, **options}).encode())
-        return Operations(self, RequestCodec(self.tables()), Codec(), self.balance(None).remaining).run(request)
+        return Operations(self, RequestCodec(self.tables()), Codec()).run(request)
 
 
 def under(curator, ceilings):

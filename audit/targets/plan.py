@@ -70,7 +70,7 @@ class Plan:
         people, (operation, _, arrow) = head[:1] == b"1", head[2:].decode("latin-1").partition(" ")
         request = Request(operation if operation in OPERATIONS else "gate/answer", body, ARROW if arrow else JSON)
         with paying(self._databases[people]) as curator:
-            reply = Operations(_Limited(**vars(curator)), *self._codecs[people], None).run(request)
+            reply = Operations(_Limited(**vars(curator)), *self._codecs[people]).run(request)
             return self._codecs[people][1].loads(reply.body) if "/" in request.operation else reply
 
 

@@ -1,6 +1,7 @@
 """Takes a query through the gate: it makes the query's job, and has it prepared, charged, executed and recorded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, partial
@@ -30,6 +31,7 @@ from pinqpy.privacy.gate import Gate, Prepared, charge
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Path
 from pinqpy.privacy.purse import Purse
 from pinqpy.privacy.stability import stabilities
+from pinqpy.privacy.totals import Access
 from pinqpy.reuse.names import name_of
 from pinqpy.reuse.orders import Order, Reuse, step_of_reuse
 from pinqpy.reuse.questions import Setting
@@ -139,13 +141,21 @@ class LocalCurator:
         if ready.reuse:
             return self._answer_with_reuse(ready, ready.reuse)
         purse = self.charge(ready.prepared, ready.asked, ready.text)
-        with after_charge(purse.price):
-            answer = self.execute(ready, purse)
+        with after_charge(purse.price), elapsed("Answering"):
+            [outcome] = self.outcomes_of(lambda: [self.execute(ready, purse)])
+            [(measured, _)] = outcome.answers
+            with self._public_access() as access:
+                answer = ready.job.finish(access, measured)
+            answer = replace(answer, notes=ready.notes + answer.notes, cost=Amount.of(purse.price))
             try:
-                notes = self.record(purse, stored.encode(answer, purse.measurements))
+                notes = self.record(purse, stored.encode(answer, outcome.measurements))
             except MemoryError:
                 notes = (NOT_RECORDED,)
             return replace(answer, notes=answer.notes + notes) if notes else answer
+
+    def outcomes_of(self, read: Callable[[], Sequence[Outcome]]) -> Sequence[Outcome]:
+        """All of an answer's reading of private rows. A server does this, and nothing after it, in a slot."""
+        return read()
 
     def _answer_with_reuse(self, ready: PreparedQuery, reuse: Reuse) -> Answer:
         """Each order goes through the gate as a query of its own would. The rest reads no private row."""
@@ -155,7 +165,7 @@ class LocalCurator:
         bills = [self._bill(order, own.account, reuse.due) for order, own in zip(reuse.orders, prepared, strict=True)]
         purses = self.charge_each(bills, reuse.due, ready.text)
         with after_charge(purses[0].price), elapsed("Answering"):
-            outcomes = list(map(self._fill, reuse.orders, prepared, bills, purses))
+            outcomes = self.outcomes_of(lambda: list(map(self._fill, reuse.orders, prepared, bills, purses)))
             for order, outcome in zip(reuse.orders, outcomes, strict=True):
                 order.take(outcome, reuse.due)
             answer = self._assemble(ready, reuse, purses[0].price)
@@ -190,10 +200,15 @@ class LocalCurator:
         with self.gate.execute(prepared, purse) as access:
             return replace(order.run(access, purse.granted), measurements=tuple(purse.measurements))
 
-    def _assemble(self, ready: PreparedQuery, reuse: Reuse, price: Cost) -> Answer:
+    @contextmanager
+    def _public_access(self) -> Iterator[Access]:
         public = {name: scan for name, scan in self.tables().items() if scan.kind is Kind.PUBLIC}
         gate = Gate(replace(self.catalog, scans=public), self.root)
         with gate.execute(gate.prepare([])) as access:
+            yield access
+
+    def _assemble(self, ready: PreparedQuery, reuse: Reuse, price: Cost) -> Answer:
+        with self._public_access() as access:
             answer = reuse.answer(access)
         worth = Amount.of(self.ledger.price(reuse.worth))
         return replace(answer, notes=ready.notes + answer.notes, cost=Amount.of(price), worth=worth)
@@ -257,10 +272,9 @@ class LocalCurator:
         except BudgetExceeded as refusal:
             raise BudgetExceeded(str(refusal), Amount.of(refusal.asked), Amount.of(refusal.remaining)) from None
 
-    def execute(self, ready: PreparedQuery, purse: Purse) -> Answer:
-        with elapsed("Answering"), self.gate.execute(ready.prepared, purse) as access:
-            answer = ready.job.run(access, purse.granted)
-        return replace(answer, notes=ready.notes + answer.notes, cost=Amount.of(purse.price))
+    def execute(self, ready: PreparedQuery, purse: Purse) -> Outcome:
+        with self.gate.execute(ready.prepared, purse) as access:
+            return Outcome(((ready.job.run(access, purse.granted), ()),), tuple(purse.measurements))
 
     def record(self, purse: Purse, answer: bytes, entries: Sequence[Entry] = ()) -> tuple[str, ...]:
         """Keep an answer for the history, and `entries` for reuse. Returns a note if that failed."""

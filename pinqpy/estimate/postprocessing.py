@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from pinqpy.errors import QueryError
-from pinqpy.estimate.answers import Columns
+from pinqpy.estimate.answers import Columns, Estimate, Exact
 from pinqpy.estimate.derived import as_numbers
 from pinqpy.estimate.matrices import Rows
 from pinqpy.estimate.sheets import Sheet, run_on, stack
@@ -47,14 +47,33 @@ class Postprocessing:
                 raise QueryError(f"This query has {rows:,} rows, and the limit is {MAX_GROUPS:,}. Add a LIMIT.")
             check_cells(rows * len(report.plan.schema))
 
+    def measure(
+        self, release: Callable[[Aggregate, Mapping[t.Plan, Sheet]], Columns], read: Callable[[t.Plan], pa.Table]
+    ) -> None:
+        """Release each aggregate, given the tables that are known so far. `read` gives the rows of a public plan.
+
+        Only the steps that lead to a parameter are run, and only for their values. Their work is then that of a
+        plan on plain tables, which a server can price. That of following errors has no such bound.
+        """
+        report = self._report
+        needed = {step for plan in report.parameters for step in t.walk(plan)}
+        tables = {plan: Sheet.of(plan.schema, read(plan)) for plan in report.public if plan in needed}
+        for step in report.noisy:
+            if aggregate := report.answers.get(step):
+                columns = release(aggregate, tables).items()
+                plain = {name: Exact(own.values) if isinstance(own, Estimate) else own for name, own in columns}
+                tables[step] = Sheet(step.schema, plain)
+            elif step in needed:
+                tables[step] = Sheet(step.schema, _apply(step, [tables[plan] for plan in step.inputs], False))
+
     def run(
-        self, release: Callable[[Aggregate, Mapping[t.Plan, Sheet]], Columns], public: Mapping[t.Plan, pa.Table]
+        self, released: Callable[[Aggregate], Columns], read: Callable[[t.Plan], pa.Table]
     ) -> tuple[Columns, list[str]]:
-        """The answer, and notes on it. `release` is given the tables that are known so far."""
-        tables, notes = {plan: Sheet.of(plan.schema, table) for plan, table in public.items()}, []
+        """The answer, and notes on it."""
+        tables, notes = {plan: Sheet.of(plan.schema, read(plan)) for plan in self._report.public}, []
         for step, noisy in self._report.noisy.items():
             if aggregate := self._report.answers.get(step):
-                tables[step] = Sheet(step.schema, release(aggregate, tables), noisy)
+                tables[step] = Sheet(step.schema, released(aggregate), noisy)
                 continue
             inputs = [tables[plan] for plan in step.inputs]
             swayed = any(table.reads_noise(_compared(step)) for table in inputs)

@@ -20,7 +20,7 @@ from pinqpy.reuse.trends import Trend
 from pinqpy.storage.answers import Entry
 from pinqpy.strategy.jobs import Job, Margin, Step
 
-_FORMAT = 1
+_FORMAT = 2
 """Raise it when a mechanism or a class of `shelf` changes: a colleague's answer must be what a new one would be."""
 
 
@@ -111,7 +111,7 @@ class Reuse:
         """Once each order has taken its outcome."""
         shown = {at: own.shown(own.kept) for at, own in self._questions.items() if own.kept}
         if (None, 0) in shown:
-            answer = shown[None, 0]
+            answer = self._job.finish(public, shown[None, 0])
         else:
             parts: dict[Aggregate, dict[int, Answer]] = {}
             for (part, period), own in shown.items():

@@ -56,7 +56,7 @@ class Question:
     def __init__(self, query: Query, job: Job, plans: Sequence[Plan], cost: Cost, setting: Setting) -> None:
         self.query, self.job = query, job
         self._begin(plans, cost, setting)
-        spelling: object = query
+        spelling: object = "unfinished", query  # what is kept is what its job's `run` gave
         if isinstance(query, TableQuery):
             spelling = type(query).__name__, *(getattr(query, own) for own in query.__match_args__ if own != "source")
         tables = ((rows.name, *sorted(rows.columns.items())) for rows in map(setting.rows_of, plans))

@@ -1,7 +1,7 @@
 """From a request's body to its reply's. All of this runs in an analyst's workers, under a time limit."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any, TypeVar
@@ -51,8 +51,8 @@ class Operations:
     curator: LocalCurator
     requests: RequestCodec
     replies: Codec
-    remaining: Amount | None
-    """As it was right after the charge, if any. Read when the query ends, a shared budget would be a clock."""
+    remaining: Callable[[], Amount | None] = lambda: None
+    """As it was right after the charge, if any."""
 
     def run(self, request: m.Request) -> m.Reply:
         match request.operation:
@@ -87,7 +87,7 @@ class Operations:
 
     def _sql(self, request: m.Request) -> m.Reply:
         answer = self.curator.answer(*self._compile(request.body))
-        remaining = self.remaining or self.curator.balance(None).remaining
+        remaining = self.remaining() or self.curator.balance(None).remaining
         if request.accepts != m.ARROW:
             return _json(m.SqlAnswer(**_shown(answer), cost=answer.cost, remaining=remaining))
         facts = {"cost": answer.cost, "remaining": remaining, "notes": Release(answer).notes}

@@ -1,7 +1,7 @@
 """When replies leave. How long a query runs can depend on one person, so nobody but the curator may learn it.
 
 Each read of private rows gets a *slot*, whose length follows from public facts (`work`). The reader keeps one core busy
-for all of the slot, with the query and then with nothing, and the reply leaves at its end. So neither the reply's time
+for all of the slot, with the query and then with nothing, and its totals leave at the end. So neither the reply's time
 nor the machine's load shows when the query ended. What is left is whether it ended at all: see `overruns`.
 """
 

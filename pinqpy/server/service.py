@@ -26,7 +26,7 @@ from pinqpy.server.pairs import WorkerPair, WorkerPairs
 from pinqpy.server.reopening import Reopenings, State
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst, Tokens
-from pinqpy.server.workers import NOTHING, Booking, Done, Setup, Slot, explained
+from pinqpy.server.workers import NOTHING, Booking, Done, Read, Setup, Slot, explained
 from pinqpy.storage import answers
 from pinqpy.storage.ledger import NOT_RECORDED
 
@@ -40,6 +40,16 @@ UNANSWERED = Reply.of(
     422, Problem("Unanswered", "This query did not finish in its time. It stays charged. Tell the server's curator.")
 )
 """The one reply to an overrun, an error or a crash after the charge."""
+
+UNFINISHED = Reply.of(
+    422,
+    Problem(
+        "Unanswered",
+        "Working out this answer from its noisy totals took too long, or too much memory. It stays charged. Use fewer "
+        "formulas on top of one another, or fewer groups.",
+    ),
+)
+"""It follows from the query and its noisy outcomes alone, so it is no overrun."""
 
 SWEEP_SECONDS = 1.0
 """Between looks at what the curator has done from another process: revoked a token, or asked for a new opening."""
@@ -130,8 +140,18 @@ class _Turn:
     def reply(self) -> Reply:
         if self.key is not None and (stored := self._stored()):
             return stored
-        if isinstance(booking := self._check(), Reply):
+        checker = self.pair.worker(reader=False)
+        if isinstance(booking := self._check(checker), Reply):
             return booking
+        slot, result = self._book(booking)
+        if isinstance(result, bytes):
+            return self._record(slot.purses[0], self._finish(checker, slot, result))
+        if booking.bill:
+            self.pair.dismiss(reader=False)  # it waits for outcomes
+        return self._record(slot.purses[0], Done(result)) if slot.purses else result
+
+    def _book(self, booking: Booking) -> tuple[Slot, Reply | bytes]:
+        """Wait for a slot, pay for it, and have the reader fill it."""
         with self.service.slots:
             if self.service.overruns.stop_reading():
                 detail = (
@@ -142,17 +162,24 @@ class _Turn:
             try:
                 purses, remaining = self._charge(booking)
             except (BudgetExceeded, QueryError) as refusal:
-                return explained(refusal)
-            end = self.service.schedule.end(booking.seconds)
-            done = self._read(reader, Slot(end, purses, remaining, booking.bill))
-            if done is None:
+                return Slot(0), explained(refusal)
+            slot = Slot(self.service.schedule.end(booking.seconds), purses, remaining, booking.bill)
+            if (result := self._read(reader, slot)) is None:
                 self.service.overruns.add(self.analyst.name, booking.seconds)
                 _LOG.error("A query of %s overran its %g s. See pinqpy overruns.", self.analyst.name, booking.seconds)
-                return UNANSWERED
-        return self._record(purses[0], done) if purses else done.reply
+        return slot, UNANSWERED if result is None else result
 
-    def _check(self) -> Reply | Booking:
-        checker = self.pair.worker(reader=False)
+    def _finish(self, checker: Connection, slot: Slot, outcomes: bytes) -> Done:
+        with suppress(EOFError, OSError):
+            checker.send((slot, outcomes))
+            if isinstance(done := checker.recv(), Done):
+                return done
+            _LOG.error("%s", done)  # the ledger's error, which may name the server's files
+            return Done(UNANSWERED)
+        self.pair.dismiss(reader=False)
+        return Done(UNFINISHED)
+
+    def _check(self, checker: Connection) -> Reply | Booking:
         try:
             checker.send((self.analyst, self.request, self.pair.sessions if self.request.operation == RESUME else {}))
             outcome = checker.recv()
@@ -176,16 +203,16 @@ class _Turn:
         except DataError:
             return purses, NOTHING  # nothing can be spent while the ledger cannot be read
 
-    def _read(self, reader: Connection, slot: Slot) -> Done | None:
+    def _read(self, reader: Connection, slot: Slot) -> Reply | bytes | None:
         """Let the reader read, and take its answer at the end of the slot. No trace of it is kept any earlier."""
         with suppress(OSError):
             reader.send((self.analyst, self.request, slot))
         with suppress(EOFError, OSError):
             if self.service.schedule.wait(slot.end, reader):
                 reader.recv()
-                done: Done = reader.recv()
-                self.pair.sessions |= done.sessions
-                return done
+                read: Read = reader.recv()
+                self.pair.sessions |= read.sessions
+                return read.result
         self.pair.dismiss(reader=True)
         return None
 

@@ -4,8 +4,13 @@ Only a process can be stopped in the middle of a regular expression, or crash wi
 traces in the one that reads them, such as warm caches and memory in use. So the reader does nothing outside a slot,
 and the checker, whose replies leave at once, never reads a private row.
 
-Each has a curator that takes its part of a query's steps. The checker prepares it, the server's process charges it, the
-reader prepares it again and executes it with the purse, and the server's process records the answer when it leaves.
+Each has a curator that takes its part of a query's steps. The checker prepares it, the server's process charges it, and
+the reader prepares it again and executes it with the purse. When the slot is over, the checker makes a reply of the
+noisy outcomes, and the server's process records the answer as it leaves.
+
+Work that a slot's price misses lets an analyst fill the slot so nearly that one person's rows decide whether it
+overruns. So formulas, intervals and the reply's text are not in the slot. The checker gets outcomes by value, as an
+analyst could, at a public time. Its time on them, and whether it fails, are then post-processing.
 """
 
 import gc
@@ -36,6 +41,7 @@ from pinqpy.plan.queries import CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.purse import Purse
+from pinqpy.reuse.shelf import DOCUMENTS, Outcome
 from pinqpy.server import messages
 from pinqpy.server.ceilings import TableSize, table_sizes
 from pinqpy.server.messages import Problem, Refused, Reply, Request
@@ -85,12 +91,22 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Done:
-    reply: Reply
-    answer: bytes | None
-    """For the history."""
+class Read:
+    """What a reader has at the end of its slot."""
+
+    result: Reply | bytes
+    """The reply to a session's step, or a refusal. Else the outcomes, for the checker."""
     sessions: dict[str, bytes]
     """Those that it opened."""
+
+
+@dataclass(frozen=True)
+class Done:
+    """What a checker makes of a query that was charged."""
+
+    reply: Reply
+    answer: bytes | None = None
+    """For the history."""
     entries: Sequence[Entry] = ()
     """For reuse."""
 
@@ -155,18 +171,21 @@ class _Worker:
             handle(*self._line.recv())
 
     def check(self, analyst: Analyst, request: Request, sessions: Mapping[str, bytes]) -> None:
-        """Send a reply that needed no private row, or a booking, or the ledger's error."""
+        """Send a reply that needed no private row, or a booking, or the ledger's error.
+
+        After a booking with a bill, it waits for the slot's outcomes, and then sends what is `Done`.
+        """
         _alarm(messages.CHECK_SECONDS)
         curator, outcome = self._setup.curator, object()
         # Nothing is remembered of public tables, since the time of planning must be what it will be for the reader.
         catalog = replace(curator.catalog, _repeats={})
         checker = _Checker(
             curator.ledger, catalog, analyst.name, analyst.root, curator.terms, setup=self._setup,
-            memory=self._memory.most,
+            memory=self._memory.most, line=self._line,
             sources_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else (),
         )  # fmt: skip
         try:
-            outcome = self._run(checker, request, None)
+            outcome = self._run(checker, request)
         except _NeedsSlot as need:
             outcome = need.booking
         except DataError as error:
@@ -174,7 +193,9 @@ class _Worker:
         except MemoryError:
             raise
         except Exception as error:
-            outcome = explained(error)
+            outcome = _unfinished(error) if checker.paid else explained(error)
+        if checker.paid and isinstance(outcome, Reply):
+            outcome = Done(outcome, *next(iter(checker.recorded), ()))
         _alarm(0)
         self._line.send(outcome)
 
@@ -183,7 +204,7 @@ class _Worker:
         _alarm(max(slot.end - monotonic(), 1e-6))
         try:
             self._memory.renew()
-            done = self._answer(analyst, request, slot)
+            read = self._answer(analyst, request, slot)
             # Or a later, shorter slot would have to collect this one's garbage, and go through every open holdout.
             gc.collect()
             gc.freeze()
@@ -192,27 +213,30 @@ class _Worker:
             self._line.send(None)
         finally:
             self._setup.schedule.fill(slot.end)
-        self._line.send(done)
+        self._line.send(read)
 
-    def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Done:
+    def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Read:
         curator = self._setup.curator
         catalog, earlier = curator.catalog, curator.catalog.sessions.held_by(analyst.name)
         reader = _Reader(curator.ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses, slot.bill)
         try:
-            reply = self._run(reader, request, slot.remaining)
+            result: Reply | bytes = self._run(reader, request)
+        except _Measured as measured:
+            result = measured.outcomes
         except (QueryError, BudgetExceeded) as error:
             # A session's own errors depend on the request and on noisy answers alone. Any other is an overrun.
             if slot.purses:
                 raise
-            reply = explained(error)
+            result = explained(error)
         held = catalog.sessions.held_by(analyst.name)
         opened = {name: self._codecs[0].dumps(held[name].sources) for name in held.keys() - earlier.keys()}
-        return Done(reply, next(iter(reader.answers), None), opened, reader.entries)
+        return Read(result, opened)
 
-    def _run(self, curator: LocalCurator, request: Request, remaining: Amount | None) -> Reply:
+    def _run(self, curator: "_Checker | _Reader", request: Request) -> Reply:
+        paid = curator.paid if isinstance(curator, _Checker) else []
         try:
-            reply = Operations(curator, *self._codecs, remaining).run(request)
-            _check_size(reply.body, charged=isinstance(curator, _Reader) and bool(curator.purses))
+            reply = Operations(curator, *self._codecs, lambda: paid[0][0].remaining if paid else None).run(request)
+            _check_size(reply.body, charged=bool(paid))
         except Refused as refusal:
             return refusal.reply
         return reply
@@ -223,30 +247,68 @@ class _NeedsSlot(Exception):
         self.booking = booking
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Checker(LocalCurator):
-    """For one request. It stops where a private row would be read, with the time that reading may take."""
+class _Measured(Exception):
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self.outcomes = DOCUMENTS.dumps(tuple(outcomes))
+        _check_size(self.outcomes, charged=True, times=4)  # the reply may have only some of their rows
 
+
+@dataclass(frozen=True, kw_only=True)
+class _Planner(LocalCurator):
+    """For one request. The checker's time of planning stands for the reader's, so both remember the same."""
+
+    _settled: dict[Plan, tuple[Plan, int]] = field(default_factory=dict)
+
+    def _settle(self, plan: Plan) -> tuple[Plan, int]:
+        if plan not in self._settled:
+            self._settled[plan] = super()._settle(plan)
+        return self._settled[plan]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Checker(_Planner):
+    """Where a private row would be read, it books the time that reading may take, and leaves that to the reader."""
+
+    line: Connection
     setup: Setup
     memory: int
     sources_of: Callable[[str], tuple[Plan, ...]]
     """The plans that a session reads, if it is open."""
+    paid: list[tuple[Slot, bytes]] = field(default_factory=list)
+    """Once the query's slot is over: that, and its outcomes."""
+    recorded: list[tuple[bytes, Sequence[Entry]]] = field(default_factory=list)
     _started: float = field(default_factory=process_time)
-    _settled: dict[Plan, tuple[Plan, int]] = field(default_factory=dict)
+    _work: list[Work] = field(default_factory=list)
     _seconds: list[float] = field(default_factory=list)
-    """Of what has been prepared, unless the analyst's own answers make it free."""
+    """Both are of what has been prepared, unless the analyst's own answers make it free."""
 
     def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
         ready = super().prepare(query, ask, text)
         kept = ready.reuse.cells if ready.reuse else 0
         check_cells(max(ready.cells, kept), messages.MAX_CELLS, "the server's limit")
         if not ready.reuse or ready.reuse.orders:
-            self._seconds.append(self._time(self._model.query(query, ready)))
+            self._work.append(work := self._model.query(query, ready))
+            self._seconds.append(self._time(work))
         return ready
 
-    def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> NoReturn:
-        seconds = max(self._seconds, default=0) or self._time(Work())  # a stream's charge reads no row
-        raise _NeedsSlot(Booking(seconds, (bills, asked, text)))
+    def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
+        # Making the bills is planning too. A stream's charge reads no row.
+        seconds = max(map(self._time, self._work or [Work()]))
+        _alarm(0)
+        self.line.send(Booking(seconds, (bills, asked, text)))
+        self.paid.append(self.line.recv())  # if there are no outcomes, the line is closed
+        _alarm(messages.CHECK_SECONDS + seconds)
+        return list(self.paid[0][0].purses)
+
+    def outcomes_of(self, read: Callable[[], Sequence[Outcome]]) -> Sequence[Outcome]:
+        outcomes: Sequence[Outcome] = DOCUMENTS.loads(self.paid[0][1])
+        return outcomes
+
+    def record(self, purse: Purse, answer: bytes, entries: Sequence[Entry] = ()) -> tuple[str, ...]:
+        _check_size(answer, charged=True)
+        fits = sum(len(entry.content) for entry in entries) <= 4 * messages.MAX_REPLY
+        self.recorded.append((answer, entries if fits else ()))
+        return ()
 
     def resume(self, request: CheckHoldout) -> NoReturn:
         if not (sources := self.sources_of(request.session)):
@@ -274,11 +336,6 @@ class _Checker(LocalCurator):
             raise Refused(413, "TooLarge", detail)
         return super().history(plan)
 
-    def _settle(self, plan: Plan) -> tuple[Plan, int]:
-        if plan not in self._settled:
-            self._settled[plan] = super()._settle(plan)
-        return self._settled[plan]
-
     @property
     def _model(self) -> Model:
         return Model(self.setup.tables, lambda plan: self._settle(plan)[0], self.catalog.repeats)
@@ -288,13 +345,11 @@ class _Checker(LocalCurator):
 
 
 @dataclass(frozen=True)
-class _Reader(LocalCurator):
+class _Reader(_Planner):
     """For one request, whose charge has been made, or else for a step of a session that was paid for earlier."""
 
     purses: Sequence[Purse] = ()
     bill: tuple[Sequence[Bill], Cost, str] | None = None
-    answers: list[bytes] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
         """The reader plans anew, and another server on this ledger may have kept an answer since the checker did.
@@ -307,17 +362,16 @@ class _Reader(LocalCurator):
             raise Refused(422, "Unanswered", detail)
         return list(self.purses)
 
-    def record(self, purse: Purse, answer: bytes, entries: Sequence[Entry] = ()) -> tuple[str, ...]:
-        _check_size(answer, charged=True)
-        self.answers.append(answer)
-        if sum(len(entry.content) for entry in entries) <= 4 * messages.MAX_REPLY:
-            self.entries.extend(entries)
-        return ()
+    def outcomes_of(self, read: Callable[[], Sequence[Outcome]]) -> NoReturn:
+        raise _Measured(read())
+
+    def record(self, purse: Purse, answer: bytes, entries: Sequence[Entry] = ()) -> NoReturn:
+        raise _Measured(())  # a stream's charge
 
 
-def _check_size(content: bytes, charged: bool) -> None:
+def _check_size(content: bytes, charged: bool, times: int = 1) -> None:
     """What leaves a worker must fit in the server's process."""
-    if len(content) > messages.MAX_REPLY:
+    if len(content) > times * messages.MAX_REPLY:
         remedy = "The query stays charged. " * charged + "Ask for fewer groups or shorter keys."
         raise Refused(413, "TooLarge", f"A reply has at most {messages.MAX_REPLY:,} bytes. {remedy}")
 
@@ -325,6 +379,11 @@ def _check_size(content: bytes, charged: bool) -> None:
 def _alarm(seconds: float) -> None:
     """End this process in so many seconds, or with 0 never."""
     signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def _unfinished(error: Exception) -> Reply:
+    unforeseen = f"The server could not work out this answer ({type(error).__name__}). It stays charged."
+    return Reply.of(422, Problem("Unanswered", str(error) if isinstance(error, QueryError) else unforeseen))
 
 
 def explained(error: Exception) -> Reply:

@@ -139,12 +139,16 @@ class BatchJob(Job):
                 answer.columns, [*found, answer, Answer({}, self._apart(query, division.apart.get(own)))]
             )
 
-        tables = {}
-        for name, reading in self._readings.items():
-            table = reading.answer(access, measured)
-            tables[name] = replace(table, notes=dropped_rows(reading.report.sources) + table.notes)
+        tables = {name: reading.measure(access, measured) for name, reading in self._readings.items()}
         steps = self._selecting(each) + answers.steps + self._alone(listed, division.alone(answers.shares))
         return Answer(_methods(steps, cost), self._stated(listed, bool(division.cubes)), tables=tables)
+
+    def finish(self, public: Access, measured: Answer) -> Answer:
+        tables = {}
+        for name, reading in self._readings.items():
+            table = reading.finish(public, measured.tables[name])
+            tables[name] = replace(table, notes=dropped_rows(reading.report.sources) + table.notes)
+        return replace(measured, tables=tables)
 
     def _apart(self, query: Aggregate, part: Aggregate | None) -> tuple[str, ...]:
         """A note on the part of a query that was answered by itself."""

@@ -101,6 +101,10 @@ class Job(ABC):
     def run(self, access: Access, cost: Cost) -> Answer:
         """Divide `cost`, which has been paid, among mechanisms, and make an answer of their measurements."""
 
+    def finish(self, public: Access, measured: Answer) -> Answer:
+        """The query's answer, from what `run` gave. A server does this after the slot, so it needs no price."""
+        return measured
+
     @abstractmethod
     def explain(self, cost: Cost) -> list[Step]: ...
 

@@ -49,7 +49,8 @@ class Reading:
         caveat = "" if self.rest.keeps_margins else "before arithmetic and the choice of rows"
         return tuple(replace(own, given=", ".join(filter(None, [own.given, caveat]))) for own in margins)
 
-    def answer(self, access: Access, measured: Callable[[Aggregate, Context | None], Answer]) -> Answer:
+    def measure(self, access: Access, measured: Callable[[Aggregate, Context | None], Answer]) -> Answer:
+        """For `finish`: the answer to each of `aggregates`, as a table that is named by its place among them."""
         answers: dict[Aggregate, Answer] = {}
         notes: list[str] = []
 
@@ -62,9 +63,18 @@ class Reading:
                 answers[merged] = measured(merged, self._with_values(given) if given else None)
             return _part_of(answers[merged], merged, self._listed[aggregate])
 
-        public = {plan: access.public_rows(settled) for plan, settled in self._public.items()}
-        columns, more = self.rest.run(release, public)
-        return with_findings(columns, [*answers.values(), Answer({}, (*notes, *more))])
+        self.rest.measure(release, lambda plan: access.public_rows(self._public[plan]))
+        places = {own: str(place) for place, own in enumerate(self.aggregates)}
+        return Answer({}, tuple(notes), tables={places[own]: answer for own, answer in answers.items()})
+
+    def finish(self, public: Access, measured: Answer) -> Answer:
+        answers = {self.aggregates[int(place)]: answer for place, answer in measured.tables.items()}
+
+        def released(aggregate: Aggregate) -> Columns:
+            return _part_of(answers[merged := self.merged(aggregate)], merged, self._listed[aggregate])
+
+        columns, notes = self.rest.run(released, lambda plan: public.public_rows(self._public[plan]))
+        return with_findings(columns, [*answers.values(), Answer({}, (*measured.notes, *notes))])
 
     def _with_values(self, given: Mapping[Values, Sheet]) -> Context:
         """For the job that was priced, on the very plans that were settled, but for the rows of their parameters.

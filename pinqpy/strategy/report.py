@@ -62,13 +62,13 @@ class ReportJob(Job):
         return {own: shares[self.division.apart[query]] for own, query in merged.items() if not query.has_public_keys}
 
     def assemble(self, public: Access, answers: Mapping[Aggregate, Answer]) -> Answer:
-        return self._answer(public, lambda query, _: answers[self.division.apart[query]])
+        return self.finish(public, self._reading.measure(public, lambda query, _: answers[self.division.apart[query]]))
 
     def run(self, access: Access, cost: Cost) -> Answer:
-        return self._answer(access, Answers(self.division, access, cost).of)
+        return self._reading.measure(access, Answers(self.division, access, cost).of)
 
-    def _answer(self, access: Access, measured: Callable[[Aggregate, Context | None], Answer]) -> Answer:
-        answer = self._reading.answer(access, measured)
+    def finish(self, public: Access, measured: Answer) -> Answer:
+        answer = self._reading.finish(public, measured)
         apart = filter(None, map(self.division.apart.get, self._subtotals))
         adding = any(agg.function in ("count", "sum") for part in apart for _, agg in part.aggregates)
         return replace(answer, notes=answer.notes + (_APART,) * adding)

@@ -98,7 +98,7 @@ class Documents:
             document = json.loads(head)
             ends = accumulate(document["sizes"] if nul else (), initial=0)
             attached = [memoryview(rest)[start:end] for start, end in pairwise(ends)]
-            if len(document["objects"]) > MAX_OBJECTS:
+            if not self._attaches and len(document["objects"]) > MAX_OBJECTS:
                 raise QueryError(f"A plan has at most {MAX_OBJECTS:,} steps and expressions together. Simplify it.")
             for name, content in document["objects"]:
                 parts = {field: unpack(item, built, attached) for field, item in content.items()}

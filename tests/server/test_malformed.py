@@ -33,7 +33,7 @@ def counting(name="n", cap=(1, 1, 0), sent=("query", "ask"), **agg):
 
 
 def answer(curator, body):
-    return Operations(curator, RequestCodec(curator.tables()), Codec(), None).run(Request("gate/answer", body))
+    return Operations(curator, RequestCodec(curator.tables()), Codec()).run(Request("gate/answer", body))
 
 
 @pytest.mark.parametrize(

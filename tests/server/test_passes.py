@@ -5,11 +5,12 @@ from functools import cache
 import pytest
 
 from harness import hostile
-from pinqpy import QueryError
+from pinqpy import QueryError, col
 from pinqpy.engine import execution, shares, slices
 from pinqpy.engine.operators import joins, keys, memory, windows
 from pinqpy.expressions import evaluate
 from pinqpy.plan import limits
+from pinqpy.publish import synthesize
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.work import Work, expressions, steps
 from pinqpy.server.work.shapes import Shape
@@ -70,6 +71,22 @@ def priced(monkeypatch):
 def test_a_function_is_priced_for_every_pass(table, max_rows, by, value, where, aggregates, failing_late, priced):
     query = f"SELECT {by} {aggregates.format(value)} FROM {table} WHERE {where} {'GROUP BY 1' * bool(by)}"
     _, allowed = metered(ROWS).measure(lambda db: db.sql(query, epsilon=20, max_rows=max_rows))
+    assert ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
+
+
+@pytest.mark.parametrize("table", ["t", "giants"])
+@pytest.mark.parametrize("keys", ["w", "f > 3", "w, skew"])
+def test_keys_with_no_aggregate_are_priced_for_every_pass(table, keys, failing_late, priced):
+    _, allowed = metered(ROWS).measure(f"SELECT DISTINCT {keys} FROM {table} WHERE tanh(f) + u > 0")
+    assert ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
+
+
+def test_a_synthesizer_is_priced_for_every_pass_over_people(failing_late, priced):
+    def query(db):
+        columns = {f"c{i}": col("skew") * 1.5 + i for i in range(12)}
+        synthesize(db["solo"].where("tanh(f) + u > 0").with_columns(**columns), list(columns), epsilon=50)
+
+    _, allowed = metered(ROWS).measure(query)
     assert ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
 
 

@@ -187,7 +187,7 @@ def test_a_parameters_value_changes_nothing_but_its_own_rows(db, monkeypatch):
 
     monkeypatch.setattr(Gate, "prepare", spy)
     db.sql("SELECT COUNT(*) FROM t JOIN cities ON b < size WHERE size + 0.01 > (SELECT AVG(a) FROM t)", epsilon=1)
-    before, after = analysed[0], analysed[-1]
+    before, after = analysed[0], analysed[-2]  # the last is for public tables
     [made] = after.stability.keys() - before.stability.keys()
     [priced] = (plan for plan in before.stability if shape(plan) == shape(made))
     values = [[step.columns[0][1].null_count for step in walk(p) if isinstance(step, Values)] for p in (priced, made)]

@@ -221,6 +221,8 @@ class Model(StepModel):
             groups = prod(map(len, listed)) if query.crossed else len(listed[0])
             longest = [int(arrays.sizes(own).max(initial=0)) for own in listed]
             keys = [Size(most, most * groups) for most in longest]
+            if not aggs:  # the keys that occur are found by counting, with a weight of 1 for each person
+                aggs, query = [COUNT], replace(query, max_rows=query.max_rows or (1 if people else None))
             if groups <= FEW:  # Arrow alone hashes the text, at a fraction of the cost of reading it
                 sought = [replace(key, total=key.total / 4) for key in sought]
         grouping = shape.each + keying + shape.hashing(sought, groups) + Work(CALL * 10)
@@ -294,9 +296,10 @@ class Model(StepModel):
                 given[step] = replace(shape, schema=step.schema, repeats=self._copies(report.answers[step]))
                 work += _written(given[step])
             if stand_in := report.parameters.get(step):
-                shape = self.shape(step, map(Column, step.schema.names), given)
+                shape = self.shape(step, map(Column, step.schema.names), given, parameter=True)
                 work += (shape.once + shape.each) * 6 + Work(CALL * 200)
                 self._parameters[stand_in] = replace(shape, once=Work(), each=shape.copying(shape.columns.values(), 1))
+        # The rest is the checker's work, after the slot. Its price refuses for free what could not be finished.
         # A number that is worked out from noisy ones has a weight for each measured cell that it depends on.
         rows = sum(given[scan].rows for scan in report.answers)
         work += Work(20 * CALL + 1_000 * rows + 300 * min(rows**2, MAX_ENTRIES)) * sum(map(_formulas, report.noisy))

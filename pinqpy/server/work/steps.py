@@ -35,11 +35,18 @@ class StepModel:
     _excess: Excess = field(default_factory=Excess)
     """Of the whole request."""
 
-    def shape(self, plan: t.Plan, values: Iterable[Expr], given: Mapping[t.Plan, Shape] | None = None) -> Shape:
-        """Of a plan from which `values` are read. The steps in `given` are not looked into."""
+    def shape(
+        self, plan: t.Plan, values: Iterable[Expr], given: Mapping[t.Plan, Shape] | None = None, parameter: bool = False
+    ) -> Shape:
+        """Of a plan from which `values` are read. The steps in `given` are not looked into.
+
+        A `parameter` is worked out from answers between two reads, and so within the slot.
+        """
         known = given or {}
         steps = post_order(plan, lambda step: () if step in known else step.inputs)
         wanted: dict[t.Plan, set[str]] = {step: set() for step in steps} | {plan: set(columns_in(values))}
+        if known:  # a step on answers works out all of its columns, read or not
+            wanted = {step: set(step.schema.names) for step in steps}
         for step in reversed(steps):
             for source in () if step in known else step.inputs:
                 wanted[source] |= {name for name in _reads(step, wanted[step]) if name in source.schema}
@@ -47,6 +54,10 @@ class StepModel:
         for step in steps:
             if step not in known:
                 shape = self._step(step, wanted[step], [shapes[source] for source in step.inputs], bool(known))
+                if parameter:
+                    shape = replace(
+                        shape, once=shape.once + _tabling(step, shape, map(shapes.__getitem__, step.inputs))
+                    )
                 # The engine sets up the row-wise steps above any other step anew, for each use and each pass.
                 setting_up = Work() if step.row_wise else self._excess.of_pass(shape.call / CALL)
                 shapes[step] = replace(shape, each=shape.each + shape.naming() + setting_up)
@@ -177,6 +188,15 @@ class StepModel:
 
 def no_rule(node: object) -> QueryError:
     return QueryError(f"The server cannot bound the running time of {type(node).__name__}, so it does not answer that.")
+
+
+def _tabling(step: t.Plan, result: Shape, inputs: Iterable[Shape]) -> Work:
+    """A step on answers keeps all of its table, and finds equal rows by sorting. Its price is taken six times."""
+    work = result.holding(result.columns.values(), 5)
+    if step.row_wise or isinstance(step, t.Concat):
+        return work
+    sorting = sum((own.sorting(list(own.columns.values())) for own in inputs), result.sorting([Size()]))
+    return work + sorting * 0.25
 
 
 def _tests(step: t.Plan) -> list[Expr]:

@@ -22,6 +22,7 @@ def synthesis(query: Synthesize, shape: Shape, pace: Pace, draw: float, people: 
     columns, weighing = len(sizes), Work(20 * shape.rows * people)
     each = shape.each + evaluating + weighing
     work = shape.once + each * max(_SEARCHES.get(column.search, 0) for column in query.columns)
+    work += each * (4 * people)  # to weigh people, and to start again if one is in two slices
     binning = Work(held=shape.rows * (2 * columns + 8 * people))
     for column, size in zip(query.columns, sizes, strict=True):
         own = _binning(column, size, shape)
@@ -49,10 +50,10 @@ def _search(column: Wanted, size: Size, shape: Shape, each: Work, draw: float, p
         keys = min(shape.rows, size.values)
         counting = each + shape.hashing([size]) + Work((draw + 100) * keys, 150 * keys)
         return work + (
-            (counting + shape.hashing([size, Size()]) + shape.holding([size], 100)) * 2 if people else counting
+            (counting + shape.hashing([size, Size()]) + shape.holding([size], 100)) * 2 + each if people else counting
         )
     if column.cells.may_be_rounded:
-        work += each + Work(120 * shape.rows + 20 * shape.call)
+        work += each * (1 + people) + Work(120 * shape.rows + 20 * shape.call)
     return work + Work((1_500 + draw) * ZOOM_CELLS + 30 * CALL) * _SEARCHES.get(column.search, 0)
 
 
