@@ -310,7 +310,6 @@ def test_categories_that_arrow_cannot_decode_are_refused_at_opening(tmp_path, mo
     monkeypatch.setattr("pinqpy.engine.streamed.source.SMALL_BYTES", 0)
     data = pa.table({"s": pa.array(["a"]).dictionary_encode()})
     pq.write_table(data, tmp_path / "t.parquet", use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
-    pq.write_table(data, tmp_path / "u.parquet")  # the one that is tried for a row
     with pytest.raises(DataError, match="cannot be read"):
         PrivateTable(tmp_path, epsilon=1)
 

@@ -20,6 +20,11 @@ from pinqpy.expressions.types.sources import recast
 
 _BUFFER = 2**20
 """Bytes read at a time from a column, however long its row group is."""
+_HEADER_BYTES = 2**24
+"""The longest header of a page that Arrow reads. Some writers put the page's greatest text there, in full."""
+_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
+"""Each value is stored as it is, or as an index. With differences, one value can take more bits than Arrow reads."""
+_CODECS = {"UNCOMPRESSED", *filter(pa.Codec.is_available, ("SNAPPY", "GZIP", "ZSTD", "BROTLI", "LZ4"))}
 
 
 class Unnamed(ds.FileSystemDataset):  # type: ignore[misc]
@@ -44,9 +49,8 @@ class RowGroups(Piece):
         super().__init__(file.dataset, sum(file.metadata.row_group(group).num_rows for group in groups))
         self._file, self._groups = file, groups
         self.folder, self.doubtful = file.folder, {*file.conversions, *file.casts, *file.rebuilt}
-        if sum(file.metadata.row_group(group).total_byte_size for group in groups) > offsets.MAX_BYTES:
-            # No encoding holds a text that is longer than all of its column's bytes.
-            self.doubtful |= {name for name in file.stored if self._bytes([name]) > offsets.MAX_BYTES}
+        unsettled = file.stored - file.folder.keys() - self.doubtful
+        self.doubtful |= {name for name in unsettled if not all(map(_is_simple, self._chunks([name])))}
 
     def read(self, names: Set[str]) -> Iterator[Slice]:
         file, left = self._file, self.rows
@@ -71,7 +75,8 @@ class RowGroups(Piece):
         texts = {name: [group.column(file.texts[name]) for group in groups] for name in names if name in file.texts}
         coded = [file.texts[name] for name, chunks in texts.items() if all(map(_has_few_values, chunks))]
         coded += (leaf for name in file.coded.intersection(names) for leaf in file.leaves[name])
-        fitting = self.rows * slices.SLICE_BYTES // (self._bytes(names) + 1)
+        size = sum(chunk.total_uncompressed_size for chunk in self._chunks(names))
+        fitting = self.rows * slices.SLICE_BYTES // (size + 1)
         for batch in _retried(partial(self._read, names, coded), max(min(slices.SLICE_ROWS, fitting), 1)):
             yield columns_of(batch, names), batch.num_rows
 
@@ -82,10 +87,10 @@ class RowGroups(Piece):
             reader = file.reader(stream, metadata=file.metadata, read_dictionary=coded, **options)
             yield from reader.iter_batches(length, self._groups, names, use_threads=False)
 
-    def _bytes(self, names: Iterable[str]) -> int:
+    def _chunks(self, names: Iterable[str]) -> Iterator[Any]:
         leaves = [position for name in names for position in self._file.leaves.get(name, ())]
         groups = map(self._file.metadata.row_group, self._groups)
-        return sum(group.column(position).total_uncompressed_size for group in groups for position in leaves)
+        return (group.column(position) for group in groups for position in leaves)
 
 
 class _File:
@@ -94,6 +99,7 @@ class _File:
         self.reader = partial(pq.ParquetFile, **_times(dataset.format))
         with fragment.open() as stream:
             reader = self.reader(stream)
+            footer_bytes = int.from_bytes(stream.read_at(4, stream.size() - 8), "little")
         if not reader.metadata.equals(fragment.metadata):  # a fragment keeps the first footer that it saw
             raise OSError(f"{fragment.path} has changed since its dataset first read it. Make the dataset again.")
         self.metadata = reader.metadata
@@ -119,9 +125,11 @@ class _File:
                 self.leaves.setdefault(name, []).append(position)
         keys = ds.get_partition_keys(fragment.partition_expression)
         self.folder = {name: _cast(name, pa.array([keys[name]]), types[name]) for name in keys.keys() & types}
+        if footer_bytes != self.metadata.serialized_size:  # the rest is the signature of a file with encrypted columns
+            self._try_columns()
 
-    def try_columns(self) -> None:
-        """Read one row. If a column needed a key or a codec, a query would fail just where its folder has rows."""
+    def _try_columns(self) -> None:
+        """Read one row of each. To ask the footer about a column that needs a key would end the process."""
         with self.fragment.open() as stream:
             coded = [leaf for name in self.coded for leaf in self.leaves[name]]
             options = {"buffer_size": _BUFFER, "pre_buffer": False, "read_dictionary": coded}
@@ -153,10 +161,7 @@ def pieces_of(dataset: Any) -> list[Piece]:
     if (fragments := _plain_files(dataset)) is None:
         return [Piece(dataset, count_rows(dataset))]
     types = {field.name: field.type for field in flat_schema(dataset.schema) if logical(field.type) is not None}
-    files = [_File(dataset, fragment, types) for fragment in fragments]
-    for file in {(own.metadata.created_by, *own.stored): own for own in files if own.metadata.num_rows}.values():
-        file.try_columns()  # one of each writer and layout
-    return [piece for file in files for piece in file.pieces()]
+    return [piece for fragment in fragments for piece in _File(dataset, fragment, types).pieces()]
 
 
 def _plain_files(dataset: Any) -> list[Any] | None:
@@ -205,6 +210,17 @@ def _has_dictionary(kind: pa.DataType) -> bool:
     """At any depth. An extension's name does not say."""
     inner = getattr(kind, "storage_type", getattr(kind, "value_type", None))
     return bool(pa.types.is_dictionary(kind) or (inner is not None and _has_dictionary(inner)))
+
+
+def _is_simple(chunk: Any) -> bool:
+    """Whether a query may be the first to decode it, since no value can make that fail. Opening reads any other.
+
+    No page's header is longer than the chunk as it is stored, and no text than the chunk decompressed.
+    """
+    if chunk.compression not in _CODECS or not _ENCODINGS.issuperset(chunk.encodings):
+        return False
+    is_short = chunk.total_compressed_size <= _HEADER_BYTES and chunk.total_uncompressed_size <= offsets.MAX_BYTES
+    return bool(is_short or "BYTE_ARRAY" not in chunk.physical_type)
 
 
 def _has_few_values(chunk: Any) -> bool:

@@ -225,11 +225,23 @@ class FileSource:
 
     def _inspect(self, names: Set[str], unit: str | None, piece: Piece) -> None:
         """Complain now of whatever a table in memory would be refused for, and of whatever a query would fail on."""
-        names = (names | piece.doubtful) & self._types.keys()
-        for rows in piece.read(names) if names else ():
-            for name, column in rows.columns.items():
-                intake.checked(name, pa.chunked_array([column]), name == unit)
-                self._conformed(name, column)
+        self._read_through((names | piece.doubtful) & self._types.keys(), unit, piece)
+
+    def _read_through(self, names: Set[str], unit: str | None, piece: Piece) -> None:
+        try:
+            for rows in piece.read(names) if names else ():
+                for name, column in rows.columns.items():
+                    intake.checked(name, pa.chunked_array([column]), name == unit)
+                    self._conformed(name, column)
+        except (pa.ArrowException, OSError) as error:
+            if len(names) == 1:
+                cause = " ".join(str(error).split()).rstrip(".")
+                raise DataError(
+                    f"The data cannot be read: column {min(names)!r}: {cause}. Write it again, or leave it out."
+                ) from None
+            for name in sorted(names):  # Arrow does not say which it was
+                self._read_through({name}, unit, piece)
+            raise
 
     def _slices(self, piece: Piece, names: Set[str]) -> Iterator[Slice]:
         """At least one, in logical types."""

@@ -132,9 +132,42 @@ def test_a_column_that_needs_a_key_is_refused_at_opening(tmp_path):
     secret = encryption.EncryptionConfiguration("footer", column_keys={"key": ["x"]}, plaintext_footer=True)
     keys = encryption.CryptoFactory(lambda _: Keys())
     properties = keys.file_encryption_properties(encryption.KmsConnectionConfig(), secret)
-    write(tmp_path / "t.parquet", encryption_properties=properties)
+    write(tmp_path / "a.parquet")
+    write(tmp_path / "b.parquet", encryption_properties=properties)
+    write(tmp_path / "c.parquet")
     with pytest.raises(DataError, match="column 'x'"):
         PrivateTable(tmp_path, epsilon=1)
+    rest = ds.dataset(tmp_path, pa.schema([("u", pa.int64())]))
+    assert PrivateTable(rest, epsilon=10**6).noisy_sum("u", (0, 3), epsilon=10**6) == 18
+
+
+def with_a_sentinel(path):
+    """DuckDB stores the step down to it in 33 bits."""
+    rows = "SELECT i AS u, (CASE WHEN i = 3000 THEN -2147483648 ELSE i END)::INT AS x FROM range(5000) AS t(i)"
+    pytest.importorskip("duckdb").sql(f"COPY ({rows}) TO '{path}' (PARQUET_VERSION V2)")
+
+
+def with_a_long_text(path):
+    """Polars cannot round it up to a short one, so the page's header has all of it."""
+    pytest.importorskip("polars").DataFrame({"u": [1, 2], "x": [b"a", b"\xff" * 2**24]}).write_parquet(path)
+
+
+def with_a_rare_codec(path):
+    """In the footer, the codec of x becomes LZO."""
+    write(path)
+    path.write_bytes(path.read_bytes().replace(b"\x01x\x15\x00", b"\x01x\x15\x06"))
+
+
+@pytest.mark.parametrize("writer", [with_a_sentinel, with_a_long_text, with_a_rare_codec])
+def test_no_query_is_the_first_to_meet_what_arrow_cannot_decode(tmp_path, writer):
+    writer(path := tmp_path / "t.parquet")
+    try:
+        pq.read_table(path)
+    except (OSError, pa.ArrowException):
+        with pytest.raises(DataError, match=r"column 'x'.*leave it out"):
+            PrivateTable(path, epsilon=1)
+    else:
+        pytest.skip("Arrow reads what this version writes")
 
 
 def test_a_page_that_fails_its_checksum_is_damaged(tmp_path):
