@@ -25,6 +25,8 @@ _HEADER_BYTES = 2**24
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 """Each value is stored as it is, or as an index. With differences, one value can take more bits than Arrow reads."""
 _CODECS = {"UNCOMPRESSED", *filter(pa.Codec.is_available, ("SNAPPY", "GZIP", "ZSTD", "BROTLI", "LZ4"))}
+_HASHING_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "delta-rs", "DuckDB", "Polars")
+"""Their dictionaries repeat no text. Arrow would drop a repeat and keep the indices, which changes other rows."""
 
 
 class Unnamed(ds.FileSystemDataset):  # type: ignore[misc]
@@ -112,12 +114,14 @@ class _File:
         """Lists, categories and the like. Arrow builds them from what is stored, and one value can make that fail."""
         self.coded = {name for name, kind in own.items() if _has_dictionary(kind)}
         """These get indices of 32 bits. A row group can have more values than the file's own type can number."""
+        is_hashed = self.metadata.created_by.startswith(_HASHING_WRITERS)
+        texts = {name for name, kind in own.items() if kind in (STRING, pa.large_string())}
         self.texts = {
             path[0]: position
             for position, path in enumerate(reader.reader.column_paths)
-            if path[0] in own and path[0] not in self.casts and own[path[0]] in (STRING, pa.large_string())
+            if is_hashed and path[0] in texts and path[0] not in self.casts
         }
-        """Where each column of text is among the file's."""
+        """Where each column of text is among the file's, if it may be read with its dictionary."""
         self.leaves: dict[str, list[int]] = {}
         """Where the parts of each column are."""
         for position, path in enumerate(reader.reader.column_paths):

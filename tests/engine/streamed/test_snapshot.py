@@ -170,6 +170,12 @@ def test_no_query_is_the_first_to_meet_what_arrow_cannot_decode(tmp_path, writer
         pytest.skip("Arrow reads what this version writes")
 
 
+def test_a_text_that_another_writer_repeats_in_its_dictionary_changes_no_row(tmp_path):
+    write(path := tmp_path / "t.parquet", ["first", "again", *["many"] * 1000, "last"], write_statistics=False)
+    path.write_bytes(path.read_bytes().replace(b"again", b"first").replace(b"parquet-cpp", b"another-one"))
+    assert PrivateTable(path, epsilon=10**6).where(col("x") == "many").noisy_count(epsilon=10**6) == 1000
+
+
 def test_a_page_that_fails_its_checksum_is_damaged(tmp_path):
     write(path := tmp_path / "t.parquet", [0x1234_5678], write_page_checksum=True)
     path.write_bytes(path.read_bytes().replace(b"\x78\x56\x34\x12", b"\x79\x56\x34\x12", 1))
