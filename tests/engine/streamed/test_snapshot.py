@@ -176,6 +176,14 @@ def test_a_text_that_another_writer_repeats_in_its_dictionary_changes_no_row(tmp
     assert PrivateTable(path, epsilon=10**6).where(col("x") == "many").noisy_count(epsilon=10**6) == 1000
 
 
+def test_categories_whose_indices_pass_their_dictionary_are_refused_at_opening(tmp_path):
+    data = pa.table({"x": pa.array(["first", "again", "last"]).dictionary_encode()})
+    pq.write_table(data, path := tmp_path / "t.parquet", compression="none", write_statistics=False)
+    path.write_bytes(path.read_bytes().replace(b"again", b"first"))
+    with pytest.raises(DataError, match="'x'"):
+        PrivateTable(path, epsilon=1, rows_per_unit=1)
+
+
 def test_a_page_that_fails_its_checksum_is_damaged(tmp_path):
     write(path := tmp_path / "t.parquet", [0x1234_5678], write_page_checksum=True)
     path.write_bytes(path.read_bytes().replace(b"\x78\x56\x34\x12", b"\x79\x56\x34\x12", 1))
