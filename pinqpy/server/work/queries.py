@@ -183,7 +183,7 @@ class Model(StepModel):
             descent = 150 * bins.bit_length() * min(shape.rows / cells, 1)
             work = Work(600 + _draw(query, ready) + descent + 150 * len(columns), 120 + 48 * len(columns))
         keys = sum(len(axis) for axis in query.axes if isinstance(axis, Categories))
-        noise = Work(work.nanoseconds * cells + 30 * shape.rows + 300 * keys, work.scratch * cells, 100 * keys)
+        noise = Work(work.nanoseconds * cells + 30 * shape.rows + 300 * keys, work.scratch * cells, 150 * keys)
         searches = source.kind is t.Kind.PEOPLE and not query.max_rows
         search = (shape.each + binning + _weighing(source, shape)) * 2 * searches
         return shape.once + (shape.each + binning) * 2 + _weighing(source, shape) + search + noise
