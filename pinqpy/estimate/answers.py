@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from math import floor, log2
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -52,6 +53,15 @@ class Estimate(ABC):
     @abstractmethod
     def interval(self, confidence: float) -> Interval:
         """Ends that hold each true value, within any bounds that were stated, with this probability."""
+
+    def shared_interval(self, confidence: float) -> Interval:
+        """For formulas, which share their parts and would ask exponentially often. Don't write to it."""
+        if 0 < (miss := 1 - confidence) < 2**-12:  # deep in a formula, it is rounded down so that few differ
+            confidence = 1 - 2 ** (floor(2 * log2(miss) + 1e-6) / 2)
+        known: dict[float, Interval] = vars(self).setdefault("_intervals", {})
+        if confidence not in known:
+            known[confidence] = self.interval(confidence)
+        return known[confidence]
 
     @property
     def clipped(self) -> float | None:

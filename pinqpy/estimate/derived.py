@@ -33,24 +33,17 @@ class Computed(Estimate):
     noisy: tuple[str, ...]
 
     @cached_property
-    def clipped(self) -> float | None:  # cached for the same reason as the interval
+    def clipped(self) -> float | None:  # formulas share their parts
         return most_clipped(self.columns.values())
 
     def interval(self, confidence: float) -> Interval:
-        # Formulas built on one another share columns, and would ask for them exponentially often.
-        if vars(self).get("_last", (None,))[0] != confidence:
-            vars(self)["_last"] = confidence, self._interval(confidence)
-        interval: Interval = vars(self)["_last"][1]
-        return interval
-
-    def _interval(self, confidence: float) -> Interval:
         # If all the intervals hold, so does the formula's range.
         estimates = {name: column for name, column in self.columns.items() if isinstance(column, Estimate)}
         each = each_of(confidence, len(estimates))
         ranges = _Ranges(len(self.values))
         for name, column in self.columns.items():
             values = as_type(column, self.schema[name].type)
-            low, high = estimates[name].interval(each) if name in estimates else (-np.inf, np.inf)
+            low, high = estimates[name].shared_interval(each) if name in estimates else (-np.inf, np.inf)
             ranges.add(name, values, low, high, truth(values.is_null()) | (name not in self.noisy))
         result = ranges.of(fold(self.formula, ranges.step))
         return np.minimum(result.low, self.values), np.maximum(result.high, self.values)

@@ -6,7 +6,7 @@ variance is taken, so noise that cancels leaves no trace in the interval.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import singledispatch
+from functools import cached_property, singledispatch
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -86,7 +86,7 @@ class Linear(Estimate):
         merged = (Term(same[0].source, Matrix.sum([term.matrix for term in same])) for same in by_source.values())
         return cls(values, tuple(merged), kept)
 
-    @property
+    @cached_property
     def clipped(self) -> float | None:
         sources = (term.source for term in self.terms)
         return most_clipped(source.estimate if isinstance(source, Allowance) else source for source in sources)
@@ -138,7 +138,7 @@ class RangeSums(Estimate):
     ends: Rows
     scale: Floats
 
-    @property
+    @cached_property
     def clipped(self) -> float | None:
         return self.source.clipped
 
@@ -170,7 +170,7 @@ class Ratio(Estimate):
     top: Linear
     bottom: Linear
 
-    @property
+    @cached_property
     def clipped(self) -> float | None:
         return most_clipped([self.top, self.bottom])
 
@@ -188,7 +188,7 @@ class Ratio(Estimate):
 
 def distances(estimate: Estimate, confidence: float) -> list[Floats]:
     """From each value down to its interval's end, and up to the other. They are 0 for no value."""
-    values, (lows, highs) = estimate.values, estimate.interval(confidence)
+    values, (lows, highs) = estimate.values, estimate.shared_interval(confidence)
     return [np.nan_to_num(np.array(far, float), posinf=np.inf) for far in (values - lows, highs - values)]
 
 

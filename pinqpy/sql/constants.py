@@ -47,7 +47,8 @@ def number(text: str) -> Literal:
     try:
         return literal(int(text) if text.isdigit() else float(text))
     except ValueError:
-        raise QueryError(f"{text[:40]} is not a number that can be read. Write it like 1200 or 1.2e3.") from None
+        remedy = "Write it like 1200 or 1.2e3, with a space before a + or - that follows it."  # sqlglot takes that in
+        raise QueryError(f"{text[:40]} is not a number that can be read. {remedy}") from None
 
 
 def value_of(expr: Expr, what: str) -> Any:

@@ -7,6 +7,7 @@ import pytest
 
 from pinqpy import PrivateTable, QueryError
 from pinqpy.curator.protocol import RequestedBudget
+from pinqpy.estimate.linear import Linear
 from pinqpy.plan.report import Report
 from pinqpy.plan.tables import Join, Kind
 from pinqpy.sql import compile_sql
@@ -129,3 +130,13 @@ def test_a_join_of_answers_has_a_limit(even):
     assert even.budget.spent == spent
     with pytest.raises(QueryError, match="64,000,000 rows"):
         even.sql(counts + "SELECT 1 FROM c JOIN c AS d USING (same) JOIN c AS e USING (same)", epsilon=1)
+
+
+@pytest.mark.parametrize("step", ["b / a AS a, b", "b / a AS a, a / b AS b", "a * b AS a, a + b AS b"])
+def test_formulas_that_share_their_parts_do_not_double_the_work_at_each_level(monkeypatch, step):
+    calls, interval = [], Linear.interval
+    monkeypatch.setattr(Linear, "interval", lambda *arguments: calls.append(1) or interval(*arguments))
+    levels = "".join(f", s{i + 1} AS (SELECT {step} FROM s{i})" for i in range(12))
+    query = f"WITH s0 AS (SELECT COUNT(*) AS a, COUNT(x) AS b FROM t){levels} SELECT a FROM s12"
+    PrivateTable({"x": range(1000)}, epsilon=1).sql(query, epsilon=1).intervals()
+    assert 0 < len(calls) < 500
