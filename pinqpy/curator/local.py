@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, partial
 from os import PathLike
+from sqlite3 import Connection
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
@@ -71,12 +72,21 @@ class Bill(NamedTuple):
 def pay_bills(
     ledger: Ledger, bills: Sequence[Bill], asked: Cost, text: str, holder: str, also: Also = None
 ) -> list[Purse]:
-    """The purse of a bill that a colleague has paid is empty."""
+    """The purse of a bill that a colleague has paid is empty, unless this holder has placed that request before.
+
+    One draw given twice would show that a colleague had asked. The request is noted with its charge, since an answer
+    can be given and not be kept.
+    """
 
     def is_repeated(request: bytes | None) -> bool:
-        return request is not None and ledger.store.with_tables(partial(answers.is_common, request))
+        return request is not None and ledger.store.with_tables(partial(answers.is_unseen, holder, request))
 
-    return charge(ledger, [(own, is_repeated(request)) for own, request in bills], asked, text, holder, also)
+    def note(db: Connection) -> None:
+        answers.keep(holder, [Entry(request, None, None, b"") for _, request in bills if request], db)
+        if also:
+            also(db)
+
+    return charge(ledger, [(own, is_repeated(request)) for own, request in bills], asked, text, holder, note)
 
 
 @dataclass(frozen=True)

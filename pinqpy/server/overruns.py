@@ -2,7 +2,8 @@
 
 They are counted for the dataset, in the ledger. After a few, no row is read until the curator has looked into them.
 With at most k among n reads there are at most (n + 1)^k ways for them to fall, so all analysts together learn at most
-k·log₂(n + 1) bits from them. Slots that are under way at the last one still end, so k is ALLOWED + readers − 1.
+k·log₂(n + 1) bits from them. Slots that are under way at the last one still end, so k is ALLOWED + readers − 1,
+with the readers of all the ledger's servers.
 """
 
 from datetime import UTC, datetime

@@ -26,6 +26,7 @@ from pinqpy.server.pairs import WorkerPair, WorkerPairs
 from pinqpy.server.reopening import Reopenings, State
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst, Tokens
+from pinqpy.server.turns import turn
 from pinqpy.server.workers import NOTHING, Booking, Done, Read, Setup, Slot, explained
 from pinqpy.storage import answers
 from pinqpy.storage.ledger import NOT_RECORDED
@@ -116,10 +117,10 @@ class Service:
 
     def handle(self, name: str, token: str, request: Request, key: str | None) -> Reply:
         """An analyst's requests take turns, and a turn lasts until its answer leaves. So none can see one early."""
-        with self._pairs.turn(name) as pair:
+        with self._pairs.turn(name) as pair, turn(self.ledger, name):
             analyst = self.analyst(token)  # it may have been revoked in the meantime
             try:
-                return _Turn(self, pair, analyst, request, key).reply()
+                return _Turn(self, pair, analyst, token, request, key).reply()
             except BaseException:
                 pair.dismiss(reader=False)  # it may be in the middle of the request
                 raise
@@ -130,6 +131,7 @@ class _Turn:
     service: Service
     pair: WorkerPair
     analyst: Analyst
+    token: str
     request: Request
     key: str | None
 
@@ -153,6 +155,7 @@ class _Turn:
     def _book(self, booking: Booking) -> tuple[Slot, Reply | bytes]:
         """Wait for a slot, pay for it, and have the reader fill it."""
         with self.service.slots:
+            self.service.analyst(self.token)  # the wait for a slot can be long, and a revoked token buys nothing
             if self.service.overruns.stop_reading():
                 detail = (
                     f"After {ALLOWED} queries that did not finish, the server reads no rows until its curator acts."

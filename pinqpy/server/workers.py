@@ -352,7 +352,7 @@ class _Reader(_Planner):
     bill: tuple[Sequence[Bill], Cost, str] | None = None
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
-        """The reader plans anew, and another server on this ledger may have kept an answer since the checker did.
+        """The reader plans anew. It finds what the checker did, unless somebody has deleted the locks of `turns`.
 
         Only the same bills at the same cost may use the purses. Otherwise an outcome would be kept under the name of a
         cheaper request, and a colleague's cap would pay less than it is worth. No row bears on this refusal.

@@ -41,10 +41,11 @@ def create(db: Connection) -> None:
 
 
 def keep(holder: str, entries: Iterable[Entry], db: Connection) -> None:
+    """The first common entry of a name stays, so nobody can draw for their colleagues until they like it."""
     for name, topic, version, content, common in entries:
-        owner = COMMON if common else holder
+        owner, conflict = (COMMON, "IGNORE") if common else (holder, "REPLACE")
         row = owner, name, topic, version, _seal(owner, name, content), content
-        db.execute("REPLACE INTO reusable VALUES (?, ?, ?, ?, ?, ?)", row)
+        db.execute(f"INSERT OR {conflict} INTO reusable VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 def named(holder: str, name: bytes, db: Connection) -> list[bytes]:
@@ -55,9 +56,13 @@ def latest(holder: str, topic: bytes, db: Connection) -> list[bytes]:
     return _contents(db, holder, f"topic = ? ORDER BY rowid DESC LIMIT {LATEST}", topic)
 
 
-def is_common(name: bytes, db: Connection) -> bool:
-    """It reads the index alone, so its time does not show the size of a colleague's answer."""
-    return bool(db.execute("SELECT 1 FROM reusable WHERE holder = ? AND name = ?", (COMMON, name)).fetchall())
+def is_unseen(holder: str, name: bytes, db: Connection) -> bool:
+    """Whether there is a common entry of this name, and the holder has none.
+
+    It reads the index alone, so its time does not show the size of a colleague's answer.
+    """
+    found = db.execute("SELECT holder FROM reusable WHERE holder IN (?, ?) AND name = ?", (COMMON, holder, name))
+    return found.fetchall() == [(COMMON,)]
 
 
 def any_under(version: str, db: Connection) -> bool:

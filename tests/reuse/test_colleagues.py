@@ -1,6 +1,9 @@
 """Between analysts, reuse saves the dataset's budget and nothing else."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from shutil import rmtree
 
 import pytest
 
@@ -114,6 +117,7 @@ def test_an_answer_kept_by_another_server_meanwhile_gives_no_colleague_more_than
 
     class Overtaken(Unscheduled):
         def end(self, seconds):  # between the checker and the reader
+            rmtree(f"{quick.service.ledger.store.path}-turns")
             ask(connect(quick.url, token=token), 0.75)
             return Schedule.end(self, seconds)
 
@@ -124,6 +128,61 @@ def test_an_answer_kept_by_another_server_meanwhile_gives_no_colleague_more_than
     ask(bob, 0.75)
     ask(bob, 1)
     assert [own.cost.rho for record in bob.budget.history() for own in record.measurements] == [0.75, 0.25]
+
+
+def test_asking_two_servers_at_once_does_not_show_that_a_colleague_has_asked(opened, serve):
+    def ask(server):
+        return connect(server.url, token=token)["t"].noisy_count(epsilon=1)
+
+    class Overtaken(Unscheduled):
+        def wait(self, end, reader):  # the reader has its answer, and nothing is kept yet
+            has_answer = super().wait(end, reader)
+            meanwhile.append(threads.submit(ask, quick))
+            wait(meanwhile, timeout=1)
+            return has_answer
+
+    quick, slow = (serve(curator_of(opened()), schedule) for schedule in (None, Overtaken()))
+    token, meanwhile = quick.token("bob"), []
+    quick.connect("ann")["t"].noisy_count(epsilon=1)
+    with ThreadPoolExecutor() as threads:
+        first = ask(slow)
+    # Two equal draws that were both paid for could only be a colleague's.
+    assert [first.cost.epsilon, meanwhile[0].result().cost.epsilon] == [1, 0]
+
+
+def test_a_request_that_is_paid_for_again_gets_a_new_draw_and_the_first_stays_shared(team):
+    db, _, ann, bob = team({"epsilon": 9, "delta": 1e-5})
+
+    def ask(analyst, **cost):
+        return analyst["t"].noisy_select(range(100), lambda _: 0, max_rows=1, **cost)
+
+    first = ask(ann, epsilon=1)
+    ask(ann, epsilon=0.5, delta=1e-6)  # neither covers the other, so this takes the first one's place
+    ask(ann, epsilon=1)
+    assert (ask(bob, epsilon=1), db.budget.spent.epsilon) == (first, 2.5)
+
+
+def test_a_colleagues_answer_that_could_not_be_kept_is_not_given_again(team, monkeypatch):
+    db, _, ann, bob = team({"epsilon": 3})
+    ann["t"].noisy_count(epsilon=1, max_rows=1)
+    monkeypatch.setattr("pinqpy.storage.ledger.MAX_ANSWER", 0)
+    for spent in 1, 2:
+        bob["t"].noisy_count(epsilon=1, max_rows=1)
+        assert db.budget.spent.epsilon == spent
+
+
+def test_a_query_whose_token_is_revoked_while_it_waits_for_a_slot_is_not_charged(team):
+    db, server, ann, _ = team({"epsilon": 3})
+
+    @contextmanager
+    def revoked_meanwhile():
+        server.service.tokens.revoke("ann")
+        yield
+
+    server.service.slots = revoked_meanwhile()
+    with pytest.raises(ServerError, match="revoked"):
+        ann["t"].noisy_count(epsilon=1)
+    assert db.budget.spent.epsilon == 0
 
 
 def test_an_analyst_gets_none_of_the_curators_answers_or_cells(team):
