@@ -1,5 +1,6 @@
 """Clocks, a memory gauge and Markdown tables."""
 
+import ctypes
 import gc
 import os
 import platform
@@ -9,9 +10,6 @@ from importlib.metadata import version
 from time import perf_counter, process_time
 
 import pyarrow as pa
-
-_POOLS: list[pa.MemoryPool] = []
-"""Kept for good, since a buffer must not outlive its pool."""
 
 
 def once(job: Callable[[], object]) -> float:
@@ -40,12 +38,18 @@ def cpu_in_turns(*jobs: Callable[[], object], turns: int = 3) -> list[float]:
     return list(map(min, zip(*([cpu(job) for job in jobs] for _ in range(turns)), strict=True)))
 
 
+def counting_pool() -> pa.MemoryPool:
+    """It is never freed, since it must outlive its buffers, and Python frees some of those as it exits."""
+    pool = pa.proxy_memory_pool(pa.default_memory_pool())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
+    return pool
+
+
 def peak_bytes(job: Callable[[], object]) -> int:
     """The peak of what `job` takes through Python and numpy, plus the peak of what it takes through Arrow."""
     gc.collect()
     usual = pa.default_memory_pool()
-    _POOLS.append(pool := pa.proxy_memory_pool(usual))
-    pa.set_memory_pool(pool)
+    pa.set_memory_pool(pool := counting_pool())
     tracemalloc.start()
     try:
         job()

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+from benchmarks.harness import counting_pool
 from pinqpy import PrivateTable, col
 from pinqpy.expressions import evaluate, pieces
 from pinqpy.expressions.types.arrays import sizes
@@ -20,13 +21,9 @@ def count(data, condition):
 def allocated():
     """Gives the most that Arrow has held since the test began."""
     usual = pa.default_memory_pool()
-    POOLS.append(pool := pa.proxy_memory_pool(usual))
-    pa.set_memory_pool(pool)
+    pa.set_memory_pool(pool := counting_pool())
     yield pool.max_memory
     pa.set_memory_pool(usual)
-
-
-POOLS = []  # a pool must outlive its buffers
 
 
 def test_list_contains_makes_no_copy_of_the_text_for_each_item(noise_off, allocated):
