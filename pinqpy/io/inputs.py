@@ -7,6 +7,7 @@ from importlib import import_module
 from itertools import chain, compress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -117,6 +118,8 @@ def _inferred(values: Any) -> pa.Array | pa.ChunkedArray:
     if (code := getattr(getattr(values, "dtype", None), "char", None)) in ("S", "U"):
         # Arrow would cut each at its first zero byte.
         return pa.array(values.tolist(), pa.binary() if code == "S" else pa.string())
+    if code in ("M", "m") and isinstance(values, np.ndarray):  # Arrow would take steps of 10 s for seconds
+        values = values.astype(f"{code}8[{np.datetime_data(values.dtype)[0]}]", copy=False)
     column = pa.array(values, from_pandas=True)
     if column.type == pa.null() and any(issubclass(kind, float) for kind in set(map(type, values))):
         return column.cast(pa.float64())
@@ -135,6 +138,8 @@ def _check_times(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> N
         _check_times(chain.from_iterable(values), pc.list_flatten(column))
     elif any(issubclass(own, int | float) for own in set(map(type, values))):
         raise TypeError("it has numbers among dates, times or durations")
+    elif any(np.datetime_data(own.dtype)[1] > 1 for own in values if isinstance(own, np.datetime64 | np.timedelta64)):
+        raise TypeError("it has NumPy's times in steps such as 10s. Convert them to a plain unit, as with astype")
     elif kind == pa.date32() and any(isinstance(own, datetime) for own in values):
         raise TypeError("it has timestamps among dates")
     elif len(zones := {id(getattr(own, "tzinfo", None)) for own in values}) > 1:

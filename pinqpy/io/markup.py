@@ -15,8 +15,8 @@ _KEPT = re.compile(r"(office|style|table|text):(?!(annotation|note|ruby-text)$).
 """The elements that make up sheets and their cells. Shapes, comments and reading aids are not among them."""
 _CELLS = ("table:table-cell", "table:covered-table-cell")
 _HAS_MARKUP = re.compile(rb"v(?<=[<:]v)(?:>|\s[^>]*(?<!/)>)[^<]*+<(?!/)")  # it starts with a letter for speed
-_TO_VALUE = rb"[^>]*>(?:[^<]|<(?!/?(?:[^\s:>]+:)?[cv][\s>]))*+<(?:[^\s:>]+:)?v(?:\s[^>]*)?(?<!/)>"
-"""From within a cell's tag."""
+_TO_VALUE = rb"[^<>]*>(?:[^<]|<(?!/?(?:[^\s:>]+:)?[cv][\s>]))*+<(?:[^\s:>]+:)?v(?:\s[^>]*)?(?<!/)>"
+"""From within a cell's tag, and not from within a formula, which can have "s" too."""
 _HAS_REFERENCE = re.compile(rb"""[<:]c(?=[\s>])(?![^>]*\st\s*=\s*["']str["'])%b[^<&]*&""" % _TO_VALUE)
 """In a value other than a formula's text, as in 1&#50; for 12."""
 _HAS_ODD_INDEX = re.compile(rb"""s(?<=["']s)["'](?!><v>\d{1,9}<)%b(?!(?:\s*0*\d{1,9}\s*)?<)""" % _TO_VALUE)

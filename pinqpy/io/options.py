@@ -73,7 +73,8 @@ class ReadOptions:
     """Whether a quoted cell may have line breaks."""
     footer: int | None = None
     """Rows at the end that are not data, such as totals. With None there are none, and a row of totals is an error."""
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    """With None it is the one that the file names, or else UTF-8."""
     date_formats: Sequence[str] | None = None
     """`strptime` formats, for dates and timestamps that are not in ISO 8601."""
     nulls: Sequence[str] | None = None
@@ -230,10 +231,10 @@ class ReadOptions:
             if not 0 <= (count or 0) <= 1_000_000:
                 raise DataError(f"{name} must be from 0 to 1,000,000, not {count}.")
         try:
-            "".encode(self.encoding)
+            "".encode(encoding := "utf-8" if self.encoding is None else self.encoding)
         except (LookupError, ValueError):
             raise DataError(f'encoding {self.encoding!r} is unknown. Try "utf-8", "utf-16" or "cp1252".') from None
-        if self.place != "python" and not _STATELESS.fullmatch(codecs.lookup(self.encoding).name):
+        if self.place != "python" and not _STATELESS.fullmatch(codecs.lookup(encoding).name):
             raise DataError(
                 f"In the encoding {self.encoding!r}, one row could change how those below it are read. Save the file "
                 "as UTF-8."

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -16,6 +17,7 @@ from pinqpy.errors import DataError
 from pinqpy.io.extras import library
 from pinqpy.io.options import ReadOptions, Settings
 from pinqpy.io.parts import Parts
+from pinqpy.io.sas import check_pages
 from pinqpy.io.units import check_exact
 
 READERS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
@@ -44,9 +46,10 @@ Decode = Callable[[str], str]
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
     """The rows. Nothing is judged from them."""
     first: dict[str, list[str] | None] = {}
+    named: set[str | None] = set()
 
     def rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
-        table = _rows(file, options)
+        table = _rows(file, options, named)
         for name in filter(options.wants, table.column_names):
             labels = table[name].chunk(0).dictionary.to_pylist() if pa.types.is_dictionary(table[name].type) else None
             if first.setdefault(name, labels) != labels:  # they are keys, which would show that this file is there
@@ -59,7 +62,8 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     return parts.read(rows)
 
 
-def _rows(file: Path, options: ReadOptions) -> pa.Table:
+def _rows(file: Path, options: ReadOptions, named: set[str | None]) -> pa.Table:
+    """If its units are not ASCII, it adds to `named` the encoding that it names and that a stated one overrules."""
     readstat, format = library("pyreadstat", "survey"), READERS[file.suffix.lower()]
     reader = getattr(readstat, f"read_{format}")
     if format == "xport" and file.stat().st_size % 80:  # it states no number of rows, but is made of such records
@@ -79,6 +83,8 @@ def _rows(file: Path, options: ReadOptions) -> pa.Table:
         encoded = isinstance(error, UnicodeError) or "encoding" in str(error)
         remedy = f"To name its encoding, {options.say(encoding='cp1252')}." if encoded else "Save it again."
         raise DataError(f"it is no {file.suffix} file that can be read ({error}). {remedy}") from None
+    if format == "sas7bdat":
+        check_pages(file)
     if skips_blanks:
         is_filled = list(map(any, zip(*values.values(), strict=True)))
         values = {name: list(compress(values[name], is_filled)) for name in names}
@@ -86,10 +92,12 @@ def _rows(file: Path, options: ReadOptions) -> pa.Table:
     for own in names:
         name, kind = decode(own), STORED.get(header.readstat_variable_types[own], pa.int64())
         column = pa.array(values.pop(own), kind, from_pandas=True)
-        if kind == pa.string() and decode is not str and header.variable_storage_width[own]:  # a strL is in UTF-8
-            if name == options.unit and options.encoding != "utf-8":
-                _check_not_utf8(name, column, options)
-            column = _decoded(name, column, decode, options)
+        if kind == pa.string() and header.variable_storage_width[own]:  # a strL is in UTF-8
+            if name == options.unit and len(cells := column.filter(pc.invert(pc.string_is_ascii(column))).unique()):
+                if options.encoding:
+                    named.add(_named_encoding(readstat, reader, file))
+                _check_one_reading(cells.to_pylist(), decode, named, options)
+            column = column if decode is str else _decoded(name, column, decode, options)
         column = options.nulled(column)
         if name == options.unit and MOMENTS[format] is _SAS and column.type == pa.float64():
             width = header.variable_storage_width[own]  # under LENGTH, SAS drops the last bytes of a float
@@ -123,20 +131,23 @@ def _decoding(read_header: Callable[..., Any], file: Path, options: ReadOptions)
     """What ReadStat is given, and what makes text of each string that it then returns.
 
     It passes all strings through one converter, which can keep back a cell's last letter for the next cell, as in
-    Hebrew and Vietnamese. So it converts only UTF-8 and Latin-1, which stands for the bytes of any other encoding.
+    Hebrew and Vietnamese. So it converts only UTF-8, EUC-TW, which Python lacks, and Latin-1, which stands for the
+    bytes of any other encoding.
     """
     given: dict[str, Any] = {"output_format": "dict"}
     if file.suffix.lower() == ".por":  # it has its own table of characters
         return given, str
-    if options.encoding == "utf-8" and file.suffix.lower() == ".dta" and not _is_new_stata(file):
+    if not options.encoding and file.suffix.lower() == ".dta" and not _is_new_stata(file):
         return given | {"encoding": "latin1"}, _old_stata
-    stated = options.encoding if options.encoding != "utf-8" else read_header(file, **given)[1].file_encoding or "utf-8"
+    stated = options.encoding or read_header(file, **given)[1].file_encoding or "utf-8"
+    if stated == "EUC-TW":
+        return given, str
     try:
         codec = codecs.lookup(re.sub("(?i)^windows-", "cp", stated).replace("BIG-5", "big5"))
     except LookupError:
         raise UnicodeError(f"the encoding {stated} is unknown") from None
     if codec.name == "utf-8":
-        return given | ({} if options.encoding == "utf-8" else {"encoding": "utf-8"}), str
+        return given | ({"encoding": "utf-8"} if options.encoding else {}), str
     # A column's width can cut the last character, which is then left out.
     return given | {"encoding": "latin1"}, lambda text: codec.incrementaldecoder().decode(text.encode("latin1"))
 
@@ -154,20 +165,38 @@ def _old_stata(text: str) -> str:
         return text.encode("latin1").decode("cp1252")
 
 
-def _check_not_utf8(unit: str, column: pa.Array, options: ReadOptions) -> None:
-    """One setting serves all files of a table, and would garble those among them that were saved in UTF-8."""
-    cells = column.filter(pc.invert(pc.string_is_ascii(column))).unique().to_pylist()
+def _named_encoding(readstat: Any, reader: Callable[..., Any], file: Path) -> str | None:
+    if file.suffix.lower() == ".dta":
+        return "UTF-8" if _is_new_stata(file) else None
     try:
-        texts = [
-            codecs.utf_8_decode(cell.encode("latin1"))[0] for cell in cells
-        ]  # without a last character that is cut
-    except UnicodeError:
-        return
-    if not all(map(str.isascii, texts)):
-        raise DataError(
-            f"the unit {unit!r} is in UTF-8, and not in {options.encoding}, so one person could be read in two ways. "
-            "Save all files in one encoding, and state that."
-        )
+        return reader(file, metadataonly=True, output_format="dict")[1].file_encoding or None
+    except (readstat.ReadstatError, readstat.PyreadstatError, UnicodeError):
+        return "one that cannot be read"
+
+
+def _check_one_reading(cells: list[str], decode: Decode, named: set[str | None], options: ReadOptions) -> None:
+    """These units are not ASCII. No guess may decide what they say, nor may one setting that serves unlike files."""
+    fault, remedy = "", "Save all files in one encoding, and state that."
+    if len(names := sorted(filter(None, named))) > 1:
+        fault = f"is in files that name the encodings {' and '.join(names)}"
+    elif decode is _old_stata:
+        # Stata wrote cp1252, pandas writes Latin-1, and others write UTF-8. Those agree on all other cells, or fail.
+        if cell := next((own for own in cells if _utf8(own) or re.search("[\x80-\x9f]", own)), None):
+            fault = f"has {cell.encode('latin1')!r}, in a file that names no encoding"
+            remedy = f'To name it, {options.say(encoding="utf-8")}, or "cp1252" for a file from Stata itself.'
+    elif options.encoding and decode is not str:
+        texts = list(map(_utf8, cells))
+        if None not in texts and any(texts):
+            fault = f"is in UTF-8, and not in {options.encoding}"
+    if fault:
+        raise DataError(f"the unit {options.unit!r} {fault}, so one person could be read in two ways. {remedy}")
+
+
+def _utf8(cell: str) -> bool | None:
+    """Whether its bytes show UTF-8, and None if they rule it out. A column's width can cut the last character."""
+    with suppress(UnicodeError):
+        return not codecs.utf_8_decode(cell.encode("latin1"))[0].isascii()
+    return None
 
 
 def _decoded(name: str, column: pa.Array, decode: Decode, options: ReadOptions) -> pa.Array:

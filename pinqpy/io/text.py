@@ -125,12 +125,13 @@ def _has_line_breaks(cells: pa.Table, options: ReadOptions) -> bool:
 @contextmanager
 def decoded(content: IO[bytes], options: ReadOptions) -> Iterator[io.TextIOWrapper]:
     """The text. Whatever goes wrong in reading it is explained."""
+    encoding = options.encoding or "utf-8"
     try:
-        with io.TextIOWrapper(content, options.encoding) as stream:
+        with io.TextIOWrapper(content, encoding) as stream:
             yield stream
     except UnicodeError:
         raise DataError(
-            f"its encoding is not {options.encoding}. Save it as UTF-8, or {options.say(encoding='cp1252')} "
+            f"its encoding is not {encoding}. Save it as UTF-8, or {options.say(encoding='cp1252')} "
             '(as from Excel on Windows, whose "Unicode text" is "utf-16").'
         ) from None
     except duckdb.Error as error:

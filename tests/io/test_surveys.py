@@ -13,6 +13,8 @@ from tests.io.opened import rows
 pytestmark = pytest.mark.usefixtures("here")
 WRITERS = {"t.dta": pyreadstat.write_dta, "t.sav": pyreadstat.write_sav, "t.xpt": pyreadstat.write_xport}
 CODEBOOK = {"public_codebook": True}
+CHOSEN = Path(__file__).parent / "data/chosen.sas7bdat"
+"""Four compressed rows, from ReadStat's writer. The second one's numbers spell a header that states two rows."""
 
 
 def survey(file, health, age=30.0):
@@ -148,3 +150,40 @@ def test_no_cell_gives_its_last_letter_to_the_next_row(page, words, is_stated):
     assert read("t.sav", ReadOptions(**stated))["name"].to_pylist() == words[1:]
     Path("t.sav").write_bytes(content.replace(words[2].encode(f"cp{page}"), b"   "))
     assert read("t.sav", ReadOptions(**stated, **CODEBOOK))["name"].to_pylist() == [words[0], None]
+
+
+def test_an_old_stata_files_cells_are_utf8_where_they_can_be():
+    pyreadstat.write_dta(pd.DataFrame({"name": ["José"]}), "a.dta", version=13)
+    pd.DataFrame({"name": ["José"]}).to_stata("b.dta", version=114, write_index=False)
+    assert rows("*.dta") == [{"name": "José"}] * 2
+
+
+def plain_sas():
+    content = bytearray(CHOSEN.read_bytes())
+    content[62770] = 0  # the second row's first byte
+    return content
+
+
+def test_no_row_of_a_sas_file_says_how_many_there_are():
+    Path("t.sas7bdat").write_bytes(plain_sas())
+    assert len(read("t.sas7bdat")) == 4
+    with pytest.raises(DataError, match="taken for its header"):
+        read(CHOSEN)
+
+
+def test_no_first_row_of_a_sas_file_says_where_the_others_start():
+    content = plain_sas()
+    content[1024 + 17] = 2  # its page may have plain rows too
+    Path("t.sas7bdat").write_bytes(content)
+    assert len(read("t.sas7bdat")) == 4
+    content[216:224] = b"9.0000M0"
+    Path("t.sas7bdat").write_bytes(content)
+    with pytest.raises(DataError, match="where its rows start"):
+        read("t.sas7bdat")
+
+
+def test_a_sas_file_in_an_encoding_that_python_lacks_is_read():
+    content = plain_sas()
+    content[70] = 119  # EUC-TW
+    Path("t.sas7bdat").write_bytes(content)
+    assert len(read("t.sas7bdat")) == 4

@@ -530,10 +530,44 @@ def test_a_name_is_one_person_in_old_and_new_stata_files():
     pyreadstat.write_dta(frame, "new.dta", version=14)
     frame.to_stata("latin.dta", version=114, write_index=False)
     frame.to_stata("long.dta", version=117, convert_strl=["id"], write_index=False)
-    assert people("utf8.dta", "new.dta", "latin.dta", "long.dta") == 1
+    assert people("new.dta", "latin.dta", "long.dta") == 1
+    assert people("utf8.dta", "new.dta", "long.dta", read={"encoding": "utf-8"}) == 1
     assert people("latin.dta", "long.dta", read={"encoding": "cp1252"}) == 1
     with pytest.raises(DataError, match="is in UTF-8"):
         people("latin.dta", "new.dta", read={"encoding": "cp1252"})
+
+
+@pytest.mark.parametrize("unit", ["JosÃ©", "a\x80"])
+def test_no_guess_reads_the_unit_of_an_old_stata_file(unit):
+    for version in (114, 118):
+        pd.DataFrame({"id": [unit]}).to_stata(f"{version}.dta", version=version, write_index=False)
+    with pytest.raises(DataError, match="names no encoding"):
+        people("*.dta")
+
+
+def test_one_stated_encoding_does_not_serve_files_that_name_two():
+    for page in (1250, 852):
+        pyreadstat.write_sav(pd.DataFrame({"id": ["@@@"]}), file := Path(f"{page}.sav"))
+        content = file.read_bytes().replace((65001).to_bytes(4, "little"), page.to_bytes(4, "little"))
+        content = content.replace(b"\5\0\0\0UTF-8", struct.pack("<i", len(name := b"CP%d" % page)) + name)
+        file.write_bytes(content.replace(b"@@@", "Ján".encode(f"cp{page}")))
+    assert people("*.sav") == people("852.sav", read={"encoding": "cp852"}) == 1
+    with pytest.raises(DataError, match="name the encodings"):
+        people("*.sav", read={"encoding": "cp852"})
+
+
+def test_numpys_times_keep_the_length_of_their_steps():
+    tens = np.array([1], "M8[10s]")
+    assert people({"id": tens}, {"id": np.array([10], "M8[s]")}) == 1
+    with pytest.raises(DataError, match="steps such as"):
+        people({"id": list(tens)})
+
+
+def test_a_formula_with_an_s_in_quotes_is_no_shared_text():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        (sheet := book.add_worksheet()).write_column(0, 0, ["id", "ann"])
+        sheet.write_formula(2, 0, '="bo"&"s"', None, "bos")
+    assert people("t.xlsx") == 2
 
 
 @pytest.mark.parametrize("pair", [("7", "'\"7\"'::JSON"), ("'7'::BLOB", r"'\x37'")])
