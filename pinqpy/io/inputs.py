@@ -18,6 +18,7 @@ from pinqpy.io.folders import refuse_stale
 from pinqpy.io.kinds import is_location, judge
 from pinqpy.io.options import ReadOptions
 from pinqpy.io.parts import without_rare
+from pinqpy.io.units import EXACT
 
 
 def to_arrow(data: Any) -> Any:
@@ -107,7 +108,7 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         else:
             column = pa.array(values) if is_a(values, "pandas", "Index") else _inferred(values)
         if column is not values and str(getattr(values, "dtype", "object")) == "object":
-            _check_times(values, column)
+            _check_alike(values, column)
         return column
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"Column {name!r} must hold values of one type, with None for gaps: {error}") from None
@@ -126,16 +127,21 @@ def _inferred(values: Any) -> pa.Array | pa.ChunkedArray:
     return column
 
 
-def _check_times(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> None:
-    """Arrow takes all to be like the first: a number for a count from 1970, a time for its date, or no zone for UTC."""
-    if not re.search("date|time|duration", str(kind := column.type)):
+def _check_alike(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> None:
+    """Arrow takes all to be like the first: a number for a count from 1970, a time for its date, or no zone for UTC.
+
+    It also widens floats, after which nothing shows that one was rounded.
+    """
+    if not re.search("date|time|duration|float|double", str(kind := column.type)):
         return
+    if pa.types.is_floating(kind):
+        return _check_widths([*values], kind)
     values, column = list(compress(values, column.is_valid().to_numpy(zero_copy_only=False))), column.drop_null()
     if pa.types.is_struct(kind):
         for i, field in enumerate(kind):
-            _check_times((own.get(field.name) for own in values), pc.struct_field(column, [i]))
+            _check_alike((own.get(field.name) for own in values), pc.struct_field(column, [i]))
     elif pa.types.is_list(kind):
-        _check_times(chain.from_iterable(values), pc.list_flatten(column))
+        _check_alike(chain.from_iterable(values), pc.list_flatten(column))
     elif any(issubclass(own, int | float) for own in set(map(type, values))):
         raise TypeError("it has numbers among dates, times or durations")
     elif any(np.datetime_data(own.dtype)[1] > 1 for own in values if isinstance(own, np.datetime64 | np.timedelta64)):
@@ -147,6 +153,14 @@ def _check_times(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> N
             raise TypeError("some of its times have a zone, and some have none")
         if pa.types.is_timestamp(kind) and any(_is_on_another_clock(own, values[0]) for own in values):
             raise TypeError("its times are in several zones. Convert them to one, as with astimezone")
+
+
+def _check_widths(values: list[Any], kind: pa.DataType) -> None:
+    for own in {np.float16, np.float32}.intersection(map(type, values)):
+        exact = EXACT[pa.from_numpy_dtype(own)]
+        sizes = np.abs(np.array([value for value in values if type(value) is own]))
+        if exact < EXACT[kind] and np.any(np.isfinite(sizes) & (sizes >= exact)):
+            raise TypeError(f"it has a {own.__name__} of {exact:,} or more, which may be rounded, among wider numbers")
 
 
 def _is_on_another_clock(time: datetime, first: datetime) -> bool:

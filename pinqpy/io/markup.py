@@ -19,7 +19,7 @@ _TO_VALUE = rb"[^<>]*>(?:[^<]|<(?!/?(?:[^\s:>]+:)?[cv][\s>]))*+<(?:[^\s:>]+:)?v(
 """From within a cell's tag, and not from within a formula, which can have "s" too."""
 _HAS_REFERENCE = re.compile(rb"""[<:]c(?=[\s>])(?![^>]*\st\s*=\s*["']str["'])%b[^<&]*&""" % _TO_VALUE)
 """In a value other than a formula's text, as in 1&#50; for 12."""
-_HAS_ODD_INDEX = re.compile(rb"""s(?<=["']s)["'](?!><v>\d{1,9}<)%b(?!(?:\s*0*\d{1,9}\s*)?<)""" % _TO_VALUE)
+_HAS_ODD_INDEX = re.compile(rb"""t(?<=\st)\s*=\s*["']s["'](?!><v>\d{1,9}<)%b(?!(?:\s*0*\d{1,9}\s*)?<)""" % _TO_VALUE)
 """The number of a shared text, such as +1, that calamine would take for 0."""
 
 

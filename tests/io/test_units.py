@@ -563,6 +563,13 @@ def test_numpys_times_keep_the_length_of_their_steps():
         people({"id": list(tens)})
 
 
+@pytest.mark.parametrize(("narrow", "unit"), [(np.float32, 2.0**24 + 1), (np.float16, 2049.0)])
+def test_no_wider_float_in_a_list_hides_that_a_unit_was_rounded(narrow, unit):
+    assert people({"id": [narrow(7), 7.0, unit]}) == 2
+    with pytest.raises(DataError, match="may be rounded"):
+        people({"id": [narrow(unit), unit]})
+
+
 def test_a_formula_with_an_s_in_quotes_is_no_shared_text():
     with xlsxwriter.Workbook("t.xlsx") as book:
         (sheet := book.add_worksheet()).write_column(0, 0, ["id", "ann"])
