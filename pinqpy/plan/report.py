@@ -90,7 +90,8 @@ class Report(Query):
                 if isinstance(step, t.Join) and step.kind is t.Kind.ROWS:
                     _check_matches(step, source, self.answers)
                 nulls = tuple((field.name, pa.nulls(1, field.type)) for field in source.schema)
-                found[source] = Values(nulls, source.digest.hex())
+                single = tuple(field.name for field in source.schema if field.single)
+                found[source] = Values(nulls, source.digest.hex(), single)
         return found
 
     @cached_property

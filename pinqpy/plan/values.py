@@ -17,6 +17,8 @@ class Values(Plan):
     columns: tuple[tuple[str, pa.Array], ...]
     parameter: str = ""
     """Names a table of noisy answers. It is opaque: its schema says nothing of its rows, so no other step can."""
+    single: tuple[str, ...] = ()
+    """The columns whose source holds 32-bit floats, as a key of noisy answers can."""
 
     @cached_property
     def kind(self) -> Kind:
@@ -27,7 +29,7 @@ class Values(Plan):
         arrays = [values for _, values in self.columns]
         if len(set(map(len, arrays))) != 1 or any(logical(values.type) != values.type for values in arrays):
             raise QueryError("A table of values needs columns of one length, and of plain types.")
-        fields = [Field(check_name(name), values.type) for name, values in self.columns]
+        fields = [Field(check_name(name), values.type, single=name in self.single) for name, values in self.columns]
         return Schema(tuple(fields if self.parameter else map(observed, fields, arrays)))
 
 

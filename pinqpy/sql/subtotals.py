@@ -63,9 +63,21 @@ def _of_rows(asked: _Totals) -> _Totals | None:
     if not (isinstance(below, Concat) or (isinstance(below, Group) and (below.kind is Kind.ROWS or is_partial(below)))):
         return None
 
+    constants: dict[str, Expr] = {}
+
+    def operand(value: Expr) -> Expr:
+        """A constant stays a column. Written out, it would add as a decimal, and be rounded beside 32-bit floats."""
+        if columns_of(value):
+            return value
+        constants[value.digest.hex()] = value
+        return Column(value.digest.hex())
+
     def lowered(value: Expr, start: int = 0) -> Expr:
-        for step in above[start:]:
-            value = substitute(value, dict(step.outputs)) if isinstance(step, Project) else value
+        for step in (step for step in above[start:] if isinstance(step, Project)):
+            if isinstance(value, Column):
+                value = step.value(value.name)
+            else:
+                value = substitute(value, {name: operand(step.value(name)) for name in sorted(columns_of(value))})
         return value
 
     def passing(rows: Plan) -> Plan:
@@ -75,12 +87,20 @@ def _of_rows(asked: _Totals) -> _Totals | None:
     tests = [lowered(step.condition, i) for i, step in enumerate(above) if isinstance(step, Filter)]
     aggs = [replace(agg, value=agg.value and lowered(agg.value)) for agg in asked.aggs]
     if isinstance(below, Concat):
-        return _of_parts([_Totals(passing(part), keys, aggs) for part in below.sources])
-    found = [own for agg in aggs if (own := _agg_of_rows(agg, below))]
-    if len(found) < len(aggs) or not all(_on_keys(value, below) for value in (*tests, *keys)):
+        parts = (build.with_columns(part, _widened(part, below) | constants) for part in below.sources)
+        return _of_parts([_Totals(passing(part), keys, aggs) for part in parts])
+    group = Group(build.with_columns(below.source, constants), (*below.keys, *constants), below.aggregates)
+    found = [own for agg in aggs if (own := _agg_of_rows(agg, group if agg.value else below))]
+    if len(found) < len(aggs) or not all(_on_keys(value, group) for value in (*tests, *keys)):
         return None
-    rows = _Totals(passing(below.source), keys, found)
+    rows = _Totals(passing(group.source), keys, found)
     return _of_rows(rows) or rows
+
+
+def _widened(part: Plan, union: Concat) -> dict[str, Expr]:
+    """Its columns of 32-bit floats that have 64 bits in the union, as any computed column has."""
+    names = (field.name for field in part.schema if field.single and not union.schema[field.name].single)
+    return {name: Call("coalesce", (Column(name),)) for name in names}
 
 
 def _of_parts(parts: list[_Totals]) -> _Totals | None:
@@ -135,6 +155,8 @@ def _sum_of_rows(value: Expr, group: Group) -> Agg | None:
     def visit(part: Expr, shares: list[Expr | None]) -> Expr | None:
         if not isinstance(part, Column):
             return _share(part, shares, group)
+        if part.name in group.keys and ((key := group.schema[part.name]).padding or key.enforced == (0, 0)):
+            return part  # null or 0, in every row
         agg = totals.get(part)
         return None if agg is None or agg.bounds else _each_row(agg)
 

@@ -1,5 +1,7 @@
 """A sum over a few inner groups needs no bounds on them, and so is never null for want of some."""
 
+import duckdb
+import pyarrow as pa
 import pytest
 
 from pinqpy import PrivateTable
@@ -44,3 +46,28 @@ def test_the_sum_of_tidied_counts_is_not_null(seeded, beside):
     table = PrivateTable({"k": ["a", "b"] * 500}, epsilon=1)
     query = f"WITH c AS (SELECT k, GREATEST(COUNT(*), 0) AS n FROM t GROUP BY k) SELECT SUM(n){beside} FROM c"
     assert table.sql(query, epsilon=1).to_arrow()[0][0].as_py() == pytest.approx(1000, abs=30)
+
+
+NARROW = "SELECT h, COUNT(*) AS n FROM t GROUP BY h"
+
+
+@pytest.mark.parametrize("unit", [None, "u"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT SUM(n) FROM (SELECT *, 0.1::DOUBLE AS c FROM ({NARROW})) WHERE h > c",
+        f"SELECT SUM(n) FROM (SELECT *, 0.1::DOUBLE AS c, 0.2::DOUBLE AS d FROM ({NARROW})) WHERE c + d > 0.3",
+        f"SELECT SUM(CASE WHEN h > c THEN n END) FROM (SELECT *, 0.1::DOUBLE AS c FROM ({NARROW}))",
+        f"SELECT SUM(n) FROM ({NARROW} UNION ALL SELECT g, COUNT(*) FROM t GROUP BY g) WHERE h = 0.1",
+        f"SELECT SUM(n) FROM ({NARROW} UNION ALL SELECT NULL, COUNT(*) FROM t) WHERE h = 0.1",
+        "SELECT SUM(n + m) FROM (SELECT COUNT(*) AS n, 0 AS m FROM t UNION ALL SELECT 0, COUNT(h) FROM t)",
+        f"SELECT COUNT(*) FROM t WHERE h = (SELECT h FROM ({NARROW}) ORDER BY n DESC LIMIT 1)",
+        f"SELECT COUNT(*) FROM t WHERE g = 0.5 OR 0.1 = (SELECT h FROM ({NARROW}) ORDER BY n DESC LIMIT 1)",
+    ],
+)
+def test_constants_and_narrow_floats_keep_their_meaning(noise_off, query, unit):
+    values = [0.1, 0.1, 0.2, 0.5] * 10
+    t = pa.table({"u": range(40), "h": pa.array(values, pa.float32()), "g": values})
+    table = PrivateTable(t, epsilon=1e6, delta=0.1, unit=unit)
+    assert not groups_rows(table, query)
+    assert_same(rows_of(table.sql(query, epsilon=1e5).to_arrow()), duckdb.sql(query).fetchall())
