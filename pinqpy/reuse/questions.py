@@ -76,7 +76,12 @@ class Question:
 
     def request(self, spent: Cost) -> bytes:
         """Names all that the law of a new answer depends on, and every earlier answer that it will be pooled with."""
-        return name_of(self._name, spent)
+        return name_of(self._name, spent, self._salt)
+
+    @property
+    def _salt(self) -> str | bool:
+        """Names the opening, unless the job is known to cut no rows. Each opening cuts others, and answers show it."""
+        return self._setting.opening
 
     def run(self, access: Access, spent: Cost) -> tuple[Answer, tuple[Search, ...]]:
         return self.job.run(access, spent), ()
@@ -194,10 +199,8 @@ class AggregateQuestion(Question):
         if not job.is_additive:
             self._searches.known = {own.name: own for own in self._relevant_searches()}
             return
-        functions = {agg.function for _, agg in query.aggregates}
-        salted = is_salted(self._source) or "count_distinct" in functions
-        self._basis = name_of(self._named(query), salted and setting.opening)
-        if functions <= {"count", "sum"}:
+        self._basis = name_of(self._named(query), self._salt)
+        if {agg.function for _, agg in query.aggregates} <= {"count", "sum"}:
             self._layout = self._lay_out(job, declared)
         if not (self.earlier and self.pools):
             return
@@ -205,6 +208,12 @@ class AggregateQuestion(Question):
             self.kept = self.earlier
         elif self.cost.rho:
             self.due = Cost(rho=self.cost.rho - self.earlier.cost.rho)
+
+    @property
+    def _salt(self) -> str | bool:
+        distinct = any(agg.function == "count_distinct" for _, agg in self.query.aggregates)
+        votes = self._source.kind is Kind.PEOPLE and not self.query.has_public_keys  # each for some of their keys
+        return (is_salted(self._source) or distinct or votes) and self._setting.opening
 
     def _relevant_searches(self) -> Iterator[Search]:
         aggs = [agg for _, agg in self.query.aggregates]
@@ -236,7 +245,7 @@ class AggregateQuestion(Question):
         values = [*(key.value for key in query.keys), *(own for _, agg in query.aggregates for own in agg.reads)]
         fields = (query.source.schema[name] for name in sorted(columns_in(values)))
         spelling = name_of(*(str(agg) for _, agg in query.aggregates), *values, *fields)
-        plan = self._name, self._named(query), self._basis, self._layout, spelling
+        plan = self._name, self._salt, self._named(query), self._basis, self._layout, spelling
         return name_of(plan, spent, name_of_set(known), lineage)
 
     def run(self, access: Access, spent: Cost) -> tuple[Answer, tuple[Search, ...]]:

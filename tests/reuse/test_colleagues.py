@@ -171,6 +171,23 @@ def test_a_colleagues_answer_that_could_not_be_kept_is_not_given_again(team, mon
         assert db.budget.spent.epsilon == spent
 
 
+@pytest.mark.parametrize(
+    ("ask", "spent"),
+    [
+        (lambda table: table.noisy_sum("price", epsilon=1), 1),
+        (lambda table: table.limit_rows(1).noisy_sum("price", epsilon=1), 2),
+        (lambda table: table.noisy_count_distinct("town", epsilon=1), 2),
+        (lambda table: table.group_by("town").noisy_count(epsilon=1), 2),
+        (lambda table: table.limit_rows(1).noisy_bounds("price", epsilon=1), 2),
+    ],
+)
+def test_an_answer_that_shows_an_earlier_openings_cut_is_not_given_to_a_colleague(opened, serve, ask, spent):
+    for name in "ann", "bob":
+        db = opened(unit="who")
+        ask(serve(curator_of(db)).connect(name)["t"])
+    assert db.budget.spent.epsilon == spent
+
+
 def test_a_query_whose_token_is_revoked_while_it_waits_for_a_slot_is_not_charged(team):
     db, server, ann, _ = team({"epsilon": 3})
 
