@@ -1,5 +1,6 @@
 """Parquet files as pieces. A piece is decoded by the thread that asks, a slice at a time, and nothing reads ahead."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import partial
 from itertools import accumulate
@@ -115,6 +116,8 @@ class _File:
         self.coded = {name for name, kind in own.items() if _has_dictionary(kind)}
         """These get indices of 32 bits. A row group can have more values than the file's own type can number."""
         is_hashed = self.metadata.created_by.startswith(_HASHING_WRITERS)
+        if self.coded and not is_hashed:
+            self.metadata, self.coded = _without_categories(self.metadata), set()
         texts = {name for name, kind in own.items() if kind in (STRING, pa.large_string())}
         self.texts = {
             path[0]: position
@@ -129,7 +132,9 @@ class _File:
                 self.leaves.setdefault(name, []).append(position)
         keys = ds.get_partition_keys(fragment.partition_expression)
         self.folder = {name: _cast(name, pa.array([keys[name]]), types[name]) for name in keys.keys() & types}
-        if footer_bytes != self.metadata.serialized_size:  # the rest is the signature of a file with encrypted columns
+        if (
+            footer_bytes != reader.metadata.serialized_size
+        ):  # the rest is the signature of a file with encrypted columns
             self._try_columns()
 
     def _try_columns(self) -> None:
@@ -214,6 +219,31 @@ def _has_dictionary(kind: pa.DataType) -> bool:
     """At any depth. An extension's name does not say."""
     inner = getattr(kind, "storage_type", getattr(kind, "value_type", None))
     return bool(pa.types.is_dictionary(kind) or (inner is not None and _has_dictionary(inner)))
+
+
+def _without_categories(footer: Any) -> Any:
+    """A footer under which Arrow reads them as plain values. It has no option for that, and obeys the stored schema."""
+    stored = footer.metadata[b"ARROW:schema"]
+    plain = pa.schema(map(_plain, pa.ipc.read_schema(pa.py_buffer(b64decode(stored)))))
+    footer.write_metadata_file(sink := pa.BufferOutputStream())
+    body = sink.getvalue().to_pybytes()[4:-8].replace(_thrift(stored), _thrift(b64encode(plain.serialize())))
+    return pq.read_metadata(pa.BufferReader(b"PAR1" + body + len(body).to_bytes(4, "little") + b"PAR1"))
+
+
+def _thrift(text: bytes) -> bytes:
+    """As a footer holds it: after its length, seven bits to a byte."""
+    *first, last = (len(text) >> shift & 127 for shift in range(0, len(text).bit_length(), 7))
+    return bytes([*(byte | 128 for byte in first), last]) + text
+
+
+def _plain(field: pa.Field) -> pa.Field:
+    if pa.types.is_struct(kind := field.type):
+        return field.with_type(pa.struct(map(_plain, kind)))
+    if not _has_dictionary(kind):
+        return field
+    if hasattr(kind, "value_field"):
+        return field.with_type(pa.list_(_plain(kind.value_field)))
+    return _plain(field.with_type(getattr(kind, "storage_type", None) or kind.value_type).remove_metadata())
 
 
 def _is_simple(chunk: Any) -> bool:

@@ -3,6 +3,7 @@
 import os
 import runpy
 import traceback
+from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -182,6 +183,18 @@ def test_categories_whose_indices_pass_their_dictionary_are_refused_at_opening(t
     path.write_bytes(path.read_bytes().replace(b"again", b"first"))
     with pytest.raises(DataError, match="'x'"):
         PrivateTable(path, epsilon=1, rows_per_unit=1)
+
+
+@pytest.mark.parametrize("place", ["column", "list", "struct"])
+def test_nor_does_a_repeated_category_beside_an_unused_one(tmp_path, place):
+    x = pa.DictionaryArray.from_arrays([0, 1, *[2] * 1000], ["first", "again", "many", "spare"])
+    nested = {"list": pa.ListArray.from_arrays(range(1003), x), "struct": pa.StructArray.from_arrays([x], ["y"])}
+    data = pa.table({"x": nested.get(place, x), "wait": pa.array([5] * 1002, pa.duration("s"))})
+    pq.write_table(data, path := tmp_path / "t.parquet", compression="none", write_statistics=False)
+    path.write_bytes(path.read_bytes().replace(b"again", b"first").replace(b"parquet-cpp", b"another-one"))
+    table = PrivateTable(path, epsilon=10**6).where(col("wait") == timedelta(seconds=5))
+    table = table.select_many("x", max_rows=1) if place == "list" else table
+    assert table.where(col("x.y" if place == "struct" else "x") == "many").noisy_count(epsilon=10**6) == 1000
 
 
 def test_a_page_that_fails_its_checksum_is_damaged(tmp_path):
