@@ -136,17 +136,17 @@ def _concatenated(parts: list[Cells]) -> Cells:
 def add_up_one_group(fold: Fold, summands: Sequence[Summand], people: int, max_rows: int | None) -> list[Cells]:
     """With a cell for each person there is nothing to sort. One pass finds each person's grid, and one adds up.
 
-    The first keeps each person's nulls or largest exponent, and their rows, in narrow types that stay in the cache.
+    The first keeps each person's nulls or largest exponent, and their rows. A join can take those past 32 bits.
     """
-    kinds = [np.int16 if summand.power else np.uint32 for summand in (*summands, Summand())]
+    kinds = [np.int16 if summand.power else np.int64 for summand in (*summands, Summand())]
 
     def survey(state: list[NDArray[Any]], rows: Rows) -> None:
-        np.add.at(state[-1], own := rows.people(), np.uint32(1))
+        np.add.at(state[-1], own := rows.people(), 1)
         for line, summand in zip(state, summands, strict=False):
             if (terms := _terms(summand, rows)) is not None and summand.power:
                 np.maximum.at(line, own, _exponents(terms))
             elif terms is not None:
-                np.add.at(line, own[~terms], np.uint32(1))
+                np.add.at(line, own[~terms], 1)
 
     def add(state: Codes, rows: Rows) -> None:
         own = rows.people()

@@ -271,6 +271,7 @@ class KeyCounts(Node):
 
     In a table of rows the total is the number of rows. In a table of people, each keeps at most `max_keys` of their
     keys outside `found`, by a salted hash of person and key, and with k kept adds ⌊FIXED_POINT / √k⌋ to each.
+    A total beyond int64 is given as its largest value.
     """
 
     source: Plan

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pinqpy.engine.clipping import _within_weight
-from pinqpy.engine.contributions import Cells
+from pinqpy.engine.contributions import Cells, add_up_one_group
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.totals import FIXED_POINT, OCTAVES, RUNGS, Activity, Clipping, Contribution, Groups, Summand, Tally
 from tests.engine.opened import opened, tiny_slices
@@ -162,3 +162,12 @@ def test_files_with_too_many_rows_to_hold_give_the_same_totals_in_several_passes
     for data in table, tmp_path / "t.parquet":
         PrivateTable(data, epsilon=9, unit="u").group_by("g", keys=range(3)).noisy_sum("x", epsilon=9)
     assert len(seen) == 4 and seen[:2] == seen[2:]
+
+
+def test_a_person_whom_a_join_gives_billions_of_rows_keeps_them_all():
+    def fold(start, step):
+        """As if each of two threads had counted 2**31 rows."""
+        return [[line + 2**31 * (line is state[-1]) for line in state] for state in (start(), start())]
+
+    [cells] = add_up_one_group(fold, [Summand()], 1, None)
+    assert cells.totals[0].tolist() == [2**32]

@@ -19,6 +19,7 @@ from pinqpy.engine.shares import by_person, fold_parts
 from pinqpy.engine.slices import PERSON, Slice, Stream, fold, in_parallel
 from pinqpy.expressions.types import INT
 from pinqpy.expressions.types.arrays import numbers
+from pinqpy.integers import summable
 from pinqpy.plan.totals import KeyCounts
 
 Totals = NDArray[np.int64]
@@ -90,10 +91,11 @@ def _in_shares(table: pa.Table, inputs: Inputs) -> list[Pairs]:
 
 
 def add_up(keys: pa.Table, weights: Totals | int) -> Weighed:
-    index = number(keys)
-    totals = np.zeros(len(index), np.int64)
-    np.add.at(totals, index.codes, weights)
-    return index.pick(keys), totals
+    """On a cluster, the votes of 2**31 people pass int64. A total stops there, which moves no two further apart."""
+    index, terms = number(keys), summable(np.asarray(weights, np.int64))
+    totals = np.zeros(len(index), terms.dtype)
+    np.add.at(totals, index.codes, terms)
+    return index.pick(keys), np.minimum(totals, 2**63 - 1).astype(np.int64, copy=False)
 
 
 def _count_rows(stream: Stream, shared: SharedPartials | None) -> list[Weighed]:

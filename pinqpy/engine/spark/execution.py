@@ -189,10 +189,7 @@ class _RemoteKeys:
         shares = np.split(positions[order], positions[order].searchsorted(self.starts[1:-1]))
         wanted = {part: share - self.starts[part] for part, share in enumerate(shares) if len(share)}
         found = self.pick(wanted) if wanted else {}
-        columns = [
-            pa.chunked_array([chunk for part in wanted for chunk in found[part][i].chunks], kind)
-            for i, kind in enumerate(self.types)
-        ]
+        columns = [pa.chunked_array([found[part][i] for part in wanted], kind) for i, kind in enumerate(self.types)]
         return [column.combine_chunks().take(np.argsort(order)) for column in columns]
 
 

@@ -12,7 +12,8 @@ from tempfile import TemporaryFile
 
 import pyarrow as pa
 
-from pinqpy.engine import slices
+from pinqpy.engine import offsets, slices
+from pinqpy.engine.codebook import is_text
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.operators.blocks import gather, stream_of
@@ -105,7 +106,12 @@ class _Residents(People):
 
     def __init__(self, units: pa.Array) -> None:
         super().__init__()
-        self._listed, self.lookup = units, Lookup(units)
+        self.expect(units.type)
+        if is_text(units.type):  # then a long unit is never copied for each row that a join gives its person
+            self.admit(units)
+            self.lookup = Lookup(self.names.values)
+        else:
+            self._listed, self.lookup = units, Lookup(units)
 
 
 def _stored(pieces: Iterable[Piece], room: int) -> list[Piece]:
@@ -161,4 +167,5 @@ class Pieces:
         columns = {name: rejoined(self._arrays(name, run), self.schema.field(name).type) for name in names}
         if PERSON in columns and self.people is not None:
             columns[PERSON] = pa.array(self.people.find(columns[PERSON]), INT)
-        yield Slice(columns, sum(piece.rows for piece in run))
+        # Pieces were joined by their size as sent, in which a dictionary counts each value once.
+        yield from offsets.fitted(Slice(columns, sum(piece.rows for piece in run)))

@@ -14,8 +14,10 @@ from pyspark import TaskContext
 from pinqpy.engine import slices
 from pinqpy.engine.execution import Execution
 from pinqpy.engine.operators.blocks import gather, stream_of
-from pinqpy.engine.operators.keys import add_up
+from pinqpy.engine.operators.keys import HeldKeys, add_up
 from pinqpy.engine.operators.limits import contenders
+from pinqpy.engine.operators.ordering import stated
+from pinqpy.engine.operators.ranks import sorted_rows
 from pinqpy.engine.operators.reading import hidden, read
 from pinqpy.engine.people import owners
 from pinqpy.engine.slices import PERSON, Slice, Stream, whole
@@ -28,7 +30,7 @@ from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import canonical, conform, logical
 from pinqpy.expressions.types.arrays import decoded, numbers
 from pinqpy.expressions.types.hashing import hash_rows
-from pinqpy.plan.tables import Plan, Scan
+from pinqpy.plan.tables import Order, Plan, Scan
 from pinqpy.plan.totals import Activity, Clipping, KeyCounts, Tally
 
 Batches = Iterable[pa.RecordBatch]
@@ -191,8 +193,10 @@ def pick_keys(scan: Scan, wanted: Mapping[int, Totals], execution: Execution) ->
     """The keys at given places in each partition, where they are ordered by total, and then by key to be repeatable."""
     if (places := wanted.get(_task().partitionId())) is not None:
         keys, weights = _merged_counts(scan, execution)
-        table = pa.table([weights, *keys.columns], list(map(str, range(keys.num_columns + 1))))
-        yield _answer(table.sort_by([(name, "ascending") for name in table.column_names]).take(places).columns[1:])
+        # Arrow's own sort puts all the keys in one array, which those that are not wanted could overflow.
+        criteria = stated(keys, [Order(Column(name)) for name in keys.column_names])
+        order = sorted_rows([weights.view(np.uint64), *(criterion(np.arange(len(keys))) for criterion in criteria)])
+        yield _answer(HeldKeys(keys, weights).take(order[places]))
 
 
 def _merged_counts(scan: Scan, execution: Execution) -> tuple[pa.Table, Totals]:

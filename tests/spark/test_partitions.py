@@ -1,0 +1,63 @@
+"""What one task does with vast texts and totals. These need no cluster."""
+
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from harness.spark import MARKS
+from pinqpy.engine import offsets
+from pinqpy.engine.people import People
+from pinqpy.engine.slices import PERSON, Slice
+from pinqpy.expressions.types.arrays import decoded
+
+pytest.importorskip("pyspark")
+pytestmark = MARKS
+
+from pinqpy.engine.spark import worker  # noqa: E402
+from pinqpy.engine.spark.dealing import deal  # noqa: E402
+from pinqpy.engine.spark.partition import Input, Setting, execution_on, scan_of  # noqa: E402
+
+
+def task_on(table):
+    rows = Slice({name: table[name].chunk(0) for name in table.column_names}, len(table))
+    pieces = deal([rows], [], table.column_names, [0], 1)
+    setting = Setting(1, [Input("t", table.schema, table.column_names)], frozenset(), 2**28)
+    return scan_of("t", table.schema), execution_on(setting, pieces, {})
+
+
+def picked(monkeypatch, table, places):
+    monkeypatch.setattr(worker, "_task", lambda: SimpleNamespace(partitionId=lambda: 0))
+    scan, execution = task_on(table)
+    [answer] = worker.pick_keys(scan, {0: np.array(places)}, execution)
+    return [keys.to_pylist() for keys in pickle.loads(answer.parts[0])]
+
+
+def test_a_long_unit_is_one_number_in_the_order_of_rows_and_the_same_as_on_one_machine():
+    units = pa.array(["a", "x" * 17_000, "a"])
+    scan, execution = task_on(pa.table({PERSON: units}))
+    [rows] = execution.stream(scan, [PERSON])[0]()
+    (local := People()).expect(units.type)
+    assert execution.people.words(rows.columns[PERSON]) == local.words(local.admit(units))
+    assert execution.people.values(rows.columns[PERSON]) == units
+
+
+def test_text_that_travelled_as_a_dictionary_comes_in_slices_that_fit(monkeypatch):
+    scan, execution = task_on(pa.table({"s": ["x" * 5000] * 9 + ["a"] * 991}))
+    monkeypatch.setattr(offsets, "MAX_BYTES", 20_000)
+    parts = [decoded(rows.columns["s"]) for task in execution.stream(scan, ["s"]) for rows in task()]
+    assert sum(map(len, parts)) == 1000
+    assert max(part.nbytes for part in parts) < 21_000
+
+
+def test_keys_are_picked_by_total_and_then_by_value(monkeypatch):
+    table = pa.table({"s": ["b", None, "a", "a", "b"], "x": [1.0, 2, 3, -1, 1], worker.TOTAL: [1, 1, 5, 5, 2]})
+    assert picked(monkeypatch, table, range(4)) == [[None, "b", "a", "a"], [2, 1, -1, 3]]
+
+
+def test_the_votes_of_billions_of_people_do_not_wrap_around(monkeypatch):
+    table = pa.table({"s": ["common", "common", "rare"], worker.TOTAL: [2**62, 2**62, 1]})
+    assert worker._merged_counts(*task_on(table))[1].min() == 1
+    assert picked(monkeypatch, table, [0, 1]) == [["rare", "common"]]
