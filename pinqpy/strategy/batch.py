@@ -67,6 +67,15 @@ class BatchJob(Job):
                     unknown.setdefault((rows_of(query), key.value), []).append(query)
         return unknown
 
+    @property
+    def waiting(self) -> list[list[Aggregate]]:
+        """For forecasts of time: the sets of queries whose cubes depend on the keys that are selected."""
+        sets: dict[object, list[Aggregate]] = {rows: [] for rows, _ in self.searches}
+        for query in self._joint:
+            if rows_of(query) in sets and not misfit(query):
+                sets[rows_of(query)].append(query)
+        return list(sets.values())
+
     @staticmethod
     def _search(value: Expr, queries: list[Aggregate]) -> Aggregate:
         key = next(key for key in queries[0].keys if key.value == value and key.listed is None)

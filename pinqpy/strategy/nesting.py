@@ -1,9 +1,9 @@
 """Finds groupings whose bins lie within those of another, such as months within years, by trying public values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 from math import inf, nextafter
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -78,6 +78,15 @@ class Bins:
         return True
 
 
+def most_trials(field: Field, values: Iterable[Expr]) -> int:
+    """For forecasts of time: on how many values of a column any two of these are tried."""
+    if field.implied and field.keys is not None:
+        return len(field.keys)
+    constants = [own for value in values for own in _compared(value)]
+    exact = all(type(own) is date if field.type == DATE else _is_point(own) for own in constants)
+    return 2 + 6 * len(constants) + (0 if exact else len(range(*_SPAN.get(field.type, (0, 0)))))
+
+
 def _trials(field: Field, *values: Expr) -> tuple[pa.Array, bool] | None:
     """Values of a column, and whether every other value falls in the same bins as one of them."""
     if field.implied and field.keys is not None:
@@ -88,7 +97,7 @@ def _trials(field: Field, *values: Expr) -> tuple[pa.Array, bool] | None:
     if field.type == DATE and all(type(own) is date for own in constants):
         days = numbers(pa.array(constants, DATE))
         return pa.concat_arrays([wrap(np.concatenate([days - 1, days, days + 1]), DATE), null]), True
-    points = [own for own in constants if isinstance(own, int | float) and abs(own) < 2**53]
+    points = [own for own in constants if _is_point(own)]
     if field.type in (INT, FLOAT) and len(points) == len(constants):
         near = [int(x) + step for x in points for step in (-1, 0, 1)]
         if field.type == FLOAT:
@@ -99,6 +108,10 @@ def _trials(field: Field, *values: Expr) -> tuple[pa.Array, bool] | None:
         span = wrap(np.arange(*_SPAN[field.type]), field.type)
         return pa.concat_arrays([span[:1], null, span[1:]]), False
     return None
+
+
+def _is_point(constant: object) -> TypeGuard[int | float]:
+    return isinstance(constant, int | float) and abs(constant) < 2**53
 
 
 def _compared(value: Expr) -> Iterator[object]:

@@ -32,7 +32,8 @@ from pinqpy.publish.synthesis.job import SynthesisJob
 from pinqpy.publish.synthesis.query import Synthesize
 from pinqpy.reuse.questions import Question
 from pinqpy.server.ceilings import Size, has_length
-from pinqpy.server.work.lengths import excess_of
+from pinqpy.server.work import cubes
+from pinqpy.server.work.lengths import SHORT, excess_of
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.steps import StepModel, no_rule
 from pinqpy.server.work.synthesis import synthesis
@@ -42,6 +43,7 @@ from pinqpy.strategy.blocks import COUNT
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.division import Division
 from pinqpy.strategy.jobs import Context
+from pinqpy.strategy.joint import unfiltered
 from pinqpy.strategy.report import ReportJob
 from pinqpy.validity.job import OpenHoldout
 
@@ -268,7 +270,24 @@ class Model(StepModel):
             asked = (query for report in job.reports for query in report.asked.values())
             work = sum((self._aggregate(query, ready)[0] for query in (*job.searches.values(), *asked)), work)
             work += _fit(3 * SELECTED_CELLS, 0, batch.whole) + Work(SEARCH + SEARCH / 50 * len(job.reports))
-        return work
+        return sum((self._cubes(queries, batch.whole) for queries in job.waiting), work)
+
+    def _cubes(self, queries: Sequence[q.Aggregate], whole: bool) -> Work:
+        """They need not be like the cubes that `explain` expects. Each aggregate may take a pass of its own."""
+        source = self.settle(unfiltered(queries[0].source)[0])
+        reads = (value for query in queries for _, agg in query.aggregates for value in agg.reads)
+        shape, people = self.shape(source, [*cubes.placing(queries), *reads]), source.kind is t.Kind.PEOPLE
+        passes = {
+            query: sum(4 if _rounds(agg, query, people, 2).searches else 1 + people for _, agg in query.aggregates)
+            for query in queries
+        }
+        residuals = sum(2 ** (len(query.keys) + 1) * len(query.aggregates) for query in queries)
+        # The search for shares takes 400 steps, each of four products of the tables by the residuals.
+        entries = (sum(len(query.aggregates) for query in queries) + 50) * residuals
+        laying_out = Work(1_600 * entries, 32 * entries) + cubes.laying_out(
+            queries, shape, SHORT + self._excess.longest
+        )
+        return laying_out + cubes.reading(queries, shape, passes) + _fit(0, residuals, whole)
 
     def _division(self, division: Division, whole: bool, ready: PreparedQuery, shares: Mapping[Any, Cost]) -> Work:
         """The less a part has of the cost, the fewer keys it can select. One that is not in `shares` may have all."""
