@@ -12,7 +12,9 @@ import socket
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from ctypes import CDLL
 from functools import partial
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from weakref import finalize
 
@@ -21,6 +23,9 @@ from pinqpy.errors import DataError
 from pinqpy.server.workers import Setup, work
 
 Work = Callable[[bool, Connection], object]
+
+_BLAS_SETTERS = ("scipy_openblas_set_num_threads64_", "scipy_openblas_set_num_threads", "openblas_set_num_threads",
+                 "MKL_Set_Num_Threads")  # fmt: skip
 
 
 class ForkServer:
@@ -69,6 +74,7 @@ class Openings:
 
 def _open(open_data: Callable[[], Setup], beside_readers: bool, line: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _multiply_on_one_thread()
     if beside_readers:
         use_one_thread()  # their slots allow for no busier machine
     try:
@@ -86,6 +92,18 @@ def _open(open_data: Callable[[], Setup], beside_readers: bool, line: Connection
         line.send(None)
         orders = _socket(line)
     _serve(orders, partial(work, setup))
+
+
+def _multiply_on_one_thread() -> None:
+    """NumPy's BLAS would take every core, at a moment that the rows decide, and spin while any of them is busy.
+
+    NumPy has no setting for it, and the environment is read at import. Workers inherit this one.
+    """
+    spec = find_spec("numpy.linalg._umath_linalg")
+    linked = CDLL(spec.origin if spec else None)
+    for name in _BLAS_SETTERS:
+        if setter := getattr(linked, name, None):
+            setter(1)
 
 
 def _serve(orders: socket.socket, work: Work) -> None:

@@ -181,3 +181,17 @@ def test_no_slot_has_to_collect_what_earlier_ones_left(curator, serve, monkeypat
     monkeypatch.setattr(AggregateJob, "run", keeping)
     database = serve(curator).connect()
     assert [len(database.sql(COUNT["sql"], epsilon=1)) for _ in range(2)] == [2, 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It counts threads in /proc.")
+def test_a_reader_starts_no_thread_to_multiply_matrices(curator, serve, monkeypatch, tmp_path):
+    def multiplying(*arguments):
+        before = set(os.listdir("/proc/self/task"))
+        np.ones((600, 600)) @ np.ones((600, 600))
+        (tmp_path / "started").write_text(str(len(set(os.listdir("/proc/self/task")) - before)))
+        return run(*arguments)
+
+    run = AggregateJob.run
+    monkeypatch.setattr(AggregateJob, "run", multiplying)
+    serve(curator).connect().sql(COUNT["sql"], epsilon=0.1)
+    assert (tmp_path / "started").read_text() == "0"
