@@ -16,7 +16,14 @@ from pinqpy.server.work import Work, expressions, steps
 from pinqpy.server.work.shapes import Shape
 
 ROWS, PRICE = 4_000, 1e12
-metered = cache(hostile.metered)
+
+
+@cache
+def metered(rows):
+    """Its copy is in two slices, whichever test asks first."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(slices, "SLICE_ROWS", rows // 2)
+        return hostile.metered(rows)
 
 
 def several(aggregate):
