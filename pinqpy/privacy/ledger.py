@@ -160,6 +160,7 @@ class Ledger:
 
         A repeated charge is for a copy of what another has paid for. It grants nothing, so the total loses nothing. It
         counts against the holder's cap, and is refused just as any other is, so that it tells nothing of that other.
+        It writes the same rows too, with nothing added to the total's: a slot starts after it, so its time shows.
         """
         if any(account.periods == frozenset() for account, _ in accounts):
             raise QueryError(
@@ -186,13 +187,12 @@ class Ledger:
             payers, taken = afford(account, EACH.format(len(accounts)) * (len(accounts) > 1))
             for node, slack, _, timeline, behind in payers:
                 reached[node.key] = None
-                if repeated and node.key == ROOT:
-                    continue
-                added = [max(taken[d] - slack[d], 0) for d in DIMENSIONS]
-                if timeline and any(added):
+                due = [max(taken[d] - slack[d], 0) for d in DIMENSIONS]
+                added = [0, 0] if repeated and node.key == ROOT else due
+                if timeline and any(due):
                     timeline.add(added)
                 spent = tuple(node.spent[d] + max(added[d] - behind[d], 0) for d in DIMENSIONS)
-                if spent != node.spent:
+                if spent != node.spent or node.key == ROOT:
                     self.store.save(Node(node.key, node.family, spent))
             cost = self._cost(*taken)
             return Cost() if repeated else asked if taken == wanted else _granted(asked, cost), cost

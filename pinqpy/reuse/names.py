@@ -67,9 +67,9 @@ class Rows:
 
     def aggregate(self, agg: Agg) -> bytes:
         """Of a noisy one, whose bounds may be stated in the query or known of the column."""
-        bounded = agg.value is not None and agg.function not in COUNTS and Range.of(agg.value, self.schema, agg.bounds)
+        ranges = (Range.of(value, self.schema, agg.bounds) for value in agg.reads if agg.function not in COUNTS)
         others = (getattr(agg, name) for name in agg.__match_args__ if name not in Agg.__match_args__)
-        ends = bounded and (bounded.low, bounded.high)
+        ends = tuple((own.low, own.high) for own in ranges)
         return name_of(agg.function, *map(self.value, agg.reads), ends, agg.fraction, *others)
 
     def of_time(self, value: Expr) -> Expr | None:

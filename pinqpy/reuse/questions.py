@@ -58,7 +58,9 @@ class Question:
         self._begin(plans, cost, setting)
         spelling: object = "unfinished", query  # what is kept is what its job's `run` gave
         if isinstance(query, TableQuery):
-            spelling = type(query).__name__, *(getattr(query, own) for own in query.__match_args__ if own != "source")
+            settings = (getattr(query, own) for own in query.__match_args__ if own != "source")
+            # A job may take bounds and keys from the schema, and a curator can declare others under one version.
+            spelling = type(query).__name__, name_of_set(own.digest for own in query.source.schema), *settings
         tables = ((rows.name, *sorted(rows.columns.items())) for rows in map(setting.rows_of, plans))
         self._look_up(name_of(spelling, *tables))
 

@@ -6,6 +6,7 @@ and an entry's seal covers its holder and its name.
 
 import json
 from collections.abc import Iterable
+from secrets import token_bytes
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -15,6 +16,7 @@ COMMON = "*"
 LATEST = 32
 """The entries of a topic that are looked at."""
 
+_EXISTS = "SELECT 1 FROM reusable WHERE holder = ? AND name = ?"
 _SCHEMA = (
     "TABLE IF NOT EXISTS {}.reusable (holder TEXT, name BLOB, topic BLOB, version TEXT, seal INTEGER, content BLOB)",
     "UNIQUE INDEX IF NOT EXISTS {}.reusable_by_name ON reusable (holder, name)",
@@ -41,11 +43,17 @@ def create(db: Connection) -> None:
 
 
 def keep(holder: str, entries: Iterable[Entry], db: Connection) -> None:
-    """The first common entry of a name stays, so nobody can draw for their colleagues until they like it."""
+    """The first common entry of a name stays, so nobody can draw for their colleagues until they like it.
+
+    A later one is written all the same, under a name that nobody asks for. A reply waits for this, so skipping it would
+    show that a colleague had asked.
+    """
     for name, topic, version, content, common in entries:
-        owner, conflict = (COMMON, "IGNORE") if common else (holder, "REPLACE")
+        owner = COMMON if common else holder
+        if common and content and db.execute(_EXISTS, (COMMON, name)).fetchall():
+            name = token_bytes(len(name))
         row = owner, name, topic, version, _seal(owner, name, content), content
-        db.execute(f"INSERT OR {conflict} INTO reusable VALUES (?, ?, ?, ?, ?, ?)", row)
+        db.execute("REPLACE INTO reusable VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 def named(holder: str, name: bytes, db: Connection) -> list[bytes]:

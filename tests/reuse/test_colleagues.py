@@ -2,12 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from functools import partial
 from shutil import rmtree
 
 import pytest
 
-from pinqpy import BudgetExceeded, ServerError, agg, connect
+from pinqpy import BudgetExceeded, Database, Periods, ServerError, agg, col, connect, create_ledger
 from pinqpy.api.extension import curator_of
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
@@ -186,6 +187,39 @@ def test_an_answer_that_shows_an_earlier_openings_cut_is_not_given_to_a_colleagu
         db = opened(unit="who")
         ask(serve(curator_of(db)).connect(name)["t"])
     assert db.budget.spent.epsilon == spent
+
+
+def test_a_colleagues_answer_writes_as_much_to_the_ledger_as_a_new_one(tmp_path, serve):
+    create_ledger(ledger := tmp_path / "days.ledger", epsilon=9)
+    db = Database(ledger=ledger, reuse=True, periods=Periods("year", since="2020-01-01"))
+    db.add_private("t", {"day": [date(2020, 1, 1)]}, rows_per_unit=1, time="day")
+    server, written = serve(curator_of(db)), []
+    for analyst in [server.connect(name, epsilon=9) for name in ("ann", "bob")]:
+        changes = partial(server.service.ledger.store.with_tables, lambda db: db.total_changes)
+        analyst.sql("SELECT COUNT(*) FROM t", epsilon=1)  # so that each has rows of their own
+        before = changes()
+        analyst.sql("SELECT year(day), COUNT(*) FROM t WHERE day < '2023-01-01' GROUP BY 1", epsilon=1)
+        written.append(changes() - before)
+    assert (written[0], db.budget.spent.epsilon) == (written[1], 2)
+
+
+def test_an_answer_under_other_declared_bounds_is_not_given_again(tmp_path, sales, serve):
+    create_ledger(ledger := tmp_path / "ages.ledger", epsilon=9)
+    found = []
+    for name, most in ("ann", 1), ("bob", 100):
+        db = Database(ledger=ledger, reuse=True, data_version="1")
+        db.add_private("t", sales, rows_per_unit=1, bounds={"age": (0, most)})
+        for table in db["t"], serve(curator_of(db)).connect(name)["t"]:
+            found.append(table.noisy_above_threshold(["age"], col, 500_000, epsilon=1))
+    assert found == [None, None, "age", "age"]
+
+
+def test_a_covariance_is_answered_anew_when_its_second_value_has_other_declared_bounds(tmp_path, sales):
+    create_ledger(ledger := tmp_path / "prices.ledger", epsilon=9)
+    for most, cost in (1, 1), (500, 1), (500, 0):
+        db = Database(ledger=ledger, reuse=True, data_version="1")
+        db.add_private("t", sales, rows_per_unit=1, bounds={"age": (0, 100), "price": (0, most)})
+        assert db.sql("SELECT covar_pop(age, price) FROM t", epsilon=1).cost.epsilon == cost
 
 
 def test_a_query_whose_token_is_revoked_while_it_waits_for_a_slot_is_not_charged(team):
