@@ -104,12 +104,12 @@ class OpenCatalog(Catalog):
         # A dataset file of version 1 that has been used was asked nothing then, and its ledger has fixed its unit.
         was_opened = source.version == 1 and name in ledger.store.units()
         judged: Settings = {}
+        via = declared.unit
+        target = (str(via.table).lower(), str(via.target)) if isinstance(via, Via) else None
+        role = Role((str(name).lower(), str(declared.named[0])), target)
+        self._check_name(name)
+        self._conversions.marks.begin(role)
         if source is data:
-            via = declared.unit
-            target = (str(via.table).lower(), str(via.target)) if isinstance(via, Via) else None
-            role = Role((str(name).lower(), str(declared.named[0])), target)
-            self._check_name(name)
-            self._conversions.marks.begin(role)
             data, judged = source.read(kept, declared.named, was_opened, self.connections, self._conversions, role)
         self.engine = spark.engine_for(data, self.engine, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
         codebook = source.codebook(data)

@@ -325,7 +325,11 @@ class _Column:
         if self.name != self.options.unit:
             may_differ = self.options.of_column(self.name, "date_formats") and _has(texts, r"^\d{3,4}-")
             if may_differ and _any(_differ(texts, moments, _with_times(ISO_DATES, texts))):
-                marks.against_iso.add((role.column[0], self.name))
+                self.options.doubt(
+                    self.name,
+                    "has date_formats that make another day of a text in ISO 8601",
+                    "Write its dates as in 2024-01-31.",
+                )
             return
         for other in [_with_times(ISO_DATES, texts), *others]:
             if _any(differ := _differ(texts, moments, other)):

@@ -130,12 +130,12 @@ def _inferred(values: Any) -> pa.Array | pa.ChunkedArray:
 def _check_alike(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> None:
     """Arrow takes all to be like the first: a number for a count from 1970, a time for its date, or no zone for UTC.
 
-    It also widens floats, after which nothing shows that one was rounded.
+    It also gives numbers one type, after which nothing shows that one was rounded, cut or wrapped around.
     """
-    if not re.search("date|time|duration|float|double", str(kind := column.type)):
+    if not re.search(r"date|time|duration|float|double|int\d", str(kind := column.type)):
         return
-    if pa.types.is_floating(kind):
-        return _check_widths([*values], kind)
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+        return _check_numbers([*values], column)
     values, column = list(compress(values, column.is_valid().to_numpy(zero_copy_only=False))), column.drop_null()
     if pa.types.is_struct(kind):
         for i, field in enumerate(kind):
@@ -155,11 +155,17 @@ def _check_alike(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> N
             raise TypeError("its times are in several zones. Convert them to one, as with astimezone")
 
 
-def _check_widths(values: list[Any], kind: pa.DataType) -> None:
-    for own in {np.float16, np.float32}.intersection(map(type, values)):
-        exact = EXACT[pa.from_numpy_dtype(own)]
-        sizes = np.abs(np.array([value for value in values if type(value) is own]))
-        if exact < EXACT[kind] and np.any(np.isfinite(sizes) & (sizes >= exact)):
+def _check_numbers(values: list[Any], column: pa.Array | pa.ChunkedArray) -> None:
+    """Each of NumPy's numbers that got another type must be the number that it was, and one that was not rounded."""
+    for own in {own for own in set(map(type, values)) if issubclass(own, np.integer | np.floating)}:
+        if own == column.type.to_pandas_dtype():
+            continue
+        is_own = pc.and_(pa.array([type(value) is own for value in values]), column.is_valid())
+        was = np.array([*compress(values, is_own.to_pylist())], own)
+        if np.any(was != column.filter(is_own).to_numpy(zero_copy_only=False)):
+            raise TypeError(f"it has a {own.__name__} that would become another number as {column.type}")
+        exact = EXACT[pa.from_numpy_dtype(own)] if own in (np.float16, np.float32) else None
+        if exact and np.any(np.isfinite(was) & (np.abs(was) >= exact)):
             raise TypeError(f"it has a {own.__name__} of {exact:,} or more, which may be rounded, among wider numbers")
 
 

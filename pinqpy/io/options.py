@@ -188,6 +188,14 @@ class ReadOptions:
         if self.unit:
             self.marks.check(name, texts, mark, self.role)
 
+    def doubt(self, name: str, fault: str, remedy: str) -> None:
+        """This column can lead to no person. If it is not the unit, it is refused once a `Via` has it for a target."""
+        message = f"{fault}, so one person could be read in two ways. {remedy}"
+        if name == self.unit:
+            raise DataError(f"the unit {name!r} {message}")
+        if self.unit:
+            self.marks.doubts[self.role.column[0], name] = message
+
     def note_cast(self, column: pa.Field, kind: pa.DataType, values: Stored) -> None:
         """Arrow's cast is about to give a column this type. It knows only the decimal point, and only for floats."""
         if self.unit and logical(column.type) in (STRING, BINARY) and pa.types.is_floating(kind):

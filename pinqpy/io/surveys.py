@@ -2,9 +2,10 @@
 
 import codecs
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ Decode = Callable[[str], str]
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
     """The rows. Nothing is judged from them."""
     first: dict[str, list[str] | None] = {}
-    named: set[str | None] = set()
+    named: defaultdict[str, set[str | None]] = defaultdict(set)
 
     def rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
         table = _rows(file, options, named)
@@ -62,8 +63,8 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     return parts.read(rows)
 
 
-def _rows(file: Path, options: ReadOptions, named: set[str | None]) -> pa.Table:
-    """If its units are not ASCII, it adds to `named` the encoding that it names and that a stated one overrules."""
+def _rows(file: Path, options: ReadOptions, named: defaultdict[str, set[str | None]]) -> pa.Table:
+    """For each column that is not ASCII, it adds to `named` its own encoding, if a stated one overrules that."""
     readstat, format = library("pyreadstat", "survey"), READERS[file.suffix.lower()]
     reader = getattr(readstat, f"read_{format}")
     if format == "xport" and file.stat().st_size % 80:  # it states no number of rows, but is made of such records
@@ -89,14 +90,16 @@ def _rows(file: Path, options: ReadOptions, named: set[str | None]) -> pa.Table:
         is_filled = list(map(any, zip(*values.values(), strict=True)))
         values = {name: list(compress(values[name], is_filled)) for name in names}
     columns, unlabelled = {}, []
+    own_encoding = cache(partial(_named_encoding, readstat, reader, file))
+    may_misread = options.unit and (options.encoding or decode is _old_stata)
     for own in names:
         name, kind = decode(own), STORED.get(header.readstat_variable_types[own], pa.int64())
         column = pa.array(values.pop(own), kind, from_pandas=True)
         if kind == pa.string() and header.variable_storage_width[own]:  # a strL is in UTF-8
-            if name == options.unit and len(cells := column.filter(pc.invert(pc.string_is_ascii(column))).unique()):
+            if may_misread and len(cells := column.filter(pc.invert(pc.string_is_ascii(column))).unique()):
                 if options.encoding:
-                    named.add(_named_encoding(readstat, reader, file))
-                _check_one_reading(cells.to_pylist(), decode, named, options)
+                    named[name].add(own_encoding())
+                _check_one_reading(name, cells.to_pylist(), decode, named[name], options)
             column = column if decode is str else _decoded(name, column, decode, options)
         column = options.nulled(column)
         if name == options.unit and MOMENTS[format] is _SAS and column.type == pa.float64():
@@ -117,6 +120,7 @@ def _rows(file: Path, options: ReadOptions, named: set[str | None]) -> pa.Table:
         codes = options.nulled(pa.array(sorted(labels.get(own, ())))).drop_null().to_pylist()
         if codes and wants_text and not pa.types.is_temporal(column.type):
             column, stored = _labelled(column, {code: labels[own][code] for code in codes}), column
+            options.doubt(name, "has labels in place of its codes", f"To keep them, {options.say(name, labels=False)}.")
             unlabelled += [name] * (column.null_count > stored.null_count)
         columns[name] = column
     if unlabelled:
@@ -174,8 +178,10 @@ def _named_encoding(readstat: Any, reader: Callable[..., Any], file: Path) -> st
         return "one that cannot be read"
 
 
-def _check_one_reading(cells: list[str], decode: Decode, named: set[str | None], options: ReadOptions) -> None:
-    """These units are not ASCII. No guess may decide what they say, nor may one setting that serves unlike files."""
+def _check_one_reading(
+    name: str, cells: list[str], decode: Decode, named: set[str | None], options: ReadOptions
+) -> None:
+    """These cells are not ASCII. No guess may decide whom they name, nor may one setting that serves unlike files."""
     fault, remedy = "", "Save all files in one encoding, and state that."
     if len(names := sorted(filter(None, named))) > 1:
         fault = f"is in files that name the encodings {' and '.join(names)}"
@@ -189,7 +195,7 @@ def _check_one_reading(cells: list[str], decode: Decode, named: set[str | None],
         if None not in texts and any(texts):
             fault = f"is in UTF-8, and not in {options.encoding}"
     if fault:
-        raise DataError(f"the unit {options.unit!r} {fault}, so one person could be read in two ways. {remedy}")
+        options.doubt(name, fault, remedy)
 
 
 def _utf8(cell: str) -> bool | None:

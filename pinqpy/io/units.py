@@ -57,8 +57,12 @@ class Marks:
     _marks: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
     """By column, the texts that are whole numbers under either mark."""
     _formats: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)
-    against_iso: set[tuple[str, str]] = field(default_factory=set)
-    """The columns in which a stated format made another day of a text in ISO 8601, which every reader knows."""
+    doubts: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The columns in which one key may have been read as another, each with the cause and the remedy.
+
+    A target is unique, so it may be rounded or tidied: a value that became another's key would be there twice. That
+    fails where the other's own value is changed too, as by an order of day and month, an encoding or labels.
+    """
     _people: set[tuple[str, str]] = field(default_factory=set)
 
     def check(self, name: str, texts: pa.ChunkedArray, mark: str, role: Role) -> None:
@@ -82,15 +86,11 @@ class Marks:
 
     def begin(self, role: Role) -> None:
         """Before a table is read. What a failed opening of it has left is forgotten."""
-        if role.target in self.against_iso:
-            raise DataError(
-                "The date_formats of the Via's target make another day of a text in ISO 8601, so one key could be read "
-                "in two ways. Write its dates as in 2024-01-31."
-            )
-        for column in [column for column in (*self._marks, *self._formats) if column[0] == role.column[0]]:
-            self._marks.pop(column, None)
-            self._formats.pop(column, None)
-            self.against_iso.discard(column)
+        if role.target in self.doubts:
+            raise DataError(f"The Via's target {'.'.join(role.target)} {self.doubts[role.target]}")
+        for noted in (self._marks, self._formats, self.doubts):
+            for column in [column for column in noted if column[0] == role.column[0]]:
+                del noted[column]
 
     def _met(self, name: str, role: Role) -> set[tuple[str, str]]:
         """If this is the unit, the earlier columns that name the same things."""

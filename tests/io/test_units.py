@@ -570,6 +570,40 @@ def test_no_wider_float_in_a_list_hides_that_a_unit_was_rounded(narrow, unit):
         people({"id": [narrow(unit), unit]})
 
 
+@pytest.mark.parametrize("nest", [lambda own: own, lambda own: {"a": own}, lambda own: [own]])
+@pytest.mark.parametrize(
+    "values", [[np.float16(2049), 2049], [np.float16(7.5), 7], [np.longdouble(7.5), 7], [np.uint64(2**64 - 1), 7.0]]
+)
+def test_no_number_of_numpy_is_changed_to_fit_its_list(values, nest):
+    assert people({"id": [np.float16(7), 7, 8], "x": [*map(nest, [np.int8(7), None, 7.5])]}) == 2
+    with pytest.raises(DataError, match=r"may be rounded|another number"):
+        people({"id": [1, 2], "x": [*map(nest, values)]})
+
+
+@pytest.mark.parametrize(("version", "read"), [(117, {}), (118, {"encoding": "latin1"})])
+def test_no_encoding_gives_a_key_to_another_person(version, read):
+    keys = ["é"]
+    for _ in range(2):
+        keys.append(keys[-1].encode().decode("latin1"))
+    frame = pd.DataFrame({"key": keys[1:] if version == 117 else keys[:2], "plain": ["a", "b"], "id": [1, 2]})
+    frame.to_stata("t.dta", version=version, write_index=False)
+    (database := Database(epsilon=1)).add_private("a", "t.dta", unit="id", read=read)
+    with pytest.raises(DataError, match=r"target a\.key .* read in two ways"):
+        database.add_private("b", {"key": [keys[1]]}, unit=Via("key", "a", "key"))
+    database.add_private("b", {"key": ["a"]}, unit=Via("key", "a", "plain"))
+
+
+def test_no_label_gives_a_key_to_another_person():
+    frame = pd.DataFrame({"key": ["a", "b"], "id": [1, 2]})
+    pyreadstat.write_sav(frame, "t.sav", variable_value_labels={"key": {"a": "b", "b": "a"}})
+    database, read = Database(epsilon=1), {"public_codebook": True}
+    database.add_private("a", "t.sav", unit="id", read=read)
+    with pytest.raises(DataError, match="labels in place of its codes"):
+        database.add_private("b", "t.sav", unit=Via("key", "a", "key"), read=read)
+    database.add_private("c", "t.sav", unit="id", read=read | {"columns": {"key": {"labels": False}}})
+    database.add_private("b", "t.sav", unit=Via("key", "c", "key"), read=read)
+
+
 def test_a_formula_with_an_s_in_quotes_is_no_shared_text():
     with xlsxwriter.Workbook("t.xlsx") as book:
         (sheet := book.add_worksheet()).write_column(0, 0, ["id", "ann"])
