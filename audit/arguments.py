@@ -42,7 +42,7 @@ class Float(float):
 
 NUMBERS = [kind(2) for kind in (np.int8, np.uint8, np.int64, np.uint64, np.float16, np.float32, np.longdouble)]
 NUMBERS += [np.int8(-128), np.int8(127), np.uint8(255), np.int64(2**63 - 1), np.uint64(2**64 - 1), np.float16(6e4)]
-NUMBERS += [np.float32(0.1), np.float32(3e38), np.float64(0.5), np.timedelta64(2), np.array(2), pa.scalar(2)]
+NUMBERS += [np.float32(0.1), np.float32(3e38), np.float64(0.5), np.timedelta64(2, "ns"), np.array(2), pa.scalar(2)]
 NUMBERS += [True, False, np.True_, IntEnum("Count", {"two": 2}).two, Float(2), Decimal(2), Decimal("0.5")]
 NUMBERS += [Decimal("1e400"), Decimal("NaN"), Fraction(2), Fraction(1, 3), Fraction(1, 10**400), 2j, None, pd.NA]
 NUMBERS += [0, -0.0, 1, -1, 2, 2.0, 0.5, 10**9, 2**31, 2**40, -(2**40), 2**53 + 1, 2**62, 2**63 - 1, -(2**63), 2**63]
