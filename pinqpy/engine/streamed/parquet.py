@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from pinqpy.engine import offsets, slices
-from pinqpy.engine.intake import flat_schema, is_plain
+from pinqpy.engine.intake import file_sets, flat_schema, is_plain
 from pinqpy.engine.slices import Slice
 from pinqpy.engine.streamed.pieces import Piece, columns_of, count_rows
 from pinqpy.expressions.types import STRING, logical
@@ -132,9 +132,7 @@ class _File:
                 self.leaves.setdefault(name, []).append(position)
         keys = ds.get_partition_keys(fragment.partition_expression)
         self.folder = {name: _cast(name, pa.array([keys[name]]), types[name]) for name in keys.keys() & types}
-        if (
-            footer_bytes != reader.metadata.serialized_size
-        ):  # the rest is the signature of a file with encrypted columns
+        if footer_bytes != reader.metadata.serialized_size:  # the rest signs a file with encrypted columns
             self._try_columns()
 
     def _try_columns(self) -> None:
@@ -168,9 +166,22 @@ class _File:
 
 def pieces_of(dataset: Any) -> list[Piece]:
     if (fragments := _plain_files(dataset)) is None:
+        _refuse_unknown_categories(dataset)
         return [Piece(dataset, count_rows(dataset))]
     types = {field.name: field.type for field in flat_schema(dataset.schema) if logical(field.type) is not None}
     return [piece for fragment in fragments for piece in _File(dataset, fragment, types).pieces()]
+
+
+def _refuse_unknown_categories(dataset: Any) -> None:
+    """Arrow's scanner cannot be given a footer `_without_categories`."""
+    for files in file_sets(dataset):
+        for path in files.files if isinstance(files.format, ds.ParquetFileFormat) else ():
+            file = files.format.make_fragment(path, files.filesystem)
+            is_hashed = file.metadata.created_by.startswith(_HASHING_WRITERS)
+            if not is_hashed and any(map(_has_dictionary, flat_schema(file.physical_schema).types)):
+                raise OSError(
+                    f"{path} has categories from a writer that may repeat one. Give its path, with no filter or options."
+                )
 
 
 def _plain_files(dataset: Any) -> list[Any] | None:

@@ -195,6 +195,8 @@ def test_nor_does_a_repeated_category_beside_an_unused_one(tmp_path, place):
     table = PrivateTable(path, epsilon=10**6).where(col("wait") == timedelta(seconds=5))
     table = table.select_many("x", max_rows=1) if place == "list" else table
     assert table.where(col("x.y" if place == "struct" else "x") == "many").noisy_count(epsilon=10**6) == 1000
+    with pytest.raises(DataError, match="categories from a writer"):
+        PrivateTable(ds.dataset(path).filter(ds.field("wait").is_valid()), epsilon=1)
 
 
 def test_a_page_that_fails_its_checksum_is_damaged(tmp_path):
