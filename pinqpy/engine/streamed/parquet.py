@@ -179,9 +179,7 @@ def _refuse_unknown_categories(dataset: Any) -> None:
             file = files.format.make_fragment(path, files.filesystem)
             is_hashed = file.metadata.created_by.startswith(_HASHING_WRITERS)
             if not is_hashed and any(map(_has_dictionary, flat_schema(file.physical_schema).types)):
-                raise OSError(
-                    f"{path} has categories from a writer that may repeat one. Give its path, with no filter or options."
-                )
+                raise OSError(f"{path} has categories from a writer that may repeat one. Open it by its path instead.")
 
 
 def _plain_files(dataset: Any) -> list[Any] | None:
