@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from pinqpy.engine import offsets, slices
-from pinqpy.engine.intake import file_sets, flat_schema, is_plain
+from pinqpy.engine.intake import flat_schema, is_plain
 from pinqpy.engine.slices import Slice
-from pinqpy.engine.streamed.pieces import Piece, columns_of, count_rows
+from pinqpy.engine.streamed.pieces import Piece, columns_of, count_rows, fragments_of
 from pinqpy.expressions.types import STRING, logical
 from pinqpy.expressions.types.sources import recast
 
@@ -115,7 +115,7 @@ class _File:
         """Lists, categories and the like. Arrow builds them from what is stored, and one value can make that fail."""
         self.coded = {name for name, kind in own.items() if _has_dictionary(kind)}
         """These get indices of 32 bits. A row group can have more values than the file's own type can number."""
-        is_hashed = self.metadata.created_by.startswith(_HASHING_WRITERS)
+        is_hashed = _is_hashed(self.metadata)
         if self.coded and not is_hashed:
             self.metadata, self.coded = _without_categories(self.metadata), set()
         texts = {name for name, kind in own.items() if kind in (STRING, pa.large_string())}
@@ -174,12 +174,14 @@ def pieces_of(dataset: Any) -> list[Piece]:
 
 def _refuse_unknown_categories(dataset: Any) -> None:
     """Arrow's scanner cannot be given a footer `_without_categories`."""
-    for files in file_sets(dataset):
-        for path in files.files if isinstance(files.format, ds.ParquetFileFormat) else ():
-            file = files.format.make_fragment(path, files.filesystem)
-            is_hashed = file.metadata.created_by.startswith(_HASHING_WRITERS)
-            if not is_hashed and any(map(_has_dictionary, flat_schema(file.physical_schema).types)):
-                raise OSError(f"{path} has categories from a writer that may repeat one. Open it by its path instead.")
+    for file in fragments_of(dataset):
+        is_unknown = isinstance(file, ds.ParquetFileFragment) and not _is_hashed(file.metadata)
+        if is_unknown and any(map(_has_dictionary, flat_schema(file.physical_schema).types)):
+            raise OSError(f"{file.path} has categories from a writer that may repeat one. Open it by its path instead.")
+
+
+def _is_hashed(footer: Any) -> bool:
+    return bool(footer.created_by.startswith(_HASHING_WRITERS))
 
 
 def _plain_files(dataset: Any) -> list[Any] | None:

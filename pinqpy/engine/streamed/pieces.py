@@ -37,6 +37,19 @@ def count_rows(dataset: Any) -> int:
     return sum(map(len, _scanned(dataset, [])))
 
 
+def fragments_of(dataset: Any) -> Iterable[Any]:
+    """Those of the folders that the dataset's filter lets in."""
+    if (test := _filter_of(dataset)) is not None:
+        dataset = dataset.filter(test)  # a copy
+        dataset._scan_options = {}
+    fragments: Iterable[Any] = dataset.get_fragments(test)
+    return fragments
+
+
+def _filter_of(dataset: Any) -> Any:
+    return dataset._scan_options.get("filter")  # nothing public gives it
+
+
 def _scanned(dataset: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
     """The rows that pass the dataset's filter, each by its own values and its folder's.
 
@@ -46,13 +59,11 @@ def _scanned(dataset: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
     import pyarrow.dataset as ds  # slow to import
 
     options = {"batch_size": slices.SLICE_ROWS, "batch_readahead": 1, "fragment_readahead": 1}
-    if (test := dataset._scan_options.get("filter")) is None:  # nothing public gives the filter
+    if (test := _filter_of(dataset)) is None:
         yield from dataset.to_batches(columns=names, **options)
         return
-    unfiltered = dataset.filter(test)  # a copy
-    unfiltered._scan_options = {}
     columns = {name: ds.field(name) for name in names} | {_PASSES: test}
-    for fragment in unfiltered.get_fragments(test):
+    for fragment in fragments_of(dataset):
         for batch in fragment.to_batches(dataset.schema, columns=columns, **options):
             yield batch.filter(batch[_PASSES]).select(names)
 
