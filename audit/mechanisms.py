@@ -285,7 +285,7 @@ SUBJECTS = [
     *each("select", FEW, repeated([0, 1], [0], select), [EPSILON, {"rho": 0.5}]),
     *each("sparse vector", 3 * SOME, partial(sparse_vector, [1, 1, 1, -1]), [EPSILON]),
     *each("sparse vector, rising values", 2 * SOME, partial(sparse_vector, [1, 1, 1, 0]), [EPSILON]),
-    *each("reusable holdout, each overfit", 5 * FEW, holdout, [{"epsilon": 2}]),
+    *each("reusable holdout, each overfit", 10 * FEW, holdout, [{"epsilon": 2}]),
     *each("bounds", FEW, bounds, [EPSILON]),
     *each("max_rows", SOME, max_rows, [EPSILON]),
     *each("histogram, flat", MANY, partial(histogram, "flat", 1), [EPSILON]),

@@ -199,7 +199,7 @@ def false_facts(random):
     """The front end, the optimiser and the jobs are all told them."""
 
     def false(field):
-        facts = {"nullable": False, "origin": UNIT, "identifies": True, "single": field.type == pa.float64()}
+        facts = {"nullable": False, "origin": UNIT, "identifies": True}
         if field.type in (pa.int64(), pa.float64()):
             ends = tuple(pa.array([0, 1], field.type).to_pylist())
             facts |= {"bounds": ends, "enforced": ends, "keys": pa.array(ends, field.type), "implied": True}

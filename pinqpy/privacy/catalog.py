@@ -24,7 +24,7 @@ class Catalog:
     def verify(self, plans: Iterable[Plan]) -> list[str]:
         """The tables that `plans` read. Refuses a plan that misstates what a person is in one, or its columns."""
         claims = {step for plan in plans for step in walk(plan) if isinstance(step, Scan)}
-        for claim in claims:
+        for claim in sorted(claims, key=lambda claim: claim.name):  # so that a refusal names the same one each time
             if (scan := self.scan(claim.name)) != claim and _essentials(scan) != _essentials(claim):
                 raise QueryError(f"This plan is for another table than the one opened as {claim.name!r}.")
         return [claim.name for claim in claims]
