@@ -184,7 +184,8 @@ def holdout(present, trials, cost):
     overfits = len(scores) * trials
     table, total = opened([0] * 99 + [-1], [1], present, cost), {name: cost[name] * overfits for name in cost}
     checker = ReusableHoldout(table, public({"x": [0], "u": [-1]}), overfits=overfits, threshold=1e-9, **total)
-    answers = [(one.overfit, one * checker.rows) for one in checker.averages(scores * trials, (-1, 1))]
+    halves = (checker.averages(scores * (trials // 2), (-1, 1)) for _ in range(2))  # a step takes only so many
+    answers = [(one.overfit, one * checker.rows) for half in halves for one in half]
     overfit, gap = np.array(answers).reshape(trials, len(scores), 2).T
     return (overfit.argmax(axis=0) == 3) * (1 + (gap[3] >= 1))
 
