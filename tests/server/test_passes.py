@@ -101,13 +101,13 @@ def test_a_synthesizer_is_priced_for_every_pass_over_people(failing_late, priced
 def test_a_cube_of_selected_keys_is_priced_for_testing_every_filter_in_every_pass(table, max_rows, priced):
     """With as many keys as `explain` expects, these tables would be too large for a cube."""
     keys = several("CAST(u < 0 AS INT) * skew + #")
-    sums = ", ".join(f"SUM(LEAST(GREATEST(f, 0), {i}))" for i in range(1, 61))
+    sums = ", ".join(f"SUM(LEAST(GREATEST(f, 0), {i}))" for i in range(1, 181))
     queries = {
         "slow": f"SELECT {keys}, COUNT(*) FROM {table} WHERE tanh(f) + u > 0 GROUP BY ALL",
         "sums": f"SELECT {keys}, {sums} FROM {table} WHERE u > 5 GROUP BY ALL",
     }
     _, allowed = metered(ROWS).measure(lambda db: db.batch(queries, epsilon=200, max_rows=max_rows))
-    assert 60 * ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
+    assert 180 * ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
 
 
 def test_selected_keys_are_priced_for_the_values_on_which_their_nesting_is_tried(priced):

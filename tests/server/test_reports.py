@@ -95,7 +95,8 @@ def test_a_reader_optimises_no_plan_more_often_than_the_checker_that_timed_it(cu
         return optimize(plan, repeats)
 
     monkeypatch.setattr("pinqpy.curator.local.optimize", noted)
-    serve(curator).connect().sql("SELECT SUM(n) / 2, COUNT(DISTINCT x) FROM t JOIN p ON x = n GROUP BY k", epsilon=1)
+    counts = "SELECT n, COUNT(*) FROM t JOIN p ON x = n {} GROUP BY n"  # both read p for their keys
+    serve(curator).connect().sql(f"{counts.format('')} UNION ALL {counts.format('WHERE x > 1')}", epsilon=1)
     checker, reader = (file.read_text().split() for file in tmp_path.glob("optimised by *"))
     assert len(checker) == len(set(checker)) and len(reader) == len(set(reader))
 

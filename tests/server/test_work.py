@@ -435,3 +435,6 @@ def test_a_long_name_is_priced_for_each_row_of_an_answer_and_for_each_step():
         assert added(f"SELECT k, {query} FROM t GROUP BY k") > 5 * 1000
     rows = reduce(lambda rows, _: f"(SELECT * FROM {rows} ORDER BY 1 LIMIT 9)", range(5), "(SELECT k AS NAME FROM t)")
     assert added(f"SELECT COUNT(*) FROM {rows}") > 10 * 5
+    rows = "(SELECT k AS NAME, k + 1 AS j FROM t)"
+    rows = reduce(lambda rows, i: f"(SELECT DISTINCT * FROM {rows} WHERE j > {i})", range(11), rows)
+    assert added(f"SELECT COUNT(*) FROM {rows}") > 20 * 22
