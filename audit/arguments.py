@@ -146,7 +146,7 @@ CALLS = {
     "top": lambda t, c, v: t.group_by(c, keys=[NEAR[c], None]).noisy_top(v, **PAY),
     "score": lambda t, c, v: t.noisy_select([v, 1], lambda own: col(c) * own, **PAY),
     "threshold": lambda t, c, v: t.noisy_above_threshold([c], col, v, (0, 1), **PAY),
-    "bins": lambda t, c, v: release_histogram(t, {"who": v}, **PAY),
+    "bins": lambda t, c, v: release_histogram(t, {"binned": v}, **PAY),  # each filter narrows the bounds of `who`
     "edges": lambda t, c, v: release_histogram(t, {c: [NEAR[c], v]}, **PAY),
     "bin keys": lambda t, c, v: release_histogram(t, {c: {v}}, method="filter", **PAY),
     "even": lambda t, c, v: release_histogram(t, {c: even(NEAR[c], v, 4)}, method="partition", **PAY),
@@ -210,13 +210,13 @@ for end in pairs("i", 0):
 @cache
 def opened(unit, form, filtered):
     """Tables with one schema. How each is stored, and which paths it takes, depend on its rows."""
-    data = pa.table({"u": PEOPLE, "who": PEOPLE, **COLUMNS})
+    data = pa.table({"u": PEOPLE, "who": PEOPLE, "binned": PEOPLE, **COLUMNS})
     small = data.take([0, 2] * 1500).set_column(0, "u", [np.arange(3000) // 3 + 5])  # fits in narrow types
 
     def table(rows):
         if form == "parquet":
             pq.write_table(rows, rows := Path(_folder().name, token_hex(8) + ".parquet"), row_group_size=2000)
-        return PrivateTable(rows, epsilon=1e12, delta=0.5, unit=unit, bounds={"who": (0, 4)})
+        return PrivateTable(rows, epsilon=1e12, delta=0.5, unit=unit, bounds={"who": (0, 4), "binned": (0, 4)})
 
     if filtered:
         return list(map(table(data).where, FILTERS))
