@@ -72,8 +72,9 @@ def test_parts_stand_still_when_the_frame_is_written_to(wrap, noise_off):
     parts = PrivateTable(data, epsilon=1).partition("group", keys=[0, 1])
     assert parts[0].noisy_count(epsilon=1) == 100
     groups[:] = 1
-    if not pa.table(data)["group"][0].as_py():
-        pytest.skip("This pandas has made a copy.")
+    if isinstance(data, pd.DataFrame) and pd.__version__.startswith("2."):
+        pytest.skip("Before pandas 3, astype makes a copy.")
+    assert pa.table(data)["group"][0].as_py() == 1
     assert parts[1].noisy_count(epsilon=1) == 0
 
 
