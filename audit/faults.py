@@ -2,10 +2,12 @@
 
     python -m audit.faults [--likely] [--list] [NAME ...]
 
-The tests that are named beside a fault run first, and then, unless --likely is given, all the others.
+The test that caught a fault last time runs first, then those named beside it, and then, unless --likely is
+given, all the others.
 """
 
 import argparse
+import json
 import os
 import re
 import shutil
@@ -19,6 +21,7 @@ from typing import NamedTuple
 from hypothesis import Phase, settings
 
 ROOT = Path(__file__).parent.parent
+CATCHERS = ROOT / "build/audit/catchers.json"
 
 
 class Fault(NamedTuple):
@@ -64,21 +67,22 @@ def run_pytest(copy, *arguments, compiling=False):
     return subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
 
 
-def first_failure(copy, tests):
+def first_failure(copy, tests, required=True):
     """The test that fails first, or None. The one that checks the list itself would catch every fault."""
     listing = "tests/test_audit.py::test_every_planted_fault_still_applies"
     result = run_pytest(copy, "-x", "-q", "-rfE", "--tb=no", "--deselect", listing, *tests)
     failed = re.search(r"^(?:FAILED|ERROR) (tests/\S+::\w+)", result.stdout, re.MULTILINE)
-    if result.returncode and not failed:
+    if result.returncode and not failed and required:
         sys.exit(f"The tests did not run:\n{result.stdout}{result.stderr}")
     return failed and failed[1]
 
 
-def catcher(fault, copy, likely):
+def catcher(fault, copy, likely, last):
     path = copy / fault.file
     path.write_text(fault.plant(path.read_text("utf-8")), "utf-8")
     try:
-        return first_failure(copy, fault.tests) or (None if likely else first_failure(copy, []))
+        again = last and first_failure(copy, [last], required=False)  # it may have been renamed
+        return again or first_failure(copy, fault.tests) or (None if likely else first_failure(copy, []))
     finally:
         shutil.copy2(ROOT / fault.file, path)
 
@@ -97,12 +101,16 @@ def main():
     if options.list:
         print(*(f"{fault.file}: {fault.name}" for fault in chosen), sep="\n")
         return
+    CATCHERS.parent.mkdir(parents=True, exist_ok=True)
+    catchers = json.loads(CATCHERS.read_text("utf-8")) if CATCHERS.exists() else {}
     with TemporaryDirectory() as folder:
         copy = shutil.copytree(ROOT, Path(folder, "project"), ignore=shutil.ignore_patterns(".*", "build", "dist"))
         run_pytest(copy, "--collect-only", compiling=True)
         for fault in chosen:
-            test = catcher(fault, copy, options.likely)
-            print(f"{fault.file}: {fault.name}: {f'caught by {test}' if test else 'SURVIVED'}", flush=True)
+            title = f"{fault.file}: {fault.name}"
+            test = catchers[title] = catcher(fault, copy, options.likely, catchers.get(title))
+            CATCHERS.write_text(json.dumps(catchers, indent=1), "utf-8")
+            print(f"{title}: {f'caught by {test}' if test else 'SURVIVED'}", flush=True)
             caught += [test] if test else []
         if caught and (broken := first_failure(copy, set(caught))):
             sys.exit(f"{broken} fails with no fault planted, so it shows nothing.")
