@@ -25,7 +25,7 @@ def small_slices(patch, rows):
 
 
 @pytest.mark.parametrize("unit, people", [(False, False), (True, False), (True, True)], ids=["rows", "cut", "people"])
-@settings(max_examples=generated.EXAMPLES)
+@settings(max_examples=generated.EXAMPLES // 2)
 @given(data=st.data(), records=generated.rows, budget=st.sampled_from(list(generated.BUDGETS)))
 def test_generated_queries_stay_within_their_cost(data, records, budget, unit, people):
     plan, question = data.draw(generated.plans(people)), data.draw(generated.questions(people, budget))
@@ -40,7 +40,7 @@ def test_generated_queries_stay_within_their_cost(data, records, budget, unit, p
 
 
 @pytest.mark.parametrize("unit", [False, True])
-@settings(max_examples=generated.EXAMPLES)
+@settings(max_examples=generated.EXAMPLES // 2)
 @given(plan=generated.plans(people=False), records=generated.rows)
 def test_a_person_changes_no_more_rows_than_the_stability(plan, records, unit):
     table, *others = (

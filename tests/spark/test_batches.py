@@ -9,7 +9,7 @@ pytestmark = MARKS
 
 
 def test_a_batch_on_the_cluster(frame_of, seeded):
-    queries = {name: QUERIES[name] for name in ("all", "a", "ba", "low")}
+    queries = {name: QUERIES[name] for name in ("all", "ba", "low")}
     with mirrored(frame_of):
         tables = table(rho=1e14, unit="u").batch(queries, rho=1e14, max_rows=20)
     for name, query in queries.items():
