@@ -11,8 +11,7 @@ from pinqpy.api.expr import to_expr
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Expr, columns_of
-from pinqpy.expressions.types.arrays import decoded
-from pinqpy.expressions.types.constants import constant
+from pinqpy.expressions.types.constants import as_array, constant
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Key
 from pinqpy.plan.tables import Order, field_of
@@ -72,7 +71,8 @@ def group_keys(schema: Schema, by: list[tuple[str, Expr]], keys: Any) -> tuple[t
         rows = list(keys) if isinstance(keys, Iterable) else []
         if not rows or any(not isinstance(row, tuple | list) or len(row) != len(by) for row in rows):
             raise QueryError(f"With {len(by)} key columns, keys= is a dict of lists by name, or a list of tuples.")
-        keys = _table_of(dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)))
+        columns = zip(names, zip(*rows, strict=True), strict=True)
+        keys = pa.table({name: _column_of_keys(name, list(values)) for name, values in columns})
     if isinstance(keys, pa.Table):
         listed = _whole_groups(keys, fields)
         return tuple(Key(name, value, listed[name]) for name, value in by), False
@@ -82,6 +82,10 @@ def group_keys(schema: Schema, by: list[tuple[str, Expr]], keys: Any) -> tuple[t
             raise QueryError(f"keys= names {name!r}, which is not a key of this group_by. {did_you_mean(name, names)}")
     listed = {name: fields[name].as_keys(values) for name, values in lists.items()}
     return tuple(Key(name, value, listed.get(name)) for name, value in by), True
+
+
+def _column_of_keys(name: str, values: object) -> pa.Array:
+    return as_array(values, f"keys= lists whole groups, and its column {name!r}")
 
 
 def _table_of(keys: Any) -> pa.Table:
@@ -98,8 +102,8 @@ def _whole_groups(table: pa.Table, fields: dict[str, Field]) -> dict[str, pa.Arr
         )
     listed = {}
     for name, field in fields.items():
-        column = table[name].combine_chunks()
-        codes = decoded(column).dictionary_encode("encode")
+        column = _column_of_keys(name, table[name])
+        codes = column.dictionary_encode("encode")
         values = field.as_keys(codes.dictionary) if len(column) else pa.array([], field.type)
         listed[name] = values.take(codes.indices)
     if pa.table(listed).group_by(list(listed)).aggregate([]).num_rows < table.num_rows:

@@ -159,7 +159,7 @@ class PrivateTable(Queryable, Aggregable[NoisyInt, NoisyFloat, Quantiles]):
         if len(by := arguments.outputs(self.schema, [column], {})) != 1:
             raise QueryError("A partition is by one column or expression. For more, partition each part again.")
         [stated], _ = arguments.group_keys(self.schema, by, _listed(keys))
-        key, field = stated.value, tables.field_of("key", stated.value, self.schema)
+        key, field = stated.value, tables.key_field("key", stated.value, self.schema)
         listed = field.keys if stated.listed is None else stated.listed
         if listed is None:
             raise QueryError(f"A partition by {key} needs public keys. Give keys=[...], or find some with noisy_keys.")

@@ -15,7 +15,7 @@ from pinqpy.expressions.types import BINARY, STRING
 from pinqpy.expressions.types.constants import constant
 from pinqpy.plan.aggregates import EXTREMES, Agg
 from pinqpy.plan.limits import CELL_BYTES, MAX_ANSWER_CELLS, MAX_GROUPS, MAX_SCORES, real, whole
-from pinqpy.plan.tables import Kind, Plan, check_keys, check_name, comparable, field_of, walk
+from pinqpy.plan.tables import Kind, Plan, check_keys, check_name, comparable, key_field, walk
 
 
 def check_cells(cells: int, most: int = MAX_ANSWER_CELLS, limit: str = "the limit") -> None:
@@ -135,7 +135,7 @@ class Aggregate(TableQuery):
         return Schema((*map(self._field, self.keys), *(agg.field(name, rows) for name, agg in self.aggregates)))
 
     def _field(self, key: Key) -> Field:
-        field = comparable(field_of(key.name, key.value, self.source.schema), "a group's key")
+        field = comparable(key_field(key.name, key.value, self.source.schema), "a group's key")
         if key.listed is None:
             return Field(key.name, field.type, keys=field.keys, single=field.single)
         check_keys(key.listed, field)

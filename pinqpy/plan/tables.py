@@ -16,9 +16,11 @@ import pyarrow as pa
 
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import Bound, bind, bind_condition, merge, narrow, with_nulls
+from pinqpy.expressions.facts import Facts
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column, Expr, fold_nodes, post_order
+from pinqpy.expressions.types import BOOL
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.limits import MAX_NESTING, MAX_STEPS, whole
 from pinqpy.plan.periods import MAX_PERIODS, Periods, Spans
@@ -454,6 +456,12 @@ def field_of(name: str, value: Expr, schema: Schema) -> Field:
     check_name(name)
     field = schema[value.name] if isinstance(value, Column) else bind(value, schema).field
     return field if field.name == name else replace(field, name=name)
+
+
+def key_field(name: str, value: Expr, schema: Schema) -> Field:
+    """As `field_of`, to group by. A column of booleans has its keys, as a condition has."""
+    field = field_of(name, value, schema)
+    return Facts.of(field).completed().onto(field) if field.keys is None and field.type == BOOL else field
 
 
 def check_name(name: str) -> str:

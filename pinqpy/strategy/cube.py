@@ -27,7 +27,7 @@ from pinqpy.expressions.types import BOOL, INT, STRING, matching
 from pinqpy.expressions.types.arrays import truth
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.queries import Aggregate
-from pinqpy.plan.tables import Filter, Plan, field_of
+from pinqpy.plan.tables import Filter, Plan, key_field
 from pinqpy.strategy.joint import (
     MAX_CELLS,
     range_of,
@@ -208,7 +208,7 @@ class Cube:
                 names.setdefault(key.value, key.value.name if isinstance(key.value, Column) else key.name)
         for value, own in lists.items():
             self._numbers[value], keys = len(self.axes), matching.distinct(pa.concat_arrays(own))
-            hidden = not _covers(keys, field_of(names[value], value, self.source.schema))
+            hidden = not _covers(keys, key_field(names[value], value, self.source.schema))
             self.axes.append(Axis(names[value], value, keys, hidden))
 
     def _place(self, query: Aggregate, tests: list[Expr]) -> tuple[dict[int, Any], Any, Expr | None]:

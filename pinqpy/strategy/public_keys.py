@@ -100,7 +100,7 @@ def lists_every_row(rows: t.Plan, keys: Sequence[tuple[str, Expr]]) -> bool:
     """Whether public tables decide on the groups of these keys, and no row can be outside them. It reads no table."""
     domains = PublicKeys(lambda _: pa.table({}), lambda *_: 2).domains(rows, keys)
     drawn = {name for domain in domains for name in domain.schema.names}
-    fields = (t.field_of(name, value, rows.schema) for name, value in keys)
+    fields = (t.key_field(name, value, rows.schema) for name, value in keys)
     return bool(drawn) and all(own.name in drawn if own.keys is None else own.implied for own in fields)
 
 

@@ -44,6 +44,21 @@ def test_a_join_on_equalities_pairs_their_sides(people):
     )
 
 
+def test_a_missing_time_in_a_whole_group_is_null(noise_off):
+    table = PrivateTable({"day": [date(2020, 1, 1), None, None], "n": [1, 1, 1]}, **ONE)
+    answer = table.group_by("day", "n", keys=[(date(2020, 1, 1), 1), (pd.NaT, 1)]).noisy_count(**ONE)
+    assert pa.table(answer)["count"].to_pylist() == [1, 2]
+
+
+def test_a_column_of_booleans_has_its_keys_without_delta(noise_off):
+    table = PrivateTable({"paid": [True, True, True, False, False, None]}, epsilon=9)
+    sql = "SELECT paid, COUNT(*) AS count FROM t GROUP BY 1"
+    counts = {"paid": [False, True, None], "count": [2, 3, 1]}
+    for answer in table.group_by("paid").noisy_count(**ONE), table.sql(sql, **ONE), table.batch({"a": sql}, **ONE)["a"]:
+        assert pa.table(answer).to_pydict() == counts | {"count": pytest.approx(counts["count"])}
+    assert [table.partition("paid")[key].noisy_count(**ONE) for key in counts["paid"]] == counts["count"]
+
+
 def test_the_bounds_of_groups_leave_out_other_rows(people):
     assert people.group_by("city", keys=["Oslo", "Lima"]).noisy_bounds("age", epsilon=1000)[1] == 64
     assert people.group_by("city").noisy_bounds("age", epsilon=1000)[1] == 1024
@@ -59,6 +74,8 @@ def test_the_bounds_of_groups_leave_out_other_rows(people):
         (lambda t: t.partition(["city", "age"]), "one column"),
         (lambda t: t.partition("city", keys={"town": ["Oslo"]}), "not a key"),
         (lambda t: t.group_by("city", "age", keys=[["Oslo", "Lima"], [30, 40]]), "whole groups"),
+        (lambda t: t.group_by("city", "age", keys=[("Oslo", [30])]), "single values"),
+        (lambda t: t.group_by("city", keys=pa.table({"city": [["Oslo"]]})), "single values"),
         (lambda t: t.where(col("city").is_in(pd.DataFrame(DATA))), "one column"),
         (lambda t: t.noisy_aggregate({1: agg.count()}, **ONE), "some text"),
         (lambda t: t.noisy_select([30], score=col("age"), **ONE), "a function"),
