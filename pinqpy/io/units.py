@@ -123,7 +123,7 @@ class Conversions:
     def admit(self, stored: pa.DataType, stated: pa.DataType) -> bool:
         """Numbers as text are left to the check of spellings, and times to `check_times`. Other values are alike if
         they are all stored alike."""
-        self.made.add((_plain(stored), stated))
+        self.made.add((unwrapped(stored), stated))
         others = self._others(stated)
         return len(others) <= 1 or all(map(pa.types.is_temporal, others))
 
@@ -133,8 +133,8 @@ class Conversions:
                 check_floats(unit, stored, stated, units)
         except DataError as error:
             self._rounded.append(str(error))
-        self.meet(_plain(stored))
-        if pa.types.is_temporal(_plain(stored)) and not may_become(stored, stated):
+        self.meet(unwrapped(stored))
+        if pa.types.is_temporal(unwrapped(stored)) and not may_become(stored, stated):
             self._times.setdefault(stated, []).append(units)
 
     def meet(self, stored: pa.DataType | None) -> None:
@@ -195,15 +195,11 @@ def check_cells(unit: str, cells: Iterable[object]) -> None:
 
 def _readings(times: pa.ChunkedArray, stated: pa.DataType) -> pa.Table:
     """Each distinct time as its exact count of nanoseconds, and as it is read."""
-    kind = _plain(times.type)
+    kind = unwrapped(times.type)
     distinct = times.cast(kind).unique().drop_null()
     tick = _NANOSECONDS[getattr(kind, "unit", "D" if kind == pa.date32() else "ms")]
     counts = distinct.view(f"int{kind.bit_width}").cast(pa.decimal128(19))
     return pa.table({"time": pc.multiply(counts, pa.scalar(tick, pa.decimal128(14))), "read": distinct.cast(stated)})
-
-
-def _plain(stored: pa.DataType) -> pa.DataType:
-    return stored.value_type if pa.types.is_dictionary(stored) else stored
 
 
 def _prints(stored: pa.DataType, stated: pa.DataType) -> bool:
