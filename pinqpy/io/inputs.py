@@ -162,7 +162,7 @@ def _check_numbers(values: list[Any], column: pa.Array | pa.ChunkedArray) -> Non
             continue
         is_own = pc.and_(pa.array([type(value) is own for value in values]), column.is_valid())
         was = np.array([*compress(values, is_own.to_pylist())], own)
-        if np.any(was != column.filter(is_own).to_numpy(zero_copy_only=False)):
+        if not np.array_equal(was, column.filter(is_own).to_numpy(zero_copy_only=False), equal_nan=True):
             raise TypeError(f"it has a {own.__name__} that would become another number as {column.type}")
         exact = EXACT[pa.from_numpy_dtype(own)] if own in (np.float16, np.float32) else None
         if exact and np.any(np.isfinite(was) & (np.abs(was) >= exact)):

@@ -629,3 +629,7 @@ def test_the_inner_bytes_of_a_unit_are_not_its_text(kind):
     assert people("t.arrow") == 1
     with pytest.raises(DataError, match="keep the type"):
         people("t.arrow", read=AS_TEXT)
+
+
+def test_a_narrow_nan_among_wider_numbers_is_a_gap():
+    assert people({"id": [1, 2], "x": [np.float32("nan"), 1.5]}) == 2
