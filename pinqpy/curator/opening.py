@@ -175,11 +175,14 @@ class OpenCatalog(Catalog):
         column = schema[str(unit)].name
         if schema[column].type == FLOAT:  # as whole numbers with gaps are, in pandas
             self._check_whole(Scan(name, schema, Kind.ROWS), schema[column], widths.get(column))
-        if via and (own := self._zones[name].get(column)) and (zone := self._zones[via[0]].get(via[1], own)) != own:
-            raise DataError(
-                f"The Via key {column!r} is in the zone {own}, and its target is in {zone}. Each is read on its own "
-                "clock, so rows would go to other people. Convert both columns to UTC."
-            )
+        if via and schema[column].type == target.type:
+            # A time with no zone may be one that a reader has converted to UTC.
+            own, zone = (self._zones[table].get(key, "UTC") for table, key in ((name, column), via))
+            if own != zone:
+                raise DataError(
+                    f"The Via key {column!r} is in the zone {own}, and its target is in {zone}. Each is read on its "
+                    "own clock, so rows would go to other people. Convert both to UTC, as is assumed with no zone."
+                )
         is_text, drops = schema[column].type == STRING, declared.missing_unit == "drop"
         if via and is_text and target.type == STRING:  # a key that is no target is an error below, unless it is dropped
             self._check_spellings([via, *[(name, column)] * drops])

@@ -173,6 +173,11 @@ class ReadOptions:
         """The type of a column of one file or table, before it meets others."""
         if not (name := self.types.get(column.name)) or type_name(column.type) == name:
             return column.type
+        if self.conversions and not self.conversions.admit_time(column.name, column.type, self.role):
+            raise DataError(
+                f"the key {column.name!r} is stored as {column.type}, and its target in another type, so as {name} one "
+                "person could be read in two ways. Store both in one type."
+            )
         is_refused = column.name == self.unit and not may_become(column.type, TYPES[name])
         if is_refused and not (self.conversions and self.conversions.admit(column.type, TYPES[name])):
             is_number = may_become(column.type, TYPES["integer"])

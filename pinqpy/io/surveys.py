@@ -110,11 +110,7 @@ def _rows(file: Path, options: ReadOptions, named: defaultdict[str, set[str | No
         elif moment := next(
             (m for m in MOMENTS[format] if re.fullmatch(m[0], header.original_variable_types[own] or "")), None
         ):
-            if name == options.unit:
-                raise DataError(
-                    f"the unit {name!r} is a number that is shown as a time. In another format or width it would be "
-                    "another time, so one person could be read in two ways. Format it as a plain number."
-                )
+            options.doubt(name, "is a number that is shown as a time", "Format it as a plain number.")
             column = _moments(column, *moment[1:])
         wants_text = options.types.get(name, "text") == "text" and options.of_column(name, "labels") is not False
         codes = options.nulled(pa.array(sorted(labels.get(own, ())))).drop_null().to_pylist()

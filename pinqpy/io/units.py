@@ -61,7 +61,8 @@ class Marks:
     """The columns in which one key may have been read as another, each with the cause and the remedy.
 
     A target is unique, so it may be rounded or tidied: a value that became another's key would be there twice. That
-    fails where the other's own value is changed too, as by an order of day and month, an encoding or labels.
+    fails where the other's own value is changed too, as by an order of day and month, an encoding, labels or a
+    format of time.
     """
     _people: set[tuple[str, str]] = field(default_factory=set)
 
@@ -114,6 +115,8 @@ class Conversions:
     _stored: set[pa.DataType | None] = field(default_factory=set)
     """The types of all units. None stands for those of databases and lakehouse tables."""
     _rounded: list[str] = field(default_factory=list)
+    _targets: dict[tuple[str, str], set[pa.DataType]] = field(default_factory=dict)
+    """By column, the types of its times that were converted. Any column may become the target of a `Via`."""
 
     @property
     def printed(self) -> set[pa.DataType]:
@@ -126,6 +129,13 @@ class Conversions:
         self.made.add((unwrapped(stored), stated))
         others = self._others(stated)
         return len(others) <= 1 or all(map(pa.types.is_temporal, others))
+
+    def admit_time(self, name: str, stored: pa.DataType, role: Role) -> bool:
+        """A time's count and its day depend on its type, so a key must be converted from that of its target."""
+        if not pa.types.is_temporal(kind := unwrapped(stored)):
+            return True
+        self._targets.setdefault((role.column[0], name), set()).add(kind)
+        return name != role.column[1] or not role.target or self._targets.get(role.target, set()) <= {kind}
 
     def note(self, unit: str, stored: pa.DataType, stated: pa.DataType, units: Stored) -> None:
         try:
@@ -182,15 +192,13 @@ def check_exact(unit: str, floats: pa.Array | pa.ChunkedArray, exact: int, how: 
         )
 
 
-def check_cells(unit: str, cells: Iterable[object]) -> None:
-    """Those of a workbook."""
+def odd_cell(cells: Iterable[object]) -> object:
+    """The first of a workbook's cells that is neither text nor a whole number, or None."""
     for cell in cells:
         is_whole = type(cell) is int or (type(cell) is float and cell.is_integer() and abs(cell) < 2**53)
         if not (is_whole or cell is None or isinstance(cell, str)):
-            raise DataError(
-                f"the unit {unit!r} has the cell {cell}, and a workbook can name people only by whole numbers or text. "
-                "Otherwise one person could be read in two ways. Format its cells as plain numbers, or as text."
-            )
+            return cell
+    return None
 
 
 def _readings(times: pa.ChunkedArray, stated: pa.DataType) -> pa.Table:

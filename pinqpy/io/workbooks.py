@@ -17,7 +17,7 @@ from pinqpy.io.layout import HEAD_LINES, Row, distinct, find_layout, only_data
 from pinqpy.io.markup import plain
 from pinqpy.io.options import ReadOptions, Settings, type_name
 from pinqpy.io.parts import Parts, pick
-from pinqpy.io.units import check_cells
+from pinqpy.io.units import odd_cell
 
 LOST = "\ufffd\ufffd"
 """What the halves of a character become."""
@@ -71,10 +71,12 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
         cells.append(composed(pa.chunked_array([_with_mark(text, numbers, options.of_column(own, "decimal"))[start:]])))
         if numbers[start:].true_count:
             numeric.add(own)
-    if options.unit in (headers := distinct(names)):
-        place = headers.index(options.unit)
-        units = [row[place] for row in rows[layout.above :] if row.count(None) < len(row)]
-        check_cells(options.unit, units[: max(len(units) - (options.footer or 0), 0)])
+    filled = [row for row in rows[layout.above :] if row.count(None) < len(row)] if options.unit else []
+    del filled[max(len(filled) - (options.footer or 0), 0) :]
+    for own, column in zip(distinct(names), zip(*filled, strict=True), strict=False):
+        if (cell := odd_cell(column)) is not None:
+            fault = f"has the cell {cell}, and a workbook can name people only by whole numbers or text"
+            options.doubt(own, fault, "Format its cells as plain numbers, or as text.")
     table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
     return table, {"table": name, **judged}
 

@@ -633,3 +633,43 @@ def test_the_inner_bytes_of_a_unit_are_not_its_text(kind):
 
 def test_a_narrow_nan_among_wider_numbers_is_a_gap():
     assert people({"id": [1, 2], "x": [np.float32("nan"), 1.5]}) == 2
+
+
+def test_no_format_of_time_gives_a_key_to_another_person():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        (sheet := book.add_worksheet()).write_column(0, 0, ["id", 1, 2])
+        sheet.write_column(0, 1, ["key", 1, 86_400], book.add_format({"num_format": "[h]:mm:ss"}))
+    frame = pd.DataFrame({"id": [1, 2], "key": [315_619_200_001.0, 1000.0]})  # the first is 1000 µs after 1970
+    pyreadstat.write_dta(frame, "t.dta", variable_format={"key": "%tc"})
+    for file, key in (("t.xlsx", 86_400), ("t.dta", 1000)):
+        database = Database(epsilon=1)
+        database.add_private("a", file, unit="id", read={"columns": {"key": {"type": "integer"}}})
+        with pytest.raises(DataError, match=r"target a\.key .* read in two ways"):
+            database.add_private("b", {"key": [key]}, unit=Via("key", "a", "key"))
+
+
+def test_a_key_whose_offset_was_taken_off_meets_no_local_clock():
+    with closing(sqlite3.connect("t.db")) as db:
+        db.executescript("CREATE TABLE t (at timestamp); INSERT INTO t VALUES ('1970-01-01 02:00:00+01:00')")
+    database = Database(epsilon=1)
+    for name, zone in (("local", "Europe/Berlin"), ("utc", "UTC")):
+        database.add_private(name, {"id": [1, 2], "at": pa.array([0, 3600], pa.timestamp("s", zone))}, unit="id")
+    with pytest.raises(DataError, match="zone UTC, and its target is in Europe/Berlin"):
+        database.add_private("b", "t.db", table="t", unit=Via("at", "local", "at"))
+    database.add_private("b", "t.db", table="t", unit=Via("at", "utc", "at"))
+
+
+def test_version_1_counts_a_key_and_its_target_in_one_precision():
+    create_ledger("t.ledger", epsilon=1)
+    Path("t.toml").write_text(
+        'version = 1\nledger = "t.ledger"\nbudget.epsilon = 1\n'
+        'tables.a = { file = "a.parquet", unit = "id", columns.at.type = "integer" }\n'
+        '[tables.b]\nfile = "b.parquet"\ncolumns.at.type = "integer"\n'
+        'unit = { column = "at", table = "a", target = "at" }\n'
+    )
+    pq.write_table(pa.table({"id": [1, 2], "at": pa.array([1, 1000], pa.timestamp("ms"))}), "a.parquet")
+    pq.write_table(pa.table({"at": pa.array([1], pa.timestamp("ms"))}), "b.parquet")
+    assert Database.open("t.toml")["b"].noisy_count(epsilon=1, max_rows=1) == 1
+    pq.write_table(pa.table({"at": pa.array([1000], pa.timestamp("us"))}), "b.parquet")
+    with pytest.raises(DataError, match="its target in another type"):
+        Database.open("t.toml")
