@@ -1,5 +1,6 @@
 """Opening tables: the curator's act, and the only one that may complain about the data."""
 
+import codecs
 import shlex
 import warnings
 from collections.abc import Callable, Collection, Iterable
@@ -55,6 +56,8 @@ class OpenCatalog(Catalog):
     _conversions: Conversions = field(default_factory=Conversions)
     _zones: dict[str, dict[str, str]] = field(default_factory=dict)
     """By private table, its columns that have a zone. Each is read on that zone's clock."""
+    _encodings: dict[str, str] = field(default_factory=dict)
+    """By table with a unit, the one that is stated for it, or else UTF-8."""
 
     @classmethod
     def under(cls, ledger: Ledger, periods: Periods | None) -> "OpenCatalog":
@@ -73,7 +76,7 @@ class OpenCatalog(Catalog):
             raise QueryError("A table on Spark cannot be pickled or copied. Open it again, with the same ledger=.")
         marks = Conversions(marks=self._conversions.marks)
         copy = partial(OpenCatalog, periods=self.periods, today=self.today, _conversions=marks, _zones=self._zones)
-        return copy, (self.engine, self.scans)
+        return partial(copy, _encodings=self._encodings), (self.engine, self.scans)
 
     @property
     def period_count(self) -> int:
@@ -116,6 +119,8 @@ class OpenCatalog(Catalog):
         data = data if spark.is_frame(data) else to_arrow(data)
         fields = self._open(name, data, declared.unit if isinstance(declared.unit, str) else None)
         self._zones[name], widths = _zones_of(data.schema), _stored_types(data.schema)
+        if declared.unit is not None:
+            self._encodings[name] = codecs.lookup(source.settings.get("encoding", "utf-8")).name
         del data  # the engine has its own copy
         try:
             schema = Schema(tuple(fields))
@@ -187,7 +192,7 @@ class OpenCatalog(Catalog):
         if via and is_text and target.type == STRING:  # a key that is no target is an error below, unless it is dropped
             self._check_spellings([via, *[(name, column)] * drops])
         self.engine.set_unit(name, column, via, drops)
-        if is_text and not via and spellings.twins(self.engine.survey_people, self._conversions.printed):
+        if is_text and not via and self._twins(self.engine.survey_people):
             units = [(scan.name, f.name) for scan in self.scans.values() for f in scan.schema if f.origin == UNIT]
             self._check_spellings([*units, (name, column)])
         known.update({f.name: replace(f, origin=repr((name, f.name))) for f in known.values()})
@@ -203,12 +208,20 @@ class OpenCatalog(Catalog):
         def texts(look: Callable[[pa.Array], Any]) -> list[Any]:
             return [found for table, column in columns for found in self.engine.survey(table, column, look)]
 
-        if pair := spellings.twins(texts, self._conversions.printed):
+        if found := self._twins(texts):
+            (one, other), remedy = found
             raise DataError(
-                f"In {' and '.join(map('.'.join, columns))}, {pair[0][:60]!a} and {pair[1][:60]!a} are one value, so "
-                "one person could be read in two ways. Write each value in one way in every table, or read numbers "
-                "with the type integer."
+                f"In {' and '.join(map('.'.join, columns))}, {one[:60]!a} and {other[:60]!a} are one value, so one "
+                f"person could be read in two ways. {remedy}"
             )
+
+    def _twins(self, texts: spellings.Survey) -> tuple[tuple[str, str], str] | None:
+        """Two texts that are one value, and the remedy."""
+        if pair := spellings.twins(texts, self._conversions.printed):
+            return pair, "Write each value in one way in every table, or read numbers with the type integer."
+        if pair := spellings.garbled(texts, {"utf-8", *self._encodings.values()}):
+            return pair, "They are the same bytes in two encodings. Check each `encoding`, or save all files as UTF-8."
+        return None
 
     def _check_time(self, table: str, time: Field) -> None:
         if not self.periods:

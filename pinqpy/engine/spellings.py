@@ -7,6 +7,7 @@ may as well be two names stay two: 1.1 and 1.10, 7 and 007, the hex ids 10e4 and
 import json
 from collections.abc import Callable, Collection
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,31 @@ def twins(survey: Survey, printed: Collection[pa.DataType] = ()) -> tuple[str, s
             if pair := _two_of_one_value(found):
                 return pair
     return None
+
+
+def garbled(survey: Survey, encodings: Collection[str]) -> tuple[str, str] | None:
+    """Two texts that are the same bytes, in two of these `encodings`. Then one of them was likely stated wrongly."""
+    if len(encodings) < 2:
+        return None
+    texts = pa.chunked_array(survey(_beyond_ascii), STRING).unique()
+    values = _as_text(texts)[0]  # a reader may have tidied what it garbled, as the no-break space that à becomes
+    for written, read in permutations(sorted(encodings), 2):
+        others = _as_text(pa.array([_recoded(text, written, read) for text in texts.to_pylist()], STRING))[0]
+        places = pc.index_in(pc.if_else(pc.equal(others, values), None, others), values)
+        if (first := pc.index(places.is_valid(), True).as_py()) >= 0:
+            return texts[first].as_py(), texts[places[first].as_py()].as_py()
+    return None
+
+
+def _beyond_ascii(text: pa.Array) -> pa.Array:
+    return (text := _plain(text)).filter(pc.invert(pc.string_is_ascii(text))).unique().cast(STRING)
+
+
+def _recoded(text: str, written: str, read: str) -> str:
+    try:
+        return text.encode(written).decode(read).encode().decode()  # Arrow takes no lone surrogate
+    except UnicodeError:
+        return text
 
 
 def _suspects(reading: Reading, skims: bool, text: pa.Array) -> Hashes:

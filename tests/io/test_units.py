@@ -673,3 +673,33 @@ def test_version_1_counts_a_key_and_its_target_in_one_precision():
     pq.write_table(pa.table({"at": pa.array([1000], pa.timestamp("us"))}), "b.parquet")
     with pytest.raises(DataError, match="its target in another type"):
         Database.open("t.toml")
+
+
+def encoded_people(*tables):
+    """Each is a unit, its file's encoding, and the one that is stated."""
+    database = Database(epsilon=1)
+    for i, (unit, written, stated) in enumerate(tables):
+        Path(f"{i}.csv").write_text(f"id\n{unit}\nann\n", written)
+        database.add_private(f"t{i}", f"{i}.csv", unit="id", read={"encoding": stated} if stated else None)
+    return database["t0"].concat(database["t1"]).noisy_count(epsilon=1, max_rows=1)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("unit", "written", "right", "wrong"),
+    [
+        ("José", "utf-8", None, "cp1252"),
+        ("Nicolà", "utf-8", None, "latin1"),  # its last byte becomes a space, which is trimmed
+        ("zoe\u0308", "utf-8", None, "cp1252"),
+        ("Dvořák", "cp1250", "cp1250", "cp1252"),
+        ("王伟", "utf-8", None, "gbk"),
+    ],
+)
+def test_a_wrong_encoding_splits_no_person_between_tables(unit, written, right, wrong, step):
+    with pytest.raises(DataError, match="same bytes in two encodings"):
+        encoded_people(*[(unit, written, right), (unit, written, wrong)][::step])
+
+
+@pytest.mark.parametrize("other", ["utf-8", "utf-8-sig", "utf-16", "latin1", "cp850", "cp1250", "gb18030"])
+def test_tables_in_two_right_encodings_share_their_people(other):
+    assert encoded_people(("José", "cp1252", "cp1252"), ("José", other, other)) == 2
