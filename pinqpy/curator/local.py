@@ -303,7 +303,10 @@ class LocalCurator:
             return session.advance(access, request.scores)
 
     def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
-        ready, unit = self.prepare(query, ask, text), privacy_unit(self.tables().values())
+        return self._forecast(query, self.prepare(query, ask, text))
+
+    def _forecast(self, query: Query, ready: PreparedQuery) -> Forecast:
+        unit = privacy_unit(self.tables().values())
         trail = {
             step: (describe_step(step), None if step.kind is Kind.PEOPLE else stability)
             for source in query.sources

@@ -91,6 +91,7 @@ class OpenCatalog(Catalog):
         super().check(plans)
 
     def add_public(self, name: str, data: Any) -> Scan:
+        self._check_name(name)
         data = data.read_public(self.connections) if isinstance(data, Source) else data
         scan = Scan(name, Schema(tuple(self._open(name, to_arrow(spark.on_driver(data))))), Kind.PUBLIC)
         with self.engine.execution() as execution:
@@ -160,7 +161,6 @@ class OpenCatalog(Catalog):
             raise QueryError(f"There is already a table {name!r}. Give this one another name.")
 
     def _open(self, name: str, data: Any, unit: str | None = None) -> list[Field]:
-        self._check_name(name)
         return list(map(Field.of, self.engine.open(name, data, unit)))
 
     def _set_unit(

@@ -20,6 +20,7 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import monotonic, process_time
@@ -37,6 +38,7 @@ from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.expressions.bind import bind
 from pinqpy.io.dataset import Ceilings
+from pinqpy.plan.batch import Batch
 from pinqpy.plan.queries import CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
@@ -46,10 +48,12 @@ from pinqpy.server import messages
 from pinqpy.server.ceilings import TableSize, table_sizes
 from pinqpy.server.messages import Problem, Refused, Reply, Request
 from pinqpy.server.operations import Operations
-from pinqpy.server.schedule import Schedule
+from pinqpy.server.schedule import Schedule, memory_for
 from pinqpy.server.tokens import Analyst
 from pinqpy.server.work import Model, Work
 from pinqpy.storage.answers import Entry
+from pinqpy.strategy.batch import BatchJob
+from pinqpy.strategy.division import Division
 
 MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 NOTHING = Amount(0, 0, 0)
@@ -218,7 +222,10 @@ class _Worker:
     def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Read:
         curator = self._setup.curator
         catalog, earlier = curator.catalog, curator.catalog.sessions.held_by(analyst.name)
-        reader = _Reader(curator.ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses, slot.bill)
+        reader = _Reader(
+            curator.ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses, slot.bill,
+            setup=self._setup, memory=self._memory.most,
+        )  # fmt: skip
         try:
             result: Reply | bytes = self._run(reader, request)
         except _Measured as measured:
@@ -257,6 +264,8 @@ class _Measured(Exception):
 class _Planner(LocalCurator):
     """For one request. The checker's time of planning stands for the reader's, so both remember the same."""
 
+    setup: Setup
+    memory: int
     _settled: dict[Plan, tuple[Plan, int]] = field(default_factory=dict)
 
     def _settle(self, plan: Plan) -> tuple[Plan, int]:
@@ -264,14 +273,16 @@ class _Planner(LocalCurator):
             self._settled[plan] = super()._settle(plan)
         return self._settled[plan]
 
+    @property
+    def _model(self) -> Model:
+        return Model(self.setup.tables, lambda plan: self._settle(plan)[0], self.catalog.repeats)
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Checker(_Planner):
     """Where a private row would be read, it books the time that reading may take, and leaves that to the reader."""
 
     line: Connection
-    setup: Setup
-    memory: int
     sources_of: Callable[[str], tuple[Plan, ...]]
     """The plans that a session reads, if it is open."""
     paid: list[tuple[Slot, bytes]] = field(default_factory=list)
@@ -279,16 +290,16 @@ class _Checker(_Planner):
     recorded: list[tuple[bytes, Sequence[Entry]]] = field(default_factory=list)
     _started: float = field(default_factory=process_time)
     _work: list[Work] = field(default_factory=list)
-    _seconds: list[float] = field(default_factory=list)
-    """Both are of what has been prepared, unless the analyst's own answers make it free."""
+    """Of what has been prepared, unless the analyst's own answers make it free."""
 
     def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
         ready = super().prepare(query, ask, text)
         kept = ready.reuse.cells if ready.reuse else 0
         check_cells(max(ready.cells, kept), messages.MAX_CELLS, "the server's limit")
         if not ready.reuse or ready.reuse.orders:
-            self._work.append(work := self._model.query(query, ready))
-            self._seconds.append(self._time(work))
+            self._work.append(self._model.query(query, ready))
+            if isinstance(job := ready.job, BatchJob):  # its reader explains these for the methods: time it as planning
+                job.as_asked.alone(job.as_asked.shares(ready.asked))
         return ready
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
@@ -324,7 +335,9 @@ class _Checker(_Planner):
         raise _NeedsSlot(Booking(self._time(work)))
 
     def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
-        return replace(super().explain(query, ask, text), seconds=max(self._seconds, default=None))
+        ready = self.prepare(query, ask, text)
+        seconds = max(map(self._time, self._work), default=None)  # now, since a reader makes no forecast
+        return replace(self._forecast(query, ready), seconds=seconds)
 
     def history(self, plan: Plan | None) -> list[Record]:
         size = "SELECT total(length(query)) + total(length(answer)) FROM charges LEFT JOIN answers USING (id)"
@@ -336,10 +349,6 @@ class _Checker(_Planner):
             raise Refused(413, "TooLarge", detail)
         return super().history(plan)
 
-    @property
-    def _model(self) -> Model:
-        return Model(self.setup.tables, lambda plan: self._settle(plan)[0], self.catalog.repeats)
-
     def _time(self, work: Work) -> float:
         return self.setup.schedule.seconds(work, process_time() - self._started, self.memory)
 
@@ -350,6 +359,16 @@ class _Reader(_Planner):
 
     purses: Sequence[Purse] = ()
     bill: tuple[Sequence[Bill], Cost, str] | None = None
+
+    def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
+        ready = super().prepare(query, ask, text)
+        if isinstance(query, Batch) and isinstance(ready.job, BatchJob):
+            ready.job.affords = partial(self._affords, query, ready)
+        return ready
+
+    def _affords(self, batch: Batch, ready: PreparedQuery, division: Division) -> bool:
+        price, work = self._model.with_keys(batch, ready, division)
+        return work.nanoseconds <= price.nanoseconds and memory_for(work) <= self.memory
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
         """The reader plans anew. It finds what the checker did, unless somebody has deleted the locks of `turns`.

@@ -1,7 +1,7 @@
 """A batch's job: keys are selected once, and then the tables' aggregates divide what is left of the cost."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
@@ -49,12 +49,14 @@ class BatchJob(Job):
         self.searches = {axis: self._search(axis[1], queries) for axis, queries in self._unknown().items()}
         """For each key that is not public, the query that selects its values."""
         self._searching = {axis: prepare(query, self._context) for axis, query in self.searches.items()}
-        # Unless the selected keys will do, the tables are answered as they were asked.
-        self._as_asked = Division(self._weights, self._joint, batch.whole, self._context)
+        self.as_asked = Division(self._weights, self._joint, batch.whole, self._context)
+        """Unless the selected keys will do, the tables are answered as they were asked."""
+        self.affords: Callable[[Division], bool] = lambda _: True
+        """Whether there is time and memory for a division that selected keys have made. A server sets it."""
         types = {axis: query.schema.fields[0].type for axis, query in self.searches.items()}
         self._listed, self.division = self._with_keys({a: some_keys(EXPECTED_KEYS, t) for a, t in types.items()})
         """As `explain` expects it to be."""
-        self.needs_delta = self._as_asked.needs_delta
+        self.needs_delta = self.as_asked.needs_delta
         self.is_free = not self._weights
 
     def _unknown(self) -> dict[_Axis, list[Aggregate]]:
@@ -85,18 +87,20 @@ class BatchJob(Job):
         """Each query with these keys, if they make a table of a fit size; and the division of the cost among them."""
         listed = {query: query for query in self._weights}
         waiting = [query for query in self._joint if not query.has_public_keys and not misfit(query)]
-        for query in waiting:
-            lists = [query.schema[key.name].keys or found.get((rows_of(query), key.value), ()) for key in query.keys]
-            if 0 < prod(map(len, lists)) <= SELECTED_CELLS // len(waiting):
-                keys = (replace(key, listed=own) for key, own in zip(query.keys, lists, strict=True))
-                listed[query] = replace(query, keys=tuple(keys))
-        weights = dict.fromkeys(listed.values(), 0.0)
-        for query, own in listed.items():
-            weights[own] += self._weights[query]
-        with suppress(QueryError):  # their cube may pass a limit, and the charge has been made
+        with suppress(QueryError):  # a table or a cube may pass a limit, and the charge has been made
+            for query in waiting:
+                lists = [query.schema[k.name].keys or found.get((rows_of(query), k.value), ()) for k in query.keys]
+                if 0 < prod(map(len, lists)) <= SELECTED_CELLS // len(waiting):
+                    keys = (replace(key, listed=own) for key, own in zip(query.keys, lists, strict=True))
+                    listed[query] = replace(query, keys=tuple(keys))
+            weights = dict.fromkeys(listed.values(), 0.0)
+            for query, own in listed.items():
+                weights[own] += self._weights[query]
             if found:
-                return listed, Division(weights, {listed[query] for query in self._joint}, self._whole, self._context)
-        return {query: query for query in listed}, self._as_asked
+                division = Division(weights, {listed[query] for query in self._joint}, self._whole, self._context)
+                if self.affords(division):
+                    return listed, division
+        return {query: query for query in listed}, self.as_asked
 
     def _divide(self, cost: Cost) -> tuple[Cost, Cost]:
         """For each selection of keys, and for the tables. Those keep half of δ, for any that select their own."""

@@ -43,8 +43,14 @@ MAX_AXES = 10
 
 _MAX_PADDED = 3
 """Cells for each fine bin. More padding would add more noise to their totals than nesting saves."""
+_MAX_NAME = 200
 MAX_NESTING = 40
 """Axes that are compared with each other."""
+
+
+def short_name(name: str) -> str:
+    """Each table of a cube repeats the names of its parts, within a server's slot. So those have a fixed limit."""
+    return name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +67,9 @@ class Axis:
     parents: Any = None
     places: Any = None
     """For each key, the position of its coarse bin, and its place within that. A hidden cell has −1 and the last."""
+
+    def __post_init__(self) -> None:
+        vars(self)["name"] = short_name(self.name)
 
     @property
     def size(self) -> int:

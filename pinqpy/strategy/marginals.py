@@ -31,7 +31,7 @@ from pinqpy.privacy.noise import Noise, calibrate
 from pinqpy.privacy.totals import Access, BoundedTable
 from pinqpy.strategy.blocks import COUNT
 from pinqpy.strategy.bounding import NO_MAX_ROWS, Bounding
-from pinqpy.strategy.cube import MAX_AXES, Cube, View
+from pinqpy.strategy.cube import MAX_AXES, Cube, View, short_name
 from pinqpy.strategy.found_bounds import IN_LENGTH, LENGTHS, SEARCHES, Bound, find_rows, find_rung, rows_of_people
 from pinqpy.strategy.jobs import Context, Findings, Margin, Step
 from pinqpy.strategy.moments import MomentsPlan
@@ -401,13 +401,13 @@ class Sums(Marginals):
 
     def __init__(self, weights: Mapping[Aggregate, float], summed: Range, context: Context) -> None:
         super().__init__(weights, False, context)
-        self._summed, (low, high) = summed, summed.ends
-        self._stated, self._bound_name = self._first.max_total, f"max_total for {summed.value}"
+        self._summed, (low, high), self._value = summed, summed.ends, short_name(str(summed.value))
+        self._stated, self._bound_name = self._first.max_total, f"max_total for {self._value}"
         self._contribution = Contribution((Summand(summed.as_float, 1, low, high),), (1.0,))
         self._sides = high > 0, low < 0
 
     def _name(self, by: str) -> str:
-        return f"sum of {self._summed.value}{by}"
+        return f"sum of {self._value}{by}"
 
     def _asked(self, own: _Pass) -> Agg:
         return Agg("sum", self._summed.value)

@@ -1,8 +1,15 @@
 """A batch crosses the wire, has a release time, and is kept in the history."""
 
+from itertools import product
+
 import pytest
 
+from pinqpy import Database
+from pinqpy.io.dataset import Ceilings
+from pinqpy.server import workers
 from pinqpy.server.schedule import Schedule
+from pinqpy.strategy.division import Division
+from tests.served import Unscheduled
 
 QUERIES = {
     "all": "SELECT COUNT(*) AS n FROM t",
@@ -26,3 +33,49 @@ def test_a_batchs_slot_covers_more_than_any_one_of_its_tables(curator, serve):
     database = serve(curator, Schedule()).connect("ana")
     alone = max(database.explain_sql(query, epsilon=1).seconds for query in QUERIES.values())
     assert database.explain_batch(QUERIES, epsilon=1).seconds > alone
+
+
+def diagonal(keys):
+    """Its rows have few of the combinations of its columns' keys."""
+    database = Database(epsilon=1e4, delta=1e-3)
+    database.add_private("t", {name: list(range(keys)) * 20 for name in "abc"}, rows_per_unit=1)
+    return database
+
+
+def crossing(columns):
+    return {"all": "SELECT COUNT(*) FROM t", "crossed": f"SELECT {columns} FROM t GROUP BY ALL"}
+
+
+@pytest.mark.parametrize(
+    "columns, memory, groups",
+    [
+        ("a, b, c, COUNT(*)", 2**34, 40**3),
+        ("a, b, c, COUNT(*)", 3 * 2**28, 40),
+        ("a, b, c, MEDIAN(a), MEDIAN(b), MEDIAN(c)", 2**34, 40),
+        ("a || repeat('a', 4000), b, c, COUNT(*)", 2**40, 40),
+    ],
+    ids=["affordable", "too much memory", "too many rounds", "too much text"],
+)
+def test_a_reader_crosses_selected_keys_only_within_its_slots_price(columns, memory, groups, serve, monkeypatch):
+    monkeypatch.setattr(workers, "MACHINE_MEMORY", memory)
+    database = serve(diagonal(40)._curator, None, {"t": Ceilings(1000)}).connect()
+    assert len(database.batch(crossing(columns), epsilon=100)["crossed"]) == groups
+
+
+def test_a_table_that_selected_keys_would_take_past_the_limit_on_cells_selects_its_own():
+    tables = diagonal(70).batch(crossing("a || repeat('a', 4000), b || repeat('b', 4000), c, COUNT(*)"), epsilon=100)
+    assert len(tables["crossed"]) == 70
+
+
+def test_the_checker_times_what_a_reader_explains_for_a_batchs_methods(curator, serve, monkeypatch):
+    explained, alone = [], Division.alone
+    monkeypatch.setattr(Division, "alone", lambda *args: explained.append(1) or alone(*args))
+    monkeypatch.setattr(Unscheduled, "seconds", lambda *_: 60 + len(explained))
+    assert serve(curator).connect().explain_batch(QUERIES, epsilon=1).seconds == 61
+
+
+def test_a_cubes_tables_do_not_each_repeat_a_long_name():
+    queries = {"long": f"SELECT a = 0 AS {'n' * 10_000}, COUNT(*) FROM t GROUP BY 1"}
+    for name, key in product("bc", range(3)):
+        queries[f"{name}{key}"] = f"SELECT a = 0, {name} = {key}, COUNT(*) FROM t GROUP BY ALL"
+    assert diagonal(3).batch(queries, epsilon=1).methods.count("n" * 10_000) <= 1

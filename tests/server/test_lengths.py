@@ -3,21 +3,25 @@
 from dataclasses import fields
 from decimal import Decimal
 from fractions import Fraction
+from itertools import combinations
 from typing import Any, get_args, get_origin
 
 import pyarrow as pa
 import pytest
 
 from harness import hostile
-from pinqpy import PrivateTable
+from pinqpy import Database, PrivateTable, ServerError, col
 from pinqpy.api.codec import RequestCodec
 from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Call, Column, Literal
 from pinqpy.io.dataset import Ceilings
 from pinqpy.plan.aggregates import Agg
-from pinqpy.plan.queries import Aggregate, Scores
+from pinqpy.plan.batch import Batch
+from pinqpy.plan.queries import Aggregate, Key, Scores
 from pinqpy.plan.tables import Concat, Part, Partition, Plan, Project, Scan
+from pinqpy.publish import synthesize
+from pinqpy.publish.synthesis import impossible
 from pinqpy.server.work import Model
 from pinqpy.server.work.lengths import SHORT, excess_of
 from pinqpy.wire.documents import hints
@@ -105,3 +109,33 @@ def test_a_long_name_is_priced_for_each_aggregate_and_score_that_prints_it(meter
 def test_each_column_of_an_answer_is_priced_even_if_all_are_the_same(metered):
     one, many = (nanoseconds(metered, metered.tables()["t"], *[Agg("count")] * count) for count in (1, 1001))
     assert many - one > 50_000 * 1000
+
+
+def test_a_long_name_is_priced_for_each_table_that_shares_a_pass(metered):
+    name, yes = "n" * 100_000, pa.array([True])
+    rows = Project(metered.tables()["t"], ((name, Call("is_null", (Column("x"),))),))
+    tables = [Aggregate(rows, None, (Key("k", Column(name), yes),), ((f"n{i}", Agg("count")),)) for i in range(200)]
+    metered.prepare(Batch(tuple((f"t{i}", own, 1.0) for i, own in enumerate(tables))), RequestedBudget(1))
+    assert metered.allowed[-1].nanoseconds > 10 * 200 * len(name)
+    assert metered.allowed[-1].held > 200 * len(name)
+
+
+def test_a_long_name_is_priced_for_each_marginal_of_a_synthesizer(metered):
+    def held(name, count):
+        others = [f"c{i}" for i in range(7)]
+        rows = Database._of(metered)["t"].select(**{own: col("x") > 0 for own in [name, *others]})
+        marginals = [(name, *pair) for pair in combinations(others, 2)][:count]
+        synthesize(rows, [name, *others], marginals=marginals, epsilon=1e-3)
+        return metered.allowed[-1].held
+
+    long, short = (held(name, 21) - held(name, 1) for name in ("n" * 100_000, "n"))
+    assert long - short > 3 * 20 * 100_000
+
+
+def test_a_reader_does_not_search_for_the_key_that_was_misspelt(serve, monkeypatch):
+    monkeypatch.setattr(impossible, "did_you_mean", lambda *_: 1 / 0)
+    curator = PrivateTable({"s": ["a", "b"] * 100, "k": [True] * 200}, epsilon=100, delta=1e-3)._curator
+    server = serve(curator)
+    with pytest.raises(ServerError, match="could not work out this answer"):
+        synthesize(server.connect()["t"], ["s", "k"], impossible=[{"s": "c", "k": True}], epsilon=50)
+    assert not server.service.overruns.all()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import inf
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -84,13 +85,17 @@ class SynthesisJob(Job):
         Rounds(table, marginals, fit, query.target).run(query.marginals, rounds, each)
         if query.impossible and fit.is_impossible():
             findings.reasons.append(f"{impossible.NO_ROW} among the values that were found, so the rows break them.")
-        for position, binning in enumerate(binnings):
-            findings.reasons += impossible.strays(binning.cells, query.parts(position))
         tell.of_rows(rows, std, table.max_rows, lost, findings)
         tell.of_columns(query.columns, columns, binnings, fit, findings)
         measured: pa.Table = tell.measured(columns, binnings, fit)
         answer = findings.answer({name: measured[name].combine_chunks() for name in measured.column_names})
         return SynthesisAnswer(**vars(answer), binnings=binnings, network=fit.network, rows=max(round(rows + lost), 0))
+
+    def finish(self, public: Access, measured: Answer) -> Answer:
+        """The search for a misspelt key's nearest takes a time like the square of its length."""
+        binnings = enumerate(cast(SynthesisAnswer, measured).binnings)
+        strays = [own for at, binning in binnings for own in impossible.strays(binning.cells, self._query.parts(at))]
+        return replace(measured, reason=" ".join(filter(None, [*strays, measured.reason])) or None)
 
     def _search(self, table: BoundedTable, cost: Cost, findings: Findings) -> Bound:
         # A marginal has the noise of many cells, which calls for a lower max_rows than one count would.

@@ -33,6 +33,11 @@ class Excess:
         """Arrow hashes a few keys anew for each slice. More than those are hashed once."""
         return Work(10 * self.total + slices * min(self.total, FEW * self.longest), 8 * self.total)
 
+    def of_labels(self, tables: float) -> Work:
+        """Tables can share a pass, but each is labelled with the names of a few columns."""
+        size = tables * min(self.total, FEW * self.longest)
+        return Work(10 * size, held=4 * size)
+
 
 def excess_of(nodes: Iterable[Node]) -> Excess:
     """An expression is printed for each use, with a copy of a name or a constant for each call that has it."""

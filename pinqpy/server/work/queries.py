@@ -74,6 +74,20 @@ class Model(StepModel):
         """A holdout's step, on one of its tables."""
         return replace(self, _excess=excess_of([source, scores])).scores(source, scores.values)
 
+    def with_keys(self, batch: Batch, ready: PreparedQuery, division: Division) -> tuple[Work, Work]:
+        """A batch's price, and its work if it follows this division, which its selected keys have made.
+
+        A reader follows none whose work is above the price. So the price has to bound only the tables as they were
+        asked, and the making of a division. The choice follows from noisy keys and public ceilings: post-processing.
+        """
+        model = replace(self, _excess=excess_of([batch, *ready.prepared.stability]))
+        before, allowed = model._batch(batch, ready)
+        model = replace(self, _excess=excess_of([batch, *ready.prepared.stability, *division.parts]))
+        work = before + model._division(division, batch.whole, ready, {})
+        for query in division.parts:  # its outcome has each key once for each combination with the others
+            work += Work(300 * query.cells, held=160 * query.cells)
+        return before + allowed, work
+
     def _job(self, query: q.Query, ready: PreparedQuery) -> Work:
         """The plans that its job derives, for distinct counts, are cut a few times."""
         if reuse := ready.reuse:
@@ -132,7 +146,7 @@ class Model(StepModel):
                 work = self._report(query, ready, job.selections(ready.asked) if self._exact_shares else {})
                 return work + self._division(job.division, True, ready, job.division.shares(ready.asked))
             case Batch():
-                return self._batch(query, ready)
+                return sum(self._batch(query, ready), Work())
             case q.Select():
                 return self.scores(self._source(query), query.scores)
             case q.AboveThreshold():
@@ -151,7 +165,8 @@ class Model(StepModel):
                 draw = _draw(query, ready, 20 * len(query.columns) + 2 * len(query.marginals))
                 people = source.kind is t.Kind.PEOPLE
                 search = (shape.each + _weighing(source, shape)) * 2 * (people and not query.max_rows)
-                return synthesis(query, shape, pace, draw, people) + _weighing(source, shape) + search
+                labels = self._excess.of_labels(pace.rounds + len(query.marginals))
+                return synthesis(query, shape, pace, draw, people) + _weighing(source, shape) + search + labels
         raise no_rule(query)
 
     def _tree(self, query: FitTree, ready: PreparedQuery) -> Work:
@@ -261,18 +276,21 @@ class Model(StepModel):
         most = prod(max(self.repeats(own, tuple(map(Column, own.schema.names))), 1) for own in tables)
         return {frozenset(Column(key.name) for key in query.keys): most}
 
-    def _batch(self, batch: Batch, ready: PreparedQuery) -> Work:
-        job, work = cast(BatchJob, ready.job), Work()
-        for report in job.reports:
-            work += self._report(report, ready, {})
-        work += self._division(job.division, batch.whole, ready, {})
-        if job.searches:  # the keys decide on the plan: at worst each table has a pass of its own, and falls back
-            asked = (query for report in job.reports for query in report.asked.values())
-            work = sum((self._aggregate(query, ready)[0] for query in (*job.searches.values(), *asked)), work)
-            work += _fit(3 * SELECTED_CELLS, 0, batch.whole) + Work(SEARCH + SEARCH / 50 * len(job.reports))
-        return sum((self._cubes(queries, batch.whole) for queries in job.waiting), work)
+    def _batch(self, batch: Batch, ready: PreparedQuery) -> tuple[Work, Work]:
+        """Up to the choice of its division, and what is allowed for measuring that."""
+        job = cast(BatchJob, ready.job)
+        before = sum((self._report(report, ready, {}) for report in job.reports), Work())
+        allowed = self._division(job.as_asked, batch.whole, ready, {})
+        if job.searches:
+            before = sum((self._aggregate(query, ready)[0] for query in job.searches.values()), before)
+            before += Work(SEARCH + SEARCH / 50 * len(job.reports))
+            allowed += self._division(job.division, batch.whole, ready, {}) + _fit(3 * SELECTED_CELLS, 0, batch.whole)
+        for queries in job.waiting:
+            laying_out, measuring = self._cubes(queries, batch.whole)
+            before, allowed = before + laying_out, allowed + measuring
+        return before, allowed
 
-    def _cubes(self, queries: Sequence[q.Aggregate], whole: bool) -> Work:
+    def _cubes(self, queries: Sequence[q.Aggregate], whole: bool) -> tuple[Work, Work]:
         """They need not be like the cubes that `explain` expects. Each aggregate may take a pass of its own."""
         source = self.settle(unfiltered(queries[0].source)[0])
         reads = (value for query in queries for _, agg in query.aggregates for value in agg.reads)
@@ -287,11 +305,11 @@ class Model(StepModel):
         laying_out = Work(1_600 * entries, 32 * entries) + cubes.laying_out(
             queries, shape, SHORT + self._excess.longest
         )
-        return laying_out + cubes.reading(queries, shape, passes) + _fit(0, residuals, whole)
+        return laying_out, cubes.reading(queries, shape, passes) + _fit(0, residuals, whole)
 
     def _division(self, division: Division, whole: bool, ready: PreparedQuery, shares: Mapping[Any, Cost]) -> Work:
         """The less a part has of the cost, the fewer keys it can select. One that is not in `shares` may have all."""
-        work = Work()
+        work = self._excess.of_labels(len(division.parts))
         for query in division.jobs:
             asked = ready.asked if query.has_public_keys else shares.get(query, ready.asked)
             work += self._aggregate(query, replace(ready, asked=asked))[0]
