@@ -5,10 +5,12 @@ from functools import cache
 import pytest
 
 from harness import hostile
-from pinqpy import QueryError, col
+from pinqpy import PrivateTable, QueryError, col
 from pinqpy.engine import execution, shares, slices
 from pinqpy.engine.operators import joins, keys, memory, windows
 from pinqpy.expressions import evaluate
+from pinqpy.expressions.types import matching
+from pinqpy.learn import DecisionTree
 from pinqpy.plan import limits
 from pinqpy.publish import synthesize
 from pinqpy.server.schedule import Schedule
@@ -148,6 +150,31 @@ def test_a_step_on_people_is_priced_for_starting_again(failing_late, monkeypatch
     lags = "SELECT LAG(f) OVER (PARTITION BY giant ORDER BY u) AS g FROM giants"
     _, allowed = metered(ROWS).measure(f"SELECT COUNT(*) FROM ({lags}) WHERE g > 1")
     assert ROWS < sum(rows) <= allowed.nanoseconds / PRICE
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda table: synthesize(table, epsilon=1),
+        lambda table: DecisionTree(epsilon=1, max_depth=2).fit(table, "b", ["k"]),
+        lambda table: table.batch({by: f"SELECT {by}, COUNT(*) FROM t GROUP BY 1" for by in "kb"}, epsilon=1),
+    ],
+    ids=["synthesizer", "tree", "batch"],
+)
+def test_listed_keys_are_hashed_no_more_often_for_more_slices(ask, monkeypatch):
+    listed, words, hashed = [f"key {i}" for i in range(999)], matching._words, []
+    monkeypatch.setattr(matching, "_words", lambda values, salt: hashed.append(len(values)) or words(values, salt))
+    monkeypatch.setattr(slices, "SLICE_ROWS", 50)
+    monkeypatch.setattr(slices, "THREADS", 1)
+
+    def times(rows):
+        keys = {"k": listed, "b": [False, True]}
+        table = PrivateTable({"k": listed[:rows], "b": [True] * rows}, epsilon=1, keys=keys)
+        hashed.clear()
+        ask(table)
+        return hashed.count(len(listed))
+
+    assert 0 < times(900) <= times(50)
 
 
 def test_a_query_needs_room_to_spare():

@@ -64,14 +64,19 @@ class Feature(Node):
             array = without_nan(self._rounded(array))
             cells = self._reached(numbers(array))
         else:
-            array, keys = canonical(self._rounded(array)), canonical(self._rounded(self.values))
-            cells = numbers(matching.positions(array, keys).fill_null(len(keys)))
+            array = canonical(self._rounded(array))
+            cells = numbers(self._keys.positions(array).fill_null(len(self.values)))
         if (known := present(array)) is not None:
             cells = chosen(known, cells.astype(np.int16, copy=False), np.int16(self.width - 1))
         return cells.astype(np.int64, copy=False)
 
     def _rounded(self, array: pa.Array) -> pa.Array:
         return array.cast(pa.float32()).cast(FLOAT) if self.single and array.type == FLOAT else array
+
+    @cached_property
+    def _keys(self) -> matching.KeyList:
+        """Hashed once. A server's slot allows for no more, and one person can decide how many slices there are."""
+        return matching.KeyList(canonical(self._rounded(self.values)))
 
     @cached_property
     def _cuts(self) -> NDArray[Any]:
