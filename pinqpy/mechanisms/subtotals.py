@@ -5,18 +5,20 @@ inequality, a person moves those cells by no more in sum than they move the grou
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from pinqpy.integers import Ints, magnitude, narrow, widen
+from pinqpy.integers import Ints, add, magnitude, multiply
 from pinqpy.mechanisms.moments import Moments
 from pinqpy.plan.totals import Contribution
 from pinqpy.privacy import door
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.measurement import Measurement
 from pinqpy.privacy.totals import BoundedTable
+
+_LIMB = 31
 
 
 class Clipped(NamedTuple):
@@ -44,15 +46,28 @@ def noisy_subtotals(table: BoundedTable, what: Moments | Clipped, asked: Sequenc
         totals = door.arranged([table.clipped(what.contribution, what.bound, 1.0)], np.atleast_2d)
     else:
         raise PermissionError("These cells have no proof.")
-    added = (partial(_added, np.array(own.cells, np.intp).reshape(len(table.groups)), int(own.size)) for own in asked)
+    limbs = door.arranged([totals], _in_limbs)  # never released: each table joins them again
+    sums = (partial(_added, np.array(own.cells, np.intp).reshape(len(table.groups)), int(own.size)) for own in asked)
     return [
-        door.add_noise(door.arranged([totals], add), own.cost, own.name) for own, add in zip(asked, added, strict=True)
+        door.add_noise(door.arranged([limbs], added), own.cost, own.name)
+        for own, added in zip(asked, sums, strict=True)
     ]
 
 
-def _added(cells: Ints, size: int, lines: Ints) -> Ints:
-    lines = widen(lines, magnitude(lines) * len(cells))
-    sums = np.zeros((len(lines), size), lines.dtype)
-    for line, own in zip(lines, sums, strict=True):
-        np.add.at(own, cells, line)
-    return narrow(sums)
+def _in_limbs(lines: Ints) -> Ints:
+    """Digits in base 2**_LIMB, highest first, whose sums along a line fit in int64.
+
+    One row can take a total past that. In Python's integers, each table would then take longer than a slot allows.
+    """
+    limbs = []
+    while magnitude(lines) * lines.shape[1] >= 2**63:
+        limbs.append(lines & (2**_LIMB - 1))
+        lines = lines >> _LIMB
+    return np.array([lines, *reversed(limbs)], np.int64)
+
+
+def _added(cells: Ints, size: int, limbs: Ints) -> Ints:
+    sums = np.zeros((*limbs.shape[:2], size), np.int64)
+    for limb, line in np.ndindex(limbs.shape[:2]):
+        np.add.at(sums[limb, line], cells, limbs[limb, line])
+    return reduce(lambda high, low: add(multiply(high, 2**_LIMB), low), sums)

@@ -6,6 +6,7 @@ import pytest
 
 from harness.replay import replay
 from pinqpy import PrivateTable
+from pinqpy.mechanisms import subtotals
 
 pytestmark = [pytest.mark.usefixtures("seeded"), pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")]
 
@@ -53,3 +54,21 @@ def test_a_newcomer_to_the_finest_cells_of_a_rollup_takes_all_of_rho_and_no_more
     for loss in losses:
         loss.check(charged)
     assert losses[0].spent(charged) > 0.95 and losses[1].spent(charged) > 0.7
+
+
+@pytest.mark.parametrize("rows", [1, 1_023, 5_000])
+def test_subtotals_past_64_bits_are_exact_and_are_added_up_in_64_bits(rows, monkeypatch):
+    """A row weighs 2**53 here. Python's integers would let one row make each table several times slower."""
+    kinds, added = set(), subtotals._added
+    monkeypatch.setattr(subtotals, "_added", lambda *args: kinds.add(args[-1].dtype) or added(*args))
+    by = {name: f"SELECT {name}, SUM(v) AS s FROM t GROUP BY 1" for name in "ab"}
+
+    def ask(table):
+        tables = table.batch(by, rho=1e6)
+        return tables.cost, sum(tables["a"]["s"].to_pylist())
+
+    opening = {"rho": 1e6, "keys": dict.fromkeys("ab", range(40)), "bounds": {"v": (0, 2**53)}}
+    neighbours = ({"a": [0] * n, "b": np.arange(n) % 40, "v": [2**53] * n} for n in (rows, rows + 1))
+    (charged, total), [loss] = replay(ask, *(PrivateTable(own, **opening) for own in neighbours))
+    loss.check(charged)
+    assert total / 2**53 == pytest.approx(rows, abs=0.1) and kinds == {np.dtype(np.int64)}
