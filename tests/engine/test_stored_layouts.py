@@ -12,7 +12,7 @@ from pinqpy.engine import slices
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.operators.index import as_integers, has_distinct_entries
 from pinqpy.expressions import evaluate
-from pinqpy.expressions.types import arrays
+from pinqpy.expressions.types import arrays, conform, logical
 
 
 def test_a_column_that_is_not_read_does_not_shorten_the_slices_of_a_file(tmp_path, monkeypatch):
@@ -140,3 +140,14 @@ def test_however_it_is_encoded_a_batch_reads_beside_another_as_it_does_alone(kin
     first, second = (LAYERS[outer](LAYERS[inner](own)[:100]) for own in values)
     assert read([first, second]) == read([first]) + read([second])
     assert len(read([first])) == len(first) and read([]) == []
+
+
+@pytest.mark.parametrize("precision", [9, 15, 16, 18, 19])
+@pytest.mark.parametrize("scale", [0, 2])
+def test_no_other_row_changes_a_decimal_that_passes_its_precision(precision, scale):
+    def first(*digits):
+        kind = pa.decimal128(precision, scale)
+        return conform(pa.array(digits, pa.decimal128(38)).view(kind), logical(kind))[0]
+
+    for excess in 2**64 + 1, 2**53 + 3:
+        assert first(excess) == first(excess, 2**54) == first(excess, 2**70)

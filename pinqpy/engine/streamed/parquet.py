@@ -130,6 +130,10 @@ class _File:
         for position, path in enumerate(reader.reader.column_paths):
             for name in accumulate(path, "{}.{}".format):
                 self.leaves.setdefault(name, []).append(position)
+        for name in (name for name, kind in own.items() if pa.types.is_decimal(kind)):
+            leaf = reader.schema.column(self.leaves[name][0])
+            if leaf.physical_type == "BYTE_ARRAY" or leaf.length > own[name].byte_width:  # a value may not fit its type
+                self.rebuilt.add(name)
         keys = ds.get_partition_keys(fragment.partition_expression)
         self.folder = {name: _cast(name, pa.array([keys[name]]), types[name]) for name in keys.keys() & types}
         if footer_bytes != reader.metadata.serialized_size:  # the rest signs a file with encrypted columns

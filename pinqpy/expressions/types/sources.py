@@ -147,11 +147,13 @@ def _decimal(array: pa.Array, type: pa.DataType) -> pa.Array:
             len(array), -1
         )
         digits = words[:, 0]
-        fits = source.precision <= 18 or (words[:, 1:] == words[:, :1] >> 63).all()
+        # A file's values can pass its precision. So the type alone chooses this way, or else the values show it right.
+        is_short = source.precision <= (18 if type == INT else 15)
+        fits = is_short or (words[:, 1:] == words[:, :1] >> 63).all()
         if fits and type == INT:
             return wrap(digits, INT, where_valid(None, array))
         # Both operands are exact, and a division rounds once.
-        if fits and (source.precision <= 15 or -(2**53) <= digits.min() <= digits.max() <= 2**53):
+        if fits and (is_short or -(2**53) <= digits.min() <= digits.max() <= 2**53):
             return wrap(digits / float(10**source.scale), FLOAT, where_valid(None, array))
     return convert(array.cast(STRING), type)
 

@@ -159,7 +159,17 @@ def with_a_rare_codec(path):
     path.write_bytes(path.read_bytes().replace(b"\x01x\x15\x00", b"\x01x\x15\x06"))
 
 
-@pytest.mark.parametrize("writer", [with_a_sentinel, with_a_long_text, with_a_rare_codec])
+def with_a_long_decimal(path):
+    """Each is stored in as many bytes as it needs, as in Avro. In the footer, x becomes a decimal(18, 2)."""
+    pq.write_table(pa.table({"u": [1, 2], "x": [b"\1", b"\1" * 17]}), path, store_schema=False)
+    content = path.read_bytes()
+    marked = content[:-8].replace(b"\x18\x01x\x00", b"\x18\x01x\x25\x0a\x15\x04\x15\x24\x00")
+    footer_bytes = int.from_bytes(content[-8:-4], "little") + len(marked) + 8 - len(content)
+    path.write_bytes(marked + footer_bytes.to_bytes(4, "little") + b"PAR1")
+    assert pq.read_schema(path).field("x").type == pa.decimal128(18, 2)
+
+
+@pytest.mark.parametrize("writer", [with_a_sentinel, with_a_long_text, with_a_rare_codec, with_a_long_decimal])
 def test_no_query_is_the_first_to_meet_what_arrow_cannot_decode(tmp_path, writer):
     writer(path := tmp_path / "t.parquet")
     try:
