@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import address
 from pinqpy.expressions.types import BINARY, STRING, logical
+from pinqpy.expressions.types.arrays import MAX_BYTES as MAX_BYTES
 from pinqpy.expressions.types.kinds import MAX_TEXT
 from pinqpy.expressions.types.sources import runs_of
 
-MAX_BYTES = 2**30
-"""The most text that one array is given. It is half the room, since `upper` can add half."""
 _TEXTS = (STRING, BINARY, pa.large_string(), pa.large_binary())
 
 

@@ -239,7 +239,7 @@ def test_a_dictionary_that_fits_in_no_array_is_refused_at_opening():
 
 
 def test_a_slice_of_two_chunks_does_not_join_their_large_dictionaries(monkeypatch):
-    monkeypatch.setattr(sources, "_JOINED_BYTES", LIMIT)
+    monkeypatch.setattr(sources, "MAX_BYTES", LIMIT)
     chunks = [pa.array([name, name * LIMIT]).dictionary_encode()[:1] for name in "ab"]
     assert conform(pa.chunked_array(chunks), pa.string()) == pa.array(["a", "b"])
 

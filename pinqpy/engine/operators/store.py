@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine.offsets import MAX_BYTES, fitting, joined_bytes, longest
+from pinqpy.engine.offsets import fitting, joined_bytes, longest
 from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.slices import spans, whole
 from pinqpy.expressions.types import BINARY, STRING, matching
-from pinqpy.expressions.types.arrays import decoded
+from pinqpy.expressions.types.arrays import MAX_BYTES, decoded
 
 _FEW = 2**12
 

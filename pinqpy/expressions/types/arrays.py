@@ -14,6 +14,9 @@ Value: TypeAlias = Any
 """An Arrow array, or an Arrow scalar that stands for every row."""
 Mask: TypeAlias = NDArray[np.bool_]
 
+MAX_BYTES = 2**30
+"""The most text that one array is given. It is half the room of 32-bit offsets, since `upper` can add half."""
+
 _FEW = 2**14
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.expressions.types.arrays import (
+    MAX_BYTES,
     decoded,
     map_items,
     numbers,
@@ -25,7 +26,6 @@ _UTF8 = (
     r"\A(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
     r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2})*\z"
 )
-_JOINED_BYTES = 2**30
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _RULES_END = np.datetime64("2038-03", "us").view(np.int64)
 _MARCHES = first_day((np.array([2035, 2030, 2036, 2037, 2032, 2033, 2034]) - 1970) * 12 + 2)
@@ -83,7 +83,7 @@ def _joined(column: pa.ChunkedArray) -> pa.Array | None:
         return column.chunk(0)
     # It would join the bits of half floats as integers, and dictionaries whole, however few rows use them.
     is_odd = "values=halffloat" in str(column.type) or "extension<" in str(column.type)  # which does not show its own
-    if column.num_chunks and (is_odd or column.get_total_buffer_size() > _JOINED_BYTES):
+    if column.num_chunks and (is_odd or column.get_total_buffer_size() > MAX_BYTES):
         return None
     try:
         return column.combine_chunks()
