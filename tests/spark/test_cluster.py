@@ -273,3 +273,15 @@ def test_a_dictionary_does_not_hide_how_much_text_is_dealt(spark, monkeypatch):
     pieces = [piece for piece in dealing.deal([rows] * 3, [], ["s"], [0], 1) if piece.rows]
     assert sum(piece.rows for piece in pieces) == 60
     assert all(wire.unpack(piece.parts[0]).type == pa.string() and piece.rows <= 6 for piece in pieces)
+
+
+def test_a_value_longer_than_a_row_of_spark_is_stored_copied_shuffled_and_answered(frame_of, noise_off):
+    from pinqpy.engine.spark.catalog import fetched
+    from pinqpy.engine.spark.wire import ROW_BYTES
+
+    long = "ab" * (ROW_BYTES // 2 + 1)
+    table = PrivateTable(frame_of({"n": [1, 2, 3], "s": ["a", long, "a"]}), **RICH)
+    assert [one.snapshot.rows for one in table._curator.catalog.engine.tables.values()] == [3]
+    copies = table.select("s", copy="s").distinct()
+    assert copies.where(f"s = copy AND strlen(s) = {len(long)}").noisy_count(**ONE) == 1
+    assert fetched(frame_of({"s": [long]}))["s"].to_pylist() == [long]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from harness.spark import MARKS
-from pinqpy.engine import offsets
+from pinqpy.engine import offsets, slices
 from pinqpy.engine.people import People
 from pinqpy.engine.slices import PERSON, Slice
 from pinqpy.expressions.types.arrays import decoded
@@ -16,7 +16,7 @@ from pinqpy.expressions.types.arrays import decoded
 pytest.importorskip("pyspark")
 pytestmark = MARKS
 
-from pinqpy.engine.spark import worker  # noqa: E402
+from pinqpy.engine.spark import wire, worker  # noqa: E402
 from pinqpy.engine.spark.dealing import deal  # noqa: E402
 from pinqpy.engine.spark.partition import Input, Setting, execution_on, scan_of  # noqa: E402
 
@@ -61,3 +61,15 @@ def test_the_votes_of_billions_of_people_do_not_wrap_around(monkeypatch):
     table = pa.table({"s": ["common", "common", "rare"], worker.TOTAL: [2**62, 2**62, 1]})
     assert worker._merged_counts(*task_on(table))[1].min() == 1
     assert picked(monkeypatch, table, [0, 1]) == [["rare", "common"]]
+
+
+def test_a_piece_of_any_size_travels_in_short_rows_and_arrives_whole(monkeypatch):
+    monkeypatch.setattr(wire, "ROW_BYTES", 100)
+    monkeypatch.setattr(worker, "_task", lambda: SimpleNamespace(cpus=lambda: slices.THREADS))
+    sent = [wire.Piece([bytes(range(size)), b"", b"x" * 3 * size], size, 7) for size in (250, 3, 250, 101)]
+    batches = list(worker.run(wire.dumps(lambda *_: sent), {}, []))
+    assert max(batch[0].values.total_values_length for batch in batches) <= 103
+    arrived = wire.pieces_of(batches[::2] + batches[1::2][::-1])
+    assert sorted(piece._replace(parts=list(map(bytes, piece.parts))) for piece in arrived) == sorted(sent)
+    with pytest.raises(EOFError):
+        list(wire.pieces_of(batches[1:]))

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from pinqpy.engine.spark import worker
-from pinqpy.engine.spark.wire import SCHEMA, dumps
+from pinqpy.engine.spark.wire import SCHEMA, Piece, dumps, uncut
 
 T = TypeVar("T")
 
@@ -64,14 +64,16 @@ class Frame:
         """The pieces as a stage's `input`, with just these parts."""
         kept = "parts" if parts is None else f"array({', '.join(f'get(parts, {part})' for part in parts)})"
         kept = f"CAST(IF(rows > 0, {kept}, array()) AS array<binary>) AS parts"
-        return Frame(self.data.selectExpr(kept, "rows", "bucket", f"{input}L AS input", "seal"), self.width)
+        others = (f"{input}L AS input" if name == "input" else name for name in Piece._fields[1:])
+        return Frame(self.data.selectExpr(kept, *others), self.width)
 
     def shuffle(self, width: int) -> "Frame":
         return Frame(self.data.repartition(width, "bucket"), width)
 
     def answers(self) -> dict[int, Any]:
         """By partition. Nothing else brings a piece to the driver."""
-        return {row.bucket: pickle.loads(row.parts[0]) for row in _quietly(self.data.collect)}
+        pieces = uncut(Piece(*row) for row in _quietly(self.data.collect))
+        return {piece.bucket: pickle.loads(piece.parts[0]) for piece in pieces}
 
 
 @dataclass(frozen=True)
@@ -111,8 +113,9 @@ class Cluster:
 
     def nothing(self) -> Frame:
         """One partition, of one piece with no rows."""
-        fields = "CAST(array() AS array<binary>) AS parts", "0L AS rows", "0L AS bucket", "0L AS input"
-        return Frame(self._session.range(0, 1, 1, 1).selectExpr(*fields, "CAST(NULL AS bigint) AS seal"), 1)
+        numbers = (sql.lit(getattr(Piece(), name)).cast("bigint").alias(name) for name in Piece._fields[1:])
+        parts = sql.expr("CAST(array() AS array<binary>) AS parts")
+        return Frame(self._session.range(0, 1, 1, 1).select(parts, *numbers), 1)
 
     def union(self, frames: Sequence[Frame]) -> Frame:
         if len(frames) == 1:
@@ -132,7 +135,7 @@ class Cluster:
         blocks = frozen.queryExecution().analyzed().rdd()
         frame = self._over(blocks, frozen)
         size = sql.expr("aggregate(parts, 0L, (size, part) -> size + length(part))")
-        summary = frame.data.agg(sql.sum("rows"), sql.sum(size), sql.collect_set("seal"))
+        summary = frame.data.agg(sql.expr("sum(IF(place = 0, rows, 0))"), sql.sum(size), sql.collect_set("seal"))
         ((rows, size, seals),) = _quietly(summary.collect)
         return Snapshot(frame if rows else self.nothing(), blocks, rows or 0, size or 0, frozenset(seals))
 

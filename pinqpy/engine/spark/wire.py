@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from io import BytesIO
+from secrets import randbits
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +13,14 @@ from pyspark.cloudpickle import CloudPickler
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import post_order
 
-SCHEMA = "parts array<binary>, rows bigint, bucket bigint, input bigint, seal bigint"
+ROW_BYTES = 2**25
+"""About the most in one row. Spark's rows and Arrow's batches of them end at 2 GiB, and one person can fill a piece."""
 _INTERVAL = b"interval"
 """Stands for a class that pickle cannot find by its name."""
 
 
 class Piece(NamedTuple):
-    """One row of a Spark DataFrame: a slice of a table with a part for each column, or a pickled answer in one part."""
+    """A slice of a table with a part for each column, or a pickled answer in one part. Spark has it as `cut`."""
 
     parts: Sequence[Any] = ()
     rows: int = 0
@@ -28,6 +30,37 @@ class Piece(NamedTuple):
     """Which of a stage's inputs the rows belong to."""
     seal: int | None = None
     """Ends a partition of a frozen DataFrame, and is a hash of its rows."""
+    whole: int = 0
+    place: int = 0
+    places: int = 1
+    """Of a cut: a random name for its piece, its own number, and how many there are."""
+
+
+SCHEMA = ", ".join(["parts array<binary>", *(f"{name} bigint" for name in Piece._fields[1:])])
+
+
+def cut(piece: Piece) -> Iterator[Piece]:
+    """As rows that Spark can hold. Each has a share of every part and the same bucket, so they stay together."""
+    places, whole = 1 + sum(map(len, piece.parts)) // ROW_BYTES, randbits(63)
+    for place in range(places):
+        parts = [part[len(part) * place // places : len(part) * (place + 1) // places] for part in piece.parts]
+        yield piece._replace(parts=parts, whole=whole, place=place, places=places) if places > 1 else piece
+
+
+def uncut(rows: Iterable[Piece]) -> Iterator[Piece]:
+    """The pieces, from their cuts in any order."""
+    waiting: dict[tuple[int, int], dict[int, Sequence[Any]]] = {}
+    for row in rows:
+        if row.places == 1:
+            yield row
+            continue
+        (cuts := waiting.setdefault(name := (row.input, row.whole), {}))[row.place] = row.parts
+        if len(cuts) == row.places:
+            parts = [b"".join(shares) for shares in zip(*map(cuts.pop, range(row.places)), strict=True)]
+            del waiting[name]
+            yield row._replace(parts=parts, whole=0, place=0, places=1)
+    if waiting:
+        raise EOFError("A piece lacks some of its cuts.")
 
 
 def to_batch(piece: Piece) -> pa.RecordBatch:
@@ -38,9 +71,11 @@ def to_batch(piece: Piece) -> pa.RecordBatch:
 
 
 def pieces_of(batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
-    for batch in batches:
-        for parts, *numbers in zip(batch[0], *(column.to_pylist() for column in batch.columns[1:]), strict=True):
-            yield Piece([part.as_buffer() for part in parts.values], *numbers)
+    return uncut(
+        Piece([part.as_buffer() for part in parts.values], *numbers)
+        for batch in batches
+        for parts, *numbers in zip(batch[0], *(column.to_pylist() for column in batch.columns[1:]), strict=True)
+    )
 
 
 def pack(column: pa.Array) -> pa.Buffer:

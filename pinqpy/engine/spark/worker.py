@@ -24,7 +24,7 @@ from pinqpy.engine.slices import PERSON, Slice, Stream, whole
 from pinqpy.engine.spark.dealing import deal, rows_of
 from pinqpy.engine.spark.partition import Setting, execution_on
 from pinqpy.engine.spark.stages import Route
-from pinqpy.engine.spark.wire import Piece, loads, pieces_of, to_batch
+from pinqpy.engine.spark.wire import Piece, cut, loads, pieces_of, to_batch
 from pinqpy.engine.sums import Totals
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import canonical, conform, logical
@@ -47,7 +47,8 @@ def run(work: bytes, broadcasts: Mapping[str, Any], batches: Batches) -> Iterato
     try:
         slices.THREADS = _task().cpus()
         with np.errstate(all="ignore"):
-            yield from map(to_batch, loads(work)(batches, {name: table.value for name, table in broadcasts.items()}))
+            for piece in loads(work)(batches, {name: table.value for name, table in broadcasts.items()}):
+                yield from map(to_batch, cut(piece))
         return
     except Exception as error:
         kind = type(error).__name__
