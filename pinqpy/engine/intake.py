@@ -74,11 +74,39 @@ def checked(name: str, column: pa.ChunkedArray, is_unit: bool) -> pa.ChunkedArra
     return _signed(name, column, is_unit)
 
 
-def file_sets(data: Any) -> list[Any]:
-    """The pyarrow datasets of files that `data` is made of."""
+def is_in_files(data: Any) -> bool:
+    """Whether all its rows are in files that can be watched for changes. Any other data is copied at opening."""
+    return all(filesystem_of(part) is not None for part in parts_of(data))
+
+
+def parts_of(data: Any) -> list[Any]:
+    """What a union of pyarrow datasets is made of. Other data is its own one part."""
     if is_a(data, "pyarrow.dataset", "UnionDataset"):
-        return [part for child in data.children for part in file_sets(child)]
-    return [data] if is_a(data, "pyarrow.dataset", "FileSystemDataset") and data.filesystem is not None else []
+        return [part for child in data.children for part in parts_of(child)]
+    return [data]
+
+
+def filesystem_of(part: Any) -> Any:
+    """The one that has all of a dataset, or None. To ask a dataset that was given none would end the process."""
+    if not is_a(part, "pyarrow.dataset", "FileSystemDataset"):
+        return None
+    if hasattr(part, "listing"):  # we made it
+        return part.filesystem
+    from pyarrow.fs import LocalFileSystem  # slow to import
+
+    first, *others = [file.filesystem for file in unfiltered(part).get_fragments()] or [LocalFileSystem()]
+    return first if all(other == first for other in others) else None
+
+
+def filter_of(dataset: Any) -> Any:
+    return dataset._scan_options.get("filter")  # nothing public gives it
+
+
+def unfiltered(dataset: Any) -> Any:
+    if (test := filter_of(dataset)) is not None:
+        dataset = dataset.filter(test)  # a copy
+        dataset._scan_options = {}
+    return dataset
 
 
 def is_a(value: object, module: str, name: str) -> bool:

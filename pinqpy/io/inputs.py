@@ -1,7 +1,7 @@
 """From what a curator hands over to Arrow data."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from importlib import import_module
 from itertools import chain, compress
@@ -11,7 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.engine.intake import check_names, file_sets, flat_schema, flattened, is_a, snapshot
+from pinqpy.engine.intake import (
+    check_names,
+    filesystem_of,
+    flat_schema,
+    flattened,
+    is_a,
+    is_in_files,
+    parts_of,
+    snapshot,
+)
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError
 from pinqpy.io.folders import refuse_stale
@@ -24,20 +33,23 @@ from pinqpy.io.units import EXACT
 def to_arrow(data: Any) -> Any:
     """What an engine opens: a pyarrow dataset of files, a spool, or else a table."""
     data = _located(data)
-    for part in file_sets(data):
-        if not hasattr(part, "listing"):  # those that a path led to were checked as they were found
-            refuse_stale(part.files, part.filesystem)
-    return data if file_sets(data) or isinstance(data, Spool) else _read(data)
+    for part in parts_of(data):  # those that a path led to were checked as they were found
+        if (filesystem := filesystem_of(part)) is not None and not hasattr(part, "listing"):
+            refuse_stale(part.files, filesystem)
+    if is_in_files(data) or isinstance(data, Spool):
+        return data
+    is_partly_files = any(is_a(data, "pyarrow.dataset", kind) for kind in ("UnionDataset", "FileSystemDataset"))
+    return _read(data, Spool.of_dataset if is_partly_files else _convert)
 
 
 def to_table(data: Any) -> pa.Table:
     """A copy of `data`, with the columns whose type is supported."""
-    return snapshot(_read(_located(data)), None)
+    return snapshot(_read(_located(data), _convert), None)
 
 
-def _read(data: Any) -> pa.Table:
+def _read(data: Any, convert: Callable[[Any], Any]) -> Any:
     try:
-        return _convert(data)
+        return convert(data)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise DataError(f"The data cannot be read: {error}") from None
 

@@ -12,7 +12,7 @@ from pyspark.sql.pandas.types import to_arrow_type
 
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import T
-from pinqpy.engine.intake import file_sets
+from pinqpy.engine.intake import is_in_files
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.spark import worker
 from pinqpy.engine.spark.cluster import Frame, JobError, cluster_of
@@ -43,7 +43,7 @@ class SparkEngine:
 
     def open(self, name: str, data: Any, unit: str | None = None) -> pa.Schema:
         """Freeze a DataFrame, so that every round and every part reads the same rows. Other data stays local."""
-        if isinstance(data, pa.Table) or file_sets(data):
+        if isinstance(data, pa.Table) or is_in_files(data):
             return self.local.open(name, data, unit)
         if _checked(data).sparkSession.sparkContext is not self.cluster.context:
             raise DataError(f"{name!r} is on another SparkContext than the other tables. Open them all on one.")

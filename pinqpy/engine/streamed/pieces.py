@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from pinqpy.engine import offsets, slices
-from pinqpy.engine.intake import flat_schema, flattened
+from pinqpy.engine.intake import filter_of, flat_schema, flattened, unfiltered
 from pinqpy.engine.slices import Slice
 
 _PASSES = "\0passes"
@@ -39,15 +39,8 @@ def count_rows(dataset: Any) -> int:
 
 def fragments_of(dataset: Any) -> Iterable[Any]:
     """Those of the folders that the dataset's filter lets in."""
-    if (test := _filter_of(dataset)) is not None:
-        dataset = dataset.filter(test)  # a copy
-        dataset._scan_options = {}
-    fragments: Iterable[Any] = dataset.get_fragments(test)
+    fragments: Iterable[Any] = unfiltered(dataset).get_fragments(filter_of(dataset))
     return fragments
-
-
-def _filter_of(dataset: Any) -> Any:
-    return dataset._scan_options.get("filter")  # nothing public gives it
 
 
 def _scanned(dataset: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
@@ -59,7 +52,7 @@ def _scanned(dataset: Any, names: list[str]) -> Iterator[pa.RecordBatch]:
     import pyarrow.dataset as ds  # slow to import
 
     options = {"batch_size": slices.SLICE_ROWS, "batch_readahead": 1, "fragment_readahead": 1}
-    if (test := _filter_of(dataset)) is None:
+    if (test := filter_of(dataset)) is None:
         yield from dataset.to_batches(columns=names, **options)
         return
     columns = {name: ds.field(name) for name in names} | {_PASSES: test}

@@ -56,8 +56,8 @@ class FileSource:
         self._held: Held | None = None
         with _opening():
             self._snapshots = [
-                Snapshot(part.filesystem, getattr(part, "listing", partial(getattr, part, "files")))
-                for part in intake.file_sets(dataset)
+                Snapshot(intake.filesystem_of(part), getattr(part, "listing", partial(getattr, part, "files")))
+                for part in intake.parts_of(dataset)
             ]
             self._pieces = pieces_of(dataset)
             self.rows = sum(piece.rows for piece in self._pieces)

@@ -41,6 +41,15 @@ class Spool:
             return cls(pa.concat_tables(held or [plain.empty_table()]))
         return cls(_written(plain, chain((held.pop(0) for _ in range(len(held))), rest)))
 
+    @classmethod
+    def of_dataset(cls, dataset: Any) -> Self:
+        """A pyarrow dataset that cannot be watched, read as one that can: Arrow's own filter lets rows skip others."""
+        from pinqpy.engine.streamed.parquet import pieces_of  # pyarrow.dataset is slow to import
+
+        schema = intake.flat_schema(dataset.schema)
+        names = {field.name for field in schema if logical(field.type) is not None}
+        return cls.of(schema, (pa.table(rows.columns) for piece in pieces_of(dataset) for rows in piece.read(names)))
+
     @property
     def schema(self) -> pa.Schema:
         return self.rows.schema

@@ -249,3 +249,29 @@ def test_the_example_answers_and_then_is_refused(capsys, monkeypatch):
     runpy.run_path(str(Path(__file__).parents[3] / "examples/parquet.py"), run_name="__main__")
     *answer, last = capsys.readouterr().out.splitlines()
     assert "web" in "".join(answer) and last.startswith("Refused: The files of 't' have changed")
+
+
+def in_a_buffer(content):
+    fragment = ds.ParquetFileFormat().make_fragment(pa.py_buffer(content))
+    return ds.FileSystemDataset([fragment], fragment.physical_schema, fragment.format)
+
+
+@pytest.mark.parametrize("room", [0, 2**20], ids=["spooled to a file", "held"])
+@pytest.mark.parametrize("in_buffer", [False, True], ids=["a table", "a buffer"])
+def test_a_part_of_a_union_that_is_no_file_is_copied_at_opening(tmp_path, monkeypatch, in_buffer, room):
+    monkeypatch.setattr("pinqpy.engine.streamed.spool.MEMORY_BYTES", room)
+    write(path := tmp_path / "t.parquet", [0x0102_0304], use_dictionary=False)
+    content = bytearray(path.read_bytes() if in_buffer else (0x0102_0304).to_bytes(8, "little"))
+    values = pa.Array.from_buffers(pa.int64(), 1, [None, pa.py_buffer(content)])
+    other = in_a_buffer(content) if in_buffer else ds.dataset(pa.table({"x": values}))
+    table = PrivateTable(ds.dataset([ds.dataset(path), other]), epsilon=10**6)
+    memoryview(content)[:] = content.replace(b"\4\3\2\1", b"\5\3\2\1")
+    assert table.where(col("x") == 0x0102_0304).noisy_count(epsilon=10**6) == 2
+
+
+@pytest.mark.parametrize("last", [1.0, 7.0])
+def test_a_copied_dataset_keeps_its_fields_and_filters_each_row_by_itself(last):
+    values = [1.0, *[float("nan")] * 99, last]
+    pq.write_table(pa.table({"x": values, "s": [{"a": "b"}] * 101}), sink := pa.BufferOutputStream())
+    table = PrivateTable(in_a_buffer(sink.getvalue()).filter(~(ds.field("x") < 6)), epsilon=10**6)
+    assert table.where(col("x").is_null() & (col("s.a") == "b")).noisy_count(epsilon=10**6) == 99
