@@ -73,3 +73,12 @@ def test_a_piece_of_any_size_travels_in_short_rows_and_arrives_whole(monkeypatch
     assert sorted(piece._replace(parts=list(map(bytes, piece.parts))) for piece in arrived) == sorted(sent)
     with pytest.raises(EOFError):
         list(wire.pieces_of(batches[1:]))
+
+
+def test_lists_of_the_null_type_keep_their_items(monkeypatch):
+    monkeypatch.setattr(worker, "_task", lambda: SimpleNamespace(partitionId=lambda: 0))
+    rows = pa.record_batch({"l": [[None, None]]})
+    pieces = worker.ingest(rows.schema.types, 1, [rows], {})
+    execution = execution_on(Setting(1, [Input("t", rows.schema, ["l"])], frozenset(), 2**28), [next(pieces)], {})
+    lists = execution.table(scan_of("t", rows.schema))["l"]
+    assert lists.chunk(0).values == pa.nulls(2)

@@ -14,7 +14,7 @@ from pinqpy.engine.operators.partials import joined
 from pinqpy.engine.slices import PERSON, Slice, Stream, spans, whole
 from pinqpy.engine.spark.wire import Piece, pack
 from pinqpy.expressions.types import INT, STRING
-from pinqpy.expressions.types.arrays import decoded
+from pinqpy.expressions.types.arrays import decoded, widened
 from pinqpy.expressions.types.hashing import hash_rows
 from pinqpy.expressions.types.kinds import MAX_TEXT
 
@@ -81,4 +81,5 @@ def rejoined(parts: Sequence[pa.Array], kind: pa.DataType) -> pa.Array:
         return (
             parts[0] if len(parts) == 1 else pa.concat_arrays(part.cast(pa.dictionary("int32", kind)) for part in parts)
         )
-    return whole(pa.chunked_array([decoded(part).cast(kind) for part in parts]))
+    # With no cast: Arrow's gives lists of the null type a wrong number of items, even from that very type.
+    return whole(pa.chunked_array([widened(decoded(part)) for part in parts]))

@@ -71,9 +71,10 @@ def ingest(types: Sequence[pa.DataType], salt: int, batches: Batches, _: Public)
     """Spark's own columns in their logical types, and last a seal that is the same for the same rows in any order."""
 
     def conformed(batch: pa.RecordBatch) -> Slice:
-        # The cast only takes off the session's time zone and its choice of offsets.
-        pairs = enumerate(zip(batch.columns, types, strict=True))
-        return Slice({str(i): conform(column.cast(kind), logical(kind)) for i, (column, kind) in pairs}, len(batch))
+        # The cast only takes off the session's time zone. It would spoil lists of the null type.
+        pairs = zip(batch.columns, types, strict=True)
+        columns = (conform(own.cast(kind) if "timestamp" in str(kind) else own, logical(kind)) for own, kind in pairs)
+        return Slice({str(i): column for i, column in enumerate(columns)}, len(batch))
 
     def sealed(rows: Slice) -> Slice:
         sums.append(int(hash_rows(rows.columns.values(), rows.length, salt).sum()))
