@@ -182,8 +182,8 @@ class LocalCurator:
             try:
                 entries = reuse.entries() + [
                     Entry(bill.request, None, order.version, DOCUMENTS.dumps(outcome), common=True)
-                    for order, bill, outcome in zip(reuse.orders, bills, outcomes, strict=True)
-                    if bill.request
+                    for order, bill, purse, outcome in zip(reuse.orders, bills, purses, outcomes, strict=True)
+                    if bill.request and purse.granted in (reuse.due, Cost())  # a trace less has another law
                 ]
                 if self.terms and any(entry.version is not None for entry in entries):
                     entries += marks_of_opening(self.terms)

@@ -161,6 +161,7 @@ class Ledger:
         A repeated charge is for a copy of what another has paid for. It grants nothing, so the total loses nothing. It
         counts against the holder's cap, and is refused just as any other is, so that it tells nothing of that other.
         It writes the same rows too, with nothing added to the total's: a slot starts after it, so its time shows.
+        One that would grant a trace less than `asked` is not repeated: the copy would show the scale of the whole cost.
         """
         if any(account.periods == frozenset() for account, _ in accounts):
             raise QueryError(
@@ -185,6 +186,9 @@ class Ledger:
 
         def take(account: Account, repeated: bool, reached: dict[bytes, None]) -> tuple[Cost, Cost]:
             payers, taken = afford(account, EACH.format(len(accounts)) * (len(accounts) > 1))
+            cost = self._cost(*taken)
+            granted = asked if taken == wanted else _granted(asked, cost)
+            repeated = repeated and granted == asked
             for node, slack, _, timeline, behind in payers:
                 reached[node.key] = None
                 due = [max(taken[d] - slack[d], 0) for d in DIMENSIONS]
@@ -194,8 +198,7 @@ class Ledger:
                 spent = tuple(node.spent[d] + max(added[d] - behind[d], 0) for d in DIMENSIONS)
                 if spent != node.spent or node.key == ROOT:
                     self.store.save(Node(node.key, node.family, spent))
-            cost = self._cost(*taken)
-            return Cost() if repeated else asked if taken == wanted else _granted(asked, cost), cost
+            return Cost() if repeated else granted, cost
 
         def work() -> list[Charge]:
             reached: dict[bytes, None] = {}

@@ -20,6 +20,7 @@ from pinqpy.plan.queries import Aggregate, Query, TableQuery
 from pinqpy.plan.tables import Kind, Plan
 from pinqpy.plan.totals import Groups
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.stability import stabilities
 from pinqpy.privacy.totals import Access
 from pinqpy.reuse import pooling
 from pinqpy.reuse.names import Rows, is_salted, name_of, name_of_set, rows_of
@@ -78,7 +79,12 @@ class Question:
 
     def request(self, spent: Cost) -> bytes:
         """Names all that the law of a new answer depends on, and every earlier answer that it will be pooled with."""
-        return name_of(self._name, spent, self._salt)
+        return name_of(self._name, spent, self._salt, self._stabilities)
+
+    @property
+    def _stabilities(self) -> tuple[tuple[str, int], ...]:
+        """The name of some rows does not give these: one spelling can show a bound that another hides."""
+        return tuple((plan.kind.value, stabilities(plan)[plan]) for plan in self.plans)
 
     @property
     def _salt(self) -> str | bool:
@@ -243,11 +249,13 @@ class AggregateQuestion(Question):
     def request(self, spent: Cost) -> bytes:
         known = (name_of(name, DOCUMENTS.dumps(own.found)) for name, own in self._searches.known.items())
         query, lineage = self.query, self.pools and self.earlier and self.earlier.lineage
-        # Notes and measurements quote these as they were spelt, and what is known of a column can sway a mechanism.
+        # Notes, measurements and searches follow the query as it was spelt. So all of it is named but its source and
+        # the answer's labels. What is known of a column can sway a mechanism too.
         values = [*(key.value for key in query.keys), *(own for _, agg in query.aggregates for own in agg.reads)]
         fields = (query.source.schema[name] for name in sorted(columns_in(values)))
-        spelling = name_of(*(str(agg) for _, agg in query.aggregates), *values, *fields)
-        plan = self._name, self._salt, self._named(query), self._basis, self._layout, spelling
+        keys = (replace(key, name="") for key in query.keys)
+        spelling = name_of(*(agg for _, agg in query.aggregates), *keys, query.crossed, self.cost, *fields)
+        plan = self._name, self._salt, self._stabilities, self._named(query), self._basis, self._layout, spelling
         return name_of(plan, spent, name_of_set(known), lineage)
 
     def run(self, access: Access, spent: Cost) -> tuple[Answer, tuple[Search, ...]]:

@@ -250,3 +250,37 @@ def test_a_repeated_charge_grants_nothing_and_is_for_no_part():
     assert (charge.granted, ledger.spent(Account((cap,))), ledger.spent(Account())) == (Cost(), Cost(1), Cost())
     with pytest.raises(PermissionError):
         ledger.charge_each([(Account((cap, Part("p", 0))), True)], Cost(1), "again")
+
+
+def test_a_cap_that_is_a_trace_short_gets_no_colleagues_answer_and_gives_none(opened, serve):
+    server, costs = serve(curator_of(opened())), []
+    for name, cap in ("ann", 1 - 1e-10), ("bob", 2), ("cy", 1 - 1e-10):
+        (analyst := server.connect(name, epsilon=cap))["t"].noisy_count(epsilon=1)
+        costs += [float(own.cost.epsilon) for own in analyst.budget.history()[0].measurements]
+    assert costs == [1 - 1e-10, 1, 1 - 1e-10]
+
+
+def _sums(table, *bounds):
+    sums = {f"sum{i}": agg.sum("age", bounds=own) for i, own in enumerate(bounds)}
+    return table.noisy_aggregate(**sums, max_rows=1, epsilon=1)
+
+
+def _joined_with_its_towns(table, **copies):
+    few = table.limit_rows(1).select("town").take(9, "town")
+    return few.join(few.select("town", **copies).distinct(), on="town").noisy_count(epsilon=1)
+
+
+@pytest.mark.parametrize(
+    ("ask", "hers", "his"),
+    [
+        (lambda table, own: _sums(table, *own), [(0, 9), (0, 99)], [(0, 99), (0, 9)]),
+        (lambda table, own: table.group_by("shop", keys=own).noisy_sum("price", epsilon=1), list("abcdef"), None),
+        (lambda table, own: _joined_with_its_towns(table, **own), {}, {"again": "town"}),
+    ],
+    ids=["the order of measurements", "what its searches serve for", "the scale of its noise"],
+)
+def test_a_colleagues_spelling_is_not_shared_where_it_would_show(team, ask, hers, his):
+    db, _, ann, bob = team({"epsilon": 3})
+    ask(ann["t"], hers)
+    ask(bob["t"], his)
+    assert db.budget.spent.epsilon == 2
