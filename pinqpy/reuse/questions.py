@@ -79,12 +79,12 @@ class Question:
 
     def request(self, spent: Cost) -> bytes:
         """Names all that the law of a new answer depends on, and every earlier answer that it will be pooled with."""
-        return name_of(self._name, spent, self._salt, self._stabilities)
+        return name_of(self._name, spent, self._salt, self._read)
 
     @property
-    def _stabilities(self) -> tuple[tuple[str, int], ...]:
-        """The name of some rows does not give these: one spelling can show a bound that another hides."""
-        return tuple((plan.kind.value, stabilities(plan)[plan]) for plan in self.plans)
+    def _read(self) -> tuple[tuple[bytes, int], ...]:
+        """Each plan that its job settled, and its stability. One spelling can show a bound that another hides."""
+        return tuple((self._setting.rows_of(plan).name, stabilities(plan)[plan]) for plan in self.plans)
 
     @property
     def _salt(self) -> str | bool:
@@ -255,7 +255,7 @@ class AggregateQuestion(Question):
         fields = (query.source.schema[name] for name in sorted(columns_in(values)))
         keys = (replace(key, name="") for key in query.keys)
         spelling = name_of(*(agg for _, agg in query.aggregates), *keys, query.crossed, self.cost, *fields)
-        plan = self._name, self._salt, self._stabilities, self._named(query), self._basis, self._layout, spelling
+        plan = self._name, self._salt, self._read, self._named(query), self._basis, self._layout, spelling
         return name_of(plan, spent, name_of_set(known), lineage)
 
     def run(self, access: Access, spent: Cost) -> tuple[Answer, tuple[Search, ...]]:

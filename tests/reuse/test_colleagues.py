@@ -270,14 +270,19 @@ def _joined_with_its_towns(table, **copies):
     return few.join(few.select("town", **copies).distinct(), on="town").noisy_count(epsilon=1)
 
 
+def _average_of_totals(table, **more):
+    return table.group_by("who").aggregate(total=agg.sum("price"), **more).noisy_average("total", epsilon=1)
+
+
 @pytest.mark.parametrize(
     ("ask", "hers", "his"),
     [
         (lambda table, own: _sums(table, *own), [(0, 9), (0, 99)], [(0, 99), (0, 9)]),
         (lambda table, own: table.group_by("shop", keys=own).noisy_sum("price", epsilon=1), list("abcdef"), None),
         (lambda table, own: _joined_with_its_towns(table, **own), {}, {"again": "town"}),
+        (lambda table, own: _average_of_totals(table, **own), {}, {"rows": agg.count()}),
     ],
-    ids=["the order of measurements", "what its searches serve for", "the scale of its noise"],
+    ids=["the order of measurements", "what its searches serve for", "the scale of its noise", "their rows"],
 )
 def test_a_colleagues_spelling_is_not_shared_where_it_would_show(team, ask, hers, his):
     db, _, ann, bob = team({"epsilon": 3})
