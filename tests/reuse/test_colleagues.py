@@ -267,7 +267,11 @@ def _sums(table, *bounds):
 
 def _joined_with_its_towns(table, **copies):
     few = table.limit_rows(1).select("town").take(9, "town")
-    return few.join(few.select("town", **copies).distinct(), on="town").noisy_count(epsilon=1)
+    return few.join(few.select("town", **copies).distinct(), on="town").select("town")
+
+
+def _choice(table):
+    return table.noisy_select(["x", "y"], lambda town: col("town") == town, epsilon=1)
 
 
 def _average_of_totals(table, **more):
@@ -279,10 +283,11 @@ def _average_of_totals(table, **more):
     [
         (lambda table, own: _sums(table, *own), [(0, 9), (0, 99)], [(0, 99), (0, 9)]),
         (lambda table, own: table.group_by("shop", keys=own).noisy_sum("price", epsilon=1), list("abcdef"), None),
-        (lambda table, own: _joined_with_its_towns(table, **own), {}, {"again": "town"}),
+        (lambda table, own: _joined_with_its_towns(table, **own).noisy_count(epsilon=1), {}, {"again": "town"}),
+        (lambda table, own: _choice(_joined_with_its_towns(table, **own)), {}, {"again": "town"}),
         (lambda table, own: _average_of_totals(table, **own), {}, {"rows": agg.count()}),
     ],
-    ids=["the order of measurements", "what its searches serve for", "the scale of its noise", "their rows"],
+    ids=["order of measurements", "use of searches", "scale of noise", "scale of a choice", "rows of searches"],
 )
 def test_a_colleagues_spelling_is_not_shared_where_it_would_show(team, ask, hers, his):
     db, _, ann, bob = team({"epsilon": 3})
