@@ -7,6 +7,7 @@ Bins that lie within coarser ones are laid out on two axes: the coarse bin, and 
 coarse bins is a margin of one by the fine bins. Where a coarse bin has fewer places than another, the rest are padding.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
@@ -215,10 +216,12 @@ class Cube:
             for key in query.keys:
                 lists.setdefault(key.value, []).append(query.schema[key.name].keys)
                 names.setdefault(key.value, key.value.name if isinstance(key.value, Column) else key.name)
+        uses = Counter(names.values())
         for value, own in lists.items():
             self._numbers[value], keys = len(self.axes), matching.distinct(pa.concat_arrays(own))
             hidden = not _covers(keys, key_field(names[value], value, self.source.schema))
-            self.axes.append(Axis(names[value], value, keys, hidden))
+            name = names[value] if uses[names[value]] == 1 else str(value)  # tables may give two keys one alias
+            self.axes.append(Axis(name, value, keys, hidden))
 
     def _place(self, query: Aggregate, tests: list[Expr]) -> tuple[dict[int, Any], Any, Expr | None]:
         """Its cells on the axes of keys, which of them pass its filter, and the part of the filter that is left."""

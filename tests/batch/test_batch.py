@@ -330,3 +330,10 @@ def test_a_weight_from_numpy_counts_as_its_value(weight):
     ours, plain = (table.explain_batch(queries, epsilon=50, weights={"a": own}) for own in (weight, float(weight)))
     assert ours.margins == plain.margins
     assert table.batch(queries, epsilon=50, weights={"a": weight})["a"].to_arrow()["n"][0].as_py() > 400
+
+
+def test_the_methods_tell_apart_keys_that_have_one_alias():
+    people = PrivateTable({"x": [1] * 99, "y": [2] * 99}, rho=1)
+    queries = {name: f"SELECT {name} > 1 AS high, COUNT(*) AS n FROM t GROUP BY 1" for name in "xy"}
+    methods = people.batch(queries, rho=1).methods
+    assert "rows by x > 1" in methods and "rows by y > 1" in methods and "rows by high" not in methods
