@@ -72,6 +72,7 @@ def colliding_texts(count):
 
 @dataclass(frozen=True)
 class Metered(LocalCurator):
+    plans_again = False
     tables_at_most: dict = field(default_factory=dict)
     allowed: list = field(default_factory=list)
 

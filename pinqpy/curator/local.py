@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import cache, partial
 from os import PathLike
 from sqlite3 import Connection
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -99,6 +99,8 @@ class LocalCurator:
     root: Path = ()
     terms: Terms | None = None
     """Of reuse, if that is on."""
+    plans_again: ClassVar[bool] = True
+    """See `Context`."""
 
     @classmethod
     def open(
@@ -249,7 +251,8 @@ class LocalCurator:
             return listed
 
         keep = partial(self.catalog.sessions.keep, self.holder)
-        job = prepare(query, context := Context(settle, keep, list_keys, self._count_rows, bool(self.terms)))
+        context = Context(settle, keep, list_keys, self._count_rows, bool(self.terms), self.plans_again)
+        job = prepare(query, context)
         prepared = self.gate.prepare(settled)
         if job.is_free:
             asked = Cost()

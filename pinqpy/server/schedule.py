@@ -50,7 +50,7 @@ class Schedule:
         seconds = self.pace * (BASE_SECONDS + SAFETY * work.nanoseconds / 1e9)
         if planning > self.pace * PLANNING_SECONDS:
             seconds += 2 ** ceil(np.log2(SAFETY * planning))
-        needs = memory_for(work)
+        needs = BASE_BYTES + SPARE_MEMORY * work.bytes
         if seconds <= self.limit and needs <= memory:
             return ceil(seconds * 100) / 100
         excess = (
@@ -78,10 +78,6 @@ class Schedule:
         """The server's part: whether the reader has spoken by the end. Until then it does not look."""
         sleep(max(end - monotonic(), 0))
         return reader.poll()
-
-
-def memory_for(work: Work) -> float:
-    return BASE_BYTES + SPARE_MEMORY * work.bytes
 
 
 def measure_pace() -> float:

@@ -20,7 +20,6 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import monotonic, process_time
@@ -38,7 +37,6 @@ from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
 from pinqpy.expressions.bind import bind
 from pinqpy.io.dataset import Ceilings
-from pinqpy.plan.batch import Batch
 from pinqpy.plan.queries import CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
@@ -48,12 +46,11 @@ from pinqpy.server import messages
 from pinqpy.server.ceilings import TableSize, table_sizes
 from pinqpy.server.messages import Problem, Refused, Reply, Request
 from pinqpy.server.operations import Operations
-from pinqpy.server.schedule import Schedule, memory_for
+from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst
 from pinqpy.server.work import Model, Work
 from pinqpy.storage.answers import Entry
 from pinqpy.strategy.batch import BatchJob
-from pinqpy.strategy.division import Division
 
 MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 NOTHING = Amount(0, 0, 0)
@@ -222,10 +219,7 @@ class _Worker:
     def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Read:
         curator = self._setup.curator
         catalog, earlier = curator.catalog, curator.catalog.sessions.held_by(analyst.name)
-        reader = _Reader(
-            curator.ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses, slot.bill,
-            setup=self._setup, memory=self._memory.most,
-        )  # fmt: skip
+        reader = _Reader(curator.ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses, slot.bill)
         try:
             result: Reply | bytes = self._run(reader, request)
         except _Measured as measured:
@@ -262,10 +256,13 @@ class _Measured(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class _Planner(LocalCurator):
-    """For one request. The checker's time of planning stands for the reader's, so both remember the same."""
+    """For one request. The checker's time of planning stands for the reader's, so both remember the same.
 
-    setup: Setup
-    memory: int
+    And the reader makes no plan that the checker has not made and timed. One that came of noisy answers, such as a
+    batch's cubes of selected keys, could take a time that nothing before the charge bounds.
+    """
+
+    plans_again = False
     _settled: dict[Plan, tuple[Plan, int]] = field(default_factory=dict)
 
     def _settle(self, plan: Plan) -> tuple[Plan, int]:
@@ -273,15 +270,13 @@ class _Planner(LocalCurator):
             self._settled[plan] = super()._settle(plan)
         return self._settled[plan]
 
-    @property
-    def _model(self) -> Model:
-        return Model(self.setup.tables, lambda plan: self._settle(plan)[0], self.catalog.repeats)
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Checker(_Planner):
     """Where a private row would be read, it books the time that reading may take, and leaves that to the reader."""
 
+    setup: Setup
+    memory: int
     line: Connection
     sources_of: Callable[[str], tuple[Plan, ...]]
     """The plans that a session reads, if it is open."""
@@ -299,7 +294,7 @@ class _Checker(_Planner):
         if not ready.reuse or ready.reuse.orders:
             self._work.append(self._model.query(query, ready))
             if isinstance(job := ready.job, BatchJob):  # its reader explains these for the methods: time it as planning
-                job.as_asked.alone(job.as_asked.shares(ready.asked))
+                job.division.alone(job.division.shares(ready.asked))
         return ready
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
@@ -349,6 +344,10 @@ class _Checker(_Planner):
             raise Refused(413, "TooLarge", detail)
         return super().history(plan)
 
+    @property
+    def _model(self) -> Model:
+        return Model(self.setup.tables, lambda plan: self._settle(plan)[0], self.catalog.repeats)
+
     def _time(self, work: Work) -> float:
         return self.setup.schedule.seconds(work, process_time() - self._started, self.memory)
 
@@ -359,16 +358,6 @@ class _Reader(_Planner):
 
     purses: Sequence[Purse] = ()
     bill: tuple[Sequence[Bill], Cost, str] | None = None
-
-    def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
-        ready = super().prepare(query, ask, text)
-        if isinstance(query, Batch) and isinstance(ready.job, BatchJob):
-            ready.job.affords = partial(self._affords, query, ready)
-        return ready
-
-    def _affords(self, batch: Batch, ready: PreparedQuery, division: Division) -> bool:
-        price, work = self._model.with_keys(batch, ready, division)
-        return work.nanoseconds <= price.nanoseconds and memory_for(work) <= self.memory
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
         """The reader plans anew. It finds what the checker did, unless somebody has deleted the locks of `turns`.

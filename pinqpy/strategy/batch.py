@@ -1,7 +1,7 @@
 """A batch's job: keys are selected once, and then the tables' aggregates divide what is left of the cost."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
@@ -46,17 +46,16 @@ class BatchJob(Job):
         readings = self._readings.values()
         self.reports = [own.report for own in readings]
         self._joint = dict.fromkeys(q for own in readings if not own.report.parameters for q in own.aggregates)
-        self.searches = {axis: self._search(axis[1], queries) for axis, queries in self._unknown().items()}
+        unknown = self._unknown() if context.plans_again else {}
+        self.searches = {axis: self._search(axis[1], queries) for axis, queries in unknown.items()}
         """For each key that is not public, the query that selects its values."""
         self._searching = {axis: prepare(query, self._context) for axis, query in self.searches.items()}
-        self.as_asked = Division(self._weights, self._joint, batch.whole, self._context)
-        """Unless the selected keys will do, the tables are answered as they were asked."""
-        self.affords: Callable[[Division], bool] = lambda _: True
-        """Whether there is time and memory for a division that selected keys have made. A server sets it."""
+        # Unless the selected keys will do, the tables are answered as they were asked.
+        self._as_asked = Division(self._weights, self._joint, batch.whole, self._context)
         types = {axis: query.schema.fields[0].type for axis, query in self.searches.items()}
         self._listed, self.division = self._with_keys({a: some_keys(EXPECTED_KEYS, t) for a, t in types.items()})
         """As `explain` expects it to be."""
-        self.needs_delta = self.as_asked.needs_delta
+        self.needs_delta = self._as_asked.needs_delta
         self.is_free = not self._weights
 
     def _unknown(self) -> dict[_Axis, list[Aggregate]]:
@@ -68,15 +67,6 @@ class BatchJob(Job):
                 if query.schema[key.name].keys is None and alike[rows_of(query)] > 1:
                     unknown.setdefault((rows_of(query), key.value), []).append(query)
         return unknown
-
-    @property
-    def waiting(self) -> list[list[Aggregate]]:
-        """For forecasts of time: the sets of queries whose cubes depend on the keys that are selected."""
-        sets: dict[object, list[Aggregate]] = {rows: [] for rows, _ in self.searches}
-        for query in self._joint:
-            if rows_of(query) in sets and not misfit(query):
-                sets[rows_of(query)].append(query)
-        return list(sets.values())
 
     @staticmethod
     def _search(value: Expr, queries: list[Aggregate]) -> Aggregate:
@@ -97,10 +87,8 @@ class BatchJob(Job):
             for query, own in listed.items():
                 weights[own] += self._weights[query]
             if found:
-                division = Division(weights, {listed[query] for query in self._joint}, self._whole, self._context)
-                if self.affords(division):
-                    return listed, division
-        return {query: query for query in listed}, self.as_asked
+                return listed, Division(weights, {listed[query] for query in self._joint}, self._whole, self._context)
+        return {query: query for query in listed}, self._as_asked
 
     def _divide(self, cost: Cost) -> tuple[Cost, Cost]:
         """For each selection of keys, and for the tables. Those keep half of δ, for any that select their own."""

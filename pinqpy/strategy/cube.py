@@ -45,7 +45,7 @@ MAX_AXES = 10
 _MAX_PADDED = 3
 """Cells for each fine bin. More padding would add more noise to their totals than nesting saves."""
 _MAX_NAME = 200
-MAX_NESTING = 40
+_MAX_NESTING = 40
 """Axes that are compared with each other."""
 
 
@@ -130,7 +130,7 @@ class Cube:
 
     def _nest(self, tables: list[tuple[int, ...]]) -> None:
         """Put each axis in the finest other one whose bins hold its own, unless that makes a table too large."""
-        values = [*self._numbers, *(axis.value for axis in self.axes[len(self._numbers) :])][:MAX_NESTING]
+        values = [*self._numbers, *(axis.value for axis in self.axes[len(self._numbers) :])][:_MAX_NESTING]
         bins = [Bins(value, axis.keys, self.source.schema) for value, axis in zip(values, self.axes, strict=False)]
         order = sorted(range(len(bins)), key=lambda number: -len(bins[number].keys))
         for (first, fine), (second, coarse) in permutations(enumerate(order), 2):

@@ -72,6 +72,8 @@ class Context:
     """Of a public plan."""
     reuses: bool = False
     """Whether each aggregate's answer is kept, to be given again."""
+    plans_again: bool = True
+    """Whether a job may make a new plan of its work from noisy answers. A server's slot is fixed before those exist."""
     searches: Searches = field(default_factory=Searches)
 
 

@@ -1,6 +1,6 @@
 """Finds groupings whose bins lie within those of another, such as months within years, by trying public values."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import date
 from math import inf, nextafter
 from typing import Any, TypeGuard
@@ -76,15 +76,6 @@ class Bins:
             if any((low is None or low <= key) and (high is None or key <= high) for key in keys.to_pylist()):
                 return False
         return True
-
-
-def most_trials(field: Field, values: Iterable[Expr]) -> int:
-    """For forecasts of time: on how many values of a column any two of these are tried."""
-    if field.implied and field.keys is not None:
-        return len(field.keys)
-    constants = [own for value in values for own in _compared(value)]
-    exact = all(type(own) is date if field.type == DATE else _is_point(own) for own in constants)
-    return 2 + 6 * len(constants) + (0 if exact else len(range(*_SPAN.get(field.type, (0, 0)))))
 
 
 def _trials(field: Field, *values: Expr) -> tuple[pa.Array, bool] | None:

@@ -4,9 +4,9 @@ from itertools import product
 
 import pytest
 
-from pinqpy import Database
+from harness import hostile
+from pinqpy import Database, QueryError
 from pinqpy.io.dataset import Ceilings
-from pinqpy.server import workers
 from pinqpy.server.schedule import Schedule
 from pinqpy.strategy.division import Division
 from tests.served import Unscheduled
@@ -46,20 +46,26 @@ def crossing(columns):
     return {"all": "SELECT COUNT(*) FROM t", "crossed": f"SELECT {columns} FROM t GROUP BY ALL"}
 
 
-@pytest.mark.parametrize(
-    "columns, memory, groups",
-    [
-        ("a, b, c, COUNT(*)", 2**34, 40**3),
-        ("a, b, c, COUNT(*)", 3 * 2**28, 40),
-        ("a, b, c, MEDIAN(a), MEDIAN(b), MEDIAN(c)", 2**34, 40),
-        ("a || repeat('a', 4000), b, c, COUNT(*)", 2**40, 40),
-    ],
-    ids=["affordable", "too much memory", "too many rounds", "too much text"],
-)
-def test_a_reader_crosses_selected_keys_only_within_its_slots_price(columns, memory, groups, serve, monkeypatch):
-    monkeypatch.setattr(workers, "MACHINE_MEMORY", memory)
-    database = serve(diagonal(40)._curator, None, {"t": Ceilings(1000)}).connect()
-    assert len(database.batch(crossing(columns), epsilon=100)["crossed"]) == groups
+def test_on_a_server_each_table_selects_its_own_keys(serve):
+    queries = crossing("a, b, c, COUNT(*)")
+    assert len(diagonal(10).batch(queries, epsilon=100)["crossed"]) == 10**3
+    table = serve(diagonal(10)._curator).connect().batch(queries, epsilon=100)["crossed"]
+    assert len(table) == 10
+    assert any("it selects keys of its own" in note for note in table.notes)
+
+
+def test_on_a_server_tables_agree_once_their_keys_are_listed(serve):
+    rows = "(SELECT * FROM t WHERE a IN (0, 1, 2))"
+    queries = {"all": f"SELECT COUNT(*) AS n FROM {rows}", "by": f"SELECT a, COUNT(*) AS n FROM {rows} GROUP BY a"}
+    tables = serve(diagonal(3)._curator).connect().batch(queries, epsilon=1)
+    assert sum(tables["by"]["n"].to_pylist()) == pytest.approx(tables["all"]["n"][0].as_py())
+
+
+def test_the_model_has_no_price_for_a_batch_that_plans_again(monkeypatch):
+    monkeypatch.setattr(hostile.Metered, "plans_again", True)
+    metered = hostile.under(diagonal(3)._curator, {"t": Ceilings(100)})
+    with pytest.raises(QueryError, match="cannot bound the running time of Batch"):
+        Database._of(metered).explain_batch(crossing("a, COUNT(*)"), epsilon=1)
 
 
 def test_a_table_that_selected_keys_would_take_past_the_limit_on_cells_selects_its_own():

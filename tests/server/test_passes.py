@@ -99,25 +99,26 @@ def test_a_synthesizer_is_priced_for_every_pass_over_people(failing_late, priced
     assert ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
 
 
+@pytest.mark.parametrize("keys", [several("CAST(u < 0 AS INT) * skew + #"), "w"], ids=["selected", "public"])
 @pytest.mark.parametrize("table, max_rows", [("t", None), ("giants", 100)])
-def test_a_cube_of_selected_keys_is_priced_for_testing_every_filter_in_every_pass(table, max_rows, priced):
-    """With as many keys as `explain` expects, these tables would be too large for a cube."""
-    keys = several("CAST(u < 0 AS INT) * skew + #")
-    sums = ", ".join(f"SUM(LEAST(GREATEST(f, 0), {i}))" for i in range(1, 181))
+def test_a_batch_is_priced_for_testing_a_filter_in_every_pass(table, max_rows, keys, priced):
+    sums = several("SUM(LEAST(GREATEST(f, 0), #))")
     queries = {
         "slow": f"SELECT {keys}, COUNT(*) FROM {table} WHERE tanh(f) + u > 0 GROUP BY ALL",
         "sums": f"SELECT {keys}, {sums} FROM {table} WHERE u > 5 GROUP BY ALL",
     }
     _, allowed = metered(ROWS).measure(lambda db: db.batch(queries, epsilon=200, max_rows=max_rows))
-    assert 180 * ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
+    assert ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
 
 
-def test_selected_keys_are_priced_for_the_values_on_which_their_nesting_is_tried(priced):
+def test_a_batch_tries_its_keys_on_no_more_values_than_are_priced_however_many_sums_it_has(priced):
+    """A cube of selected keys for each sum would try each pair of keys on 40,000 integers."""
     rows = "(SELECT CAST(u < 0 AS INT) * skew AS f FROM t)"
-    queries = {str(i): f"SELECT {several('tanh(f + #)')}, COUNT(*) FROM {rows} GROUP BY ALL" for i in range(2)}
-    queries["0"] = queries["0"].replace("COUNT(*)", "COUNT(*), SUM(LEAST(GREATEST(f, 0), 1))")
+    sums = ", ".join(f"SUM(f + {i})" for i in range(12))
+    queries = {"by": f"SELECT {several('tanh(f + #)')}, {sums} FROM {rows} GROUP BY ALL"}
+    queries["all"] = f"SELECT {sums} FROM {rows}"
     _, allowed = metered(ROWS).measure(lambda db: db.batch(queries, epsilon=200))
-    assert 200 * ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
+    assert ROWS <= sum(priced) <= allowed.nanoseconds / PRICE
 
 
 def test_a_filter_is_read_once_a_round_where_its_rows_are_too_long_to_keep(priced):

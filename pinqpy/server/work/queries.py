@@ -32,25 +32,21 @@ from pinqpy.publish.synthesis.job import SynthesisJob
 from pinqpy.publish.synthesis.query import Synthesize
 from pinqpy.reuse.questions import Question
 from pinqpy.server.ceilings import Size, has_length
-from pinqpy.server.work import cubes
-from pinqpy.server.work.lengths import SHORT, excess_of
+from pinqpy.server.work.lengths import excess_of
 from pinqpy.server.work.shapes import Shape
 from pinqpy.server.work.steps import StepModel, no_rule
 from pinqpy.server.work.synthesis import synthesis
 from pinqpy.server.work.units import CALL, Work, combinations
-from pinqpy.strategy.batch import SELECTED_CELLS, BatchJob
+from pinqpy.strategy.batch import BatchJob
 from pinqpy.strategy.blocks import COUNT
 from pinqpy.strategy.bounding import Bounding
 from pinqpy.strategy.division import Division
 from pinqpy.strategy.jobs import Context
-from pinqpy.strategy.joint import unfiltered
 from pinqpy.strategy.report import ReportJob
 from pinqpy.validity.job import OpenHoldout
 
 HELD_ROWS = 2**26
 """The most totals of people that the engine works out in one pass, and keeps for later rounds."""
-SEARCH = 500_000_000
-"""To choose the shares of a few tables."""
 NODE = 4 * CALL
 """To score the splits of a tree's node and choose one, however few they are."""
 ANSWER_CELL = 1_200
@@ -73,20 +69,6 @@ class Model(StepModel):
     def check(self, source: t.Plan, scores: q.Scores) -> Work:
         """A holdout's step, on one of its tables."""
         return replace(self, _excess=excess_of([source, scores])).scores(source, scores.values)
-
-    def with_keys(self, batch: Batch, ready: PreparedQuery, division: Division) -> tuple[Work, Work]:
-        """A batch's price, and its work if it follows this division, which its selected keys have made.
-
-        A reader follows none whose work is above the price. So the price has to bound only the tables as they were
-        asked, and the making of a division. The choice follows from noisy keys and public ceilings: post-processing.
-        """
-        model = replace(self, _excess=excess_of([batch, *ready.prepared.stability]))
-        before, allowed = model._batch(batch, ready)
-        model = replace(self, _excess=excess_of([batch, *ready.prepared.stability, *division.parts]))
-        work = before + model._division(division, batch.whole, ready, {})
-        for query in division.parts:  # its outcome has each key once for each combination with the others
-            work += Work(300 * query.cells, held=160 * query.cells)
-        return before + allowed, work
 
     def _job(self, query: q.Query, ready: PreparedQuery) -> Work:
         """The plans that its job derives, for distinct counts, are cut a few times."""
@@ -146,7 +128,7 @@ class Model(StepModel):
                 work = self._report(query, ready, job.selections(ready.asked) if self._exact_shares else {})
                 return work + self._division(job.division, True, ready, job.division.shares(ready.asked))
             case Batch():
-                return sum(self._batch(query, ready), Work())
+                return self._batch(query, ready)
             case q.Select():
                 return self.scores(self._source(query), query.scores)
             case q.AboveThreshold():
@@ -276,36 +258,12 @@ class Model(StepModel):
         most = prod(max(self.repeats(own, tuple(map(Column, own.schema.names))), 1) for own in tables)
         return {frozenset(Column(key.name) for key in query.keys): most}
 
-    def _batch(self, batch: Batch, ready: PreparedQuery) -> tuple[Work, Work]:
-        """Up to the choice of its division, and what is allowed for measuring that."""
+    def _batch(self, batch: Batch, ready: PreparedQuery) -> Work:
         job = cast(BatchJob, ready.job)
-        before = sum((self._report(report, ready, {}) for report in job.reports), Work())
-        allowed = self._division(job.as_asked, batch.whole, ready, {})
-        if job.searches:
-            before = sum((self._aggregate(query, ready)[0] for query in job.searches.values()), before)
-            before += Work(SEARCH + SEARCH / 50 * len(job.reports))
-            allowed += self._division(job.division, batch.whole, ready, {}) + _fit(3 * SELECTED_CELLS, 0, batch.whole)
-        for queries in job.waiting:
-            laying_out, measuring = self._cubes(queries, batch.whole)
-            before, allowed = before + laying_out, allowed + measuring
-        return before, allowed
-
-    def _cubes(self, queries: Sequence[q.Aggregate], whole: bool) -> tuple[Work, Work]:
-        """They need not be like the cubes that `explain` expects. Each aggregate may take a pass of its own."""
-        source = self.settle(unfiltered(queries[0].source)[0])
-        reads = (value for query in queries for _, agg in query.aggregates for value in agg.reads)
-        shape, people = self.shape(source, [*cubes.placing(queries), *reads]), source.kind is t.Kind.PEOPLE
-        passes = {
-            query: sum(4 if _rounds(agg, query, people, 2).searches else 1 + people for _, agg in query.aggregates)
-            for query in queries
-        }
-        residuals = sum(2 ** (len(query.keys) + 1) * len(query.aggregates) for query in queries)
-        # The search for shares takes 400 steps, each of four products of the tables by the residuals.
-        entries = (sum(len(query.aggregates) for query in queries) + 50) * residuals
-        laying_out = Work(1_600 * entries, 32 * entries) + cubes.laying_out(
-            queries, shape, SHORT + self._excess.longest
-        )
-        return laying_out, cubes.reading(queries, shape, passes) + _fit(0, residuals, whole)
+        if job.searches:  # it would divide its cost anew in the slot
+            raise no_rule(batch)
+        work = sum((self._report(report, ready, {}) for report in job.reports), Work())
+        return work + self._division(job.division, batch.whole, ready, {})
 
     def _division(self, division: Division, whole: bool, ready: PreparedQuery, shares: Mapping[Any, Cost]) -> Work:
         """The less a part has of the cost, the fewer keys it can select. One that is not in `shares` may have all."""
