@@ -21,8 +21,8 @@ from pinqpy.errors import BudgetExceeded, QueryError
 
 ZERO = Fraction(0)
 SMALLEST, LARGEST = Fraction(1, 10**30), Fraction(10**30)
-_FINEST = 10**1000
-"""The largest denominator. Costs are stored as text, and Python prints no integer of over 4,300 digits."""
+_FINEST = 10**100
+"""The largest denominator. A mechanism can work with all of a cost's digits for each candidate, in a server's slot."""
 _LENIENT = Context(traps=[])
 
 
@@ -98,6 +98,5 @@ def _exact(name: str, number: object) -> Fraction:
         raise QueryError(f"{name} cannot be negative.")
     if value and not SMALLEST <= value <= LARGEST:  # before Fraction() spells out a huge exponent
         raise QueryError(f"{name} must lie between {show(SMALLEST)} and {show(LARGEST)}.")
-    if (exact := Fraction(value)).denominator > _FINEST:
-        raise QueryError(f"{name} has over 1,000 digits. Round it.")
-    return exact
+    exact = Fraction(value)
+    return exact if exact.denominator <= _FINEST else Fraction(exact * _FINEST // 1, _FINEST)  # never more than stated

@@ -2,14 +2,17 @@
 
 import json
 from decimal import Decimal
+from fractions import Fraction
 
 import pyarrow as pa
 import pytest
 
 from pinqpy import Database, QueryError
 from pinqpy.api.codec import Codec, RequestCodec
+from pinqpy.curator.protocol import RequestedBudget
 from pinqpy.expressions.tree import Column, Literal
 from pinqpy.plan.aggregates import Agg
+from pinqpy.plan.queries import Aggregate
 from pinqpy.plan.tables import Group
 from pinqpy.server.messages import Request
 from pinqpy.server.operations import Operations
@@ -76,10 +79,13 @@ def test_no_bound_makes_every_text_of_a_group_long(curator):
         Group(curator.tables()["t"], ("k",), (("a", Agg("max", Column("secret"), ("z" * 100, None))),))
 
 
-def test_a_cost_with_too_many_digits_to_store_is_refused_before_the_charge(curator):
-    with pytest.raises(QueryError, match="Round it"):
-        Database._of(curator)["t"].noisy_count(epsilon=Decimal("0." + "3" * 5000))
-    assert not curator.history(None)
+@pytest.mark.parametrize(
+    "amount", [Decimal("0." + "6" * 5000), Fraction(2 * 10**900, 3 * 10**900 + 1)], ids=["decimal", "ratio"]
+)
+def test_a_cost_of_many_digits_is_rounded_down_to_as_many_as_a_slot_allows_for(curator, amount):
+    query = Aggregate(curator.tables()["t"], None, (), (("n", Agg("count")),))
+    assert curator.prepare(query, RequestedBudget(amount)).asked.epsilon == Fraction("0." + "6" * 100)
+    assert curator.answer(query, RequestedBudget(amount)).cost.epsilon == 2 / 3
 
 
 def test_an_interval_and_a_list_of_its_parts_have_different_digests():
