@@ -30,7 +30,10 @@ def snapshot(table: pa.Table, unit: str | None, packed: bool = False) -> pa.Tabl
 def flattened(table: pa.Table) -> pa.Table:
     """With each struct's fields as columns, named as in `address.city`."""
     while any(map(_has_fields, table.schema)):
-        table = table.flatten()
+        parts = [table.select([i]) for i in range(table.num_columns)]
+        parts = [part.flatten() if _has_fields(part.field(0)) else part for part in parts]
+        schema = pa.schema([field for part in parts for field in part.schema], table.schema.metadata)
+        table = pa.Table.from_arrays([column for part in parts for column in part.columns], schema=schema)
     return table
 
 
@@ -40,7 +43,17 @@ def flat_schema(schema: pa.Schema) -> pa.Schema:
 
 
 def _has_fields(field: pa.Field) -> bool:
-    return bool(pa.types.is_struct(field.type) and field.type.num_fields)
+    return bool(pa.types.is_struct(field.type) and field.type.num_fields) and not _is_variant(field.type)
+
+
+def _is_variant(struct: pa.StructType) -> bool:
+    """Its fields are an encoding. One value has many, and a writer chooses among them by the other rows.
+
+    It is known by its shape, since Arrow's reader of Parquet leaves no mark on it.
+    """
+    coded = {own.name for own in struct if logical(own.type) == pa.binary()} - {"typed_value"}
+    rest = {*struct.names} - {"typed_value"}
+    return len(struct) > 1 and coded == rest and rest in ({"metadata"}, {"metadata", "value"})
 
 
 def without_view(kind: pa.DataType) -> pa.DataType:

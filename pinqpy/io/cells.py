@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import partial
 from unicodedata import is_normalized, normalize
 
@@ -48,6 +49,7 @@ SHAPES = {
 }
 SHAPE_OF = {"integer": "number", "float": "number", "date": "moment", "timestamp": "moment", "boolean": "boolean"}
 ISO_DATES = ["%Y-%m-%d"]
+ARROW_ISO = r"\d{4}-\d\d-\d\d[T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?(Z|[-+]\d\d(:?\d\d)?)?"
 PLAIN_DATES = [*ISO_DATES, "%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
 DAY_FIRST, MONTH_FIRST = ["%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"], ["%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y"]
 CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S UTC", "%I:%M:%S %p", "%I:%M %p"]
@@ -73,6 +75,7 @@ def typed(
         usual = marks.pop() if len(marks) == 1 else None
         values = dict(zip(names, pool.map(lambda column: column.values(usual, point_is_usual), columns), strict=True))
     for column in columns:
+        column.check_key(values[column.name])
         if column.doubt:
             warn(f"Column {column.name!r} {column.doubt}")
     table = pa.table([values.get(name, table[name]) for name in table.column_names], table.column_names)
@@ -141,6 +144,9 @@ class _Column:
         self.shape = SHAPE_OF[self.declared] if self.declared else next(shapes, "text")
         fits = [mark for mark in NUMBER if pc.all(_matches(self.sample, NUMBER[mark])).as_py()]
         self.sure_mark = fits[0] if self.shape == "number" and len(fits) == 1 else None
+
+    def check_key(self, values: pa.ChunkedArray) -> None:
+        self.options.check_key(self.name, lambda: self.text.filter(values.is_valid()), type_name(values.type) == "text")
 
     def _mostly(self, shape: str) -> bool:
         samples = (self.sample, pc.unique(self.sample))
@@ -324,15 +330,15 @@ class _Column:
         others = marks.rival_formats(self.name, formats, role)
         if self.name != self.options.unit:
             may_differ = self.options.of_column(self.name, "date_formats") and _has(texts, r"^\d{3,4}-")
-            if may_differ and _any(_differ(texts, moments, _with_times(ISO_DATES, texts))):
+            if may_differ and _any(pc.not_equal(moments, _in_iso(texts))):
                 self.options.doubt(
                     self.name,
-                    "has date_formats that make another day of a text in ISO 8601",
+                    "has date_formats that make another time of a text in ISO 8601",
                     "Write its dates as in 2024-01-31.",
                 )
             return
-        for other in [_with_times(ISO_DATES, texts), *others]:
-            if _any(differ := _differ(texts, moments, other)):
+        for other in [_in_iso(texts), *(_parse(texts, own) for own in others)]:
+            if _any(differ := pc.not_equal(moments, other.cast(moments.type))):
                 raise DataError(
                     f"the unit {texts.filter(differ.combine_chunks())[0].as_py()!r} is another day in ISO 8601 or in "
                     "another table's order of day and month, so one person could be read in two ways. Write its dates "
@@ -340,8 +346,19 @@ class _Column:
                 )
 
 
-def _differ(texts: pa.Array, moments: pa.ChunkedArray, formats: list[str]) -> pa.ChunkedArray:
-    return pc.not_equal(moments, _parse(texts, formats).cast(moments.type))
+def _in_iso(texts: pa.Array) -> pa.ChunkedArray:
+    """As a column with no formats reads each: by Arrow's cast, which fails for all if it does for one, or else here."""
+    found = _parse(texts, _with_times(ISO_DATES, texts)).cast(TYPES["timestamp"])
+    rest = pc.if_else(pc.and_(found.is_null(), _matches(texts, ARROW_ISO)), texts, None)
+    return pc.coalesce(found, pa.array([text and _instant(text) for text in rest.to_pylist()], found.type))
+
+
+def _instant(text: str) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())
+    except (ValueError, OverflowError):
+        return None
 
 
 def _has(text: pa.ChunkedArray, pattern: str) -> bool:
@@ -356,10 +373,12 @@ def _with_times(dates: list[str], text: pa.Array) -> list[str]:
 
 def _parse(text: pa.Array, formats: list[str]) -> pa.ChunkedArray:
     # Arrow's strptime reads 30 February as a day in March. Both read %Y in 1/2/24 as the year 24.
-    query = "SELECT if(year(moment) > 99, moment, NULL) FROM (SELECT try_strptime(text, $1) AS moment FROM cells)"
+    # Given a list of formats, DuckDB keeps one row's offset for later rows that have none. So each has its own call.
+    first = ", ".join(f"try_strptime(text, ${i + 1})" for i in range(len(formats)))
+    query = f"SELECT if(year(moment) > 99, moment, NULL) FROM (SELECT coalesce({first}) AS moment FROM cells)"
     text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")  # timestamps are in microseconds
     with connect() as db:
         try:
-            return db.register("cells", pa.table({"text": text})).sql(query, params=[formats]).to_arrow_table()[0]
+            return db.register("cells", pa.table({"text": text})).sql(query, params=formats).to_arrow_table()[0]
         except duckdb.Error as error:
             raise DataError(f"date_formats cannot be used: {error}") from None

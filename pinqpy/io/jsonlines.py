@@ -67,6 +67,8 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
             if options.place == "init":
                 rows_with.update(dict(db.execute(KEYS, [path]).fetchall()))
             wanted = {keys: type for keys, type in types.items() if options.wants(".".join(keys))}
+            printed = [keys for keys in wanted if wanted[keys] == "VARCHAR" and found.get(keys) in ("DOUBLE", "JSON")]
+            _note_fractions(db, path, printed, options)
             return _left_to_folders(_select(db, path, wanted or types), parts.named(file)), {}
 
     with connect() as db:
@@ -79,6 +81,15 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     table, columns = typed(table, options, quoted=fields.keys() - mixed)
     judged = {name: {"json": kind} for name, kind in holds.items() if kind and name not in stated}
     return table, overlaid({"columns": judged}, {"columns": columns})
+
+
+def _note_fractions(db: duckdb.DuckDBPyConnection, path: str, printed: list[Keys], options: ReadOptions) -> None:
+    """These fields may have numbers, and are read as text. As JSON, only their texts are in quotes."""
+    if minded := {keys: "JSON" for keys in printed if options.minds_fractions(".".join(keys))}:
+        table = _select(db, path, minded)
+        for name, cells in zip(table.column_names, table.columns, strict=True):
+            if pc.any(pc.match_substring_regex(cells, r"^-?\d+(\.\d*[1-9]0*$|[\d.]*[eE]-)")).as_py():
+                options.note_fraction(name)
 
 
 def _tidied(lines: str) -> str:

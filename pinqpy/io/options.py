@@ -9,12 +9,14 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
+from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pinqpy.engine.spellings import NO_BREAK
 from pinqpy.errors import DataError, DataWarning, did_you_mean
-from pinqpy.expressions.types import BINARY, STRING, conform, logical
+from pinqpy.expressions.types import BINARY, INT, STRING, conform, logical
 from pinqpy.expressions.types.arrays import decoded
 from pinqpy.expressions.types.sources import recast
 from pinqpy.io.units import Conversions, Marks, Role, Stored, check_floats, may_become
@@ -178,13 +180,14 @@ class ReadOptions:
                 f"the key {column.name!r} is stored as {column.type}, and its target in another type, so as {name} one "
                 "person could be read in two ways. Store both in one type."
             )
-        is_refused = column.name == self.unit and not may_become(column.type, TYPES[name])
-        if is_refused and not (self.conversions and self.conversions.admit(column.type, TYPES[name])):
+        old = self.conversions if logical(column.type) != INT else None
+        if not may_become(column.type, TYPES[name]) and not (
+            old and (column.name != self.unit or old.admit(column.type, TYPES[name]))
+        ):
             is_number = may_become(column.type, TYPES["integer"])
             remedy = self.say(column.name, type="integer") if is_number else "keep the type that it has"
-            raise DataError(
-                f"the unit {column.name!r} is stored as {column.type}, and as {name} one person could be read in two "
-                f"ways, such as 7 and 7.0. Store it as {name}, or {remedy}."
+            self.doubt(
+                column.name, f"is stored as {column.type} and read as {name}", f"Store it as {name}, or {remedy}."
             )
         return TYPES[name]
 
@@ -201,11 +204,45 @@ class ReadOptions:
         if self.unit:
             self.marks.doubts[self.role.column[0], name] = message
 
+    def minds_fractions(self, name: str) -> bool:
+        """Whether a reader that takes this column's numbers in as text must look for one, and `note_fraction`."""
+        return bool(self.unit) or self._groups_by_point(name)
+
+    def note_fraction(self, name: str) -> None:
+        if self._groups_by_point(name):  # 1.234 would become 1234
+            raise DataError(f"column {name!r} is not all integers. Mend it, or {self.say(name, type='float')}.")
+        self.doubt(
+            name, "has a number with a fraction, which may be spelt 1.1 or 1.10", "Store it as integers or as text."
+        )
+
+    def _groups_by_point(self, name: str) -> bool:
+        return self.types.get(name) == "integer" and self.of_column(name, "decimal") == ","
+
     def note_cast(self, column: pa.Field, kind: pa.DataType, values: Stored) -> None:
         """Arrow's cast is about to give a column this type. It knows only the decimal point, and only for floats."""
-        if self.unit and logical(column.type) in (STRING, BINARY) and pa.types.is_floating(kind):
-            chunks = values().chunks
-            self.note_mark(column.name, pa.chunked_array([decoded(conform(c, STRING)) for c in chunks], STRING), ".")
+        if self.unit and logical(column.type) in (STRING, BINARY) and logical(kind) not in (STRING, BINARY):
+
+            def texts() -> pa.ChunkedArray:
+                return pa.chunked_array([decoded(conform(chunk, STRING)) for chunk in values().chunks], STRING)
+
+            self.check_key(column.name, texts)
+            if pa.types.is_floating(kind):
+                self.note_mark(column.name, texts(), ".")
+
+    def check_key(self, name: str, texts: Stored, stays_text: bool = False) -> None:
+        """If these are a `Via`'s keys, none may get a value where the same text is null in the target: 0 would lead to
+        the person of 00. A text that stays as `nulls` has it leads nowhere."""
+        if name != self.unit or not self.role.target:
+            return
+        listed = {*self.marks.nulls.get(self.role.target[0], ())}
+        tidy = {normalize("NFC", re.sub(NO_BREAK, " ", own)).strip() for own in listed}
+        if unmatched := (tidy - listed if stays_text else tidy | listed) - {*(self.nulls or ())}:
+            cells = texts()
+            for cell in cells.filter(pc.is_in(cells, pa.array(unmatched, cells.type)))[:1].to_pylist():
+                raise DataError(
+                    f"the key {cell!r} is among the `nulls` of {self.role.target[0]!r}, so it could lead to another "
+                    "person. List it in the `nulls` of both tables, or leave such keys empty."
+                )
 
     def check_unit(self, column: pa.Field, values: Stored) -> None:
         """If this column of one file or batch is the unit. Its `values` are read only if its type leaves a doubt."""

@@ -108,6 +108,7 @@ class Source:
             options = self._options(settings, self._listed or kept.schema)
             if named and isinstance(named[0], str):
                 options = replace(options, marks=(conversions or Conversions()).marks)
+                options.marks.nulls[(role or Role()).column[0]] = options.nulls or ()
                 conversions = conversions if options.is_version_1 else None
                 options = replace(options, unit=named[0], role=role or Role(), conversions=conversions)
             data, judged = kinds.judge(self.path, options, connections)

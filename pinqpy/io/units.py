@@ -1,14 +1,16 @@
-"""What can name a person, or lead to one as the key of a `Via`. Whatever is not listed here is refused.
+"""What can name a person, or lead to one as the key or the target of a `Via`. Whatever is not listed here is refused.
 
 Rows are one person's if their units are equal as read. So what a source holds as one value must be read as one,
 whichever file or table it is in, and however that stores it. That is so for:
 
 1. **Whole numbers**, in any width and also as floats or decimals. Each becomes the one integer or float that it is.
-   A float must be small enough for its width that no other whole number rounds to it.
+   A float must be small enough for its width that no other whole number rounds to it. None is cast to a time.
 2. **Text and bytes**, compared bytewise. Parsing them is a function of the bytes and the settings, so equal ones stay
    equal in a table. Between tables, the decimal mark and the formats of dates can differ: `Marks` watches both.
 3. **Other typed values that keep their type**, which the engine holds in one form. A conversion would show how each
    was stored, as in 7 and 7.00, or a time's count of milliseconds and of microseconds.
+
+A number with a fraction is none of these, also where a reader takes it in as text: it would be 1.1 or 1.10.
 
 Workbooks and the files of Stata, SPSS and SAS have only the first two: their times are numbers that a format disguises.
 
@@ -17,7 +19,7 @@ values before it came here, so `engine/spellings.py` looks for one value in two 
 its own, as a collation is, must have one spelling of each value: `databases/connection.py` counts them.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -61,9 +63,10 @@ class Marks:
     """The columns in which one key may have been read as another, each with the cause and the remedy.
 
     A target is unique, so it may be rounded or tidied: a value that became another's key would be there twice. That
-    fails where the other's own value is changed too, as by an order of day and month, an encoding, labels or a
-    format of time.
+    fails where the other's own value is changed too, so in all else a target is held to the rules of a unit.
     """
+    nulls: dict[str, Sequence[str]] = field(default_factory=dict)
+    """By table. A target that is null is not there to be found twice, so its key must be null too."""
     _people: set[tuple[str, str]] = field(default_factory=set)
 
     def check(self, name: str, texts: pa.ChunkedArray, mark: str, role: Role) -> None:
@@ -89,6 +92,7 @@ class Marks:
         """Before a table is read. What a failed opening of it has left is forgotten."""
         if role.target in self.doubts:
             raise DataError(f"The Via's target {'.'.join(role.target)} {self.doubts[role.target]}")
+        self.nulls.pop(role.column[0], None)
         for noted in (self._marks, self._formats, self.doubts):
             for column in [column for column in noted if column[0] == role.column[0]]:
                 del noted[column]
@@ -172,6 +176,8 @@ class Conversions:
 def may_become(stored: pa.DataType, stated: pa.DataType) -> bool:
     own = logical(stored)
     if own == BINARY and "extension<" in str(stored):  # the inner bytes of a UUID or a HUGEINT are not its text
+        return False
+    if own == INT and pa.types.is_temporal(stated):  # a count from 1970 to Arrow, and digits to `date_formats`
         return False
     return own in (STRING, BINARY, INT, NULL, stated) or (own == FLOAT and stated == INT)
 

@@ -352,3 +352,12 @@ def test_units_that_fold_are_refused_through_roles_that_cannot_compare_them(run,
     assert list(plain) == ["c", "d"]
     for database in (folding, plain):
         database.sql(f"SELECT COUNT(*) FROM {next(iter(database))}", epsilon=1, max_rows=1)  # ends its transactions
+
+
+def test_a_numeric_with_a_fraction_is_no_unit_and_no_integer(run, url):
+    run("CREATE TABLE t AS SELECT 1.10 AS id, 1.234 AS x, 7.00 AS whole")
+    PrivateTable(url, table="t", unit="whole", read={"columns": {"whole": {"type": "text"}}}, epsilon=1)
+    with pytest.raises(DataError, match="unit 'id' has a number with a fraction"):
+        PrivateTable(url, table="t", unit="id", read={"columns": {"id": {"type": "text"}}}, epsilon=1)
+    with pytest.raises(DataError, match="not all integers"):
+        rows(url, table="t", decimal=",", columns={"x": {"type": "integer"}})

@@ -515,3 +515,10 @@ def test_a_quote_that_is_never_closed_takes_no_rows_with_it(tmp_path, settings, 
     (file := tmp_path / "t.csv").write_text('n,note\n1,"a\nb"\n2,"c\n' + "3,d\n" * after)
     with pytest.raises(DataError, match="quote"):
         rows_of(file, **settings)
+
+
+@pytest.mark.parametrize("above", ["", "02/01/2024 10:00+05:00\n"])
+def test_no_offset_moves_the_times_of_other_rows(above):
+    Path("t.csv").write_text(f"at\n{above}02/01/2024 09:00\n2024-01-03\n")
+    read = rows_of("t.csv", columns={"at": {"type": "timestamp"}}, date_formats=["%d/%m/%Y %H:%M%z", "%d/%m/%Y %H:%M"])
+    assert [str(row["at"]) for row in read[-2:]] == ["2024-01-02 09:00:00", "2024-01-03 00:00:00"]

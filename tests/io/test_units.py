@@ -22,7 +22,7 @@ from pyarrow import feather
 
 from pinqpy import Database, DataError, PrivateTable, QueryError, Via, create_ledger
 from pinqpy.engine import slices
-from tests.io.opened import save_ods
+from tests.io.opened import rows, save_ods
 
 pytestmark = pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
 
@@ -703,3 +703,115 @@ def test_a_wrong_encoding_splits_no_person_between_tables(unit, written, right, 
 @pytest.mark.parametrize("other", ["utf-8", "utf-8-sig", "utf-16", "latin1", "cp850", "cp1250", "gb18030"])
 def test_tables_in_two_right_encodings_share_their_people(other):
     assert encoded_people(("José", "cp1252", "cp1252"), ("José", other, other)) == 2
+
+
+@pytest.mark.parametrize("file", ["t.duckdb", "t.parquet"])
+def test_the_encoding_of_a_variant_gives_no_columns(file):
+    with duckdb.connect("t.duckdb", config={"storage_compatibility_version": "latest"}) as db:
+        db.execute("CREATE TABLE t AS SELECT unnest([7::VARIANT, 7.0::VARIANT, 7.00::VARIANT]) AS id, {'x': 1} AS s")
+        db.execute("COPY t TO 't.parquet'")
+    table = "t" if file == "t.duckdb" else None
+    assert rows(file, **({"table": table} if table else {})) == [{"s.x": 1}] * 3
+    with pytest.raises(QueryError, match=r"no column 'id\.value'"):
+        PrivateTable(file, table=table, unit="id.value", missing_unit="drop", epsilon=1)
+
+
+def test_no_integer_names_a_person_as_a_count_from_1970():
+    Path("t.csv").write_text("id\n20240102\n")
+    feather.write_feather(pa.table({"id": [20240102]}), "t.arrow")
+    read = {"columns": {"id": {"type": "timestamp"}}, "date_formats": ["%Y%m%d"]}
+    assert people("t.csv", "t.csv", read=read) == 1
+    with pytest.raises(DataError, match="int64 and read as timestamp"):
+        people("t.csv", "t.arrow", read=read)
+    with pytest.raises(DataError, match="int64 and read as timestamp"):
+        version_1([[20240102]], kind="timestamp")
+
+
+@pytest.mark.parametrize(
+    ("target", "kind", "key"),
+    [(20240102, "timestamp", datetime(2024, 1, 2)), (1.1, "text", "1.1"), (datetime(2024, 1, 2), "integer", 1)],
+)
+def test_a_target_gets_only_the_types_that_a_unit_can(target, kind, key):
+    pq.write_table(pa.table({"id": [1], "key": [target]}), "t.parquet")
+    database = Database(epsilon=1)
+    database.add_private("a", "t.parquet", unit="id", read={"columns": {"id": {}, "key": {"type": kind}}})
+    with pytest.raises(DataError, match=rf"target a\.key is stored as .* and read as {kind}"):
+        database.add_private("b", {"key": [key]}, unit=Via("key", "a", "key"), missing_unit="drop")
+
+
+@pytest.mark.parametrize("file", ["t.jsonl", "t.db"])
+@pytest.mark.parametrize("other", ["2", '"x"'])
+def test_a_fraction_that_is_read_as_text_leads_to_no_person(file, other):
+    Path("t.jsonl").write_text(f'{{"id": 1, "key": 1.10, "name": "1.10"}}\n{{"id": 2, "key": {other}, "name": 7.0}}\n')
+    with closing(sqlite3.connect("t.db")) as db, db:
+        db.execute("CREATE TABLE t (id int, key numeric, name)")
+        db.execute("INSERT INTO t VALUES (1, 1.10, '1.10'), (2, ?, 7.0)", [other])
+    read = {"columns": {"id": {}, "key": {"type": "text"}, "name": {"type": "text"}}}
+    given = {"read": read, "table": "t" if file == "t.db" else None}
+    with pytest.raises(DataError, match="unit 'key' has a number with a fraction"):
+        PrivateTable(file, unit="key", epsilon=1, **given)
+    database = Database(epsilon=1)
+    database.add_private("a", file, unit="id", **given)
+    database.add_private("b", {"name": ["1.10"]}, unit=Via("name", "a", "name"))
+    with pytest.raises(DataError, match=r"target a\.key has a number with a fraction"):
+        database.add_private("c", {"key": ["1.1"]}, unit=Via("key", "a", "key"))
+
+
+def test_the_point_of_a_json_number_groups_no_thousands():
+    read = {"decimal": ",", "columns": {"x": {"type": "integer"}}}
+    Path("t.jsonl").write_text('{"x": "1.234"}\n{"x": 5}\n')
+    assert rows("t.jsonl", **read) == [{"x": 1234}, {"x": 5}]
+    Path("t.jsonl").write_text('{"x": 1.234}\n')
+    with pytest.raises(DataError, match="not all integers"):
+        rows("t.jsonl", **read)
+
+
+@pytest.mark.parametrize(
+    ("text", "format"),
+    [
+        ("2024-01-02T10:00:00Z", "%Y-%d-%mT%H:%M:%SZ"),
+        ("2024-01-02 10:00:00+01", "%Y-%m-%d %H:%M:%S+01"),
+        ("2024-01-02 10", "%Y-%m-%d %M"),
+    ],
+)
+def test_no_format_makes_another_time_of_any_form_of_iso_8601(text, format):
+    Path("t.csv").write_text(f"n,id\n1,{text}\n")
+    read = {"columns": {"n": {}, "id": {"type": "timestamp"}}, "date_formats": [format]}
+    with pytest.raises(DataError, match="in ISO 8601"):
+        people("t.csv", read=read)
+    database = Database(epsilon=1)
+    database.add_private("a", "t.csv", unit="n", read=read)
+    with pytest.raises(DataError, match=r"target a\.id has date_formats"):
+        database.add_private("b", {"id": [datetime(2024, 1, 2, 10)]}, unit=Via("id", "a", "id"))
+
+
+def test_a_format_that_agrees_with_iso_8601_can_read_a_unit():
+    Path("t.csv").write_text("id\n2024-01-02T10:00:00+01:00\n2024-01-02T09:00:00Z\n")
+    formats = ["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%dT%H:%M:%SZ"]
+    assert people("t.csv", read={"columns": {"id": {"type": "timestamp"}}, "date_formats": formats}) == 1
+
+
+@pytest.mark.parametrize("file", ["b.csv", "b.parquet", "b.db"])
+def test_a_key_that_is_null_in_its_target_leads_to_no_other_spelling(file):
+    Path("a.csv").write_text("id,key\n1,00\n2,0\n2,5\n")
+    Path("b.csv").write_text("key\n0\n5\n")
+    pq.write_table(pa.table({"key": ["0", "5"]}), "b.parquet")
+    with closing(sqlite3.connect("b.db")) as db:
+        db.executescript("CREATE TABLE b (key); INSERT INTO b VALUES ('0'), ('5')")
+    database, columns = Database(epsilon=1), {"key": {"type": "integer"}}
+    database.add_private("a", "a.csv", unit="id", read={"nulls": ["0"], "columns": {"id": {}, **columns}})
+    given = {"table": "b" if file == "b.db" else None, "unit": Via("key", "a", "key"), "missing_unit": "drop"}
+    with pytest.raises(DataError, match="key '0' is among the `nulls` of 'a'"):
+        database.add_private("b", file, read={"columns": columns}, **given)
+    if file != "b.parquet":
+        lines = database.add_private("b", file, read={"nulls": ["0"], "columns": columns}, **given)
+        assert lines.noisy_count(epsilon=1, max_rows=1) == 1
+
+
+def test_no_key_is_tidied_into_a_text_that_is_null_in_its_target():
+    feather.write_feather(pa.table({"id": [1, 2], "key": ["x ", "x"]}), "a.arrow")
+    Path("b.csv").write_text("key\nx \n")
+    database = Database(epsilon=1)
+    database.add_private("a", "a.arrow", unit="id", read={"nulls": ["x "]})
+    with pytest.raises(DataError, match="among the `nulls`"):
+        database.add_private("b", "b.csv", unit=Via("key", "a", "key"))

@@ -103,6 +103,10 @@ class PostgreSQL(Connection):
         return {name: kind for name, *kind in self.rows(COLUMNS, self.named(relation))}
 
     def fetch(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> tuple[Spool, Settings]:
+        for name, value in self.values(relation, columns, options).items():
+            fractions = f"SELECT 1 FROM {self.named(relation)} WHERE strpos({value}, '.') > 0 LIMIT 1"
+            if value.startswith("trim_scale(") and options.minds_fractions(name) and self.rows(fractions):
+                options.note_fraction(name)
         fetched = super().fetch(relation, columns, options)
         for (name,) in self.rows(REWRITTEN):  # to an earlier snapshot, such a table seems empty
             raise Unreadable(f"{name} was truncated, rewritten or replaced during this opening. Open all tables again.")

@@ -38,6 +38,7 @@ BOOLEAN = "CASE WHEN lower({0}) IN ('true', 't') THEN 1 WHEN lower({0}) IN ('fal
 WHOLE = "CASE WHEN {1}{0} = CAST({0} AS INTEGER) THEN CAST({0} AS INTEGER) ELSE {0} END"
 NOT_GROUPED = "(typeof({0}) <> 'text' OR {0} NOT GLOB '*.[0-9][0-9][0-9]*') AND "
 """SQLite would take the text 1.000 for 1, and a table with decimal commas takes it for 1000."""
+FRACTIONS = "SELECT 1 FROM {1} WHERE typeof({0}) = 'real' AND {0} <> round({0}) LIMIT 1"
 RELATIONS = "SELECT name, type = 'table' FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow' ORDER BY 1"
 COLUMNS = "SELECT name, upper(type) FROM pragma_table_xinfo(?, 'main') WHERE hidden <> 1"
 FOREIGN_KEYS = """
@@ -72,6 +73,10 @@ class SQLite(Connection):
         }
         carriers = {name: _carrier(columns[name], wanted) for name, wanted in types.items()}
         values = {name: self._cell(name, columns[name], types[name], options) for name in columns}
+        for name in (name for name in columns if types[name] in ("text", "binary") and columns[name] != "text"):
+            fractions = FRACTIONS.format(self.quoted(name), table)
+            if options.minds_fractions(name) and self.rows(fractions):
+                options.note_fraction(name)
         # The driver takes a column's type from its first values. So those are constants of ours, and any cell that
         # makes it widen a type, or give up, is an error.
         first = ", ".join(f"{CARRIERS[carrier][0]} AS {self.quoted(name)}" for name, carrier in carriers.items())
@@ -103,6 +108,8 @@ class SQLite(Connection):
             largest = self.rows(f"SELECT coalesce(max(abs({value})), 0.0) FROM {table} WHERE typeof({value}) = 'real'")
             check_floats(unit, pa.float64(), pa.int64(), lambda: pa.chunked_array(largest))
         if wanted in ("integer", "float", "boolean"):  # in none of SQLite's collations do equal texts parse apart
+            texts = f"SELECT DISTINCT {value} COLLATE BINARY FROM {table} WHERE typeof({value}) = 'text'"
+            options.check_key(unit, lambda: pa.chunked_array([[own.strip() for (own,) in self.rows(texts)]], "string"))
             return None
         pairs = f"SELECT DISTINCT {value}, ({self._cell(unit, kind, wanted, options)}) COLLATE BINARY FROM {table}"
         return int(self.rows(f"SELECT count(*) FROM ({pairs} WHERE {value} IS NOT NULL)")[0][0])
