@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 import pytest
 
 from harness.hostile import colliding_texts, crowded_integers
+from pinqpy import Database
+from pinqpy.engine import slices
 from pinqpy.expressions.types import matching
 
 NUMBERS = [None, *range(-20, 20)]
@@ -18,6 +20,7 @@ VALUES = [
     pa.array(NUMBERS).cast(pa.timestamp("us")),
     pa.array([*NUMBERS, np.inf, np.nan], pa.float64()),
     pa.array([None, *("é" * length for length in range(50))]),
+    pa.array([None, "", *("é" * 3_000 + end for end in "abc")]),
     pa.array([None, *(b"\0" * length for length in range(50))], pa.large_binary()),
     pa.array([None, True, False]),
     pa.nulls(3),
@@ -62,6 +65,23 @@ def test_arrow_hashes_nothing_that_the_writer_of_a_query_can_foresee(make, monke
     monkeypatch.setattr(pc, "index_in", lambda values, own: hashed.extend(own.to_pylist()) or index_in(values, own))
     assert matching.positions(keys, keys) == matching.positions(keys, keys)
     assert len(set(hashed)) == 200
+
+
+@pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
+@pytest.mark.parametrize("keys", ["selected", "declared", "public"])
+def test_a_few_long_keys_are_read_no_more_often_for_more_slices(keys, monkeypatch):
+    """A server's slot prices them once a pass, and a join can give one person thousands of short slices."""
+    long, read, index_in = "x" * 50_000, [], pc.index_in
+    monkeypatch.setattr(pc, "index_in", lambda values, own: read.append(own.nbytes) or index_in(values, own))
+    monkeypatch.setattr(slices, "SLICE_ROWS", 100)
+    data = Database(epsilon=100, delta=1e-3)
+    rows = {"k": [long] * 30 + list(map(str, range(2_000))), "j": [0] * 30 + [1] * 2_000}
+    data.add_private("t", rows, keys={"k": [long, *"12"]} if keys == "declared" else {}, bounds={"j": (0, 1)})
+    data.add_public("p", {"i": [0, 1], "w": [long, "1"]})
+    by, source = ("w", "t JOIN p ON i = j") if keys == "public" else ("k", "t")
+    query = f"SELECT {by}, COUNT(*) AS n, SUM(j) AS s FROM {source} GROUP BY 1"
+    answer = data.batch({"q": query}, epsilon=100, delta=1e-9)["q"].to_arrow()
+    assert long in answer[by].to_pylist() and sum(read) < len(long)
 
 
 def test_no_kernel_or_strategy_gives_values_to_arrows_own_tables():

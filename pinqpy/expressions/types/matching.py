@@ -18,6 +18,8 @@ from pinqpy.expressions.types.kinds import BINARY, FLOAT, INT, STRING
 
 FEW = 8
 """So many keys are quick to search even if all collide."""
+_FEW_BYTES = 2**12
+"""Of such keys. Arrow hashes and copies them anew for each search, and one person can decide how many searches run."""
 _TEXTS = STRING, BINARY, pa.large_string(), pa.large_binary()
 
 
@@ -26,7 +28,7 @@ class KeyList:
 
     def __init__(self, keys: pa.Array) -> None:
         self._keys, self._salt = _plain(keys), randbits(64)
-        self._words = _words(self._keys, self._salt) if _can_crowd(self._keys) else None
+        self._words = _words(self._keys, self._salt) if _can_crowd(self._keys) or are_long(self._keys) else None
 
     def positions(self, values: pa.Array) -> pa.Array:
         """Of each value's first equal among the keys, or null."""
@@ -63,6 +65,11 @@ def encoded(values: pa.Array, nulls: str = "mask") -> pa.DictionaryArray:
 def distinct(values: pa.Array) -> pa.Array:
     """In the order that they first appear."""
     return encoded(values, "encode").dictionary if _can_crowd(values := _plain(values)) else values.unique()
+
+
+def are_long(keys: pa.Array) -> bool:
+    """Then they get hashes, however few they are."""
+    return keys.type in _TEXTS and pc.sum(pc.binary_length(keys), min_count=0).as_py() > _FEW_BYTES
 
 
 def _plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:

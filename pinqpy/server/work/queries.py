@@ -14,7 +14,7 @@ from pinqpy.estimate.rounding import FITS
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.tree import Call, Column, Expr
 from pinqpy.expressions.types import arrays
-from pinqpy.expressions.types.matching import FEW
+from pinqpy.expressions.types.matching import FEW, are_long
 from pinqpy.learn.job import DEEPEST, FitTree
 from pinqpy.mechanisms.histograms.axes import Categories
 from pinqpy.plan import queries as q
@@ -222,7 +222,7 @@ class Model(StepModel):
             keys = [Size(most, most * groups) for most in longest]
             if not aggs:  # the keys that occur are found by counting, with a weight of 1 for each person
                 aggs, query = [COUNT], replace(query, max_rows=query.max_rows or (1 if people else None))
-            if groups <= FEW:  # Arrow alone hashes the text, at a fraction of the cost of reading it
+            if groups <= FEW and not any(map(are_long, listed)):  # Arrow alone then hashes the text, and quickly
                 sought = [replace(key, total=key.total / 4) for key in sought]
         grouping = shape.each + keying + shape.hashing(sought, groups) + Work(CALL * 10)
         own_totals = min(shape.rows, self._people * groups) * people
