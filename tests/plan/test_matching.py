@@ -13,6 +13,8 @@ from pinqpy import Database
 from pinqpy.engine import slices
 from pinqpy.expressions.types import matching
 
+METERED = pa.proxy_memory_pool(pa.default_memory_pool())
+"""It has to outlive the arrays that it made."""
 NUMBERS = [None, *range(-20, 20)]
 VALUES = [
     pa.array(NUMBERS),
@@ -82,6 +84,20 @@ def test_a_few_long_keys_are_read_no_more_often_for_more_slices(keys, monkeypatc
     query = f"SELECT {by}, COUNT(*) AS n, SUM(j) AS s FROM {source} GROUP BY 1"
     answer = data.batch({"q": query}, epsilon=100, delta=1e-9)["q"].to_arrow()
     assert long in answer[by].to_pylist() and sum(read) < len(long)
+
+
+@pytest.mark.parametrize("search", ["positions", "distinct"])
+def test_a_long_key_takes_no_memory_for_the_rows_that_lack_it(search):
+    """A server limits memory, and one person can decide whether there are any rows."""
+    keys, default = pa.array(["x" * 100_000, None, *"abcdefgh"]), pa.default_memory_pool()
+    values = pa.concat_arrays([keys, pa.array(["a", "z"] * 5_000)])
+    pa.set_memory_pool(METERED)
+    try:
+        found = matching.positions(values, keys) if search == "positions" else matching.distinct(values)
+    finally:
+        pa.set_memory_pool(default)
+    assert found == (pc.index_in(values, keys) if search == "positions" else values.unique())
+    assert 0 < METERED.max_memory() < 10 * values.nbytes
 
 
 def test_no_kernel_or_strategy_gives_values_to_arrows_own_tables():

@@ -18,6 +18,8 @@ MAX_BYTES = 2**30
 """The most text that one array is given. It is half the room of 32-bit offsets, since `upper` can add half."""
 
 _FEW = 2**14
+_SHORT = 64
+"""Bytes, in the mean of some texts."""
 
 
 def numbers(value: Value) -> Any:
@@ -113,6 +115,20 @@ def taken(values: NDArray[Any], at: NDArray[Any]) -> NDArray[Any]:
     stored = pa.array(values.view(f"i{values.itemsize}"))
     found: NDArray[Any] = numbers(pc.take(stored, pa.array(at), boundscheck=False)).view(values.dtype)
     return found
+
+
+def texts_at(texts: pa.Array, at: pa.Array) -> pa.Array:
+    """`texts.take(at)` as bytes, in memory that follows from the sizes of `texts` and of the result.
+
+    Arrow first reserves the mean length of `texts` for each position, null or not. One long text would make that
+    gigabytes, and so fail under a server's limit only if one person's rows are there. Empty texts lower the mean.
+    """
+    ends, data = text_bytes(texts := texts.cast(BINARY))
+    if len(data) <= _SHORT * len(texts):
+        return texts.take(at)
+    ends = np.append(ends - ends[0], np.full(len(at), len(data), np.int32))
+    padded = pa.Array.from_buffers(BINARY, len(ends) - 1, [None, pa.py_buffer(ends), pa.py_buffer(data)])
+    return padded.take(only(texts.is_valid().take(at), at) if texts.null_count else at)
 
 
 def chosen(mask: Mask, values: Any, others: Any = 0) -> NDArray[Any]:
