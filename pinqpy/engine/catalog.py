@@ -42,8 +42,8 @@ class LocalEngine:
         """Take a snapshot of `data`, and return its logical types. The column `unit` may use all 64 unsigned bits."""
         if name in self.sources:
             raise DataError(f"There is already a table named {name!r}. Give this one another name.")
-        data = data.rows if isinstance(data, Spool) else data
         given = flat_schema(data.schema)
+        data = data.rows if isinstance(data, Spool) else data
         data = snapshot(data, unit, packed=True) if isinstance(data, pa.Table) else data
         if given.names.count(unit) == 1 and _is_rounded(kind := given.field(unit).type):
             raise DataError(

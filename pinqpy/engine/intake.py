@@ -17,6 +17,8 @@ from pinqpy.expressions.types.arrays import decoded
 
 VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _TEXTS = (pa.string(), pa.binary(), *VIEWS.values())
+_WATCHED = ("local", "s3", "gcs", "abfs", "hdfs")
+"""File systems that give each file's time of change. Others, as those of fsspec, may give none."""
 
 
 def snapshot(table: pa.Table, unit: str | None, packed: bool = False) -> pa.Table:
@@ -88,8 +90,12 @@ def checked(name: str, column: pa.ChunkedArray, is_unit: bool) -> pa.ChunkedArra
 
 
 def is_in_files(data: Any) -> bool:
-    """Whether all its rows are in files that can be watched for changes. Any other data is copied at opening."""
-    return all(filesystem_of(part) is not None for part in parts_of(data))
+    """Whether files that show each change decide all its rows. Any other data is copied at opening."""
+    if getattr(filesystem_of(data), "type_name", None) not in _WATCHED:
+        return False
+    from pinqpy.engine.streamed.parquet import is_plain_parquet  # pyarrow.dataset is slow to import
+
+    return is_plain_parquet(data)
 
 
 def parts_of(data: Any) -> list[Any]:
@@ -191,10 +197,10 @@ def _is_usual(kind: pa.DataType) -> bool:
         return kind.value_type in _TEXTS
     while isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         kind = kind.value_type
-    return is_plain(kind)
+    return _is_plain(kind)
 
 
-def is_plain(kind: pa.DataType) -> bool:
+def _is_plain(kind: pa.DataType) -> bool:
     """Whether each value is stored by itself, and in full."""
     is_fixed = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind)
     return bool(is_fixed or kind in _TEXTS)

@@ -13,6 +13,7 @@ from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.slices import spans, whole
 from pinqpy.expressions.types import BINARY, STRING, matching
 from pinqpy.expressions.types.arrays import MAX_BYTES, decoded
+from pinqpy.expressions.types.sources import recast
 
 _FEW = 2**12
 
@@ -34,7 +35,7 @@ class Store:
     def take(self, rows: Rows | pa.Array) -> pa.Array:
         """At most `most_rows` values, in their logical type."""
         values = pc.take(self._values, rows, boundscheck=False)
-        return values if values.type == self._type else values.cast(self._type)
+        return values if values.type == self._type else recast(values, self._type)
 
     def take_all(self, rows: Rows | pa.Array) -> pa.ChunkedArray:
         return pa.chunked_array([self.take(rows[part]) for part in batches(len(rows), self.most_rows)])
@@ -46,7 +47,7 @@ def contiguous(column: pa.ChunkedArray) -> pa.Array:
         parts = (column.slice(*span) for span in fitting(spans(len(column), [column]), [column]))
         column = pa.chunked_array([decoded(chunk) for part in parts for chunk in part.chunks], column.type.value_type)
     is_long = column.num_chunks > 1 and joined_bytes(column) > MAX_BYTES
-    return whole(column.cast(_wide(column.type)) if is_long else column)
+    return whole(pa.chunked_array(recast(chunk, _wide(column.type)) for chunk in column.chunks) if is_long else column)
 
 
 def most_rows(values: pa.Array) -> int:

@@ -19,6 +19,7 @@ from pinqpy.engine.spark.cluster import Frame, JobError, cluster_of
 from pinqpy.engine.spark.execution import SparkExecution, Table
 from pinqpy.engine.spark.partition import Input, Setting, scan_of
 from pinqpy.engine.spark.stages import Route
+from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Scan
@@ -43,7 +44,7 @@ class SparkEngine:
 
     def open(self, name: str, data: Any, unit: str | None = None) -> pa.Schema:
         """Freeze a DataFrame, so that every round and every part reads the same rows. Other data stays local."""
-        if isinstance(data, pa.Table) or is_in_files(data):
+        if isinstance(data, pa.Table | Spool) or is_in_files(data):
             return self.local.open(name, data, unit)
         if _checked(data).sparkSession.sparkContext is not self.cluster.context:
             raise DataError(f"{name!r} is on another SparkContext than the other tables. Open them all on one.")

@@ -3,7 +3,7 @@
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from pinqpy.engine import offsets, slices
-from pinqpy.engine.intake import flat_schema, is_plain
+from pinqpy.engine.intake import filter_of, flat_schema
 from pinqpy.engine.slices import Slice
-from pinqpy.engine.streamed.pieces import Piece, columns_of, count_rows, fragments_of
-from pinqpy.expressions.types import STRING, logical
+from pinqpy.engine.streamed.pieces import Piece, columns_of, fragments_of, scanned
+from pinqpy.expressions.types import BINARY, STRING, logical
 from pinqpy.expressions.types.sources import recast
 
 _BUFFER = 2**20
@@ -25,6 +25,17 @@ _HEADER_BYTES = 2**24
 """The longest header of a page that Arrow reads. Some writers put the page's greatest text there, in full."""
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 """Each value is stored as it is, or as an index. With differences, one value can take more bits than Arrow reads."""
+_DIRECT = {
+    "BOOLEAN": (pa.types.is_boolean,),
+    "INT32": (pa.types.is_integer, pa.types.is_date32, pa.types.is_time32),
+    "INT64": (pa.types.is_integer, pa.types.is_timestamp, pa.types.is_time64, pa.types.is_duration),
+    "INT96": (pa.types.is_timestamp,),
+    "FLOAT": (pa.types.is_float32,),
+    "DOUBLE": (pa.types.is_float64,),
+    "BYTE_ARRAY": tuple(kind.equals for kind in (STRING, BINARY, pa.large_string(), pa.large_binary())),
+    "FIXED_LEN_BYTE_ARRAY": (pa.types.is_fixed_size_binary, pa.types.is_float16),
+}
+"""By the type that is stored, those that Arrow makes of it with no check: each value by itself, whatever its bits."""
 _CODECS = {"UNCOMPRESSED", *filter(pa.Codec.is_available, ("SNAPPY", "GZIP", "ZSTD", "BROTLI", "LZ4"))}
 _HASHING_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "delta-rs", "DuckDB", "Polars")
 """Their dictionaries repeat no text. Arrow would drop a repeat and keep the indices, which changes other rows."""
@@ -43,13 +54,11 @@ class Unnamed(ds.FileSystemDataset):  # type: ignore[misc]
         return Unnamed, (self._content,)
 
 
-class RowGroups(Piece):
+class RowGroups:
     """Neighbouring row groups of a Parquet file."""
 
-    has_fixed_order = True
-
     def __init__(self, file: "_File", groups: list[int]) -> None:
-        super().__init__(file.dataset, sum(file.metadata.row_group(group).num_rows for group in groups))
+        self.rows = sum(file.metadata.row_group(group).num_rows for group in groups)
         self._file, self._groups = file, groups
         self.folder, self.doubtful = file.folder, {*file.conversions, *file.casts, *file.rebuilt}
         unsettled = file.stored - file.folder.keys() - self.doubtful
@@ -68,9 +77,23 @@ class RowGroups(Piece):
 
     def _decode(self, names: list[str]) -> Iterator[Slice]:
         for columns, length in self._batches(names):
+            for rows in offsets.fitted(Slice(columns, length)):
+                yield from self._converted(rows)
+
+    def _converted(self, rows: Slice) -> Iterator[Slice]:
+        """It fails only on a row that fails alone, which opening has met, though in other batches than a query's."""
+        columns = dict(rows.columns)
+        try:
             for casts in (self._file.conversions, self._file.casts):
-                columns |= {name: _cast(name, columns[name], casts[name]) for name in casts.keys() & names}
-            yield from offsets.fitted(Slice(columns, length))
+                columns |= {name: _cast(name, columns[name], casts[name]) for name in casts.keys() & columns}
+        except pa.ArrowException:
+            if rows.length < 2:
+                raise
+            for half in np.array_split(np.arange(rows.length), 2):
+                yield from self._converted(rows.take(half))
+        else:
+            changed = [name for name, column in columns.items() if column is not rows.columns[name]]
+            yield from offsets.fitted(Slice(columns, rows.length), columns if changed else ())
 
     def _batches(self, names: list[str]) -> Iterator[tuple[dict[str, pa.Array], int]]:
         file = self._file
@@ -98,7 +121,7 @@ class RowGroups(Piece):
 
 class _File:
     def __init__(self, dataset: Any, fragment: Any, types: dict[str, pa.DataType]) -> None:
-        self.dataset, self.fragment = dataset, fragment
+        self.fragment = fragment
         self.reader = partial(pq.ParquetFile, **_times(dataset.format))
         with fragment.open() as stream:
             reader = self.reader(stream)
@@ -111,8 +134,6 @@ class _File:
         self.casts = {name: types[name] for name, kind in own.items() if kind != types[name]}
         self.conversions = getattr(dataset, "conversions", {}).get(fragment.path, {})
         """The stated types come before the `casts` to the table's, which other files have widened."""
-        self.rebuilt = {name for name, kind in own.items() if not is_plain(kind)}
-        """Lists, categories and the like. Arrow builds them from what is stored, and one value can make that fail."""
         self.coded = {name for name, kind in own.items() if _has_dictionary(kind)}
         """These get indices of 32 bits. A row group can have more values than the file's own type can number."""
         is_hashed = _is_hashed(self.metadata)
@@ -130,10 +151,9 @@ class _File:
         for position, path in enumerate(reader.reader.column_paths):
             for name in accumulate(path, "{}.{}".format):
                 self.leaves.setdefault(name, []).append(position)
-        for name in (name for name, kind in own.items() if pa.types.is_decimal(kind)):
-            leaf = reader.schema.column(self.leaves[name][0])
-            if leaf.physical_type == "BYTE_ARRAY" or leaf.length > own[name].byte_width:  # a value may not fit its type
-                self.rebuilt.add(name)
+        leaves = {name: [*map(reader.schema.column, self.leaves.get(name, ()))] for name in own}
+        self.rebuilt = {name for name, kind in own.items() if not _is_direct(kind, leaves[name])}
+        """Lists, categories and the like. Arrow builds them from what is stored, and one value can make that fail."""
         keys = ds.get_partition_keys(fragment.partition_expression)
         self.folder = {name: _cast(name, pa.array([keys[name]]), types[name]) for name in keys.keys() & types}
         if footer_bytes != reader.metadata.serialized_size:  # the rest signs a file with encrypted columns
@@ -168,12 +188,19 @@ class _File:
             yield RowGroups(self, groups)
 
 
+def slices_of(dataset: Any, names: Set[str]) -> Iterator[Slice]:
+    """Any dataset, read once."""
+    if is_plain_parquet(dataset):
+        return (rows for piece in pieces_of(dataset) for rows in piece.read(names))
+    _refuse_unknown_categories(dataset)
+    return scanned(dataset, names)
+
+
 def pieces_of(dataset: Any) -> list[Piece]:
-    if (fragments := _plain_files(dataset)) is None:
-        _refuse_unknown_categories(dataset)
-        return [Piece(dataset, count_rows(dataset))]
+    if not is_plain_parquet(dataset):
+        raise TypeError("Only plain Parquet gives the same rows at each reading. Spool any other dataset.")
     types = {field.name: field.type for field in flat_schema(dataset.schema) if logical(field.type) is not None}
-    return [piece for fragment in fragments for piece in _File(dataset, fragment, types).pieces()]
+    return [piece for fragment in dataset.get_fragments() for piece in _File(dataset, fragment, types).pieces()]
 
 
 def _refuse_unknown_categories(dataset: Any) -> None:
@@ -188,20 +215,18 @@ def _is_hashed(footer: Any) -> bool:
     return bool(footer.created_by.startswith(_HASHING_WRITERS))
 
 
-def _plain_files(dataset: Any) -> list[Any] | None:
-    """The fragments of a dataset that is Parquet files and no more."""
+def is_plain_parquet(dataset: Any) -> bool:
+    """Whether it is Parquet files and no more, so that their bytes alone decide its rows."""
     if hasattr(dataset, "listing"):  # we made it of files, and none of those may choose how the others are read
-        return list(dataset.get_fragments())
+        return True
     format = getattr(dataset, "format", None)
     if not isinstance(format, ds.ParquetFileFormat) or not format.equals(ds.ParquetFileFormat(**_times(format))):
-        return None
-    try:
-        fragments = list(dataset.get_fragments())
-    except ValueError:  # it has a filter
-        return None
+        return False
+    if filter_of(dataset) is not None:
+        return False
     # Footers from a _metadata file name other files, and number the row groups of all together.
-    footers = (fragment.metadata for fragment in fragments[:1])
-    return None if any(one.num_row_groups and one.row_group(0).column(0).file_path for one in footers) else fragments
+    footers = (fragment.metadata for fragment in islice(dataset.get_fragments(), 1))
+    return not any(one.num_row_groups and one.row_group(0).column(0).file_path for one in footers)
 
 
 def _retried(read: Callable[[int], Iterator[pa.RecordBatch]], length: int) -> Iterator[pa.RecordBatch]:
@@ -261,6 +286,17 @@ def _plain(field: pa.Field) -> pa.Field:
     return _plain(field.with_type(getattr(kind, "storage_type", None) or kind.value_type).remove_metadata())
 
 
+def _is_direct(kind: pa.DataType, leaves: list[Any]) -> bool:
+    """Whether every value that its leaf can store has a place in `kind`."""
+    if len(leaves) != 1 or leaves[0].max_repetition_level:
+        return False
+    stored = leaves[0].physical_type
+    if pa.types.is_decimal(kind):
+        width = {"INT32": 4, "INT64": 8, "FIXED_LEN_BYTE_ARRAY": leaves[0].length}.get(stored)
+        return bool(width and width <= kind.byte_width)
+    return any(test(kind) for test in _DIRECT.get(stored, ()))
+
+
 def _is_simple(chunk: Any) -> bool:
     """Whether a query may be the first to decode it, since no value can make that fail. Opening reads any other.
 
@@ -268,6 +304,8 @@ def _is_simple(chunk: Any) -> bool:
     """
     if chunk.compression not in _CODECS or not _ENCODINGS.issuperset(chunk.encodings):
         return False
+    if chunk.physical_type == "BOOLEAN":  # Arrow reads no dictionary of these
+        return {"PLAIN", "RLE", "BIT_PACKED"}.issuperset(chunk.encodings)
     is_short = chunk.total_compressed_size <= _HEADER_BYTES and chunk.total_uncompressed_size <= offsets.MAX_BYTES
     return bool(is_short or "BYTE_ARRAY" not in chunk.physical_type)
 
@@ -280,7 +318,7 @@ def _has_few_values(chunk: Any) -> bool:
 
 def _cast(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
-        return recast(values, kind.value_type if pa.types.is_dictionary(kind) else kind)
+        return recast(values, kind)
     except pa.ArrowException as error:
         raise pa.ArrowInvalid(f"column {name!r} cannot have the type {kind}: {error}") from None
 

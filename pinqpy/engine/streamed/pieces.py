@@ -1,7 +1,7 @@
-"""A pyarrow dataset as pieces that threads can read on their own, any number of times."""
+"""The pieces of a table in files, and Arrow's own reading of any other dataset."""
 
 from collections.abc import Iterable, Iterator, Set
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -12,29 +12,24 @@ from pinqpy.engine.slices import Slice
 _PASSES = "\0passes"
 
 
-class Piece:
-    """A whole dataset, as Arrow scans it: one that has a filter or options of its own, or is not Parquet."""
+class Piece(Protocol):
+    """Rows that a thread can read on its own: any number of times, and in one order whatever the columns."""
 
-    has_fixed_order = False
-    """Whether each reading gives the rows in one order, whatever the columns."""
-
-    def __init__(self, dataset: Any, rows: int) -> None:
-        self._dataset = dataset
-        self.rows = rows
-        self.doubtful = set(flat_schema(dataset.schema).names)
-        """The columns in which a mere value could make reading fail."""
-        self.folder: dict[str, pa.Array] = {}
-        """The one value of each column that the file's path gives."""
+    rows: int
+    doubtful: set[str]
+    """The columns in which a mere value could make reading fail."""
+    folder: dict[str, pa.Array]
+    """The one value of each column that the file's path gives."""
 
     def read(self, names: Set[str]) -> Iterator[Slice]:
-        """Columns in the types that the dataset states, or dictionaries of those."""
-        stored = [field.name for field in self._dataset.schema if names & {*flat_schema(pa.schema([field])).names}]
-        for batch in _scanned(self._dataset, stored):
-            yield from offsets.fitted(Slice(columns_of(batch, names), batch.num_rows))
+        """Columns in the types that the dataset states, but for dictionaries and the layout of lists."""
 
 
-def count_rows(dataset: Any) -> int:
-    return sum(map(len, _scanned(dataset, [])))
+def scanned(dataset: Any, names: Set[str]) -> Iterator[Slice]:
+    """As Arrow scans it. Another reading may differ: a filter can draw rows, or read an array that changes."""
+    stored = [field.name for field in dataset.schema if names & {*flat_schema(pa.schema([field])).names}]
+    for batch in _scanned(dataset, stored):
+        yield from offsets.fitted(Slice(columns_of(batch, names), batch.num_rows))
 
 
 def fragments_of(dataset: Any) -> Iterable[Any]:

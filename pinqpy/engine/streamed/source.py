@@ -55,15 +55,13 @@ class FileSource:
         self._encoded: dict[str, tuple[Kept, pa.Array] | None] = {}
         self._held: Held | None = None
         with _opening():
-            self._snapshots = [
-                Snapshot(intake.filesystem_of(part), getattr(part, "listing", partial(getattr, part, "files")))
-                for part in intake.parts_of(dataset)
-            ]
+            listing = getattr(dataset, "listing", partial(getattr, dataset, "files"))
+            self._snapshot = Snapshot(intake.filesystem_of(dataset), listing)
             self._pieces = pieces_of(dataset)
             self.rows = sum(piece.rows for piece in self._pieces)
             self.is_large = self.rows > LARGE
-            self._keeps_codes = not self.is_large and all(piece.has_fixed_order for piece in self._pieces)
-            small = sum(snapshot.bytes for snapshot in self._snapshots) <= SMALL_BYTES
+            self._keeps_codes = not self.is_large
+            small = self._snapshot.bytes <= SMALL_BYTES
             unsigned = {name for name in self._types if stored.field(name).type == pa.uint64()}
             in_parallel(partial(self._inspect, set(self._types) if small else unsigned, unit), self._pieces)
 
@@ -110,7 +108,7 @@ class FileSource:
 
     def problem(self) -> str:
         """Why the rows may no longer be those that were opened, or nothing. It shows no data."""
-        if not all(snapshot.holds() for snapshot in self._snapshots):
+        if not self._snapshot.holds():
             self._problem = "have changed since it was opened. Open it again."
         return self._problem and f"The files of {self._name!r} {self._problem}"
 

@@ -29,6 +29,8 @@ KEPT = (
 class Spool:
     rows: Any
     """A table, or a pyarrow dataset of a file that nobody else can write to."""
+    given: pa.Schema | None = None
+    """A dataset's own types, which say what was rounded on the way here."""
 
     @classmethod
     def of(cls, schema: pa.Schema, parts: Iterable[pa.Table]) -> Self:
@@ -44,15 +46,15 @@ class Spool:
     @classmethod
     def of_dataset(cls, dataset: Any) -> Self:
         """A pyarrow dataset that cannot be watched, read as one that can: Arrow's own filter lets rows skip others."""
-        from pinqpy.engine.streamed.parquet import pieces_of  # pyarrow.dataset is slow to import
+        from pinqpy.engine.streamed.parquet import slices_of  # pyarrow.dataset is slow to import
 
         schema = intake.flat_schema(dataset.schema)
         names = {field.name for field in schema if logical(field.type) is not None}
-        return cls.of(schema, (pa.table(rows.columns) for piece in pieces_of(dataset) for rows in piece.read(names)))
+        return cls(cls.of(schema, (pa.table(rows.columns) for rows in slices_of(dataset, names))).rows, schema)
 
     @property
     def schema(self) -> pa.Schema:
-        return self.rows.schema
+        return self.given or self.rows.schema
 
     def to_table(self) -> pa.Table:
         return self.rows if isinstance(self.rows, pa.Table) else self.rows.to_table()

@@ -175,11 +175,12 @@ def canonical(array: pa.Array) -> pa.Array:
     return without_nan(pc.add(array, 0.0)) if array.type == FLOAT else array
 
 
-def map_items(lists: pa.Array, change: Any) -> pa.Array:
-    """Lists of any kind as plain lists, with `change` applied to their items."""
-    offsets = np.zeros(len(lists) + 1, np.int32)
+def map_items(lists: pa.Array, change: Any, large: bool = False) -> pa.Array:
+    """Lists of any kind as plain or `large` lists, with `change` applied to their items."""
+    offsets = np.zeros(len(lists) + 1, np.int64 if large else np.int32)
     offsets[1:] = np.cumsum(numbers(pc.list_value_length(lists).fill_null(0)))
-    return pa.ListArray.from_arrays(pa.array(offsets), change(lists.flatten()), mask=lists.is_null())
+    make = pa.LargeListArray if large else pa.ListArray
+    return make.from_arrays(pa.array(offsets), change(lists.flatten()), mask=lists.is_null())
 
 
 def widened(array: pa.Array) -> pa.Array:

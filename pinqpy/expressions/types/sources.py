@@ -19,7 +19,19 @@ from pinqpy.expressions.types.arrays import (
     wrap,
 )
 from pinqpy.expressions.types.casts import convert, first_day
-from pinqpy.expressions.types.kinds import BINARY, DATE, DAY, FLOAT, INT, INT_MAX, NULL, STRING, TIMESTAMP, logical
+from pinqpy.expressions.types.kinds import (
+    BINARY,
+    DATE,
+    DAY,
+    FLOAT,
+    INT,
+    INT_MAX,
+    NULL,
+    STRING,
+    TIMESTAMP,
+    logical,
+    unwrapped,
+)
 
 # The well-formed byte sequences, from table 3-7 of the Unicode standard.
 _UTF8 = (
@@ -92,13 +104,22 @@ def _joined(column: pa.ChunkedArray) -> pa.Array | None:
 
 
 def recast(array: pa.Array, type: pa.DataType) -> pa.Array:
-    """Arrow's checked cast, except that decimals become the floats that they are without it.
+    """Arrow's checked cast of single values. No dictionary is made, and lists come out plain or large.
 
-    Arrow rounds them otherwise. So one file of floats, which widens a folder's type, would change every other row.
+    Decimals become the floats that they are without it. Arrow rounds them otherwise, so one file of floats, which
+    widens a folder's type, would change every other row.
     """
+    type = type.value_type if pa.types.is_dictionary(type) else type
     own = logical(array.type)
     if "decimal" in str(array.type) and "double" in str(own) and own == logical(type):
         return conform(array, own)
+    if pa.types.is_nested(lists := unwrapped(type)) and own is not None and pa.types.is_list(own):
+        # Arrow's cast of lists miscounts items of the null type, and checks items that are in none of these rows.
+        while isinstance(array, pa.ExtensionArray):
+            array = array.storage
+        return map_items(array, lambda items: recast(items, lists.value_type), pa.types.is_large_list(lists))
+    if array.type == NULL:
+        return pa.nulls(len(array), type)
     plain = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
     if type == STRING and pa.types.is_floating(plain):  # 0 and -0 are one value, maybe of a unit
         array = array.cast(plain).cast(pa.float32() if plain == pa.float16() else plain)

@@ -198,12 +198,11 @@ def second_row_groups(whole):
         lambda folder: second_row_groups(ds.dataset(folder)),
     ],
 )
-def test_pyarrow_datasets_of_every_kind_are_streamed(tmp_path, make):
+def test_pyarrow_datasets_of_every_kind_have_their_own_rows(tmp_path, make):
     table = pa.table({"x": range(8), "k": ["a", "b"] * 4})
     pq.write_to_dataset(table, tmp_path / "parquet", ["k"], row_group_size=2)
     ds.write_dataset(table, tmp_path / "csv", format="csv")
     dataset = make(tmp_path / "parquet")
-    assert isinstance(opened(dataset)[0].sources["t"], FileSource)
     assert contents(dataset) == contents(dataset.to_table())
 
 

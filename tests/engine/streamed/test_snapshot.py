@@ -3,15 +3,19 @@
 import os
 import runpy
 import traceback
-from datetime import timedelta
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 from pinqpy import PrivateTable, col
+from pinqpy.engine.streamed import parquet
 from pinqpy.engine.streamed.parquet import RowGroups
 from pinqpy.errors import DataError, QueryError
 from tests.engine.opened import tiny_slices
@@ -169,7 +173,17 @@ def with_a_long_decimal(path):
     assert pq.read_schema(path).field("x").type == pa.decimal128(18, 2)
 
 
-@pytest.mark.parametrize("writer", [with_a_sentinel, with_a_long_text, with_a_rare_codec, with_a_long_decimal])
+def with_coded_booleans(path):
+    """In the footer, integers that have a dictionary become booleans."""
+    pq.write_table(pa.table({"x": pa.array([1, 0], pa.int32())}), path, store_schema=False, write_statistics=False)
+    content = path.read_bytes().replace(b"\x15\x02\x25\x02\x18\x01x", b"\x15\x00\x25\x02\x18\x01x")
+    path.write_bytes(content.replace(b"\x1c\x15\x02\x19", b"\x1c\x15\x00\x19"))
+    assert pq.read_schema(path).field("x").type == pa.bool_()
+
+
+@pytest.mark.parametrize(
+    "writer", [with_a_sentinel, with_a_long_text, with_a_rare_codec, with_a_long_decimal, with_coded_booleans]
+)
 def test_no_query_is_the_first_to_meet_what_arrow_cannot_decode(tmp_path, writer):
     writer(path := tmp_path / "t.parquet")
     try:
@@ -275,3 +289,71 @@ def test_a_copied_dataset_keeps_its_fields_and_filters_each_row_by_itself(last):
     pq.write_table(pa.table({"x": values, "s": [{"a": "b"}] * 101}), sink := pa.BufferOutputStream())
     table = PrivateTable(in_a_buffer(sink.getvalue()).filter(~(ds.field("x") < 6)), epsilon=10**6)
     assert table.where(col("x").is_null() & (col("s.a") == "b")).noisy_count(epsilon=10**6) == 99
+
+
+@pytest.mark.parametrize("options", [{}, {"use_deprecated_int96_timestamps": True, "store_decimal_as_integer": True}])
+@pytest.mark.parametrize("opening", [str, ds.dataset])
+def test_ordinary_parquet_opens_without_being_read(tmp_path, monkeypatch, options, opening):
+    values = [True, 1, 0.5, "a", b"a", date.min, time.min, datetime(2020, 1, 1), timedelta(1), Decimal("1.5"), {"y": 1}]
+    kinds = ["i1", "u2", "u4", "f4", "large_string", "large_binary"]
+    columns = [*([value] for value in values), *(pa.nulls(1, pa.type_for_alias(kind)) for kind in kinds)]
+    pq.write_table(pa.table(columns, [f"c{i}" for i in range(len(columns))]), tmp_path / "t.parquet", **options)
+    monkeypatch.delattr(RowGroups, "read")
+    assert len(PrivateTable(opening(tmp_path), epsilon=1, rows_per_unit=1).schema) == len(columns)
+
+
+def test_a_filter_is_run_once(tmp_path, noise_off):
+    write(tmp_path / "t.parquet")
+    wanted = np.array([1])
+    table = PrivateTable(ds.dataset(tmp_path).filter(ds.field("x").isin(pa.array(wanted))), epsilon=1)
+    wanted[0] = 3
+    assert table.noisy_sum("x", (0, 9), epsilon=1) == 1
+
+
+def test_arrow_files_are_copied(tmp_path, noise_off):
+    with pa.ipc.new_file(path := tmp_path / "t.arrow", pa.schema({"x": pa.int64()})) as file:
+        file.write(pa.table({"x": [0x1234_5678]}))
+    mapped = np.memmap(path, np.int64, "r+", path.read_bytes().index(b"\x78\x56\x34\x12"), (1,))
+    mapped[0] = 1
+    table = PrivateTable(ds.dataset(path, format="ipc"), epsilon=1)
+    mapped[0] = 3
+    assert table.noisy_sum("x", (0, 9), epsilon=1) == 1
+
+
+def test_files_that_tell_no_time_of_change_are_copied(tmp_path, noise_off):
+    class Timeless(fs.FSSpecHandler):
+        def get_file_info(self, paths):
+            return [fs.FileInfo(own.path, own.type, size=own.size) for own in super().get_file_info(paths)]
+
+    write(path := tmp_path / "t.parquet")
+    files = fs.PyFileSystem(Timeless(pytest.importorskip("fsspec").filesystem("file")))
+    table = PrivateTable(ds.dataset(str(path), filesystem=files), epsilon=1)
+    rewrite_in_disguise(path, (4, 5, 6))
+    assert table.noisy_sum("x", (0, 9), epsilon=1) == 6
+
+
+def test_a_copy_does_not_hide_that_a_unit_is_rounded(tmp_path):
+    write(tmp_path / "t.parquet", pa.array([Decimal("1.5")], pa.decimal256(40, 2)))
+    with pytest.raises(DataError, match="rounded"):
+        PrivateTable(ds.dataset(tmp_path).filter(ds.scalar(True)), unit="u", epsilon=1)
+
+
+def test_a_cast_that_outgrows_an_array_in_a_query_alone_is_made_in_halves(tmp_path, monkeypatch, noise_off):
+    def cramped(values, kind):
+        if len(values) > 2:
+            raise pa.ArrowCapacityError("too much text")
+        return values.cast(kind)
+
+    write(tmp_path / "a.parquet", pa.array(["a", "b"] * 4).dictionary_encode())
+    write(tmp_path / "b.parquet", ["a"])
+    table = PrivateTable(tmp_path, epsilon=1, rows_per_unit=1)
+    monkeypatch.setattr(parquet, "recast", cramped)
+    assert table.where(col("x") == "a").noisy_count(epsilon=1) == 5
+
+
+@pytest.mark.parametrize("other", [pa.large_list(pa.list_(pa.null())), pa.list_(pa.large_list(pa.null()))])
+def test_files_may_differ_in_their_types_of_lists_of_nulls(tmp_path, other, noise_off):
+    write(tmp_path / "a.parquet", pa.array([[[None] * 5, None], None, []]))
+    write(tmp_path / "b.parquet", pa.array([[[None]]], other))
+    items = PrivateTable(tmp_path, epsilon=1).select_many("x", max_rows=9).select_many("x", max_rows=9)
+    assert items.noisy_count(epsilon=1) == 6
