@@ -178,6 +178,19 @@ def test_listed_keys_are_hashed_no_more_often_for_more_slices(ask, monkeypatch):
     assert 0 < times(900) <= times(50)
 
 
+def test_selected_keys_are_hashed_no_more_often_for_more_impossible_combinations(monkeypatch):
+    found, words, hashed = [f"key {i}" for i in range(99)], matching._words, []
+    monkeypatch.setattr(matching, "_words", lambda values, salt: hashed.append(len(values)) or words(values, salt))
+
+    def times(rules):
+        table = PrivateTable({"k": found * 5, "b": [False] * 495}, epsilon=1e4, delta=1e-3)
+        hashed.clear()
+        synthesize(table, impossible=[{"k": found[i : i + 9], "b": True} for i in range(rules)], epsilon=1e4)
+        return hashed.count(len(found))
+
+    assert 0 < times(20) <= times(1)
+
+
 def test_a_query_needs_room_to_spare():
     with pytest.raises(QueryError, match="GiB"):
         Schedule().seconds(Work(held=2**30), 0, 3 * 2**29)

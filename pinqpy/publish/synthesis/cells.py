@@ -5,6 +5,7 @@ edges, and one for null; values beyond the edges are in the outer cells.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,11 @@ class ColumnCells(Node):
     def valued(self) -> int:
         """How many cells have values. The rest come last, and are drawn as null."""
         return len(self.values) - self.ordered
+
+    @cached_property
+    def firsts(self) -> matching.KeyList:
+        """The first value of each cell. A server's slot allows for hashing long keys a few times, not for each rule."""
+        return matching.KeyList(self.values[: self.valued])
 
     @property
     def width(self) -> int:
@@ -111,7 +117,8 @@ class Among(Node):
         firsts, holds = cells.values[: cells.valued], np.ones(cells.width, bool)
         holds[cells.valued :] = not self.ranged and bool(self.values.null_count)
         if not self.ranged:
-            holds[: cells.valued] = matching.among(firsts, self.values)
+            holds[: cells.valued] = False
+            holds[numbers(cells.firsts.positions(self.values).drop_null())] = True
         for test, end in zip((pc.greater_equal, pc.less), self.values if self.ranged else (), strict=False):
             holds[: cells.valued] &= test(firsts, end).fill_null(True).to_numpy(zero_copy_only=False)
         return holds
