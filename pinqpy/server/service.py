@@ -142,8 +142,9 @@ class _Turn:
     def reply(self) -> Reply:
         if self.key is not None and (stored := self._stored()):
             return stored
-        checker = self.pair.worker(reader=False)
-        if isinstance(booking := self._check(checker), Reply):
+        while (booking := self._check(checker := self.pair.worker(reader=False))) is None:
+            self.pair.dismiss(reader=False)
+        if isinstance(booking, Reply):
             return booking
         slot, result = self._book(booking)
         if isinstance(result, bytes):
@@ -166,7 +167,8 @@ class _Turn:
                 purses, remaining = self._charge(booking)
             except (BudgetExceeded, QueryError) as refusal:
                 return Slot(0), explained(refusal)
-            slot = Slot(self.service.schedule.end(booking.seconds), purses, remaining, booking.bill)
+            bill = booking.bill and booking.bill[:2]  # the text can be long, and is in the request
+            slot = Slot(self.service.schedule.end(booking.seconds), purses, remaining, bill)
             if (result := self._read(reader, slot)) is None:
                 self.service.overruns.add(self.analyst.name, booking.seconds)
                 _LOG.error("A query of %s overran its %g s. See pinqpy overruns.", self.analyst.name, booking.seconds)
@@ -182,7 +184,7 @@ class _Turn:
         self.pair.dismiss(reader=False)
         return Done(UNFINISHED)
 
-    def _check(self, checker: Connection) -> Reply | Booking:
+    def _check(self, checker: Connection) -> Reply | Booking | None:
         try:
             checker.send((self.analyst, self.request, self.pair.sessions if self.request.operation == RESUME else {}))
             outcome = checker.recv()
@@ -191,7 +193,7 @@ class _Turn:
             raise Refused(413, "TooLarge", f"Checking this took {limits}. Nothing was charged. Simplify it.") from None
         if isinstance(outcome, DataError):
             raise outcome
-        return cast(Reply | Booking, outcome)
+        return cast(Reply | Booking | None, outcome)
 
     def _charge(self, booking: Booking) -> tuple[list[Purse], Amount]:
         """And what the analyst then has left."""

@@ -54,6 +54,8 @@ from pinqpy.strategy.batch import BatchJob
 
 MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 NOTHING = Amount(0, 0, 0)
+RECEIVING = 5
+"""Nanoseconds for a byte of a request to reach the reader."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Slot:
     purses: Sequence[Purse] = ()
     remaining: Amount = NOTHING
     """As it was right after the charge."""
-    bill: tuple[Sequence[Bill], Cost, str] | None = None
+    bill: tuple[Sequence[Bill], Cost] | None = None
     """That of the booking, which filled the purses."""
 
 
@@ -119,7 +121,7 @@ def work(setup: Setup, reader: bool, line: Connection) -> NoReturn:
     pa.set_memory_pool(pa.system_memory_pool())
     with suppress(OSError):  # if memory runs out even so, Linux ends a worker and not the server
         Path("/proc/self/oom_score_adj").write_text("1000")
-    worker = _Worker(line, setup)
+    worker = _Worker(line, setup, reader)
     worker.serve(worker.read if reader else worker.check)
 
 
@@ -127,14 +129,23 @@ class _Memory:
     """What a worker may take for one request, on top of what it has.
 
     Refusals show `most`, for free. So it follows from the machine's settings, and not from what the data takes.
+
+    A reader holds its plan beside the work that is priced, so it has `_for_plan` on top of `most`. The checker makes
+    the same plan within `most`, and books no slot if it then holds more than `_for_plan`.
     """
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, room: int, reader: bool) -> None:
         soft, self._hard = resource.getrlimit(resource.RLIMIT_DATA)
-        self.most = most if soft == resource.RLIM_INFINITY else min(most, soft)
-        if self._hard != resource.RLIM_INFINITY:
-            self.most = min(self.most, self._hard // 2)
+        room = room if soft == resource.RLIM_INFINITY else min(room, soft)
+        room = room if self._hard == resource.RLIM_INFINITY else min(room, self._hard // 2)
+        self._for_plan, self._at_first = room // 8, self._used()
+        self.most = room - self._for_plan
+        self._room = room if reader else self.most
         self.renew()
+
+    def has_grown(self, plans: float) -> bool:
+        """By more than the room of so many, since the worker began: a plan could lie in what earlier ones freed."""
+        return self._used() - self._at_first > plans * self._for_plan
 
     @classmethod
     def check_opening(cls) -> None:
@@ -149,7 +160,7 @@ class _Memory:
     def renew(self) -> None:
         """The allocator can keep addresses that it once used. If they counted, earlier rows would narrow the room."""
         if used := self._used():
-            limit = used + self.most if self._hard == resource.RLIM_INFINITY else min(used + self.most, self._hard)
+            limit = used + self._room if self._hard == resource.RLIM_INFINITY else min(used + self._room, self._hard)
             resource.setrlimit(resource.RLIMIT_DATA, (limit, self._hard))
 
     @staticmethod
@@ -162,9 +173,9 @@ class _Memory:
 class _Worker:
     """An error that it does not explain ends the process."""
 
-    def __init__(self, line: Connection, setup: Setup) -> None:
-        self._line, self._setup = line, setup
-        self._memory = _Memory(MACHINE_MEMORY // (setup.schedule.readers + 2))
+    def __init__(self, line: Connection, setup: Setup, reader: bool) -> None:
+        self._line, self._setup, self._is_used = line, setup, False
+        self._memory = _Memory(MACHINE_MEMORY // (setup.schedule.readers + 2), reader)
         self._codecs = RequestCodec(setup.curator.tables()), Codec()
 
     def serve(self, handle: Callable[..., None]) -> NoReturn:
@@ -175,14 +186,18 @@ class _Worker:
         """Send a reply that needed no private row, or a booking, or the ledger's error.
 
         After a booking with a bill, it waits for the slot's outcomes, and then sends what is `Done`.
+        It sends None if earlier requests have left it too large to measure this one, which is then for a new checker.
         """
+        if self._is_used and self._memory.has_grown(plans=0.5):
+            return self._line.send(None)
+        self._is_used = True
         _alarm(messages.CHECK_SECONDS)
         curator, outcome = self._setup.curator, object()
         # Nothing is remembered of public tables, since the time of planning must be what it will be for the reader.
         catalog = replace(curator.catalog, _repeats={})
         checker = _Checker(
             curator.ledger, catalog, analyst.name, analyst.root, curator.terms, setup=self._setup,
-            memory=self._memory.most, line=self._line,
+            memory=self._memory, line=self._line, size=len(request.body),
             sources_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else (),
         )  # fmt: skip
         try:
@@ -276,8 +291,10 @@ class _Checker(_Planner):
     """Where a private row would be read, it books the time that reading may take, and leaves that to the reader."""
 
     setup: Setup
-    memory: int
+    memory: _Memory
     line: Connection
+    size: int
+    """Of the request."""
     sources_of: Callable[[str], tuple[Plan, ...]]
     """The plans that a session reads, if it is open."""
     paid: list[tuple[Slot, bytes]] = field(default_factory=list)
@@ -349,7 +366,11 @@ class _Checker(_Planner):
         return Model(self.setup.tables, lambda plan: self._settle(plan)[0], self.catalog.repeats)
 
     def _time(self, work: Work) -> float:
-        return self.setup.schedule.seconds(work, process_time() - self._started, self.memory)
+        """A slot has all that the reader does: it receives the request, plans it, and works."""
+        if self.memory.has_grown(plans=1):
+            raise MemoryError
+        work += Work(RECEIVING * self.size)
+        return self.setup.schedule.seconds(work, process_time() - self._started, self.memory.most)
 
 
 @dataclass(frozen=True)
@@ -357,7 +378,7 @@ class _Reader(_Planner):
     """For one request, whose charge has been made, or else for a step of a session that was paid for earlier."""
 
     purses: Sequence[Purse] = ()
-    bill: tuple[Sequence[Bill], Cost, str] | None = None
+    bill: tuple[Sequence[Bill], Cost] | None = None
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
         """The reader plans anew. It finds what the checker did, unless somebody has deleted the locks of `turns`.
@@ -365,7 +386,7 @@ class _Reader(_Planner):
         Only the same bills at the same cost may use the purses. Otherwise an outcome would be kept under the name of a
         cheaper request, and a colleague's cap would pay less than it is worth. No row bears on this refusal.
         """
-        if self.bill is None or self.bill[:2] != (bills, asked):
+        if self.bill != (bills, asked):
             detail = "While this query waited, another server changed your kept answers. It stays charged. Ask again."
             raise Refused(422, "Unanswered", detail)
         return list(self.purses)

@@ -65,7 +65,7 @@ def test_a_holdouts_step_has_a_slot_for_its_scores_even_if_the_checker_is_new(cu
     assert len(booked) == 3 and booked[2] > booked[1] + 1
 
 
-@pytest.mark.parametrize("limit, memory, words", [(1, 2**40, "limit is 1 s"), (64, 3 * 2**30, "limit is 1 GiB")])
+@pytest.mark.parametrize("limit, memory, words", [(1, 2**40, "limit is 1 s"), (64, 3 * 2**30, "limit is 0.875 GiB")])
 def test_a_plan_past_a_limit_is_refused_for_free(curator, serve, booked, monkeypatch, limit, memory, words):
     monkeypatch.setattr(workers, "MACHINE_MEMORY", memory)
     database = serve(curator, Patient(limit)).connect()

@@ -1,6 +1,7 @@
 """What a worker may use up, and what it may carry from one request to the next."""
 
 import gc
+import json
 import os
 import resource
 import sys
@@ -152,13 +153,42 @@ def test_memory_that_an_earlier_query_left_takes_no_room_from_the_next(curator, 
     assert [len(database.sql(COUNT["sql"], epsilon=1)) for _ in range(3)] == [2, 2, 2]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the limit")
+def test_a_plan_that_would_take_the_room_of_the_work_is_refused_for_free(curator, serve, monkeypatch):
+    """Each column's keys are worked out while planning, and take 4 MB."""
+    monkeypatch.setattr(workers, "MACHINE_MEMORY", 3 * 2**30)
+    columns = ", ".join(f"repeat(secret, {950 + i}) AS c{i}" for i in range(50))
+    rows = f"SELECT {columns} FROM t WHERE secret IN {tuple(map(str, range(1000, 2000)))}"
+    server = serve(curator)
+    reply = server.client(server.token()).post("sql", json=COUNT | {"sql": f"SELECT COUNT(*) FROM ({rows})"})
+    assert reply.status_code == 413 and "too much memory" in reply.text
+    assert curator.balance(None).spent.epsilon == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the limit")
+def test_memory_that_a_checker_has_kept_gets_no_later_query_refused(curator, serve, monkeypatch):
+    kept, finish = [], AggregateJob.finish
+    monkeypatch.setattr(workers, "MACHINE_MEMORY", 3 * 2**31)
+    monkeypatch.setattr(AggregateJob, "finish", lambda *args: kept.append(np.empty(2**29, np.int8)) or finish(*args))
+    table = serve(curator).connect()["t"]
+    assert [table.noisy_count(epsilon=3) for _ in range(3)] == pytest.approx([100] * 3, abs=10)
+
+
+def test_a_slot_allows_for_the_bytes_of_its_request(curator, serve, monkeypatch):
+    monkeypatch.setattr("pinqpy.server.schedule.PLANNING_SECONDS", 60)
+    server = serve(curator, Schedule())
+    ann, body = server.client(server.token()), json.dumps(COUNT)
+    short, long = (ann.post("explain", content=body + " " * spaces).json()["seconds"] for spaces in (0, 16_000_000))
+    assert long - short > 0.1
+
+
 @pytest.mark.parametrize("limits", [(2**30, resource.RLIM_INFINITY), (2**31, 2**31)], ids=["soft", "hard"])
 @pytest.mark.parametrize("used", [2**28, 2**29])
 def test_the_limit_that_a_refusal_shows_is_the_same_whatever_the_data_takes(curator, serve, monkeypatch, limits, used):
     monkeypatch.setattr(resource, "getrlimit", lambda _: limits)
     monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
     monkeypatch.setattr(workers._Memory, "_used", staticmethod(lambda: used))
-    with pytest.raises(QueryError, match="limit is 1 GiB"):
+    with pytest.raises(QueryError, match=r"limit is 0\.875 GiB"):
         serve(curator, Schedule()).connect().explain_sql("SELECT secret, COUNT(*) FROM t GROUP BY 1", epsilon=1)
 
 
