@@ -62,7 +62,7 @@ def test_a_table_whose_selected_keys_are_too_many_or_none_selects_its_own(monkey
 
 
 def test_equal_tables_that_select_their_own_keys_share_an_answer():
-    people = PrivateTable({"paid": [True, False] * 500}, epsilon=1, delta=1e-6)
+    people = PrivateTable({"paid": [b"yes", b"no"] * 500}, epsilon=1, delta=1e-6)
     query = "SELECT paid, COUNT(*) AS n FROM t GROUP BY 1"
     tables = people.batch({"first": query, "again": query}, epsilon=1)
     assert len(tables["first"]) == 2 and list(tables["first"]) == list(tables["again"])

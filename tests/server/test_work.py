@@ -79,6 +79,23 @@ def test_the_slices_that_one_long_cell_cuts_short_are_given_time(rows, monkeypat
     assert max(shape.call for shape in shapes) / units.CALL >= 5_000 * 2**23 / offsets.MAX_BYTES
 
 
+def test_each_text_key_of_listed_groups_is_given_time_in_each_short_slice():
+    def allowed(count, cell_bytes):
+        table = PrivateTable({"s": ["a"], "long": ["a"]}, epsilon=9)
+        ceilings = Ceilings(10_000, cell_bytes=4, columns={"long": Ceilings(cell_bytes=cell_bytes)})
+        names = [f"k{i}" for i in range(count)]
+
+        def ask(database):
+            rows = database["t"].with_columns(dict.fromkeys(names, "s"))
+            return rows.group_by(*names, keys=[("a",) * count, ("b",) * count]).noisy_count(epsilon=1)
+
+        return hostile.under(table._curator, {"t": ceilings}).measure(ask)[1].nanoseconds
+
+    for_ten_keys = [allowed(12, size) - allowed(2, size) for size in (4, 2**20)]
+    slices = 10_000 * 2**20 / plain.BYTES
+    assert for_ten_keys[1] - for_ten_keys[0] > 10 * slices * 8 * units.CALL
+
+
 def test_the_pieces_that_long_inputs_end_are_given_time(monkeypatch):
     for module in pieces, expressions:
         monkeypatch.setattr(module, "WORKING_BYTES", 2**22)

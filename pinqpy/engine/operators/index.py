@@ -15,8 +15,8 @@ from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches
 from pinqpy.engine.owners import Owners
 from pinqpy.engine.slices import PERSON
-from pinqpy.expressions.types import matching
-from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, taken, truth
+from pinqpy.expressions.types import BINARY, STRING, matching
+from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, sizes, taken, texts_at, truth
 from pinqpy.expressions.types.hashing import slots_of
 
 _CACHED_SLOTS = 2**22
@@ -192,9 +192,26 @@ class _Level:
         owners, differs = pa.array(codes - self._first if self._first else codes), np.zeros(len(rows), np.bool_)
         for key, values in zip((keys[column] for column in self.checked), self._owners, strict=True):
             own = decoded(key if len(rows) == len(key) else pc.take(key, rows, boundscheck=False))
-            for part in batches(len(rows), values.most_rows) if len(rows) else ():
-                differs[part] |= _differ(own[part], values.take(owners[part]))
+            if len(rows) and values.is_long:
+                differs |= _differ_from_long(own, values, numbers(owners))
+            elif len(rows):
+                for part in batches(len(rows), values.most_rows):
+                    differs[part] |= _differ(own[part], values.take(owners[part]))
         return differs
+
+
+def _differ_from_long(own: pa.Array, keys: Store, owners: Rows) -> NDArray[np.bool_]:
+    """It copies no more of `keys` than `own` holds. A server's slot prices the values that are sought, and one
+    person's rows can be many short ones that land on a long key."""
+    differs: NDArray[np.bool_] = keys.sizes.take(owners) != sizes(own)
+    alike = np.flatnonzero(~differs)
+    used, places = np.unique(owners.take(alike), return_inverse=True)
+    own, entries = own.take(alike), keys.take(used)
+    if entries.type in (STRING, BINARY):
+        differs[alike] = _differ(own.cast(BINARY), texts_at(entries, pa.array(places)))
+    else:
+        differs[alike] = _differ(own, entries.take(places))
+    return differs
 
 
 def _differ(left: pa.Array, right: pa.Array) -> NDArray[np.bool_]:

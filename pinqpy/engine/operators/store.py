@@ -4,7 +4,9 @@ Arrow's strings and lists have 32-bit offsets, which a whole column, or many cop
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,10 +14,12 @@ from pinqpy.engine.offsets import fitting, joined_bytes, longest
 from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.slices import spans, whole
 from pinqpy.expressions.types import BINARY, STRING, matching
-from pinqpy.expressions.types.arrays import MAX_BYTES, decoded
+from pinqpy.expressions.types.arrays import MAX_BYTES, decoded, sizes
 from pinqpy.expressions.types.sources import recast
 
 _FEW = 2**12
+_SHORT_VALUE = 2**8
+"""In bytes."""
 
 
 class Store:
@@ -31,6 +35,15 @@ class Store:
                 return
         self._values = contiguous(column)
         self.most_rows = most_rows(self._values)
+
+    @property
+    def is_long(self) -> bool:
+        return self.most_rows < MAX_BYTES // _SHORT_VALUE
+
+    @cached_property
+    def sizes(self) -> Rows:
+        """Of each value. Equal values have equal sizes."""
+        return np.concatenate([sizes(chunk) for chunk in self.take_all(np.arange(len(self._values))).chunks])
 
     def take(self, rows: Rows | pa.Array) -> pa.Array:
         """At most `most_rows` values, in their logical type."""

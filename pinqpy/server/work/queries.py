@@ -225,6 +225,9 @@ class Model(StepModel):
             if groups <= FEW and not any(map(are_long, listed)):  # Arrow alone then hashes the text, and quickly
                 sought = [replace(key, total=key.total / 4) for key in sought]
         grouping = shape.each + keying + shape.hashing(sought, groups) + Work(CALL * 10)
+        # For each slice, text takes more kernels to find, and listed combinations a search for each further key.
+        lookups = sum(bool(key.longest) for key in sought) + len(by[1:]) * (len(listed) < len(by) or not query.crossed)
+        grouping += Work(2 * lookups * shape.call)
         own_totals = min(shape.rows, self._people * groups) * people
         if people:
             work += grouping + _weighing(source, shape) + shape.hashing([Size()] * bool(by), own_totals)

@@ -63,6 +63,18 @@ def test_a_sparse_table_finds_keys_of_any_width(held, sought, high):
     assert keys.take(found.rows[codes]).to_pylist() == probes.take(rows).to_pylist()
 
 
+@pytest.mark.parametrize("wrap", [lambda text: text, lambda text: text and [text, None]], ids=["text", "lists"])
+def test_short_values_that_land_on_a_long_key_do_not_copy_it(wrap, monkeypatch):
+    """A server's slot prices the values that are sought, and one person can decide how many there are."""
+    keys = ["x" * 10_000, "y" * 10_000, "x" * 9_999 + "y", "a", None]
+    sought = [*keys, "z" * 10_000, *map(str, range(2_000))]
+    held, values = (pa.array([wrap(text) for text in texts]) for texts in (keys, sought))
+    built, copied, take = Index(pa.table({"a": held})), [], store.Store.take
+    monkeypatch.setattr(store.Store, "take", lambda *args: copied.append(take(*args)) or copied[-1])
+    assert built.find([values], len(values)).tolist() == [*built.codes, *[-1] * 2_001]
+    assert sum(array.nbytes for array in copied) < 4 * values.nbytes
+
+
 def test_codes_are_exact_when_every_hash_collides():
     table = pa.table({"a": ["x", "y", None, "x", "z", "w"], "b": [[1], [1], None, [2], [], [None]]})
     with patch.object(index, "slots_of", lambda keys, length, salt, bits: np.zeros(length, np.int64)):
