@@ -10,7 +10,7 @@ import io
 import json
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,6 +26,8 @@ DELIMITERS = {"csv": ",;|", "tsv": "\t", "jsonl": [None]}
 DATES = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S+02:00"]
 ODD = ["", " ", "NA", "null", "-", "Total", "inf", "1e400", "007", "9" * 20, "$5", "5%", "a,b", "a;b;c;d", "a\tb", '"']
 ODD += ['a"b', "a\nb", "a\rb", "#", "\\", "\ufeff", "\0", "é", "---", "a"]
+ZONES = {"": [""], "%z": ["+05:00", "-03:30"], " %Z": [" Asia/Tokyo", " UTC"]}
+"""How stated formats of time may end, each with some such ends. A parser can keep one row's for the next."""
 
 
 def numbers(random):
@@ -37,6 +39,18 @@ def numbers(random):
 def dates(random):
     form, last = random.choice(DATES), random.choice([12, 28])
     return lambda: date(2024, random.randint(1, 12), random.randint(1, last)).strftime(form)
+
+
+def zoned(random):
+    """Times in several formats that the curator states, and those settings."""
+    ends = random.sample(list(ZONES), random.randint(2, 3))
+    formats = json.dumps([f"%d/%m/%Y %H:%M{end}" for end in ends])
+
+    def cell():
+        moment = datetime(2024, random.randint(1, 12), random.randint(1, 28), random.randint(0, 23))
+        return f"{moment:%d/%m/%Y %H:%M}{random.choice(ZONES[random.choice(ends)])}"
+
+    return cell, ["columns.a.type=timestamp", f"columns.a.date_formats={formats}"]
 
 
 def words(random):
@@ -83,11 +97,13 @@ def seen(dataset):
     return table.schema, rows_of(table)
 
 
-def case(_, random, tally):
+def case(number, random, tally):
     suffix = random.choice(list(DELIMITERS))
     delimiter, is_json = random.choice(DELIMITERS[suffix]), suffix == "jsonl"
     names = list("abc"[: random.randint(1, 3)])
-    styles = [style(random, is_json) for _ in names]
+    styles, stated = [style(random, is_json) for _ in names], []
+    if number % 8 == 7:
+        styles[0], stated = zoned(random)
     if not is_json and random.random() < 0.2:  # every line ends with a delimiter
         names, styles = [*names, ""], [*styles, lambda: ""]
     header = "" if is_json else line(names, names, delimiter)
@@ -101,7 +117,7 @@ def case(_, random, tally):
         file.write_bytes((header + "".join(lines)).encode())
         try:
             with redirect_stdout(io.StringIO()):
-                init(str(file), epsilon=1, settings=["rows_per_unit=1"])
+                init(str(file), epsilon=1, settings=["rows_per_unit=1", *stated])
         except DataError:
             tally["files that init refused, and not counted"] += 1
             return
