@@ -3,18 +3,21 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
-from pinqpy.engine.intake import is_a
+from pinqpy.engine.intake import flat_schema, is_a
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError
 from pinqpy.io.extras import library
 from pinqpy.io.fetching import delivering, fetch
 from pinqpy.io.options import ReadOptions, Settings
+from pinqpy.io.units import is_widened
 
 METADATA = re.compile(r"v?(\d+)(-.*|\.gz)?\.metadata\.json(\.gz)?")
 """The name of an Iceberg table's version."""
@@ -75,7 +78,48 @@ def _delta(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
                 "again with other partitions, or list the columns without that one."
             )
     reader = pa.RecordBatchReader.from_stream(table.scan(names, session_config=SESSION))
+    _check_files(reader.schema, _delta_files(table), options)
     return fetch(reader.schema, reader, options)
+
+
+def _check_files(schema: pa.Schema, stored: Iterable[tuple[str | None, pa.DataType]], options: ReadOptions) -> None:
+    """The library gives each file's columns the table's types, after which nothing shows how they were `stored`."""
+    kinds = {own.name: own.type for own in flat_schema(schema)}
+    for name, kind in stored if options.unit else ():
+        if name and name in kinds and not is_widened(kind, kinds[name]):
+            fault = f"is {kinds[name]} in the table and {kind} in one of its files"
+            options.doubt(name, fault, "Write the table again from its origin, with one type for that column.")
+
+
+def _delta_files(table: Any) -> Iterator[tuple[str | None, pa.DataType]]:
+    """The columns of each file, under the table's names."""
+    import pyarrow.parquet as pq  # slow to import
+    from deltalake.fs import DeltaStorageHandler
+
+    names = dict(_mapped(json.loads(table.schema().to_json())))
+    store = cache(partial(DeltaStorageHandler, options=table._storage_options))  # noqa: SLF001 (none is public)
+    for path in pa.table(table.get_add_actions())["path"].to_pylist():
+        address = re.sub("^/", "file:///", path)  # a shallow clone has files outside its folder
+        home, name = address.rsplit("/", 1) if re.match(r"\w+:/", address) else (table.table_uri, path)
+        with store(home).open_input_file(unquote(name)) as file:
+            held = flat_schema(pq.read_schema(file))
+        yield from ((names.get(key), own.type) for own in held for key in (own.name, _field_id(own)))
+
+
+def _mapped(struct: dict[str, Any], within: str = "", physical: str = "") -> Iterator[tuple[str | int | None, str]]:
+    """Each column of a Delta schema by its name in the files, and by its number there."""
+    for field in struct.get("fields", ()):
+        name, marks = within + field["name"], field["metadata"]
+        held = physical + marks.get("delta.columnMapping.physicalName", field["name"])
+        yield held, name
+        if "delta.columnMapping.id" in marks:
+            yield marks["delta.columnMapping.id"], name
+        if isinstance(field["type"], dict):
+            yield from _mapped(field["type"], f"{name}.", f"{held}.")
+
+
+def _field_id(field: pa.Field) -> int | None:
+    return int(number) if (number := (field.metadata or {}).get(b"PARQUET:field_id")) else None
 
 
 def _collated(struct: dict[str, Any], within: str = "") -> Iterator[str]:
@@ -105,6 +149,22 @@ def _iceberg(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
         raise DataError(
             "PyIceberg cannot apply its equality deletes. Compact it first, as with Spark's rewrite_data_files."
         ) from None
+    _check_files(schema, _iceberg_files(table, whole, tasks), options)
     # One file at a time. Given them all, PyIceberg reads ahead without limit.
     batches = (batch.cast(schema) for task in tasks for batch in files.to_record_batches([task]))
     return fetch(schema, batches, options)
+
+
+def _iceberg_files(table: Any, schema: Any, tasks: list[Any]) -> Iterator[tuple[str | None, pa.DataType]]:
+    """The columns of each file, under the names of `schema`."""
+    import pyarrow.dataset as ds  # slow to import
+    from pyiceberg.io.pyarrow import pyarrow_to_schema
+
+    for task in tasks:
+        format = ds.OrcFileFormat() if task.file.file_format == "ORC" else ds.ParquetFileFormat()
+        with table.io.new_input(task.file.file_path).open() as file:
+            held = format.make_fragment(file).physical_schema
+        # A file that was added from outside has no numbers of its own for its columns.
+        numbered = pyarrow_to_schema(held, table.name_mapping(), True, table.format_version).as_arrow()
+        for own, twin in zip(flat_schema(held), flat_schema(numbered), strict=True):
+            yield schema.find_column_name(_field_id(twin)), own.type

@@ -101,6 +101,11 @@ def _rows(file: Path, options: ReadOptions, named: defaultdict[str, set[str | No
                     named[name].add(own_encoding())
                 _check_one_reading(name, cells.to_pylist(), decode, named[name], options)
             column = column if decode is str else _decoded(name, column, decode, options)
+        is_parsed = kind == pa.string() and options.types.get(name, "text") != "text"
+        if is_parsed and column.null_count and name != options.unit:
+            # Its key would keep a value, and 0 would lead to the person of 00.
+            fault = f"has text that its file declares missing, and is read as {options.types[name]}"
+            options.doubt(name, fault, "Leave its `type` out, or leave those cells empty.")
         column = options.nulled(column)
         if name == options.unit and MOMENTS[format] is _SAS and column.type == pa.float64():
             width = header.variable_storage_width[own]  # under LENGTH, SAS drops the last bytes of a float

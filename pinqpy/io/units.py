@@ -182,6 +182,20 @@ def may_become(stored: pa.DataType, stated: pa.DataType) -> bool:
     return own in (STRING, BINARY, INT, NULL, stated) or (own == FLOAT and stated == INT)
 
 
+def is_widened(stored: pa.DataType, kind: pa.DataType) -> bool:
+    """Whether a library that converts a file's column to its table's `kind` changes no more than its width.
+
+    A float's width says how it was rounded, so it must stay. Any other conversion follows that library's own rules.
+    """
+
+    def family(own: pa.DataType) -> object:
+        if pa.types.is_floating(plain := unwrapped(own)):
+            return plain
+        return "decimal" if pa.types.is_decimal(plain) else BINARY if logical(own) == STRING else logical(own)
+
+    return bool(family(stored) in (NULL, family(kind)))
+
+
 def check_floats(unit: str, stored: pa.DataType, stated: pa.DataType, units: Stored) -> None:
     """Now, since nothing shows that a float was rounded once it is an integer, or is widened by another file."""
     if (exact := EXACT.get(unwrapped(stored))) and stated != FLOAT:

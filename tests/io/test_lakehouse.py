@@ -4,6 +4,8 @@ import struct
 import tomllib
 import uuid
 import zlib
+from datetime import datetime
+from decimal import Decimal
 
 import duckdb
 import pyarrow as pa
@@ -13,9 +15,10 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestWriterV2
 from pyiceberg.typedef import Record
+from pyiceberg.types import DoubleType, LongType
 from pyroaring import BitMap
 
-from pinqpy import Database, PrivateTable
+from pinqpy import Database, PrivateTable, Via
 from pinqpy.errors import DataError
 from tests.io.opened import command, rows
 
@@ -167,3 +170,78 @@ def test_a_delta_unit_with_a_collation_is_refused(tmp_path):
     PrivateTable(tmp_path, unit="n", epsilon=1)
     with pytest.raises(DataError, match="has a collation"):
         PrivateTable(tmp_path, unit="of.email", epsilon=1)
+
+
+ROUNDED = pa.array([123456789.0]).cast(pa.float32())
+
+
+def retyped(folder, old, new):
+    """A Delta table whose schema was replaced along with one partition."""
+    write_deltalake(folder, pa.table({"id": old, "n": [1], "part": ["a %20é/"]}), partition_by=["part"])
+    rest = {"mode": "overwrite", "schema_mode": "overwrite", "predicate": "part = 'b'", "partition_by": ["part"]}
+    write_deltalake(folder, pa.table({"id": new, "n": [2], "part": ["b"]}), **rest)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(ROUNDED, [123456789.0]), (ROUNDED, [123456789]), ([1.1], ["1.10"]), ([datetime(2024, 1, 2)], ["2024-01-02"])],
+)
+def test_a_delta_file_in_another_type_than_its_table_names_nobody(old, new, tmp_path):
+    retyped(tmp_path, old, new)
+    with pytest.raises(DataError, match=r"unit 'id' is .* in one of its files"):
+        PrivateTable(tmp_path, unit="id", epsilon=1)
+    database = Database(epsilon=1)
+    database.add_private("a", tmp_path, unit="n")
+    with pytest.raises(DataError, match=r"target a\.id is .* in one of its files"):
+        database.add_private("b", {"id": new}, unit=Via("id", "a", "id"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(pa.array([7], pa.int8()), [7]), ([Decimal(7)], pa.array([Decimal(7)], pa.decimal128(9)))]
+)
+def test_a_narrower_delta_file_keeps_its_people(old, new, tmp_path, noise_off):
+    retyped(tmp_path, old, new)
+    assert PrivateTable(tmp_path, unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_shallow_clone_can_have_a_unit(scheme, tmp_path, noise_off):
+    write_deltalake(clone := tmp_path / "clone", PEOPLE)
+    [file], log = clone.glob("*.parquet"), clone / f"_delta_log/{0:020}.json"
+    (origin := tmp_path / "the origin").mkdir()
+    address = file.rename(origin / file.name).as_uri().replace("file://", scheme)
+    log.write_text(log.read_text().replace(file.name, address))
+    assert PrivateTable(clone, unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 4
+
+
+def test_a_delta_files_type_is_seen_under_a_column_mapping(tmp_path):
+    write_deltalake(tmp_path, pa.table({"old": pa.StructArray.from_arrays([ROUNDED], ["x"])}))
+    actions = map(json.loads, (tmp_path / f"_delta_log/{0:020}.json").read_text().splitlines())
+    [table] = [action["metaData"] for action in actions if "metaData" in action]
+
+    def struct_of(name, physical, number, kind):
+        marks = {"delta.columnMapping.physicalName": physical, "delta.columnMapping.id": number}
+        return {"type": "struct", "fields": [{"name": name, "type": kind, "nullable": True, "metadata": marks}]}
+
+    table["schemaString"] = json.dumps(struct_of("who", "old", 1, struct_of("id", "x", 2, "double")))
+    table["configuration"] = {"delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "2"}
+    commit = [{"protocol": {"minReaderVersion": 2, "minWriterVersion": 5}}, {"metaData": table}]
+    (tmp_path / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
+    with pytest.raises(DataError, match=r"unit 'who\.id' is double in the table and float in one"):
+        PrivateTable(tmp_path, unit="who.id", epsilon=1)
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+def test_no_promotion_in_iceberg_hides_that_a_unit_was_rounded(is_added, tmp_path, noise_off):
+    old = pa.table({"x": ROUNDED, "n": pa.array([7], pa.int32())})
+    pq.write_table(old, file := tmp_path / "old.parquet")
+    with SqlCatalog("own", uri="sqlite:///:memory:", warehouse=str(tmp_path)) as catalog:
+        catalog.create_namespace("shop")
+        table = catalog.create_table("shop.t", old.schema)
+        table.add_files([str(file)]) if is_added else table.append(old)
+        table.update_schema().update_column("x", DoubleType()).update_column("n", LongType()).commit()
+        table.update_schema().rename_column("x", "id").commit()
+        table.append(pa.table({"id": [123456789.0], "n": [7]}))
+        with pytest.raises(DataError, match="unit 'id' is double in the table and float in one"):
+            PrivateTable(table, unit="id", epsilon=1)
+        assert PrivateTable(table, unit="n", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1

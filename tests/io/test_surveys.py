@@ -5,7 +5,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from pinqpy import Database, DataError, PrivateTable, QueryError
+from pinqpy import Database, DataError, PrivateTable, QueryError, Via
 from pinqpy.cli.main import run
 from pinqpy.io.files import ReadOptions, read
 from tests.io.opened import rows
@@ -187,3 +187,16 @@ def test_a_sas_file_in_an_encoding_that_python_lacks_is_read():
     content[70] = 119  # EUC-TW
     Path("t.sas7bdat").write_bytes(content)
     assert len(read("t.sas7bdat")) == 4
+
+
+def test_a_target_that_its_file_declares_missing_gives_its_key_to_nobody_else(noise_off):
+    def with_target(missing):
+        people = pd.DataFrame({"id": [1, 2, 3], "key": [missing, "00", "5"]})
+        pyreadstat.write_sav(people, "a.sav", missing_ranges={"key": ["0"]})
+        database = Database(epsilon=1)
+        database.add_private("a", "a.sav", unit="id", read={"columns": {"id": {}, "key": {"type": "integer"}}})
+        return database.add_private("b", {"key": [0]}, unit=Via("key", "a", "key"))
+
+    assert with_target("").noisy_count(epsilon=1, max_rows=1) == 1
+    with pytest.raises(DataError, match=r"target a\.key has text that its file declares missing"):
+        with_target("0")
