@@ -22,8 +22,8 @@ from pinqpy.expressions.tree import Call, Column, Expr, Literal
 from pinqpy.expressions.types import DATE, FLOAT, STRING, TIMESTAMP, as_bounds, type_name
 from pinqpy.expressions.types.kinds import unwrapped
 from pinqpy.io.databases.opening import Connections
-from pinqpy.io.inputs import to_arrow
-from pinqpy.io.options import Settings
+from pinqpy.io.inputs import check_files, to_arrow
+from pinqpy.io.options import ReadOptions, Settings
 from pinqpy.io.source import Kept, Source
 from pinqpy.io.units import EXACT, Conversions, Role
 from pinqpy.optimize.periods import restrict
@@ -115,6 +115,8 @@ class OpenCatalog(Catalog):
         self._conversions.marks.begin(role)
         if source is data:
             data, judged = source.read(kept, declared.named, was_opened, self.connections, self._conversions, role)
+        elif isinstance(unit := declared.named[0], str):
+            check_files(data, ReadOptions(unit=unit, role=role, marks=self._conversions.marks))
         self.engine = spark.engine_for(data, self.engine, any(s.kind is not Kind.PUBLIC for s in self.scans.values()))
         codebook = source.codebook(data)
         data = data if spark.is_frame(data) else to_arrow(data)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from importlib import import_module
 from itertools import chain, compress
 from typing import Any
@@ -40,6 +41,14 @@ def to_arrow(data: Any) -> Any:
         return data
     is_partly_files = any(is_a(data, "pyarrow.dataset", kind) for kind in ("UnionDataset", "FileSystemDataset"))
     return _read(data, Spool.of_dataset if is_partly_files else _convert)
+
+
+def check_files(data: Any, options: ReadOptions) -> None:
+    """If it is a pyarrow dataset, whose files may each store a unit in another type."""
+    if options.unit and is_a(data, "pyarrow.dataset", "Dataset"):
+        from pinqpy.io.parquet import check_dataset  # pyarrow.dataset is slow to import
+
+        _read(data, partial(check_dataset, options=options))
 
 
 def to_table(data: Any) -> pa.Table:

@@ -9,8 +9,11 @@ import pyarrow.dataset as ds
 
 from pinqpy.engine.intake import flat_schema, flattened, without_view
 from pinqpy.engine.streamed.parquet import pieces_of
+from pinqpy.engine.streamed.pieces import fragments_of
+from pinqpy.expressions.types import INT, logical
 from pinqpy.io.options import ReadOptions
 from pinqpy.io.parts import Parts
+from pinqpy.io.units import check_floats, may_become
 
 # Spark's timestamps, in nanoseconds, would wrap around outside the years 1677 to 2262.
 _FORMAT = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
@@ -64,6 +67,23 @@ def read_parquet(parts: Parts, listing: Callable[[], Iterable[str]]) -> Found:
         stored = flat_schema(own.physical_schema)
         conversions[own.path] = {f.name: f.type for f in stated if f.type != stored.field(f.name).type}
     return _found(listing, conversions, fragments, schema, dataset.format, dataset.filesystem)
+
+
+def check_dataset(dataset: ds.Dataset, options: ReadOptions) -> None:
+    """A curator's own dataset casts each file to its schema. That is held to the rules for a stated `type`."""
+    kinds = {own.name: own.type for own in flat_schema(dataset.schema) if logical(own.type) is not None}
+    for file in fragments_of(dataset):
+        if isinstance(getattr(file, "format", None), ds.CsvFileFormat | ds.JsonFileFormat):  # they store no types
+            continue
+        for own in flat_schema(file.physical_schema):
+            if (kind := kinds.get(own.name, own.type)) == own.type:
+                continue
+            if not may_become(own.type, logical(kind)):
+                fault = f"is {kind} in the dataset and {own.type} in one of its files"
+                options.doubt(own.name, fault, "Store it in one type in every file.")
+            options.note_cast(own, kind, stored := partial(_stored, file, own.name))
+            if own.name == options.unit:
+                check_floats(own.name, own.type, INT, stored)
 
 
 def _as_stated(file: ds.Fragment, options: ReadOptions) -> pa.Schema:

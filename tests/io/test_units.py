@@ -815,3 +815,30 @@ def test_no_key_is_tidied_into_a_text_that_is_null_in_its_target():
     database.add_private("a", "a.arrow", unit="id", read={"nulls": ["x "]})
     with pytest.raises(DataError, match="among the `nulls`"):
         database.add_private("b", "b.csv", unit=Via("key", "a", "key"))
+
+
+def dataset_of(format, *units):
+    """As pyarrow makes it, with the first file's types."""
+    write = pq.write_table if format == "parquet" else feather.write_feather
+    for i, own in enumerate(units):
+        write(pa.table({"id": own, "n": [i]}), f"{i}.{format}")
+    return ds.dataset([f"{i}.{format}" for i in range(len(units))], format=format)
+
+
+@pytest.mark.parametrize("format", ["parquet", "arrow"])
+@pytest.mark.parametrize("first", [123456789.0, 123456789])
+def test_no_dataset_hides_that_a_file_has_rounded_its_unit(format, first):
+    with pytest.raises(DataError, match="unit 'id' is stored as float, and has rounded"):
+        PrivateTable(dataset_of(format, [first], pa.array([123456789.0], pa.float32())), unit="id", epsilon=1)
+    mixed = dataset_of(format, [type(first)(7)], pa.array([7.0], pa.float32()), [7], [7.0])
+    for data in (mixed, mixed.filter(ds.field("n") >= 0), ds.dataset([mixed, ds.dataset(mixed.to_table())])):
+        assert PrivateTable(data, unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+
+
+def test_no_dataset_prints_a_fraction_that_leads_to_a_person():
+    data, database = dataset_of("parquet", ["1.10"], [1.1]), Database(epsilon=1)
+    with pytest.raises(DataError, match="unit 'id' is string in the dataset and double in one"):
+        PrivateTable(data, unit="id", epsilon=1)
+    database.add_private("a", data, unit="n")
+    with pytest.raises(DataError, match=r"target a\.id is string in the dataset"):
+        database.add_private("b", {"id": ["1.1"]}, unit=Via("id", "a", "id"))
