@@ -173,8 +173,6 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     that comes out in its logical type needs no more converting.
     """
     stored, kind = column.type, logical(column.type)
-    if len(column) and pa.types.is_dictionary(stored) and pa.types.is_primitive(kind):
-        column = pa.chunked_array([conform(column, kind)])  # or each slice would convert the whole dictionary
     if len(column) and (pa.types.is_decimal(stored) or pa.types.is_temporal(stored)):
         column = pa.chunked_array([conform(column.slice(*span), kind) for span in spans(len(column), [column])])
     if pa.types.is_integer(column.type) and kind == INT:
