@@ -17,6 +17,7 @@ from pinqpy.engine.intake import filter_of, flat_schema
 from pinqpy.engine.slices import Slice
 from pinqpy.engine.streamed.pieces import Piece, columns_of, fragments_of, scanned
 from pinqpy.expressions.types import BINARY, STRING, logical
+from pinqpy.expressions.types.kinds import MAX_TEXT
 from pinqpy.expressions.types.sources import recast
 
 _BUFFER = 2**20
@@ -156,6 +157,9 @@ class _File:
         """Lists, categories and the like. Arrow builds them from what is stored, and one value can make that fail."""
         keys = ds.get_partition_keys(fragment.partition_expression)
         self.folder = {name: _cast(name, pa.array([keys[name]]), types[name]) for name in keys.keys() & types}
+        for name, value in self.folder.items():
+            if offsets.joined_bytes(value) > MAX_TEXT:  # any slice has room for so many in each row
+                raise OSError(f"a partition's {name!r} takes over {MAX_TEXT:,} bytes. Store that column in the files.")
         if footer_bytes != reader.metadata.serialized_size:  # the rest signs a file with encrypted columns
             self._try_columns()
 

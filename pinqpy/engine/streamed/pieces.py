@@ -19,10 +19,10 @@ class Piece(Protocol):
     doubtful: set[str]
     """The columns in which a mere value could make reading fail."""
     folder: dict[str, pa.Array]
-    """The one value of each column that the file's path gives."""
+    """The one value of each column that the file's path gives. It is short, and its type is as for `read`."""
 
     def read(self, names: Set[str]) -> Iterator[Slice]:
-        """Columns in the types that the dataset states, but for dictionaries and the layout of lists."""
+        """Columns that `conform` takes to their logical types. Until then, two slices may differ in type."""
 
 
 def scanned(dataset: Any, names: Set[str]) -> Iterator[Slice]:

@@ -64,6 +64,11 @@ class FileSource:
             small = self._snapshot.bytes <= SMALL_BYTES
             unsigned = {name for name in self._types if stored.field(name).type == pa.uint64()}
             in_parallel(partial(self._inspect, set(self._types) if small else unsigned, unit), self._pieces)
+            self._folders = {
+                piece: {name: self._conformed(name, value) for name, value in piece.folder.items()}
+                for piece in self._pieces
+            }
+            """In logical types. Until then a value's type can depend on the value, and two could fail to join."""
 
     def stream(self, columns: Set[str], coded: Set[str] = frozenset(), where: Sequence[Test] = ()) -> Stream:
         """A task yields several slices. Rows that fail any of `where` may be left out."""
@@ -189,7 +194,7 @@ class FileSource:
         if not (judged := [piece for piece in pieces if piece.folder.keys() >= set(test.columns.values())]):
             return pieces
         values = {
-            own: self._conformed(name, pa.concat_arrays([piece.folder[name] for piece in judged]))
+            own: pa.concat_arrays([self._folders[piece][name] for piece in judged])
             for own, name in test.columns.items()
         }
         failed = set(compress(judged, ~test.passes(Slice(values, len(judged)))))

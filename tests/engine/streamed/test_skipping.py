@@ -1,13 +1,15 @@
 """Filters leave folders unread, and that changes no result."""
 
+from decimal import Decimal
 from math import nan
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.fs import LocalFileSystem
 
-from pinqpy import PrivateTable, col
+from pinqpy import DataError, PrivateTable, col
 from pinqpy.engine.streamed.parquet import RowGroups
 from tests.engine.opened import tiny_slices
 
@@ -35,6 +37,38 @@ def test_folders_are_skipped(years):
     assert years(lambda t: t.select(y="year", z=col("x") + 1).where("y >= 2023 AND z > 0")) == (8, 4)
     assert years(lambda t: t.partition("year", [2024, 2025])[2024]) == (4, 2)
     assert years(lambda t: t.where("year = 1999")) == (0, 0)
+
+
+def partitioned(folder, kind, values):
+    """A file of one row for each of the values of `p`."""
+    paths = [str(folder / f"{number}.parquet") for number in range(len(values))]
+    for path in paths:
+        pq.write_table(pa.table({"x": [1]}), path)
+    keys = [ds.field("p").is_null() if value is None else ds.field("p") == pa.scalar(value, kind) for value in values]
+    schema = pa.schema({"x": pa.int64(), "p": kind})
+    return ds.FileSystemDataset.from_paths(paths, schema, ds.ParquetFileFormat(), LocalFileSystem(), keys)
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        (pa.decimal128(10, 2), [Decimal("1.5")]),
+        (pa.list_(pa.decimal128(5, 2)), [[Decimal("1.5")], [], [None]]),
+        (pa.list_view(pa.int64()), [[1]]),
+    ],
+    ids=str,
+)
+def test_no_folders_value_fails_a_filter(tmp_path, kind, values):
+    table = PrivateTable(partitioned(tmp_path, kind, [*values, None]), epsilon=1)
+    assert table.where("p IS NOT NULL").noisy_count(epsilon=1) == len(values)
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.binary(), pa.list_(pa.null())], ids=str)
+def test_a_folders_value_that_a_slice_could_not_repeat_is_refused_at_opening(tmp_path, kind):
+    one = [None] if pa.types.is_list(kind) else "a"
+    assert PrivateTable(partitioned(tmp_path, kind, [one * 4_000]), epsilon=1).noisy_count(epsilon=1) == 1
+    with pytest.raises(DataError, match="'p' takes over 4,096 bytes"):
+        PrivateTable(partitioned(tmp_path, kind, [one, one * 17_000]), epsilon=1)
 
 
 def test_no_row_group_is_skipped_by_its_values(years):
