@@ -12,7 +12,17 @@ from numpy.typing import NDArray
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.buffers import Codes
 from pinqpy.expressions.types import BINARY, STRING
-from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, present, sizes, text_bytes, truth
+from pinqpy.expressions.types.arrays import (
+    Mask,
+    decoded,
+    entries_are_less,
+    numbers,
+    present,
+    sizes,
+    text_bytes,
+    truth,
+    values_at,
+)
 from pinqpy.expressions.types.hashing import hash_rows
 
 TAG_BITS = 31
@@ -81,7 +91,7 @@ class Codebook:
         if len(values) * self.longest > offsets.MAX_BYTES:  # many rows could share their tag with one long value
             lengths = np.diff(self._ends.take([codes, codes + 1], mode="clip"), axis=0)[0]
             at = pa.array(codes, mask=~found | (lengths != sizes(values)))
-        stored = pc.take(self.values, at, boundscheck=False)
+        stored = values_at(self.values, at)
         return np.asarray(found & ~truth(pc.equal(stored, values)))
 
     def _insert(self, distinct: pa.Array, tags: Codes) -> Codes:

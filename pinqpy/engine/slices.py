@@ -11,10 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.expressions.types.arrays import decoded, widened
+from pinqpy.expressions.types.arrays import decoded, values_at, widened
 
 T = TypeVar("T")
 
@@ -48,7 +47,7 @@ class Slice:
 
     def take(self, rows: NDArray[np.intp]) -> "Slice":
         at = pa.array(rows)
-        return Slice({name: pc.take(column, at, boundscheck=False) for name, column in self.columns.items()}, len(rows))
+        return Slice({name: values_at(column, at) for name, column in self.columns.items()}, len(rows))
 
     def compact(self) -> "Slice":
         """The rows that count, with no mask."""

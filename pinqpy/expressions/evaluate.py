@@ -16,7 +16,7 @@ from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.functions.table import Function, Term
 from pinqpy.expressions.pieces import pieces
 from pinqpy.expressions.types import BOOL
-from pinqpy.expressions.types.arrays import Mask, Value, entries_of, numbers, taken, truth, widened
+from pinqpy.expressions.types.arrays import Mask, Value, entries_of, numbers, taken, truth, values_at, widened
 
 _FEW = 4
 
@@ -85,7 +85,7 @@ def _apply(function: Function, args: list[Any], as_mask: bool) -> Any:
 
 
 def _rows(value: Any) -> Value:
-    return value.entries.take(value.codes) if isinstance(value, _Coded) else value
+    return values_at(value.entries, value.codes) if isinstance(value, _Coded) else value
 
 
 def _truth(value: Any) -> Any:

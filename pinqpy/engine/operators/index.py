@@ -15,8 +15,8 @@ from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches
 from pinqpy.engine.owners import Owners
 from pinqpy.engine.slices import PERSON
-from pinqpy.expressions.types import BINARY, STRING, matching
-from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, sizes, taken, texts_at, truth
+from pinqpy.expressions.types import matching
+from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, sizes, taken, truth, values_at
 from pinqpy.expressions.types.hashing import slots_of
 
 _CACHED_SLOTS = 2**22
@@ -206,11 +206,7 @@ def _differ_from_long(own: pa.Array, keys: Store, owners: Rows) -> NDArray[np.bo
     differs: NDArray[np.bool_] = keys.sizes.take(owners) != sizes(own)
     alike = np.flatnonzero(~differs)
     used, places = np.unique(owners.take(alike), return_inverse=True)
-    own, entries = own.take(alike), keys.take(used)
-    if entries.type in (STRING, BINARY):
-        differs[alike] = _differ(own.cast(BINARY), texts_at(entries, pa.array(places)))
-    else:
-        differs[alike] = _differ(own, entries.take(places))
+    differs[alike] = _differ(own.take(alike), values_at(keys.take(used), places))
     return differs
 
 

@@ -8,13 +8,12 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pinqpy.engine.offsets import fitting, joined_bytes, longest
 from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.slices import spans, whole
 from pinqpy.expressions.types import BINARY, STRING, matching
-from pinqpy.expressions.types.arrays import MAX_BYTES, decoded, sizes
+from pinqpy.expressions.types.arrays import MAX_BYTES, decoded, sizes, values_at
 from pinqpy.expressions.types.sources import recast
 
 _FEW = 2**12
@@ -47,7 +46,7 @@ class Store:
 
     def take(self, rows: Rows | pa.Array) -> pa.Array:
         """At most `most_rows` values, in their logical type."""
-        values = pc.take(self._values, rows, boundscheck=False)
+        values = values_at(self._values, rows)
         return values if values.type == self._type else recast(values, self._type)
 
     def take_all(self, rows: Rows | pa.Array) -> pa.ChunkedArray:

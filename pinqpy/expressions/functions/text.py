@@ -22,7 +22,7 @@ from pinqpy.expressions.functions import spans
 from pinqpy.expressions.functions.table import VALUES, Function, Term, constant_term, define, resolves, suits
 from pinqpy.expressions.tree import MAX_SIZE
 from pinqpy.expressions.types import conform
-from pinqpy.expressions.types.arrays import Value, numbers, only, sizes, text_bytes, truth, where_valid, wrap
+from pinqpy.expressions.types.arrays import Value, numbers, only, sizes, text_bytes, truth, values_at, where_valid, wrap
 from pinqpy.expressions.types.kinds import BINARY, BOOL, INT, MAX_TEXT, NULL, STRING
 
 Kernel = Callable[[pa.Array], pa.Array]
@@ -293,7 +293,7 @@ def _split_part(separator: str, number: int) -> Kernel:
         parts = _split(separator)(text)
         ends = numbers(parts.offsets).astype(np.int64)
         index = ends[:-1] + number - 1 if number >= 0 else ends[1:] + number
-        found = parts.values.take(wrap(index, INT, (index >= ends[:-1]) & (index < ends[1:])))
+        found = values_at(parts.values, wrap(index, INT, (index >= ends[:-1]) & (index < ends[1:])))
         return only(text.is_valid(), found.fill_null(""))
 
     return kernel

@@ -18,8 +18,10 @@ MAX_BYTES = 2**30
 """The most text that one array is given. It is half the room of 32-bit offsets, since `upper` can add half."""
 
 _FEW = 2**14
-_SHORT = 64
-"""Bytes, in the mean of some texts."""
+_RESERVED = 2**23
+"""Bytes that Arrow may reserve in vain. A server's slot has that to spare."""
+_OFFSETS = {STRING: np.int32, BINARY: np.int32, pa.large_string(): np.int64, pa.large_binary(): np.int64}
+_LISTS = pa.ListArray, pa.LargeListArray
 
 
 def numbers(value: Value) -> Any:
@@ -117,18 +119,42 @@ def taken(values: NDArray[Any], at: NDArray[Any]) -> NDArray[Any]:
     return found
 
 
-def texts_at(texts: pa.Array, at: pa.Array) -> pa.Array:
-    """`texts.take(at)` as bytes, in memory that follows from the sizes of `texts` and of the result.
+def values_at(values: pa.Array, at: pa.Array | NDArray[Any]) -> pa.Array:
+    """`values.take(at)`, for positions that are in range or null, in memory that follows from its input and result.
 
-    Arrow first reserves the mean length of `texts` for each position, null or not. One long text would make that
-    gigabytes, and so fail under a server's limit only if one person's rows are there. Empty texts lower the mean.
+    Arrow first reserves the mean length of all texts for each one that it takes, null or not, in lists too. One long
+    text would make that gigabytes, and so fail under a server's limit only if one person's rows are there.
     """
-    ends, data = text_bytes(texts := texts.cast(BINARY))
-    if len(data) <= _SHORT * len(texts):
-        return texts.take(at)
-    ends = np.append(ends - ends[0], np.full(len(at), len(data), np.int32))
-    padded = pa.Array.from_buffers(BINARY, len(ends) - 1, [None, pa.py_buffer(ends), pa.py_buffer(data)])
-    return padded.take(only(texts.is_valid().take(at), at) if texts.null_count else at)
+    if values.type in _OFFSETS:
+        values = _diluted(values, len(at))
+    elif isinstance(values, _LISTS):
+        rows = np.asarray(numbers(at.drop_null()) if isinstance(at, pa.Array) else at, np.int64)
+        values = _diluted_within(values, rows, rows + 1)
+    return pc.take(values, at, boundscheck=False)
+
+
+def _diluted_within(lists: pa.Array, starts: NDArray[Any], stops: NDArray[Any]) -> pa.Array:
+    """The same lists, with their texts at any depth diluted for a copy of each of these spans of rows."""
+    items = lists.values
+    if not len(lists) or not (items.type in _OFFSETS or isinstance(items, _LISTS)):
+        return lists
+    starts, stops = map(numbers(lists.offsets).take, (starts, stops))
+    count = int((stops - starts).sum())
+    items = _diluted(items, count) if items.type in _OFFSETS else _diluted_within(items, starts, stops)
+    return pa.Array.from_buffers(lists.type, len(lists), lists.buffers()[:2], offset=lists.offset, children=[items])
+
+
+def _diluted(texts: pa.Array, count: int) -> pa.Array:
+    """The same texts, and then enough empty ones that `count` times the mean is at most their bytes, or `_RESERVED`."""
+    if not 0 < len(texts) < count:
+        return texts
+    _, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, _OFFSETS[texts.type], texts.offset + len(texts) + 1)[texts.offset :]
+    if int(ends[-1] - ends[0]) * count <= _RESERVED * len(texts):
+        return texts
+    more = 0, count - len(texts)
+    valid = None if (known := present(texts)) is None else _pack(np.pad(known, more))
+    return pa.Array.from_buffers(texts.type, count, [valid, pa.py_buffer(np.pad(ends, more, "edge")), data])
 
 
 def chosen(mask: Mask, values: Any, others: Any = 0) -> NDArray[Any]:
@@ -211,4 +237,4 @@ def entries_are_less(array: pa.DictionaryArray) -> bool:
 
 
 def decoded(array: pa.Array) -> pa.Array:
-    return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
+    return values_at(array.dictionary, array.indices) if isinstance(array, pa.DictionaryArray) else array

@@ -16,7 +16,16 @@ from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column
 from pinqpy.expressions.types import FLOAT, matching
-from pinqpy.expressions.types.arrays import canonical, chosen, entries_are_less, numbers, present, taken, without_nan
+from pinqpy.expressions.types.arrays import (
+    canonical,
+    chosen,
+    decoded,
+    entries_are_less,
+    numbers,
+    present,
+    taken,
+    without_nan,
+)
 from pinqpy.mechanisms.histograms.axes import ORDERED, Positions, rising
 from pinqpy.plan.totals import Measure
 
@@ -58,7 +67,7 @@ class Feature(Node):
             return np.full(len(array), self.width - 1)
         if isinstance(array, pa.DictionaryArray):
             if not entries_are_less(array):
-                return self.cells(array.dictionary_decode())
+                return self.cells(decoded(array))
             cells = np.append(self.cells(array.dictionary), [0]).take(numbers(array.indices), mode="clip")
         elif self.ordered:
             array = without_nan(self._rounded(array))

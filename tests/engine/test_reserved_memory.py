@@ -1,0 +1,83 @@
+"""Arrow reserves the mean length of texts for each one that it copies, and a server limits memory."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from pinqpy.engine.codebook import Codebook
+from pinqpy.engine.operators.store import Store
+from pinqpy.engine.slices import Slice
+from pinqpy.expressions.bind import bind
+from pinqpy.expressions.evaluate import evaluate
+from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import Call, Column, Literal
+from pinqpy.expressions.types import arrays
+
+POOLS = []
+"""Each has to outlive the arrays that it made."""
+LONG, ROWS, MOST = "x" * 4_000, 50_000, 2**24
+TEXTS = ["", LONG, None, "é"]
+COLUMNS = {
+    "text": pa.array(TEXTS),
+    "large text": pa.array(TEXTS, pa.large_string()),
+    "bytes": pa.array(TEXTS, pa.binary()),
+    "lists": pa.array([["", None], [LONG], None, []]),
+    "large lists": pa.array([["", None], [LONG], None, []], pa.large_list(pa.large_string())),
+    "lists of lists": pa.array([[[""], None, [None]], [[LONG]], None, [[]]]),
+    "lists of numbers": pa.array([[1, None], [2], None, []]),
+}
+
+
+def metered(work):
+    default = pa.default_memory_pool()
+    POOLS.append(pool := pa.proxy_memory_pool(default))
+    pa.set_memory_pool(pool)
+    try:
+        return work(), pool.max_memory()
+    finally:
+        pa.set_memory_pool(default)
+
+
+def evaluated(value, column):
+    return evaluate(bind(value, Schema((Field("s", pa.string()),))), {"s": column}, len(column))
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+@pytest.mark.parametrize("start", [0, 4])
+def test_values_are_taken_as_arrow_does_in_the_memory_of_the_result(kind, start):
+    values = pa.concat_arrays([COLUMNS[kind]] * 2)[start:]
+    rows = np.append(np.zeros(ROWS, np.int8), np.arange(4, dtype=np.int8))
+    for at in rows, pa.array(rows), pa.array([None] * ROWS + [3, 1]), rows[:0]:
+        found, peak = metered(lambda at=at: arrays.values_at(values, at))
+        found.validate(full=True)
+        assert found == values.take(at) and peak < MOST
+    assert arrays.values_at(values[:0], pa.nulls(2, pa.int64())) == pa.nulls(2, values.type)
+
+
+@pytest.mark.parametrize("kind", ["text", "lists"])
+@pytest.mark.parametrize("side", ["held", "passing"])
+def test_a_join_reserves_no_long_text_for_copies_of_a_short_one(kind, side):
+    values, rows = COLUMNS[kind], np.zeros(ROWS, np.int64)
+    held, passing = Store(pa.chunked_array([values])), Slice({"s": values}, len(values))
+    found, peak = metered(lambda: held.take(rows) if side == "held" else passing.take(rows).columns["s"])
+    assert found == values.take(rows) and peak < MOST
+
+
+@pytest.mark.parametrize("step", ["decoded", "upper", "split"])
+def test_a_dictionary_reserves_no_long_entry_for_the_rows_that_lack_it(step):
+    column = pa.DictionaryArray.from_arrays(np.zeros(ROWS, np.int32), ["a", LONG])
+    value = Call(step, (Column("s"), *[Literal(",")] * (step == "split")))
+    found, peak = metered(lambda: arrays.decoded(column) if step == "decoded" else evaluated(value, column))
+    assert found.to_pylist() == [{"decoded": "a", "upper": "A", "split": ["a"]}[step]] * ROWS and peak < MOST
+
+
+def test_split_part_reserves_no_long_part_for_null_rows():
+    column = pa.array([LONG] + [None] * ROWS)
+    found, peak = metered(lambda: evaluated(Call("split_part", (Column("s"), Literal(","), Literal(1))), column))
+    assert found == column and peak < MOST
+
+
+def test_a_codebook_reserves_no_long_value_for_short_ones():
+    (book := Codebook(pa.string())).add(pa.array(["a", LONG]))
+    codes, peak = metered(lambda: book.add(pa.array(["a"] * ROWS)))
+    assert set(codes) == {0} and peak < MOST
