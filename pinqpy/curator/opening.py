@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from pinqpy.engine import slices, spark, spellings, survey
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import Engine
 from pinqpy.engine.intake import flat_schema
+from pinqpy.engine.plain import PlainSource
 from pinqpy.errors import DataError, DataWarning, QueryError
 from pinqpy.expressions.schema import UNIT, Field, Schema
 from pinqpy.expressions.tree import Call, Column, Expr, Literal
@@ -313,6 +314,23 @@ class OpenCatalog(Catalog):
             except (DataError, QueryError) as error:
                 raise DataError(f"Cannot serve {name!r}: {error}") from None
         pa.default_memory_pool().release_unused()
+
+    def public_part(self) -> tuple[Any, ...]:
+        """For `of_public`, after `copy_plainly`. None of it follows from a private row."""
+        engine = cast(LocalEngine, self.engine)
+        sources = {name: engine.sources[name] for name, scan in self.scans.items() if scan.kind is Kind.PUBLIC}
+        return sources, engine.salt, self.scans, self.opening, self.periods, self.today
+
+    @classmethod
+    def of_public(
+        cls, sources: dict[str, PlainSource], salt: int, scans: dict[str, Scan], opening: str, periods: Periods | None,
+        today: date,
+    ) -> "OpenCatalog":  # fmt: skip
+        """The same opening, in which every query can be planned, and only public tables can be read."""
+        engine = LocalEngine()
+        engine.salt = salt
+        engine.sources = {name: PlainSource(source, False) for name, source in sources.items()}  # out of the heap
+        return cls(engine, scans, opening, periods=periods, today=today)
 
     def repeats(self, public: Plan, keys: tuple[Expr, ...]) -> int:
         """The most rows of a public table that share a value of `keys`."""

@@ -134,7 +134,7 @@ class LocalEngine:
 
     def check(self, names: Iterable[str]) -> None:
         """Raise a `QueryError` if one of these tables has changed since it was opened."""
-        for name in names:
+        for name in filter(self.sources.__contains__, names):  # a server's checker has only the public ones
             self.sources[name].check()
 
     @contextmanager

@@ -1,7 +1,11 @@
-"""Each opening of the data lives in a process of its own, from which its workers are forked.
+"""Each opening of the data lives in a process of its own, from which its readers are forked.
 
 So the server's own process never holds a row, and an opening's memory goes with its last worker. Openings are in turn
 forked from a copy of the server as it was at the start: with no data, no busy thread and no client.
+
+A fork inherits its parent's heap, whose size and gaps follow from every row that the parent has read. They show in the
+time that it takes to start, and in how much it can allocate. A checker's replies are free, so checkers are forked from
+a second process, which is given only what is public. Nothing in a checker then depends on a row, but noisy answers.
 """
 
 import gc
@@ -13,6 +17,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CDLL
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
@@ -42,43 +47,66 @@ class ForkServer:
             return Connection(ours.detach())
 
 
+@dataclass(frozen=True)
+class Opening:
+    checkers: ForkServer
+    readers: ForkServer
+
+    def spawn(self, reader: bool) -> Connection:
+        return (self.readers if reader else self.checkers).spawn(reader)
+
+    def close(self) -> None:
+        self.checkers.close()
+        self.readers.close()
+
+
 class Openings:
     """Make it before this process starts threads that are ever busy, or listens on a port: it forks."""
 
-    def __init__(self, open_data: Callable[[], Setup]) -> None:
+    def __init__(self, open_data: Callable[[], Setup], open_public: Callable[[bytes], Setup]) -> None:
         ours, theirs = socket.socketpair()
 
         def serve() -> None:
             ours.close()
-            _serve(theirs, partial(_open, open_data))
+            _serve(theirs, partial(_open, open_data, open_public))
 
         with theirs:
             self._pid = _fork(serve)
         self._forks = ForkServer(ours)
 
-    def open(self, beside_readers: bool) -> ForkServer:
-        """What forks the workers of a new opening. Raises the opening's error, which is for the curator alone."""
+    def open(self, beside_readers: bool) -> Opening:
+        """Raises the opening's error, which is for the curator alone."""
+        readers, public = self._start(beside_readers, b"")
+        return Opening(self._start(beside_readers, public)[0], readers)
+
+    def _start(self, beside_readers: bool, public: bytes) -> tuple[ForkServer, bytes]:
+        """A process that opens `public`. With none, it opens the data, and gives what is public of that."""
         with self._forks.spawn(beside_readers) as line:
             try:
-                error = line.recv()
-            except EOFError:
-                error = DataError("The process that was opening the data ended. The machine may be short of memory.")
-            if error:
-                raise error
-            return ForkServer(_socket(line))
+                line.send_bytes(public)
+                result = line.recv()
+            except (EOFError, OSError):
+                result = DataError("The process that was opening the data ended. The machine may be short of memory.")
+            if isinstance(result, Exception):
+                raise result
+            return ForkServer(_socket(line)), result
 
     def close(self) -> None:
         self._forks.close()
         os.waitpid(self._pid, 0)
 
 
-def _open(open_data: Callable[[], Setup], beside_readers: bool, line: Connection) -> None:
+def _open(
+    open_data: Callable[[], Setup], open_public: Callable[[bytes], Setup], beside_readers: bool, line: Connection
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _multiply_on_one_thread()
     if beside_readers:
         use_one_thread()  # their slots allow for no busier machine
     try:
-        setup = open_data()
+        given = line.recv_bytes()
+        setup = open_public(given) if given else open_data()
+        public = b"" if given else setup.public()
     except Exception as error:
         return line.send(error)
     # From here on, no warning, trace or core dump can tell of a row.
@@ -89,8 +117,9 @@ def _open(open_data: Callable[[], Setup], beside_readers: bool, line: Connection
     signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends a process, whatever it is doing
     gc.freeze()  # or a worker's first full collection would copy all that it inherited, in the middle of a slot
     with line:
-        line.send(None)
+        line.send(public)
         orders = _socket(line)
+    del given, public
     _serve(orders, partial(work, setup))
 
 

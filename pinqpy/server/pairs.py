@@ -7,13 +7,13 @@ from threading import Lock
 
 from pinqpy.server import messages
 from pinqpy.server.messages import Refused
-from pinqpy.server.openings import ForkServer
+from pinqpy.server.openings import Opening
 
 
 class WorkerPair:
     """One analyst's checker and reader. Each starts when it is first needed, and again if it has ended."""
 
-    def __init__(self, opening: ForkServer) -> None:
+    def __init__(self, opening: Opening) -> None:
         self.opening = opening
         self._workers: dict[bool, Connection] = {}
         self.turn = Lock()
@@ -43,7 +43,7 @@ class WorkerPair:
 class WorkerPairs:
     """A pair is taken and freed by requests and their replies alone, so who has one tells nothing of a row."""
 
-    def __init__(self, opening: ForkServer) -> None:
+    def __init__(self, opening: Opening) -> None:
         self.opening, self._lock = opening, Lock()
         self._pairs: dict[str, WorkerPair] = {}
         """By analyst, the one who asked last at the end."""

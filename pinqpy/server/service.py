@@ -66,8 +66,8 @@ class Service:
         self.ledger, self.schedule, self.slots = ledger, schedule, Semaphore(schedule.readers)
         self.tokens, self.overruns, self._reopenings = Tokens(ledger), Overruns(ledger), Reopenings(ledger)
         ledger.store.with_tables(lambda db: db.execute(TABLE), write=True)
-        self._reopened, self._openings, self._closed = self._reopenings.latest(), Openings(open_data), Event()
-        self._is_reopening = False
+        self._reopened, self._is_reopening, self._closed = self._reopenings.latest(), False, Event()
+        self._openings = Openings(open_data, partial(Setup.of_public, ledger, schedule))
         try:
             self._pairs = WorkerPairs(self._openings.open(beside_readers=False))
         except BaseException:

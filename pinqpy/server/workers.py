@@ -2,7 +2,7 @@
 
 Only a process can be stopped in the middle of a regular expression, or crash without harm to the others. Rows leave
 traces in the one that reads them, such as warm caches and memory in use. So the reader does nothing outside a slot,
-and the checker, whose replies leave at once, never reads a private row.
+and the checker, whose replies leave at once, never reads a private row, and inherits no trace of one (`openings`).
 
 Each has a curator that takes its part of a query's steps. The checker prepares it, the server's process charges it, and
 the reader prepares it again and executes it with the purse. When the slot is over, the checker makes a reply of the
@@ -15,6 +15,7 @@ analyst could, at a public time. Its time on them, and whether it fails, are the
 
 import gc
 import os
+import pickle
 import resource
 import signal
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +32,7 @@ import sqlglot.dialects.duckdb  # noqa: F401
 import pinqpy.sql  # noqa: F401 (both are imported once, and not by each worker)
 from pinqpy.api.codec import Codec, RequestCodec
 from pinqpy.curator.local import Bill, LocalCurator, PreparedQuery
-from pinqpy.curator.opening import use_one_thread
+from pinqpy.curator.opening import OpenCatalog, use_one_thread
 from pinqpy.curator.protocol import Forecast, Record, RequestedBudget
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
@@ -40,6 +41,7 @@ from pinqpy.io.dataset import Ceilings
 from pinqpy.plan.queries import CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
+from pinqpy.privacy.ledger import Ledger
 from pinqpy.privacy.purse import Purse
 from pinqpy.reuse.shelf import DOCUMENTS, Outcome
 from pinqpy.server import messages
@@ -60,7 +62,7 @@ RECEIVING = 5
 
 @dataclass(frozen=True)
 class Setup:
-    """What all workers start with."""
+    """What a worker starts with."""
 
     curator: LocalCurator
     tables: Mapping[str, TableSize]
@@ -72,6 +74,16 @@ class Setup:
         curator.catalog.copy_plainly()
         _Memory.check_opening()
         return cls(curator, tables, schedule)
+
+    def public(self) -> bytes:
+        """All that checkers get of the opening. It passes only between the server's own processes."""
+        return pickle.dumps((self.curator.catalog.public_part(), self.curator.terms, self.tables))
+
+    @classmethod
+    def of_public(cls, ledger: Ledger, schedule: Schedule, public: bytes) -> Self:
+        part, terms, tables = pickle.loads(public)
+        pa.array([0])  # Arrow's first array imports pandas. Readers inherit that, so no checker may time it as planning
+        return cls(LocalCurator(ledger, OpenCatalog.of_public(*part), terms=terms), tables, schedule)
 
 
 @dataclass(frozen=True)

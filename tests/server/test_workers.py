@@ -113,6 +113,20 @@ def test_no_trace_of_private_rows_reaches_a_reply_that_has_no_slot(curator, serv
     assert table.budget.spent.epsilon == 1
 
 
+def test_a_checker_inherits_nothing_from_the_process_that_read_the_rows(curator, serve, monkeypatch):
+    """It would inherit that one's free heap, in which a plan can lie unseen. The size of that follows from the rows."""
+    traces, copy, balance = [], OpenCatalog.copy_plainly, type(curator).balance
+    monkeypatch.setattr(OpenCatalog, "copy_plainly", lambda catalog: traces.append(1) or copy(catalog))
+
+    def looking(checker, plan):
+        return None if traces or set(checker.catalog.engine.sources) != {"p"} else balance(checker, plan)
+
+    monkeypatch.setattr(type(curator), "balance", looking)
+    database = serve(curator).connect()
+    database.sql("SELECT COUNT(*) FROM t JOIN p ON x = n", epsilon=1)
+    assert database["t"].budget.spent.epsilon == 1
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the limit")
 def test_a_request_cannot_take_all_the_memory(curator, serve, monkeypatch):
     def greedy(*_):
