@@ -332,6 +332,9 @@ class OpenCatalog(Catalog):
         engine.sources = {name: PlainSource(source, False) for name, source in sources.items()}  # out of the heap
         return cls(engine, scans, opening, periods=periods, today=today)
 
+    def forget_repeats(self) -> None:
+        self._repeats.clear()
+
     def repeats(self, public: Plan, keys: tuple[Expr, ...]) -> int:
         """The most rows of a public table that share a value of `keys`."""
         if (public, keys) not in self._repeats:

@@ -18,13 +18,15 @@ import os
 import pickle
 import resource
 import signal
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import _lru_cache_wrapper
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import monotonic, process_time
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import pyarrow as pa
 import sqlglot.dialects.duckdb  # noqa: F401
@@ -182,6 +184,25 @@ class _Memory:
         return 0
 
 
+class _Caches:
+    """What outlives a request. A later and shorter slot would have to free it, so each request frees its own.
+
+    The checker's time of planning stands for the reader's, so neither may find it done already. A cache with no limit
+    on its size frees nothing, and is only for a few constants.
+    """
+
+    def __init__(self, catalog: OpenCatalog) -> None:
+        ours = [vars(module) for name, module in sys.modules.items() if name.startswith("pinqpy.")]
+        found = (own for names in ours for own in names.values() if isinstance(own, _lru_cache_wrapper))
+        self._limited: set[_lru_cache_wrapper[Any]] = {own for own in found if own.cache_info().maxsize}
+        self._catalog = catalog
+
+    def clear(self) -> None:
+        self._catalog.forget_repeats()
+        for own in self._limited:
+            own.cache_clear()
+
+
 class _Worker:
     """An error that it does not explain ends the process."""
 
@@ -189,6 +210,7 @@ class _Worker:
         self._line, self._setup, self._is_used = line, setup, False
         self._memory = _Memory(MACHINE_MEMORY // (setup.schedule.readers + 2), reader)
         self._codecs = RequestCodec(setup.curator.tables()), Codec()
+        self._caches = _Caches(setup.curator.catalog)
 
     def serve(self, handle: Callable[..., None]) -> NoReturn:
         while True:
@@ -200,15 +222,14 @@ class _Worker:
         After a booking with a bill, it waits for the slot's outcomes, and then sends what is `Done`.
         It sends None if earlier requests have left it too large to measure this one, which is then for a new checker.
         """
+        self._caches.clear()
         if self._is_used and self._memory.has_grown(plans=0.5):
             return self._line.send(None)
         self._is_used = True
         _alarm(messages.CHECK_SECONDS)
         curator, outcome = self._setup.curator, object()
-        # Nothing is remembered of public tables, since the time of planning must be what it will be for the reader.
-        catalog = replace(curator.catalog, _repeats={})
         checker = _Checker(
-            curator.ledger, catalog, analyst.name, analyst.root, curator.terms, setup=self._setup,
+            curator.ledger, curator.catalog, analyst.name, analyst.root, curator.terms, setup=self._setup,
             memory=self._memory, line=self._line, size=len(request.body),
             sources_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else (),
         )  # fmt: skip
@@ -233,6 +254,7 @@ class _Worker:
         try:
             self._memory.renew()
             read = self._answer(analyst, request, slot)
+            self._caches.clear()
             # Or a later, shorter slot would have to collect this one's garbage, and go through every open holdout.
             gc.collect()
             gc.freeze()

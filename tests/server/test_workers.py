@@ -6,6 +6,7 @@ import os
 import resource
 import sys
 import time
+import weakref
 from fractions import Fraction
 from functools import partial, reduce
 
@@ -15,6 +16,8 @@ import pytest
 
 from pinqpy import DataError, QueryError, ServerError, col
 from pinqpy.curator.opening import OpenCatalog
+from pinqpy.expressions.bind import Bound
+from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Allocation, Concat
 from pinqpy.server import messages, workers
 from pinqpy.server.schedule import Schedule
@@ -225,6 +228,28 @@ def test_no_slot_has_to_collect_what_earlier_ones_left(curator, serve, monkeypat
     monkeypatch.setattr(AggregateJob, "run", keeping)
     database = serve(curator).connect()
     assert [len(database.sql(COUNT["sql"], epsilon=1)) for _ in range(2)] == [2, 2]
+
+
+def test_no_slot_has_to_free_the_plans_of_earlier_ones(curator, serve, monkeypatch):
+    """A cache that holds them would drop them in the slot of a small query."""
+    made, earlier, receive = weakref.WeakSet(), [], workers._Worker._answer
+
+    def noting(start):
+        return lambda own, *args, **named: start(own, *args, **named) or made.add(own)
+
+    def answering(worker, *args):
+        if earlier and made:
+            raise RuntimeError
+        earlier.append(1)
+        with monkeypatch.context() as patch:
+            for kind in Bound, Column:
+                patch.setattr(kind, "__init__", noting(kind.__init__))
+            return receive(worker, *args)
+
+    monkeypatch.setattr(workers._Worker, "_answer", answering)
+    database = serve(curator).connect()
+    query = "SELECT k, COUNT(*) FROM (SELECT k, x * 2 AS twice FROM t) JOIN p ON twice = n + 1 GROUP BY k"
+    assert [len(database.sql(query, epsilon=1)) for _ in range(2)] == [2, 2]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It counts threads in /proc.")
