@@ -177,7 +177,7 @@ class LocalCurator:
         bills = [self._bill(order, own.account, reuse.due) for order, own in zip(reuse.orders, prepared, strict=True)]
         purses = self.charge_each(bills, reuse.due, ready.text)
         with after_charge(purses[0].price), elapsed("Answering"):
-            outcomes = self.outcomes_of(lambda: list(map(self._fill, reuse.orders, prepared, bills, purses)))
+            outcomes = self.outcomes_of(lambda: self._fill(reuse.orders, prepared, bills, purses))
             for order, outcome in zip(reuse.orders, outcomes, strict=True):
                 order.take(outcome, reuse.due)
             answer = self._assemble(ready, reuse, purses[0].price)
@@ -204,11 +204,22 @@ class LocalCurator:
             return Bill(account)
         return Bill(account, name_of(order.request(due), due, *sorted(account.periods or ())))
 
-    def _fill(self, order: Order, prepared: Prepared, bill: Bill, purse: Purse) -> Outcome:
-        if bill.request and purse.granted == Cost():
-            if (outcome := self._shelf(answers.COMMON).find(Outcome, bill.request)) is None:
-                raise DataError("A kept answer is damaged. Restore the ledger, or state a new data_version.")
-            return outcome
+    def _fill(
+        self, orders: Sequence[Order], prepared: Sequence[Prepared], bills: Sequence[Bill], purses: Sequence[Purse]
+    ) -> list[Outcome]:
+        """The ledger is read before any row. Others wait for its lock, and would see when those rows were done."""
+        shared = list(map(self._shared, bills, purses))
+        each = zip(shared, orders, prepared, purses, strict=True)
+        return [outcome or self._measure(order, own, purse) for outcome, order, own, purse in each]
+
+    def _shared(self, bill: Bill, purse: Purse) -> Outcome | None:
+        if not (bill.request and purse.granted == Cost()):
+            return None
+        if (outcome := self._shelf(answers.COMMON).find(Outcome, bill.request)) is None:
+            raise DataError("A kept answer is damaged. Restore the ledger, or state a new data_version.")
+        return outcome
+
+    def _measure(self, order: Order, prepared: Prepared, purse: Purse) -> Outcome:
         with self.gate.execute(prepared, purse) as access:
             return replace(order.run(access, purse.granted), measurements=tuple(purse.measurements))
 

@@ -12,6 +12,7 @@ from pinqpy import BudgetExceeded, Database, Periods, ServerError, agg, col, con
 from pinqpy.api.extension import curator_of
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
+from pinqpy.reuse.orders import Order
 from pinqpy.server.schedule import Schedule
 from tests.served import Unscheduled
 
@@ -201,6 +202,20 @@ def test_a_colleagues_answer_writes_as_much_to_the_ledger_as_a_new_one(tmp_path,
         analyst.sql("SELECT year(day), COUNT(*) FROM t WHERE day < '2023-01-01' GROUP BY 1", epsilon=1)
         written.append(changes() - before)
     assert (written[0], db.budget.spent.epsilon) == (written[1], 2)
+
+
+def test_a_reader_takes_no_lock_on_the_ledger_once_it_has_read_a_row(tmp_path, serve, monkeypatch):
+    """Whoever then waited for the lock would learn how long the rows took."""
+    create_ledger(ledger := tmp_path / "days.ledger", epsilon=9)
+    db = Database(ledger=ledger, reuse=True, periods=Periods("year", since="2020-01-01"))
+    db.add_private("t", {"day": [date(2020, 1, 1)]}, rows_per_unit=1, time="day")
+    store, run = curator_of(db).ledger.store, Order.run
+    monkeypatch.setattr(Order, "run", lambda *args: setattr(store, "transact", None) or run(*args))
+    server = serve(curator_of(db))
+    for name, since, years in ("ann", 2021, 2), ("bob", 2020, 3):
+        trend = f"SELECT year(day), COUNT(*) FROM t WHERE day >= '{since}-01-01' AND day < '2023-01-01' GROUP BY 1"
+        assert len(server.connect(name, epsilon=9).sql(trend, epsilon=1)) == years
+    assert db.budget.spent.epsilon == 1
 
 
 def test_an_answer_under_other_declared_bounds_is_not_given_again(tmp_path, sales, serve):
