@@ -140,8 +140,10 @@ def _diluted_within(lists: pa.Array, starts: NDArray[Any], stops: NDArray[Any]) 
         return lists
     starts, stops = map(numbers(lists.offsets).take, (starts, stops))
     count = int((stops - starts).sum())
-    items = _diluted(items, count) if items.type in _OFFSETS else _diluted_within(items, starts, stops)
-    return pa.Array.from_buffers(lists.type, len(lists), lists.buffers()[:2], offset=lists.offset, children=[items])
+    own = _diluted(items, count) if items.type in _OFFSETS else _diluted_within(items, starts, stops)
+    if own is items:
+        return lists
+    return pa.Array.from_buffers(lists.type, len(lists), lists.buffers()[:2], offset=lists.offset, children=[own])
 
 
 def _diluted(texts: pa.Array, count: int) -> pa.Array:
