@@ -17,8 +17,6 @@ from pinqpy.expressions.types.arrays import decoded
 
 VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _TEXTS = (pa.string(), pa.binary(), *VIEWS.values())
-_WATCHED = ("local", "s3", "gcs", "abfs", "hdfs")
-"""File systems that give each file's time of change. Others, as those of fsspec, may give none."""
 
 
 def snapshot(table: pa.Table, unit: str | None, packed: bool = False) -> pa.Table:
@@ -87,15 +85,6 @@ def checked(name: str, column: pa.ChunkedArray, is_unit: bool) -> pa.ChunkedArra
             f"Column {name!r} has a value of over {offsets.MAX_BYTES:,} bytes. Shorten it, or leave it out."
         )
     return _signed(name, column, is_unit)
-
-
-def is_in_files(data: Any) -> bool:
-    """Whether files that show each change decide all its rows. Any other data is copied at opening."""
-    if getattr(filesystem_of(data), "type_name", None) not in _WATCHED:
-        return False
-    from pinqpy.engine.streamed.parquet import is_plain_parquet  # pyarrow.dataset is slow to import
-
-    return is_plain_parquet(data)
 
 
 def parts_of(data: Any) -> list[Any]:

@@ -18,11 +18,10 @@ from pinqpy.engine.intake import (
     flat_schema,
     flattened,
     is_a,
-    is_in_files,
     parts_of,
     snapshot,
 )
-from pinqpy.engine.streamed.spool import Spool
+from pinqpy.engine.streamed.spool import Spool, is_in_files
 from pinqpy.errors import DataError
 from pinqpy.io.folders import refuse_stale
 from pinqpy.io.kinds import is_location, judge

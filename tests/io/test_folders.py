@@ -1,11 +1,14 @@
 """A folder or a glob is never read with stale or unfinished files."""
 
+from decimal import Decimal
+
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 
+from harness.rows import rows_of
 from pinqpy import DataError, PrivateTable
 
 
@@ -68,3 +71,12 @@ def test_a_file_does_not_count_twice_through_a_link(tmp_path):
     (tmp_path / "latest.parquet").symlink_to("v2.parquet")
     with pytest.raises(DataError, match="count twice"):
         PrivateTable(tmp_path, epsilon=1)
+
+
+def test_arrow_files_unite_lists_of_decimals_and_of_floats(tmp_path):
+    lists = [pa.array([[Decimal(35)]]), pa.array([[0.5, None]]), pa.array([], pa.list_(pa.decimal128(3, 1)))]
+    for number, column in enumerate(lists):
+        with pa.ipc.new_file(tmp_path / f"{number}.arrow", pa.schema({"x": column.type})) as file:
+            file.write(pa.table({"x": column}))
+    items = PrivateTable(tmp_path, epsilon=1).select_many("x", max_rows=2)
+    assert rows_of(items) == {(35.0,): 1, (0.5,): 1, (None,): 1}

@@ -12,14 +12,13 @@ from pyspark.sql.pandas.types import to_arrow_type
 
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.contract import T
-from pinqpy.engine.intake import is_in_files
 from pinqpy.engine.slices import PERSON
 from pinqpy.engine.spark import worker
 from pinqpy.engine.spark.cluster import Frame, JobError, cluster_of
 from pinqpy.engine.spark.execution import SparkExecution, Table
 from pinqpy.engine.spark.partition import Input, Setting, scan_of
 from pinqpy.engine.spark.stages import Route
-from pinqpy.engine.streamed.spool import Spool
+from pinqpy.engine.streamed.spool import Spool, is_in_files
 from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Scan

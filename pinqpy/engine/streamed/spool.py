@@ -23,6 +23,17 @@ KEPT = (
     *(pa.time32("ms"), pa.time64("ns"), *map(pa.duration, ("s", "ms", "ns"))),
 )
 """Types that Parquet gives back as they were, as it does the logical ones."""
+_WATCHED = ("local", "s3", "gcs", "abfs", "hdfs")
+"""File systems that give each file's time of change. Others, as those of fsspec, may give none."""
+
+
+def is_in_files(data: Any) -> bool:
+    """Whether files that show each change decide all its rows. Any other data is copied at opening."""
+    if getattr(intake.filesystem_of(data), "type_name", None) not in _WATCHED:
+        return False
+    from pinqpy.engine.streamed.parquet import is_plain_parquet  # pyarrow.dataset is slow to import
+
+    return is_plain_parquet(data)
 
 
 @dataclass(frozen=True)

@@ -103,12 +103,14 @@ def _joined(column: pa.ChunkedArray) -> pa.Array | None:
         return None
 
 
-def recast(array: pa.Array, type: pa.DataType) -> pa.Array:
+def recast(array: pa.Array | pa.ChunkedArray, type: pa.DataType) -> pa.Array | pa.ChunkedArray:
     """Arrow's checked cast of single values. No dictionary is made, and lists come out plain or large.
 
     Decimals become the floats that they are without it. Arrow rounds them otherwise, so one file of floats, which
     widens a folder's type, would change every other row.
     """
+    if isinstance(array, pa.ChunkedArray):
+        return pa.chunked_array([recast(chunk, type) for chunk in array.chunks or [pa.nulls(0, array.type)]])
     type = type.value_type if pa.types.is_dictionary(type) else type
     own = logical(array.type)
     if "decimal" in str(array.type) and "double" in str(own) and own == logical(type):
