@@ -110,12 +110,12 @@ def _two_of_one_value(found: pa.Table) -> tuple[str, str] | None:
 def _as_text(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Trimmed, with whole numbers as digits, and with spaces, line breaks, accents, JSON and UUIDs in one form.
 
-    This must cover all that any reader tidies in a cell, since another table may hold that cell untidied.
+    This must cover all that any reader tidies in a cell, since another table may hold that cell untidied. So
+    those steps come first: after them a cell is the same text whether or not it was tidied, and stays so in the rest.
     """
-    values = pc.utf8_trim_whitespace(text)
+    values = _unicode(text)
     values = _changed(values, pc.match_substring_regex(values, r"[\r\n]"), _lines)
-    values = _changed(values, _matches(values, _JSON), lambda own: pa.array(map(_json, own.to_pylist()), STRING))
-    values = _changed(values, pc.invert(pc.string_is_ascii(values)), _unicode)
+    values = _changed(values, _matches(values, _JSON), _jsons)
     values = _changed(values, _matches(values, r"-?\d+\.0+|-0"), _digits)
     values = _changed(values, _matches(values, _UUID), pc.ascii_lower)
     return values, pc.not_equal(values, text)
@@ -123,7 +123,7 @@ def _as_text(text: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 def _as_float(kind: pa.DataType, unusual: str, text: pa.Array) -> tuple[pa.Array, pa.Array]:
     """A large float stands for every whole number that rounds to it, so it is compared with the others as a float."""
-    text = pc.utf8_trim_whitespace(text)
+    text = _trimmed(text)
     is_unusual = _matches(text, unusual)
     is_number = pc.or_(is_unusual, _matches(text, r"-?(0|[1-9]\d*)(\.0+)?"))
     values = canonical(pc.if_else(is_number, text, None).cast(kind).cast(FLOAT))
@@ -135,14 +135,24 @@ def _lines(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"[\r\n][\r\n \t]*", "\n")
 
 
+def _trimmed(text: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(pc.replace_substring(text, "\ufeff", ""))  # a file's first cell loses this mark
+
+
 def _unicode(text: pa.Array) -> pa.Array:
-    text = pc.utf8_trim_whitespace(pc.replace_substring(text, "\ufeff", ""))  # a file's first cell loses this mark
-    return pc.utf8_normalize(pc.replace_substring_regex(text, NO_BREAK, " "), "NFD")  # equal if they are in NFC
+    def in_one_form(own: pa.Array) -> pa.Array:
+        return pc.utf8_normalize(pc.replace_substring_regex(own, NO_BREAK, " "), "NFD")  # equal if they are in NFC
+
+    return _changed(text := _trimmed(text), pc.invert(pc.string_is_ascii(text)), in_one_form)
 
 
 def _digits(text: pa.Array) -> pa.Array:
     whole = pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
     return pc.if_else(pc.is_in(whole, pa.array(["-", "-0"])), "0", whole)
+
+
+def _jsons(text: pa.Array) -> pa.Array:
+    return _unicode(pa.array(map(_json, text.to_pylist()), STRING))  # an escape may have hidden an accent
 
 
 def _json(text: str) -> str:

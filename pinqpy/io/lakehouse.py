@@ -25,6 +25,7 @@ SESSION = {
     "datafusion.execution.batch_size": str(2**17),
     "datafusion.execution.parquet.schema_force_view_types": "false",
 }
+_EXTENSION = "ARROW:extension:name"
 
 
 def is_table(location: object) -> bool:
@@ -66,7 +67,8 @@ def _versions(path: Path) -> dict[int, list[Path]]:
 
 def _delta(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
     names = options.outermost([field.name for field in table.schema().fields])
-    if options.unit and options.unit in _collated(json.loads(table.schema().to_json())):
+    whole = json.loads(table.schema().to_json())
+    if options.unit and options.unit in _collated(whole):
         raise DataError(
             f"the unit {options.unit!r} has a collation, so one person may have several spellings, and each would "
             "count as a person. Give each person one spelling, and collate the column as UTF8_BINARY."
@@ -77,8 +79,16 @@ def _delta(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
                 f"it is partitioned by the bytes of {field.name!r}, which may be read back as other bytes. Write it "
                 "again with other partitions, or list the columns without that one."
             )
-    reader = pa.RecordBatchReader.from_stream(table.scan(names, session_config=SESSION))
-    _check_files(reader.schema, _delta_files(table), options)
+    plain = None
+    if uuids := [name for name, field in _fields(whole) if field["metadata"].get(_EXTENSION) == "arrow.uuid"]:
+        # The library marks these as UUIDs, and gives them a type of bytes that Arrow allows no UUID.
+        for name, field in _fields(whole):
+            if name in uuids:
+                del field["metadata"][_EXTENSION]
+                options.stated(pa.field(name, pa.uuid()))  # their bytes are not their text
+        plain = pa.schema(map(pa.schema(table.schema().from_json(json.dumps(whole)).to_arrow()).field, names))
+    reader = pa.RecordBatchReader.from_stream(table.scan(names, session_config=SESSION), plain)
+    _check_files(reader.schema, _delta_files(table, options), options)
     return fetch(reader.schema, reader, options)
 
 
@@ -91,19 +101,33 @@ def _check_files(schema: pa.Schema, stored: Iterable[tuple[str | None, pa.DataTy
             options.doubt(name, fault, "Write the table again from its origin, with one type for that column.")
 
 
-def _delta_files(table: Any) -> Iterator[tuple[str | None, pa.DataType]]:
-    """The columns of each file, under the table's names."""
-    import pyarrow.parquet as pq  # slow to import
+def _delta_files(table: Any, options: ReadOptions) -> Iterator[tuple[str | None, pa.DataType]]:
+    """The columns of each file, under the table's names. Those that its partition gives are checked here."""
     from deltalake.fs import DeltaStorageHandler
 
     names = dict(_mapped(json.loads(table.schema().to_json())))
     store = cache(partial(DeltaStorageHandler, options=table._storage_options))  # noqa: SLF001 (none is public)
-    for path in pa.table(table.get_add_actions())["path"].to_pylist():
+    actions = pa.table(table.get_add_actions(flatten=True))
+    for column in actions.schema:
+        if (key := column.name.removeprefix("partition.")) != column.name:
+            for name in {key, names.get(key, key)}:  # by its name in the table, or in the files
+                options.check_partition(name, actions[column.name].unique().to_pylist(), column.type, 32)
+    for path in actions["path"].to_pylist():
         address = re.sub("^/", "file:///", path)  # a shallow clone has files outside its folder
         home, name = address.rsplit("/", 1) if re.match(r"\w+:/", address) else (table.table_uri, path)
         with store(home).open_input_file(unquote(name)) as file:
-            held = flat_schema(pq.read_schema(file))
+            held = flat_schema(_parquet_schema(file))
         yield from ((names.get(key), own.type) for own in held for key in (own.name, _field_id(own)))
+
+
+def _parquet_schema(file: Any) -> pa.Schema:
+    """By Parquet's own types. Delta's library adds a schema for Arrow, with which Arrow opens no file of UUIDs."""
+    import pyarrow.parquet as pq  # slow to import
+
+    file.seek(-8, os.SEEK_END)
+    file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
+    footer = file.read().replace(b"\x0cARROW:schema\x18", b"\x0cARROW:unused\x18")  # a key, and the mark of its value
+    return pq.read_schema(pa.BufferReader(footer))
 
 
 def _mapped(struct: dict[str, Any], within: str = "", physical: str = "") -> Iterator[tuple[str | int | None, str]]:
@@ -122,14 +146,22 @@ def _field_id(field: pa.Field) -> int | None:
     return int(number) if (number := (field.metadata or {}).get(b"PARQUET:field_id")) else None
 
 
-def _collated(struct: dict[str, Any], within: str = "") -> Iterator[str]:
+def _fields(kind: Any, within: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """All those of a Delta schema, at any depth, each with its dotted name."""
+    if isinstance(kind, dict):
+        for field in kind.get("fields", ()):
+            yield within + field["name"], field
+            yield from _fields(field["type"], f"{within}{field['name']}.")
+        for part in ("elementType", "keyType", "valueType"):
+            yield from _fields(kind.get(part), within)
+
+
+def _collated(struct: dict[str, Any]) -> Iterator[str]:
     """The columns of a Delta schema that have a collation, which its library ignores."""
-    for field in struct.get("fields", ()):
+    for name, field in _fields(struct):
         collations = field["metadata"].get("__COLLATIONS", {}).values()
         if any(own.upper() != "SPARK.UTF8_BINARY" for own in collations):
-            yield within + field["name"]
-        if isinstance(field["type"], dict):
-            yield from _collated(field["type"], f"{within}{field['name']}.")
+            yield name
 
 
 def _iceberg(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
@@ -149,14 +181,16 @@ def _iceberg(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
         raise DataError(
             "PyIceberg cannot apply its equality deletes. Compact it first, as with Spark's rewrite_data_files."
         ) from None
-    _check_files(schema, _iceberg_files(table, whole, tasks), options)
+    _check_files(schema, _iceberg_files(table, whole, tasks, options), options)
     # One file at a time. Given them all, PyIceberg reads ahead without limit.
     batches = (batch.cast(schema) for task in tasks for batch in files.to_record_batches([task]))
     return fetch(schema, batches, options)
 
 
-def _iceberg_files(table: Any, schema: Any, tasks: list[Any]) -> Iterator[tuple[str | None, pa.DataType]]:
-    """The columns of each file, under the names of `schema`."""
+def _iceberg_files(
+    table: Any, schema: Any, tasks: list[Any], options: ReadOptions
+) -> Iterator[tuple[str | None, pa.DataType]]:
+    """The columns of each file, under the names of `schema`. Those that its partition gives are checked here."""
     import pyarrow.dataset as ds  # slow to import
     from pyiceberg.io.pyarrow import pyarrow_to_schema
 
@@ -168,3 +202,8 @@ def _iceberg_files(table: Any, schema: Any, tasks: list[Any]) -> Iterator[tuple[
         numbered = pyarrow_to_schema(held, table.name_mapping(), True, table.format_version).as_arrow()
         for own, twin in zip(flat_schema(held), flat_schema(numbered), strict=True):
             yield schema.find_column_name(_field_id(twin)), own.type
+        numbers = {*map(_field_id, flat_schema(numbered))}
+        for place, key in enumerate(table.specs()[task.file.spec_id].fields):
+            # A partition's values are typed, and of their promotions only that of floats hides anything.
+            if key.source_id not in numbers and isinstance(value := task.file.partition[place], float):
+                options.check_partition(schema.find_column_name(key.source_id), [value], pa.float64(), 32)

@@ -1,5 +1,6 @@
-"""A workbook's XML, as calamine reads it rightly. It reads only the first piece of a value in an .xlsx file. In an
-.ods cell it takes all text for the value, and the end of a table for that of the sheet."""
+"""A workbook's XML, as calamine reads it rightly. It reads only the first piece of a value in an .xlsx file, and
+trims each run of a text in several styles. In an .ods cell it takes all text for the value, and the end of a table for
+that of the sheet."""
 
 import io
 import re
@@ -21,6 +22,8 @@ _HAS_REFERENCE = re.compile(rb"""[<:]c(?=[\s>])(?![^>]*\st\s*=\s*["']str["'])%b[
 """In a value other than a formula's text, as in 1&#50; for 12."""
 _HAS_ODD_INDEX = re.compile(rb"""t(?<=\st)\s*=\s*["']s["'](?!><v>\d{1,9}<)%b(?!(?:\s*0*\d{1,9}\s*)?<)""" % _TO_VALUE)
 """The number of a shared text, such as +1, that calamine would take for 0."""
+_LOOSE_RUN = re.compile(rb"r\s*/?>\s*<(?:[^\s:>/]+:)?t(?=\s*>(?:[\s&]|[^<]*[\s;]<))")
+"""The start of a run's text that may have a space at an end. calamine ignores an outer element's word to keep it."""
 
 
 def plain(file: Path) -> Path | IO[bytes]:
@@ -29,16 +32,21 @@ def plain(file: Path) -> Path | IO[bytes]:
         return file
     with zipfile.ZipFile(file) as book:
         if "content.xml" not in book.namelist():
-            if any(_has_pieces(book.read(name)) for name in book.namelist()):
+            parts = {name: book.read(name) for name in book.namelist()}
+            if any(map(_has_pieces, parts.values())):
                 raise DataError(
                     "a cell's value has CDATA, a comment or other markup in it, and cannot be read. Save it again from "
                     "a spreadsheet."
                 )
-            return file
-        with zipfile.ZipFile(copy := io.BytesIO(), "w") as own:
-            for name in {"mimetype", "META-INF/manifest.xml"} & {*book.namelist()}:
-                own.writestr(name, book.read(name))
-            own.writestr("content.xml", _cells_only(book.read("content.xml")))
+            if not any(map(_LOOSE_RUN.search, parts.values())):
+                return file
+            parts = {name: _LOOSE_RUN.sub(rb'\g<0> xml:space="preserve"', part) for name, part in parts.items()}
+        else:
+            parts = {name: book.read(name) for name in {"mimetype", "META-INF/manifest.xml"} & {*book.namelist()}}
+            parts["content.xml"] = _cells_only(book.read("content.xml")).encode()
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as own:
+        for name, part in parts.items():
+            own.writestr(name, part)
     copy.seek(0)
     return copy
 

@@ -6,7 +6,7 @@ import logging
 import re
 import shlex
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from unicodedata import normalize
@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 
 from pinqpy.engine.spellings import NO_BREAK
 from pinqpy.errors import DataError, DataWarning, did_you_mean
-from pinqpy.expressions.types import BINARY, INT, STRING, conform, logical
+from pinqpy.expressions.types import BINARY, FLOAT, INT, NULL, STRING, conform, logical
 from pinqpy.expressions.types.arrays import decoded
 from pinqpy.expressions.types.sources import recast
-from pinqpy.io.units import Conversions, Marks, Role, Stored, check_floats, may_become
+from pinqpy.io.units import EXACT, Conversions, Marks, Role, Stored, check_floats, may_become
 
 PROGRESS = logging.getLogger("pinqpy.opening")
 """Says how far a long read has come, at level INFO."""
@@ -250,6 +250,21 @@ class ReadOptions:
             self.conversions.note(column.name, column.type, self.stated(column), values)
         elif column.name == self.unit:
             check_floats(column.name, column.type, self.stated(column), values)
+
+    def check_partition(self, name: str, values: Iterable[object], kind: pa.DataType, least_width: int) -> None:
+        """A library has read these from outside the files, and makes them a column of this `kind`.
+
+        Nothing shows in which type it read them, so they must be right in any: 007 must not be 7 on its way to text,
+        and a float must be exact in the `least_width` that the library has.
+        """
+        exact = EXACT[pa.type_for_alias(f"float{least_width}")]
+        for value in values:
+            own = logical(pa.infer_type([value]))
+            if own not in (NULL, logical(kind)) and {own, logical(kind)} != {INT, FLOAT}:
+                self.doubt(name, f"is {kind} in the table and {own} in a partition", "Give both one type.")
+            if isinstance(value, float) and abs(value) >= exact:
+                fault = f"has floats of {exact:,} or more in its partitions, where nothing shows if they were rounded"
+                self.doubt(name, fault, "Partition it by integers or by text.")
 
     def cast(self, table: pa.Table) -> pa.Table:
         """Now, so that no cast can fail in a query. A file is cast before it joins others, whose types would widen its

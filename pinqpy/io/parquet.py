@@ -73,6 +73,9 @@ def check_dataset(dataset: ds.Dataset, options: ReadOptions) -> None:
     """A curator's own dataset casts each file to its schema. That is held to the rules for a stated `type`."""
     kinds = {own.name: own.type for own in flat_schema(dataset.schema) if logical(own.type) is not None}
     for file in fragments_of(dataset):
+        for name, value in ds.get_partition_keys(file.partition_expression).items():
+            if name in kinds:
+                options.check_partition(name, [value], kinds[name], 16)
         if isinstance(getattr(file, "format", None), ds.CsvFileFormat | ds.JsonFileFormat):  # they store no types
             continue
         for own in flat_schema(file.physical_schema):

@@ -213,9 +213,9 @@ def check_exact(unit: str, floats: pa.Array | pa.ChunkedArray, exact: int, how: 
 
 
 def odd_cell(cells: Iterable[object]) -> object:
-    """The first of a workbook's cells that is neither text nor a whole number, or None."""
+    """The first of a workbook's cells that is neither text nor a whole number, or None. Excel keeps 15 digits."""
     for cell in cells:
-        is_whole = type(cell) is int or (type(cell) is float and cell.is_integer() and abs(cell) < 2**53)
+        is_whole = type(cell) is int or (type(cell) is float and cell.is_integer() and abs(cell) < 10**15)
         if not (is_whole or cell is None or isinstance(cell, str)):
             return cell
     return None

@@ -76,7 +76,7 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
     for own, column in zip(distinct(names), zip(*filled, strict=True), strict=False):
         if (cell := odd_cell(column)) is not None:
             fault = f"has the cell {cell}, and a workbook can name people only by whole numbers or text"
-            options.doubt(own, fault, "Format its cells as plain numbers, or as text.")
+            options.doubt(own, fault, "Format its cells as text, or as plain numbers if they have up to 15 digits.")
     table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
     return table, {"table": name, **judged}
 

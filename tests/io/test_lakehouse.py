@@ -245,3 +245,50 @@ def test_no_promotion_in_iceberg_hides_that_a_unit_was_rounded(is_added, tmp_pat
         with pytest.raises(DataError, match="unit 'id' is double in the table and float in one"):
             PrivateTable(table, unit="id", epsilon=1)
         assert PrivateTable(table, unit="n", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+
+
+def test_no_delta_partition_hides_that_a_unit_was_rounded(tmp_path, noise_off):
+    def table(number):
+        folder, keys = tmp_path / str(number), ["part", "id"]
+        old = pa.table({"id": pa.array([number]).cast(pa.float32()), "n": [1], "part": ["a"]})
+        write_deltalake(folder, old, partition_by=keys)
+        rest = {"mode": "overwrite", "schema_mode": "overwrite", "predicate": "part = 'b'", "partition_by": keys}
+        write_deltalake(folder, pa.table({"id": [number], "n": [2], "part": ["b"]}), **rest)
+        return folder
+
+    assert PrivateTable(table(16777215.0), unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+    with pytest.raises(DataError, match="unit 'id' has floats of 16,777,216 or more in its partitions"):
+        PrivateTable(table(123456789.0), unit="id", epsilon=1)
+
+
+def test_no_iceberg_partition_hides_that_a_unit_was_rounded(tmp_path, noise_off):
+    pq.write_table(pa.table({"n": [1]}), file := tmp_path / "old.parquet")
+    with SqlCatalog("own", uri="sqlite:///:memory:", warehouse=str(tmp_path)) as catalog:
+        catalog.create_namespace("shop")
+        table = catalog.create_table("shop.t", pa.schema({"id": pa.float32(), "n": pa.int64()}))
+        table.update_spec().add_identity("id").commit()
+        sizes = {"record_count": 1, "file_size_in_bytes": file.stat().st_size}
+        place = {"file_path": str(file), "file_format": FileFormat.PARQUET, "partition": Record(123456789.0)}
+        old = DataFile.from_args(content=DataFileContent.DATA, **place, **sizes)
+        old.spec_id = table.spec().spec_id
+        with table.transaction() as change:
+            change.set_properties({"schema.name-mapping.default": table.schema().name_mapping.model_dump_json()})
+            with change.update_snapshot().fast_append() as snapshot:
+                snapshot.append_data_file(old)
+        table.update_schema().update_column("id", DoubleType()).commit()
+        table.append(pa.table({"id": [123456789.0], "n": [2]}))
+        with pytest.raises(DataError, match="unit 'id' has floats of 16,777,216 or more in its partitions"):
+            PrivateTable(table, unit="id", epsilon=1)
+        table.delete("n = 1")
+        assert PrivateTable(table, unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+
+
+def test_a_delta_table_can_have_uuids(tmp_path, noise_off):
+    ids = pa.array([b"a" * 16, b"a" * 16, b"b" * 16], pa.uuid())
+    columns = {"id": ids, "of": pa.StructArray.from_arrays([ids], ["id"]), "n": [1, 2, 3], "part": [*"xyy"]}
+    write_deltalake(tmp_path, pa.table(columns), partition_by=["part"])
+    for unit, listed, people in [("id", None, 2), ("of.id", None, 2), ("n", ["n"], 3), ("part", ["id", "part"], 2)]:
+        table = PrivateTable(tmp_path, unit=unit, read=listed and {"columns": listed}, epsilon=1)
+        assert table.noisy_count(epsilon=1, max_rows=1) == people
+    with pytest.raises(DataError, match=r"unit 'id' is stored as extension<arrow\.uuid> and read as text"):
+        PrivateTable(tmp_path, unit="id", read={"columns": {"id": {"type": "text"}}}, epsilon=1)

@@ -842,3 +842,36 @@ def test_no_dataset_prints_a_fraction_that_leads_to_a_person():
     database.add_private("a", data, unit="n")
     with pytest.raises(DataError, match=r"target a\.id is string in the dataset"):
         database.add_private("b", {"id": ["1.1"]}, unit=Via("id", "a", "id"))
+
+
+def partitioned(folder, kind, unit):
+    """One person, in a folder's name that is read as `kind`, and in a file."""
+    Path(f"{folder}/id={folder}").mkdir(parents=True)
+    pq.write_table(pa.table({"n": [1]}), f"{folder}/id={folder}/a.parquet")
+    pq.write_table(rest := pa.table({"n": [2], "id": [unit]}), f"{folder}/b.parquet")
+    return ds.dataset(folder, rest.schema, partitioning=ds.partitioning(pa.schema({"id": kind}), flavor="hive"))
+
+
+@pytest.mark.parametrize(
+    ("folder", "kind", "unit"), [("123456789", pa.float32(), 123456789.0), ("007", pa.int32(), "007")]
+)
+def test_no_partitioning_makes_another_person_of_a_folders_name(folder, kind, unit):
+    data = partitioned(folder, kind, unit)
+    for own in (data, ds.dataset([data, data])):
+        with pytest.raises(DataError, match=r"unit 'id' .* partition"):
+            PrivateTable(own, unit="id", epsilon=1)
+
+
+@pytest.mark.parametrize(("kind", "unit"), [(pa.int8(), 7), (pa.int8(), 7.0), (pa.float32(), 7.0), (pa.string(), "7")])
+def test_a_partitioning_can_give_a_unit(kind, unit):
+    assert PrivateTable(partitioned("7", kind, unit), unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+
+
+@pytest.mark.parametrize("unit", ["Ann\n\u00a0Lee", "[7,\u00a08]", '[ "\\n\u0303"]'])
+def test_what_a_reader_tidies_hides_no_other_spelling(unit):
+    with open("a.csv", "w", encoding="utf-8", newline="") as file:
+        file.write('id,n\n"{}",1\n'.format(unit.replace('"', '""')))
+    database = Database(epsilon=1)
+    database.add_private("a", "a.csv", unit="id")
+    with pytest.raises(DataError, match="are one value"):
+        database.add_private("b", {"id": [unit]}, unit="id")

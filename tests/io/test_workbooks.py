@@ -1,4 +1,5 @@
 import sys
+import zipfile
 from datetime import date, datetime, time
 from pathlib import Path
 
@@ -117,3 +118,24 @@ def test_numbers_that_may_be_dates_are_named_until_their_type_is_stated(name, ce
     assert load(*rows, types={name: "float"}) == {name: cells}
     load(["day", "pay"], [1, 40000], [31, 45500], [2, 50000])
     assert not recwarn
+
+
+def test_a_number_that_excel_may_have_cut_to_15_digits_names_nobody(noise_off):
+    save(only=[["id"], [999999999999999], ["999999999999999"]])
+    assert PrivateTable("t.xlsx", unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+    save(only=[["id"], [4111111111111110], ["4111111111111111"]])
+    with pytest.raises(DataError, match="up to 15 digits"):
+        PrivateTable("t.xlsx", unit="id", epsilon=1)
+
+
+@pytest.mark.parametrize("runs", [("Ann ", "Lee"), ("Ann", " Lee"), ("Ann", " ", "Lee")])
+def test_a_name_in_several_styles_keeps_its_spaces(runs, noise_off):
+    with xlsxwriter.Workbook("own.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["id", "Ann Lee"])
+        sheet.write_rich_string(2, 0, runs[0], book.add_format({"bold": True}), *runs[1:])
+    with zipfile.ZipFile("own.xlsx") as own, zipfile.ZipFile("t.xlsx", "w") as copy:
+        for name in own.namelist():  # XML lets the outermost element say it for all
+            keep = b' xml:space="preserve"'
+            copy.writestr(name, own.read(name).replace(keep, b"").replace(b"<sst", b"<sst" + keep))
+    assert PrivateTable("t.xlsx", unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
