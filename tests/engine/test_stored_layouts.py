@@ -12,7 +12,7 @@ from pinqpy.engine import slices
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.operators.index import as_integers, has_distinct_entries
 from pinqpy.expressions import evaluate
-from pinqpy.expressions.types import arrays, conform, logical
+from pinqpy.expressions.types import arrays, conform, logical, sources
 
 
 def test_a_column_that_is_not_read_does_not_shorten_the_slices_of_a_file(tmp_path, monkeypatch):
@@ -151,3 +151,13 @@ def test_no_other_row_changes_a_decimal_that_passes_its_precision(precision, sca
 
     for excess in 2**64 + 1, 2**53 + 3:
         assert first(excess) == first(excess, 2**54) == first(excess, 2**70)
+
+
+def test_one_persons_list_of_decimals_is_never_text_all_at_once(monkeypatch):
+    """Their digits could outgrow an array, which would fail a query only if that person is there."""
+    lengths, convert = [], sources.convert
+    monkeypatch.setattr(sources, "convert", lambda text, kind: lengths.append(len(text)) or convert(text, kind))
+    items = [None, *(2**70 * number for number in range(70_000))]
+    lists = pa.array([[1], items, None], pa.list_(pa.decimal128(38, 1)))[1:]
+    assert conform(lists, logical(lists.type)).to_pylist() == [[item and float(item) for item in items], None]
+    assert sum(lengths) == len(items) > max(lengths)

@@ -22,7 +22,7 @@ from pinqpy.engine.streamed.snapshot import Snapshot
 from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.schema import opened
 from pinqpy.expressions.types import DATE, INT, conform
-from pinqpy.expressions.types.arrays import present
+from pinqpy.expressions.types.arrays import decoded, present
 from pinqpy.expressions.types.kinds import MAX_TEXT
 
 LARGE = 2**24
@@ -65,10 +65,10 @@ class FileSource:
             unsigned = {name for name in self._types if stored.field(name).type == pa.uint64()}
             in_parallel(partial(self._inspect, set(self._types) if small else unsigned, unit), self._pieces)
             self._folders = {
-                piece: {name: self._conformed(name, value) for name, value in piece.folder.items()}
+                piece: {name: decoded(self._conformed(name, value)) for name, value in piece.folder.items()}
                 for piece in self._pieces
             }
-            """In logical types. Until then a value's type can depend on the value, and two could fail to join."""
+            """Plain and in logical types, so that any values join. Dictionaries and stored types may not."""
 
     def stream(self, columns: Set[str], coded: Set[str] = frozenset(), where: Sequence[Test] = ()) -> Stream:
         """A task yields several slices. Rows that fail any of `where` may be left out."""
@@ -191,13 +191,15 @@ class FileSource:
 
         Each of their rows has the folder's values, and would fail the same function. So none decides about another.
         """
-        if not (judged := [piece for piece in pieces if piece.folder.keys() >= set(test.columns.values())]):
-            return pieces
-        values = {
-            own: pa.concat_arrays([self._folders[piece][name] for piece in judged])
-            for own, name in test.columns.items()
-        }
-        failed = set(compress(judged, ~test.passes(Slice(values, len(judged)))))
+        judged = [piece for piece in pieces if piece.folder.keys() >= set(test.columns.values())]
+        failed: set[Piece] = set()
+        for start, length in slices.spans(len(judged)) if judged else ():  # only a slice is sure to have room
+            some = judged[start : start + length]
+            values = {
+                own: pa.concat_arrays([self._folders[piece][name] for piece in some])
+                for own, name in test.columns.items()
+            }
+            failed.update(compress(some, ~test.passes(Slice(values, length))))
         return [piece for piece in pieces if piece not in failed]
 
     def _on_days(self, pieces: list[Piece], test: Test) -> list[Piece]:

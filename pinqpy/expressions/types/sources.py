@@ -38,6 +38,8 @@ _UTF8 = (
     r"\A(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
     r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2})*\z"
 )
+_SPELLED = 2**16
+"""The most decimals that are text at once. A slice has room for its lists' items, and not for all their digits."""
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _RULES_END = np.datetime64("2038-03", "us").view(np.int64)
 _MARCHES = first_day((np.array([2035, 2030, 2036, 2037, 2032, 2033, 2034]) - 1970) * 12 + 2)
@@ -178,7 +180,8 @@ def _decimal(array: pa.Array, type: pa.DataType) -> pa.Array:
         # Both operands are exact, and a division rounds once.
         if fits and (is_short or -(2**53) <= digits.min() <= digits.max() <= 2**53):
             return wrap(digits / float(10**source.scale), FLOAT, where_valid(None, array))
-    return convert(array.cast(STRING), type)
+    blocks = (array.slice(start, _SPELLED) for start in range(0, len(array) or 1, _SPELLED))
+    return pa.concat_arrays([convert(block.cast(STRING), type) for block in blocks])
 
 
 def _temporal(array: pa.Array, type: pa.DataType) -> pa.Array:

@@ -10,7 +10,9 @@ import pytest
 from pyarrow.fs import LocalFileSystem
 
 from pinqpy import DataError, PrivateTable, col
+from pinqpy.engine import pipeline
 from pinqpy.engine.streamed.parquet import RowGroups
+from pinqpy.engine.streamed.source import FileSource
 from tests.engine.opened import tiny_slices
 
 pytestmark = pytest.mark.usefixtures("noise_off")
@@ -39,12 +41,13 @@ def test_folders_are_skipped(years):
     assert years(lambda t: t.where("year = 1999")) == (0, 0)
 
 
-def partitioned(folder, kind, values):
-    """A file of one row for each of the values of `p`."""
+def partitioned(folder, kind, values, stated=None):
+    """A file of one row for each of the values of `p`, which may be `stated` in another type than its own."""
     paths = [str(folder / f"{number}.parquet") for number in range(len(values))]
     for path in paths:
         pq.write_table(pa.table({"x": [1]}), path)
-    keys = [ds.field("p").is_null() if value is None else ds.field("p") == pa.scalar(value, kind) for value in values]
+    p = ds.field("p")
+    keys = [p.is_null() if value is None else p == pa.scalar(value, stated or kind) for value in values]
     schema = pa.schema({"x": pa.int64(), "p": kind})
     return ds.FileSystemDataset.from_paths(paths, schema, ds.ParquetFileFormat(), LocalFileSystem(), keys)
 
@@ -61,6 +64,25 @@ def partitioned(folder, kind, values):
 def test_no_folders_value_fails_a_filter(tmp_path, kind, values):
     table = PrivateTable(partitioned(tmp_path, kind, [*values, None]), epsilon=1)
     assert table.where("p IS NOT NULL").noisy_count(epsilon=1) == len(values)
+
+
+def test_more_folders_than_their_dictionary_can_number_do_not_fail_a_filter(tmp_path):
+    kind = pa.opaque(pa.dictionary(pa.int8(), pa.string()), "category", "example")
+    table = PrivateTable(partitioned(tmp_path, kind, list(map(str, range(130))), pa.string()), epsilon=1)
+    assert table.where("p <> '7'").noisy_count(epsilon=1) == 129
+
+
+def test_folders_are_tested_a_slice_at_a_time(tmp_path):
+    source, lengths = FileSource("t", partitioned(tmp_path, pa.int64(), range(5)), None), []
+
+    def is_odd(rows):
+        lengths.append(rows.length)
+        return rows.columns["p"].to_numpy() % 2 == 1
+
+    with tiny_slices(2):
+        stream = source.stream({"p"}, where=[pipeline.Test({"p": "p"}, is_odd)])
+    assert [rows.columns["p"].to_pylist() for task in stream for rows in task()] == [[1], [3]]
+    assert lengths == [2, 2, 1]
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.binary(), pa.list_(pa.null())], ids=str)
