@@ -20,7 +20,7 @@ class WorkerPair:
         self.requests = 0
         """Under way, or waiting for their turn."""
         self.sessions: dict[str, bytes] = {}
-        """What the reader holds that was paid for, such as holdouts: by name, the plans that each reads."""
+        """What the reader holds that was paid for, such as holdouts: by name, the request that opened each."""
 
     def worker(self, reader: bool) -> Connection:
         if reader in self._workers and self._workers[reader].poll():  # an idle one says nothing, unless it has ended

@@ -216,7 +216,7 @@ class _Turn:
             if self.service.schedule.wait(slot.end, reader):
                 reader.recv()
                 read: Read = reader.recv()
-                self.pair.sessions |= read.sessions
+                self.pair.sessions |= dict.fromkeys(read.sessions, self.request.body)
                 return read.result
         self.pair.dismiss(reader=True)
         return None

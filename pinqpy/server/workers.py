@@ -19,14 +19,14 @@ import pickle
 import resource
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import _lru_cache_wrapper
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import monotonic, process_time
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 import pyarrow as pa
 import sqlglot.dialects.duckdb  # noqa: F401
@@ -38,7 +38,6 @@ from pinqpy.curator.opening import OpenCatalog, use_one_thread
 from pinqpy.curator.protocol import Forecast, Record, RequestedBudget
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount
-from pinqpy.expressions.bind import bind
 from pinqpy.io.dataset import Ceilings
 from pinqpy.plan.queries import CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Plan
@@ -55,6 +54,7 @@ from pinqpy.server.tokens import Analyst
 from pinqpy.server.work import Model, Work
 from pinqpy.storage.answers import Entry
 from pinqpy.strategy.batch import BatchJob
+from pinqpy.validity.job import OpenHoldoutJob, plan_step
 
 MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 NOTHING = Amount(0, 0, 0)
@@ -113,8 +113,8 @@ class Read:
 
     result: Reply | bytes
     """The reply to a session's step, or a refusal. Else the outcomes, for the checker."""
-    sessions: dict[str, bytes]
-    """Those that it opened."""
+    sessions: Set[str]
+    """The names of those that it opened."""
 
 
 @dataclass(frozen=True)
@@ -231,7 +231,7 @@ class _Worker:
         checker = _Checker(
             curator.ledger, curator.catalog, analyst.name, analyst.root, curator.terms, setup=self._setup,
             memory=self._memory, line=self._line, size=len(request.body),
-            sources_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else (),
+            opening_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else None,
         )  # fmt: skip
         try:
             outcome = self._run(checker, request)
@@ -278,9 +278,7 @@ class _Worker:
             if slot.purses:
                 raise
             result = explained(error)
-        held = catalog.sessions.held_by(analyst.name)
-        opened = {name: self._codecs[0].dumps(held[name].sources) for name in held.keys() - earlier.keys()}
-        return Read(result, opened)
+        return Read(result, catalog.sessions.held_by(analyst.name).keys() - earlier.keys())
 
     def _run(self, curator: "_Checker | _Reader", request: Request) -> Reply:
         paid = curator.paid if isinstance(curator, _Checker) else []
@@ -329,8 +327,8 @@ class _Checker(_Planner):
     line: Connection
     size: int
     """Of the request."""
-    sources_of: Callable[[str], tuple[Plan, ...]]
-    """The plans that a session reads, if it is open."""
+    opening_of: Callable[[str], dict[str, Any] | None]
+    """The arguments of the request that opened a session, if it is open."""
     paid: list[tuple[Slot, bytes]] = field(default_factory=list)
     """Once the query's slot is over: that, and its outcomes."""
     recorded: list[tuple[bytes, Sequence[Entry]]] = field(default_factory=list)
@@ -368,17 +366,15 @@ class _Checker(_Planner):
         return ()
 
     def resume(self, request: CheckHoldout) -> NoReturn:
-        if not (sources := self.sources_of(request.session)):
+        """It plans the step as the reader will, on tables that it settles from the same request.
+
+        A settled plan that was sent back would have lost the keys that are known of it, and the time that they take.
+        """
+        if not (opening := self.opening_of(request.session)):
             self.catalog.sessions.find(self.holder, request.session)  # a checker has none, so this says why
-        work = Work()
-        for source in sources:
-            try:
-                for score in request.scores.values:
-                    bind(score, source.schema)
-            except QueryError:
-                break  # the reader refuses these scores in its own words, before it reads a row
-            work += self._model.check(source, request.scores)
-        raise _NeedsSlot(Booking(self._time(work)))
+        sources = cast(OpenHoldoutJob, super().prepare(**opening or {}).job).sources
+        plan_step(request.scores, *sources)
+        raise _NeedsSlot(Booking(self._time(sum((self._model.check(own, request.scores) for own in sources), Work()))))
 
     def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
         ready = self.prepare(query, ask, text)

@@ -113,6 +113,18 @@ class Checked(Estimate):
         return np.fmax(lows, self.lows), np.fmin(highs, self.highs)  # an untested score is NaN, and gets its bounds
 
 
+def plan_step(scores: Scores, source: Plan, training: Plan) -> tuple[list[Range], list[Expr]]:
+    """The scores' bounds, and the values to add up. A server times this before a step, so all its planning is here."""
+    ranges = ranges_of(scores, source.schema)
+    try:
+        ranges_of(Scores(scores.values, (0, 1)), training.schema)
+    except QueryError as error:
+        raise QueryError(f"In the training table: {error}") from None
+    return ranges, [
+        as_score(bounded.value) for bounded in ranges
+    ]  # so every average is over the rows that were counted
+
+
 @dataclass(frozen=True)
 class Holdout(Session):
     source: Plan
@@ -126,12 +138,7 @@ class Holdout(Session):
 
     def advance(self, access: Access, scores: Scores) -> Answer:
         terms = self.terms
-        ranges = ranges_of(scores, self.source.schema)
-        try:
-            ranges_of(Scores(scores.values, (0, 1)), self.training.schema)
-        except QueryError as error:
-            raise QueryError(f"In the training table: {error}") from None
-        values = [as_score(bounded.value) for bounded in ranges]  # so every average is over the rows that were counted
+        ranges, values = plan_step(scores, self.source, self.training)
         lows, highs = np.array([(bounded.low, bounded.high) for bounded in ranges], float).T
         training = self._training_averages(access, values, ranges).clip(lows, highs)
         grids = list(map(around, training.tolist(), lows.tolist(), highs.tolist()))
@@ -175,6 +182,11 @@ class OpenHoldoutJob(Job):
         self._bounding = Bounding.of(query.source, query.max_rows, context)
         self._training, _ = context.settle(query.training)
 
+    @property
+    def sources(self) -> tuple[Plan, Plan]:
+        """Those of its session."""
+        return self._bounding.source, self._training
+
     def run(self, access: Access, cost: Cost) -> Answer:
         query, findings, part = self._query, Findings(), self._part(cost)
         table = self._bounding.table(access, Groups(), cost, findings, self._parts)
@@ -191,7 +203,7 @@ class OpenHoldoutJob(Job):
                 "Too few rows at this cost to tell overfits from noise. Spend more, or pay for fewer overfits."
             )
         terms = HoldoutTerms(rows, threshold, overfits, total_noise, *test_noises)
-        session = self._keep(Holdout(table.source, self._training, mechanism, terms))
+        session = self._keep(Holdout(*self.sources, mechanism, terms))
         opened = {
             "session": session,
             "rows": rows,

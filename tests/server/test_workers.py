@@ -16,6 +16,7 @@ import pytest
 
 from pinqpy import DataError, QueryError, ServerError, col
 from pinqpy.curator.opening import OpenCatalog
+from pinqpy.expressions import bind as binding
 from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Allocation, Concat
@@ -264,3 +265,20 @@ def test_a_reader_starts_no_thread_to_multiply_matrices(curator, serve, monkeypa
     monkeypatch.setattr(AggregateJob, "run", multiplying)
     serve(curator).connect().sql(COUNT["sql"], epsilon=0.1)
     assert (tmp_path / "started").read_text() == "0"
+
+
+def test_a_checker_times_all_the_keys_that_a_holdouts_step_works_out(curator, serve, monkeypatch, tmp_path):
+    """The optimiser moves this filter below the column that it tells of, so the settled plan does not show the keys."""
+    infer = binding.infer
+
+    def noting(steps, fields):
+        if "secret" in fields and fields["secret"].keys is not None and steps[-1].name == "gt":
+            (tmp_path / f"inferred-{os.getpid()}").touch()
+        return infer(steps, fields)
+
+    monkeypatch.setattr(binding, "infer", noting)
+    database = serve(curator).connect()
+    table = database["t"].with_columns(secret=col("secret").lower()).where(col("secret").is_in(["a", "b"]))
+    holdout = ReusableHoldout(table, database["p"].with_columns(secret=col("n").cast("text")), epsilon=1)
+    holdout.average(col("secret") > "a")
+    assert len(list(tmp_path.glob("inferred-*"))) == 2
