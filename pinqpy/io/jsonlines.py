@@ -18,7 +18,7 @@ from pinqpy.errors import DataError
 from pinqpy.io.cells import composed, connect, typed
 from pinqpy.io.options import JSON_TYPES, ReadOptions, Settings, overlaid, type_name
 from pinqpy.io.parts import Parts, without_rare
-from pinqpy.io.text import BATCH_ROWS, SPACES_ONLY, copied, decoded, without
+from pinqpy.io.text import BATCH_ROWS, SPACES_ONLY, copied, decoded
 
 JUDGING: dict[str, Any] = {
     "records": "true",
@@ -93,7 +93,7 @@ def _note_fractions(db: duckdb.DuckDBPyConnection, path: str, printed: list[Keys
 
 
 def _tidied(lines: str) -> str:
-    return normalize("NFC", without(SPACES_ONLY, lines))
+    return normalize("NFC", SPACES_ONLY.sub("\n", "\n" + lines)[1:])
 
 
 def _left_to_folders(table: pa.Table, keys: Collection[str]) -> pa.Table:

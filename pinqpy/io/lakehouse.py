@@ -190,10 +190,11 @@ def _iceberg(table: Any, options: ReadOptions) -> tuple[Spool, Settings]:
 def _iceberg_files(
     table: Any, schema: Any, tasks: list[Any], options: ReadOptions
 ) -> Iterator[tuple[str | None, pa.DataType]]:
-    """The columns of each file, under the names of `schema`. Those that its partition gives are checked here."""
+    """The columns of each file, under the names of `schema`. Those that it lacks are checked here."""
     import pyarrow.dataset as ds  # slow to import
     from pyiceberg.io.pyarrow import pyarrow_to_schema
 
+    defaults = [(number, schema.find_field(number).initial_default) for number in schema.field_ids]
     for task in tasks:
         format = ds.OrcFileFormat() if task.file.file_format == "ORC" else ds.ParquetFileFormat()
         with table.io.new_input(task.file.file_path).open() as file:
@@ -203,7 +204,8 @@ def _iceberg_files(
         for own, twin in zip(flat_schema(held), flat_schema(numbered), strict=True):
             yield schema.find_column_name(_field_id(twin)), own.type
         numbers = {*map(_field_id, flat_schema(numbered))}
-        for place, key in enumerate(table.specs()[task.file.spec_id].fields):
-            # A partition's values are typed, and of their promotions only that of floats hides anything.
-            if key.source_id not in numbers and isinstance(value := task.file.partition[place], float):
-                options.check_partition(schema.find_column_name(key.source_id), [value], pa.float64(), 32)
+        keys = table.specs()[task.file.spec_id].fields
+        for number, value in (*defaults, *((key.source_id, task.file.partition[i]) for i, key in enumerate(keys))):
+            # Defaults and a partition's values are typed, and of their promotions only that of floats hides anything.
+            if number not in numbers and isinstance(value, float):
+                options.check_partition(schema.find_column_name(number), [value], pa.float64(), 32)

@@ -263,8 +263,8 @@ class ReadOptions:
             if own not in (NULL, logical(kind)) and {own, logical(kind)} != {INT, FLOAT}:
                 self.doubt(name, f"is {kind} in the table and {own} in a partition", "Give both one type.")
             if isinstance(value, float) and abs(value) >= exact:
-                fault = f"has floats of {exact:,} or more in its partitions, where nothing shows if they were rounded"
-                self.doubt(name, fault, "Partition it by integers or by text.")
+                fault = f"has floats of {exact:,} or more in its partitions or its default, which may be rounded"
+                self.doubt(name, fault, "Store it as integers or as text.")
 
     def cast(self, table: pa.Table) -> pa.Table:
         """Now, so that no cast can fail in a query. A file is cast before it joins others, whose types would widen its

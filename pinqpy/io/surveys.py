@@ -75,10 +75,9 @@ def _rows(file: Path, options: ReadOptions, named: defaultdict[str, set[str | No
         given, decode = _decoding(partial(reader, metadataonly=True), file, options)
         header = reader(file, metadataonly=True, **given, **({"user_missing": True} if format == "sav" else {}))[1]
         names = [own for own in header.column_names if options.wants(decode(own))] or header.column_names
-        # Blank rows at the end pass for padding. Were the others kept, one more person would bring all those to light.
-        skips_blanks = format == "xport" and {*header.readstat_variable_types.values()} == {"string"}
         # The values that the header declares missing come as None.
-        values, _ = reader(file, usecols=None if skips_blanks else names, disable_datetime_conversion=True, **given)
+        read = partial(reader, file, disable_datetime_conversion=True, **given)
+        values = _without_blanks(read, names, header) if format == "xport" else read(usecols=names)[0]
         labels = _labels(readstat, file, header, decode, options) if options.public_codebook else {}
     except (readstat.ReadstatError, readstat.PyreadstatError, UnicodeError) as error:
         encoded = isinstance(error, UnicodeError) or "encoding" in str(error)
@@ -86,9 +85,6 @@ def _rows(file: Path, options: ReadOptions, named: defaultdict[str, set[str | No
         raise DataError(f"it is no {file.suffix} file that can be read ({error}). {remedy}") from None
     if format == "sas7bdat":
         check_pages(file)
-    if skips_blanks:
-        is_filled = list(map(any, zip(*values.values(), strict=True)))
-        values = {name: list(compress(values[name], is_filled)) for name in names}
     columns, unlabelled = {}, []
     own_encoding = cache(partial(_named_encoding, readstat, reader, file))
     may_misread = options.unit and (options.encoding or decode is _old_stata)
@@ -130,6 +126,27 @@ def _rows(file: Path, options: ReadOptions, named: defaultdict[str, set[str | No
             f"{options.say(*unlabelled, labels=False)}."
         )
     return options.cast(pa.table(columns))
+
+
+def _without_blanks(read: Callable[..., Any], names: list[str], header: Any) -> dict[str, list[Any]]:
+    """These columns of an .xpt file, without the rows whose bytes are all spaces.
+
+    At the end, those pass for padding. Were the others kept, one more person would bring all those to light.
+    """
+    kinds, widths = header.readstat_variable_types, header.variable_storage_width
+    # Spaces are also a number, about 3.7e-40: a byte for 16 to the power -32, and the rest for a fraction.
+    blanks = {
+        own: "" if kind == "string" else int.from_bytes(b" " * (widths[own] - 1)) * 256.0 ** (-15 - widths[own])
+        for own, kind in kinds.items()
+    }
+    if number := next((own for own in (*names, *kinds) if kinds[own] != "string"), None):  # only for speed
+        values = read(usecols=[*{*names, number}])[0]
+        if blanks[number] not in values[number]:
+            return dict(values)
+    values = read()[0]
+    blank = tuple(map(blanks.get, values))
+    is_filled = [row != blank for row in zip(*values.values(), strict=True)]
+    return {name: list(compress(values[name], is_filled)) for name in names}
 
 
 def _decoding(read_header: Callable[..., Any], file: Path, options: ReadOptions) -> tuple[dict[str, Any], Decode]:

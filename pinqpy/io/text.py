@@ -7,10 +7,10 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from secrets import token_hex
 from typing import IO
 from unicodedata import normalize
 
@@ -27,10 +27,11 @@ from pinqpy.io.parts import Parts, unpacked
 
 BATCH_ROWS = 1 << 18
 SPACES_ONLY = re.compile(r"\n[ \t]+$", re.MULTILINE)
-AS_FIRST_LINE = re.compile(r"\n(\ufeff*([ \t]+|sep=[^\"\n])$|\ufeff+)", re.MULTILINE)
-"""Those, and what only a file's start loses: byte-order marks, and Excel's hint."""
-_END = token_hex()
-"""In a row that is put last. On one thread, DuckDB drops all from a quote that is never closed, and says nothing."""
+AS_FIRST_LINE = re.compile(r"\n(\ufeff*[ \t]+$|\ufeff+)", re.MULTILINE)
+"""Those, and what only a file's start loses: byte-order marks."""
+_HINT = re.compile(r'\n(sep=[^"\n])\n')
+"""Excel's, which only a file's start loses too. To drop it elsewhere could change a quoted cell."""
+_BLANK = re.compile(r"\n(?=\n)")
 
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
@@ -57,11 +58,10 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
         # Blank lines stand for those above the rows, so that DuckDB's line numbers are the file's.
         above = max(layout.above, skip)
         # Where any row could be the first line, all are read like it. Or one person's absence would change the next.
-        dropped = AS_FIRST_LINE if layout.header is False and not options.skip else SPACES_ONLY
+        lines = _Lines(like_first=layout.header is False and not options.skip, keeps_blanks=len(layout.names) == 1)
         # Nor may the first row's width decide what is blank, since a row below it may end in more delimiters.
         known = options.order if layout.header is False and [*options.order] == ["column1"] else ()
-        end = delimiter.join([_END] * len(layout.names))
-        with copied("\n" * above + "".join(head[above:]), stream, partial(without, dropped), end) as path:
+        with copied("\n" * above + "".join(head[above:]), stream, lines.tidied) as path:
             split = partial(
                 db.read_csv,
                 path,
@@ -73,22 +73,44 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
                 escapechar='"',
                 allow_quoted_nulls=len(known or layout.names) > 1,  # in a single column, "" is a row and a blank is not
             )
-            cells, multiline = _rows(split, options)
-    cells = cells[:-1]
+            cells, multiline = _rows(split, lines, options)
     # Only now, since the Greek question mark becomes a semicolon, which may be the delimiter.
     cells = pa.table(list(map(composed, cells.columns)), cells.column_names)
     table, judged = only_data(cells, layout, options)
     return table, {**member, "delimiter": delimiter, **judged, "multiline": multiline}
 
 
-def _rows(split: Callable[..., duckdb.DuckDBPyRelation], options: ReadOptions) -> tuple[pa.Table, bool]:
+@dataclass
+class _Lines:
+    """Those given to DuckDB, which can drop rows in silence: on one thread all from a quote that is never closed, and
+    on several all those of a thread that starts at a ragged row. So the rows must account for every line."""
+
+    like_first: bool
+    keeps_blanks: bool
+    """Whether a blank line gives a row, as it does in a single column."""
+    count: int = 0
+
+    def tidied(self, lines: str) -> str:
+        lines = (AS_FIRST_LINE if self.like_first else SPACES_ONLY).sub("\n", "\n" + lines)
+        if self.like_first and (hint := _HINT.search(lines)):
+            raise DataError(f"it has the line {hint[1]!r} below its first, where that is Excel's hint. Remove it.")
+        self.count += lines.count("\n", 1) - (0 if self.keeps_blanks else len(_BLANK.findall(lines)))
+        return lines[1:]
+
+    def are_all_in(self, cells: pa.Table) -> bool:
+        """Each line starts a row, or follows a line break in a cell."""
+        breaks = (pc.count_substring_regex(own, r"\n" if self.keeps_blanks else r"\n+") for own in _suspects(cells))
+        return bool(len(cells) + sum(pc.sum(own).as_py() or 0 for own in breaks) == self.count)
+
+
+def _rows(split: Callable[..., duckdb.DuckDBPyRelation], lines: _Lines, options: ReadOptions) -> tuple[pa.Table, bool]:
     """And whether cells may span lines. Then one thread reads them, since the others would guess where a row starts."""
     if not options.multiline:
         with suppress(duckdb.Error):  # a wrong guess, or a fault that is met again below
-            if not _has_line_breaks(cells := split().to_arrow_table(BATCH_ROWS), options):
+            if lines.are_all_in(cells := split().to_arrow_table(BATCH_ROWS)) and not _has_line_breaks(cells, options):
                 return cells, False
     cells = split(parallel=False).to_arrow_table(BATCH_ROWS)
-    if cells.column(0)[-1:].to_pylist() != [_END]:
+    if not lines.are_all_in(cells):
         split().to_arrow_table(BATCH_ROWS)  # whose error has the line
         raise DataError(
             f'a quote in data row {len(cells) + 1} is not closed. Inside a quoted cell, write it twice: "".'
@@ -113,10 +135,14 @@ def _fit(rows: list[Row]) -> tuple[int, int]:
     return (count, width) if width > 1 else (0, 0)
 
 
+def _suspects(cells: pa.Table) -> list[pa.ChunkedArray]:
+    """The columns that may have a line break."""
+    return [c for c in cells.columns if any(text_bytes(chunk)[1].min(initial=255) <= 10 for chunk in c.chunks)]
+
+
 def _has_line_breaks(cells: pa.Table, options: ReadOptions) -> bool:
     """Two rows with a stray quote each would swallow the rows between them."""
-    suspects = [c for c in cells.columns if any(text_bytes(chunk)[1].min(initial=255) <= 10 for chunk in c.chunks)]
-    row = max((pc.index(pc.match_substring(column, "\n"), True).as_py() for column in suspects), default=-1)
+    row = max((pc.index(pc.match_substring(column, "\n"), True).as_py() for column in _suspects(cells)), default=-1)
     if row >= 0 and options.multiline is False:
         raise DataError(f"a cell of data row {row + 1} spans lines. Close its quote, or {options.say(multiline=True)}.")
     return bool(row >= 0)
@@ -138,13 +164,9 @@ def decoded(content: IO[bytes], options: ReadOptions) -> Iterator[io.TextIOWrapp
         raise DataError(_explain(str(error), options)) from None
 
 
-def without(dropped: re.Pattern[str], lines: str) -> str:
-    return dropped.sub("\n", "\n" + lines)[1:]
-
-
 @contextmanager
-def copied(text: str, rest: io.TextIOWrapper, tidied: Callable[[str], str], last: str = "") -> Iterator[str]:
-    """A path to the text as DuckDB needs it: UTF-8, with one kind of line end, whole lines `tidied`, and a `last` one.
+def copied(text: str, rest: io.TextIOWrapper, tidied: Callable[[str], str]) -> Iterator[str]:
+    """A path to the text as DuckDB needs it: UTF-8, with one kind of line end, and whole lines `tidied`.
 
     The file has no name, so no copy of private rows outlives the process, however it ends.
     """
@@ -153,7 +175,6 @@ def copied(text: str, rest: io.TextIOWrapper, tidied: Callable[[str], str], last
             copy.write(tidied(text if text.endswith("\n") else text + "\n").encode())
             text = ""
             PROGRESS.info("%s MB read", f"{copy.tell() // 10**6:,}")
-        copy.write(last.encode())
         PROGRESS.info("parsing %s MB", f"{copy.tell() // 10**6:,}")
         copy.seek(0)
         yield f"/dev/fd/{copy.name}" if isinstance(copy.name, int) else copy.name

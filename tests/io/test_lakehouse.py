@@ -15,7 +15,7 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestWriterV2
 from pyiceberg.typedef import Record
-from pyiceberg.types import DoubleType, LongType
+from pyiceberg.types import DoubleType, FloatType, LongType
 from pyroaring import BitMap
 
 from pinqpy import Database, PrivateTable, Via
@@ -292,3 +292,20 @@ def test_a_delta_table_can_have_uuids(tmp_path, noise_off):
         assert table.noisy_count(epsilon=1, max_rows=1) == people
     with pytest.raises(DataError, match=r"unit 'id' is stored as extension<arrow\.uuid> and read as text"):
         PrivateTable(tmp_path, unit="id", read={"columns": {"id": {"type": "text"}}}, epsilon=1)
+
+
+@pytest.mark.parametrize("unit", [7.0, 123456789.0])
+def test_no_iceberg_default_hides_that_a_unit_was_rounded(tmp_path, unit, noise_off):
+    with SqlCatalog("own", uri="sqlite:///:memory:", warehouse=str(tmp_path)) as catalog:
+        catalog.create_namespace("shop")
+        table = catalog.create_table("shop.t", pa.schema({"n": pa.int64()}))
+        table.append(pa.table({"n": [1]}))
+        rounded = pa.scalar(unit, pa.float32()).as_py()  # as Iceberg's Java library keeps it
+        table.update_schema().add_column("id", FloatType(), default_value=rounded).commit()
+        table.update_schema().update_column("id", DoubleType()).commit()
+        table.append(pa.table({"n": [2], "id": [unit]}))
+        if rounded == unit:
+            assert PrivateTable(table, unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+        else:
+            with pytest.raises(DataError, match="unit 'id' has floats of 16,777,216 or more"):
+                PrivateTable(table, unit="id", epsilon=1)

@@ -389,7 +389,7 @@ def test_the_first_row_does_not_decide_whether_the_next_is_a_rule():
         rows_of("t.csv", rule=True)
 
 
-@pytest.mark.parametrize("second", ["\ufeffx,y\n", '\ufeff\ufeff"x",y\n', "sep=,\n", "\ufeffsep=,\n", "\ufeff \n"])
+@pytest.mark.parametrize("second", ["\ufeffx,y\n", '\ufeff\ufeff"x",y\n', "\ufeff \n"])
 def test_without_a_header_a_row_is_read_alike_as_the_first_line_and_below_it(second):
     Path("with.csv").write_text(f"a,b\n{second}z,w\n", "utf-8")
     Path("without.csv").write_text(f"{second}z,w\n", "utf-8")
@@ -522,3 +522,17 @@ def test_no_offset_moves_the_times_of_other_rows(above):
     Path("t.csv").write_text(f"at\n{above}02/01/2024 09:00\n2024-01-03\n")
     read = rows_of("t.csv", columns={"at": {"type": "timestamp"}}, date_formats=["%d/%m/%Y %H:%M%z", "%d/%m/%Y %H:%M"])
     assert [str(row["at"]) for row in read[-2:]] == ["2024-01-02 09:00:00", "2024-01-03 00:00:00"]
+
+
+def test_a_ragged_row_where_a_second_thread_starts_drops_no_other_rows():
+    row = "p" * 997 + ",p\n"  # DuckDB gives each thread 8,000,000 bytes
+    Path("t.csv").write_text("a,b\n" + row * 8000 + "x\n" + row * 3)
+    with pytest.raises(DataError, match="line 8002 has fewer cells"):
+        rows_of("t.csv", header=True)
+
+
+@pytest.mark.parametrize("text", ["a,b\nsep=,\n", "a,b\n\ufeffsep=,\n", '"Ann\nsep=;\nLee",1\n'])
+def test_without_a_header_excels_hint_is_refused_below_the_first_line(text):
+    Path("t.csv").write_text(text, "utf-8")
+    with pytest.raises(DataError, match=r"has the line 'sep=.' below"):
+        rows_of("t.csv", header=False)

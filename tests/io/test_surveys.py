@@ -51,6 +51,14 @@ def test_no_row_decides_whether_the_blank_rows_of_a_transport_file_are_read(vers
     assert [row["A"] for row in rows("t.xpt", columns=["A"])] == ["x", None, *last]
 
 
+@pytest.mark.parametrize("last", [[], [2.0]])
+@pytest.mark.parametrize("listed", ["A", "B"])
+def test_no_row_decides_whether_numbers_of_blank_bytes_are_read(listed, last):
+    numbers = [1.0, 3.687825414344431e-40, *[3.687825414344431e-40] * 100, *last]
+    pyreadstat.write_xport(pd.DataFrame({"A": ["", "x", *[""] * (100 + len(last))], "B": numbers}), "t.xpt")
+    assert len(rows("t.xpt", columns=[listed])) == 2 + len(last)
+
+
 @pytest.mark.parametrize("version", [5, 8])
 def test_a_transport_file_of_several_data_sets_is_refused(version):
     pyreadstat.write_xport(pd.DataFrame({"A": [1.0]}), file := Path("t.xpt"), file_format_version=version)
