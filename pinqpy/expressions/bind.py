@@ -1,8 +1,12 @@
-"""From an expression and a schema to a checked, typed program. Whatever can fail, fails here, before any charge."""
+"""From an expression and a schema to a checked, typed program. Whatever can fail, fails here, before any charge.
+
+Binding runs kernels, on constants and on keys, and a server times that before the charge. A job may later wrap the
+expression in further calls, as often as it has rounds. So those results stay with the parts, and are not made again.
+"""
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import zip_longest
@@ -14,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pinqpy.errors import QueryError, did_you_mean
-from pinqpy.expressions.facts import merge, ranges_of, with_nulls
+from pinqpy.expressions.facts import Facts, merge, ranges_of, with_nulls
 from pinqpy.expressions.functions import FUNCTIONS
 from pinqpy.expressions.functions.logic import caster
 from pinqpy.expressions.functions.table import VALUES, Function, Term, constant_term
@@ -39,6 +43,8 @@ class Bound:
     steps: list[Term]
     """Each distinct part once, after its arguments. The last is the result."""
     inputs: dict[str, Field]
+    inferred: tuple[tuple[Term, Facts], ...] = ()
+    """Of the parts that had been bound by themselves."""
 
     @property
     def type(self) -> pa.DataType:
@@ -55,7 +61,11 @@ class Bound:
         if result.type == INTERVAL:  # no operator can compare these, and it would fail only on meeting a row
             raise QueryError("An interval of months cannot be a column or a key. Add it to a date, or use a number.")
         field = self.inputs[result.name] if result.is_column else Field("", self.type, padding=self._is_padding(result))
-        return infer(self.steps, self.inputs).onto(field)
+        return self.facts.onto(field)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return infer(self.steps, self.inputs, dict(self.inferred))
 
     def _is_padding(self, term: Term) -> bool:
         term = term.args[0] if term.function and term.name == "cast" else term
@@ -91,16 +101,22 @@ def bind(expr: Expr, schema: Schema) -> Bound:
         return Bound([Term(schema[expr.name].type, expr.name)], {expr.name: schema[expr.name]})
     if not isinstance(expr, Call):
         return _bind(expr, schema)
-    # Each stage of a query binds its expressions again, mostly to the very columns of the last time.
-    read, bound = vars(expr).get("bound", ((), None))
-    if bound is None or not all(field.name in schema and schema[field.name] is field for field in read):
+    if not (bound := _last_bound(expr, schema)):
         bound = _bind(expr, schema)
         vars(expr)["bound"] = [schema[name] for name in columns_of(expr)], bound
-    return cast(Bound, bound)
+    return bound
+
+
+def _last_bound(expr: Call, schema: Schema) -> Bound | None:
+    """Each stage of a query binds its expressions again, mostly to the very columns of the last time."""
+    read, bound = vars(expr).get("bound", ((), None))
+    return bound if all(field.name in schema and schema[field.name] is field for field in read) else None
 
 
 def _bind(expr: Expr, schema: Schema) -> Bound:
     casts: dict[tuple[Term, pa.DataType], Term] = {}
+    inferred: list[tuple[Term, Facts]] = []
+    columnless: set[Expr] = set()
 
     def coerce(term: Term, type: pa.DataType) -> Term:
         if term.type == type:
@@ -116,6 +132,17 @@ def _bind(expr: Expr, schema: Schema) -> Bound:
             return constant_term(*((part.value, VALUES) if type(part.value) is tuple else constant(part.value)))
         if not isinstance(part, Call):
             raise QueryError(f"{part} cannot be used inside an expression on rows.")
+        if all(isinstance(arg, Literal) or arg in columnless for arg in part.args):
+            columnless.add(part)
+            if "constant" not in vars(part):
+                vars(part)["constant"] = call(part, args)
+            return cast(Term, vars(part)["constant"])
+        term = call(part, args)
+        if "bound" in vars(part) and (last := _last_bound(part, schema)) and "facts" in vars(last):
+            inferred.append((term, last.facts))
+        return term
+
+    def call(part: Call, args: list[Term]) -> Term:
         if part.function in _COMPARISONS and any(arg.is_column and schema[arg.name].single for arg in args):
             args = [constant_term(_single(arg.value), arg.type) if arg.is_constant else arg for arg in args]
         for arg in args if part.function in _BY_ORDER else ():
@@ -132,7 +159,8 @@ def _bind(expr: Expr, schema: Schema) -> Bound:
     result = fold(expr, visit)
     if result.type == VALUES:
         raise QueryError(f"The list {expr} is not a value for each row. Use it with is_in or bin.")
-    return _program(result, schema)
+    bound = _program(result, schema)
+    return replace(bound, inferred=tuple(inferred)) if inferred else bound
 
 
 def _program(result: Term, fields: Schema | Mapping[str, Field]) -> Bound:

@@ -11,6 +11,7 @@ from pinqpy.expressions.facts import UNKNOWN, Facts, apply, either, in_order, ke
 from pinqpy.expressions.functions.spans import Ends
 from pinqpy.expressions.functions.table import Term
 from pinqpy.expressions.schema import Field, Schema
+from pinqpy.expressions.tree import post_order
 from pinqpy.expressions.types import BOOL, DATE, FLOAT, INT, TIMESTAMP, matching
 from pinqpy.expressions.types.arrays import numbers
 from pinqpy.expressions.types.kinds import DAY, LIMITS
@@ -22,11 +23,13 @@ _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "
 _NEGATED = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
-def infer(steps: Sequence[Term], fields: Mapping[str, Field]) -> Facts:
-    """What is known of the last of `steps`."""
-    known: dict[Term, Facts] = {}
+def infer(steps: Sequence[Term], fields: Mapping[str, Field], given: Mapping[Term, Facts]) -> Facts:
+    """What is known of the last of `steps`. Those that are `given` are not looked into."""
+    known = dict(given)
     true: dict[Term, Lessons] = {}
-    for term in steps:
+    for term in post_order(steps[-1], lambda term: () if term in given else term.args) if given else steps:
+        if term in given:
+            continue
         if not term.function:
             known[term] = of_constant(term) if term.is_constant else Facts.of(fields[term.name]).completed()
             continue

@@ -52,7 +52,7 @@ class Call(Expr):
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the kernels that `bind` has left here."""
-        return {name: value for name, value in vars(self).items() if name != "bound"}
+        return {name: value for name, value in vars(self).items() if name not in ("bound", "constant")}
 
 
 def post_order(root: H, children: Callable[[H], Sequence[H]]) -> list[H]:

@@ -271,10 +271,10 @@ def test_a_checker_times_all_the_keys_that_a_holdouts_step_works_out(curator, se
     """The optimiser moves this filter below the column that it tells of, so the settled plan does not show the keys."""
     infer = binding.infer
 
-    def noting(steps, fields):
+    def noting(steps, fields, given):
         if "secret" in fields and fields["secret"].keys is not None and steps[-1].name == "gt":
             (tmp_path / f"inferred-{os.getpid()}").touch()
-        return infer(steps, fields)
+        return infer(steps, fields, given)
 
     monkeypatch.setattr(binding, "infer", noting)
     database = serve(curator).connect()
