@@ -27,15 +27,13 @@ from pinqpy.server.reopening import Reopenings, State
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst, Tokens
 from pinqpy.server.turns import turn
-from pinqpy.server.workers import NOTHING, Booking, Done, Read, Setup, Slot, explained
+from pinqpy.server.workers import NOTHING, Booking, Done, OpenSessions, Read, Setup, Slot, explained
 from pinqpy.storage import answers
 from pinqpy.storage.ledger import NOT_RECORDED
 
 TABLE = """CREATE TABLE IF NOT EXISTS replies (
     analyst TEXT, key TEXT, request BLOB, body BLOB, media_type TEXT, status INTEGER, PRIMARY KEY (analyst, key)
 )"""
-
-RESUME = "gate/resume"
 
 UNANSWERED = Reply.of(
     422, Problem("Unanswered", "This query did not finish in its time. It stays charged. Tell the server's curator.")
@@ -186,8 +184,9 @@ class _Turn:
 
     def _check(self, checker: Connection) -> Reply | Booking | None:
         try:
-            checker.send((self.analyst, self.request, self.pair.sessions if self.request.operation == RESUME else {}))
-            outcome = checker.recv()
+            checker.send((self.analyst, self.request))
+            while isinstance(outcome := checker.recv(), OpenSessions):
+                checker.send(self.pair.sessions)
         except (EOFError, OSError):
             limits = f"more than {messages.CHECK_SECONDS:g} s or too much memory"
             raise Refused(413, "TooLarge", f"Checking this took {limits}. Nothing was charged. Simplify it.") from None

@@ -54,6 +54,7 @@ from pinqpy.server.tokens import Analyst
 from pinqpy.server.work import Model, Work
 from pinqpy.storage.answers import Entry
 from pinqpy.strategy.batch import BatchJob
+from pinqpy.strategy.jobs import Job
 from pinqpy.validity.job import OpenHoldoutJob, plan_step
 
 MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
@@ -95,6 +96,10 @@ class Booking:
     seconds: float
     bill: tuple[Sequence[Bill], Cost, str] | None = None
     """Who pays, the cost and the query's text. A session's step has none."""
+
+
+class OpenSessions:
+    """A checker's question: by name, the request that opened each of its analyst's sessions."""
 
 
 @dataclass(frozen=True)
@@ -216,7 +221,7 @@ class _Worker:
         while True:
             handle(*self._line.recv())
 
-    def check(self, analyst: Analyst, request: Request, sessions: Mapping[str, bytes]) -> None:
+    def check(self, analyst: Analyst, request: Request) -> None:
         """Send a reply that needed no private row, or a booking, or the ledger's error.
 
         After a booking with a bill, it waits for the slot's outcomes, and then sends what is `Done`.
@@ -230,8 +235,7 @@ class _Worker:
         curator, outcome = self._setup.curator, object()
         checker = _Checker(
             curator.ledger, curator.catalog, analyst.name, analyst.root, curator.terms, setup=self._setup,
-            memory=self._memory, line=self._line, size=len(request.body),
-            opening_of=lambda name: self._codecs[0].loads(sessions[name]) if name in sessions else None,
+            memory=self._memory, line=self._line, size=len(request.body), requests=self._codecs[0],
         )  # fmt: skip
         try:
             outcome = self._run(checker, request)
@@ -327,12 +331,12 @@ class _Checker(_Planner):
     line: Connection
     size: int
     """Of the request."""
-    opening_of: Callable[[str], dict[str, Any] | None]
-    """The arguments of the request that opened a session, if it is open."""
+    requests: RequestCodec
     paid: list[tuple[Slot, bytes]] = field(default_factory=list)
     """Once the query's slot is over: that, and its outcomes."""
     recorded: list[tuple[bytes, Sequence[Entry]]] = field(default_factory=list)
     _started: float = field(default_factory=process_time)
+    _jobs: list[Job] = field(default_factory=list)
     _work: list[Work] = field(default_factory=list)
     """Of what has been prepared, unless the analyst's own answers make it free."""
 
@@ -342,6 +346,7 @@ class _Checker(_Planner):
         check_cells(max(ready.cells, kept), messages.MAX_CELLS, "the server's limit")
         if not ready.reuse or ready.reuse.orders:
             self._work.append(self._model.query(query, ready))
+            self._jobs.append(ready.job)
             if isinstance(job := ready.job, BatchJob):  # its reader explains these for the methods: time it as planning
                 job.division.alone(job.division.shares(ready.asked))
         return ready
@@ -349,6 +354,8 @@ class _Checker(_Planner):
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
         # Making the bills is planning too. A stream's charge reads no row.
         seconds = max(map(self._time, self._work or [Work()]))
+        if any(isinstance(job, OpenHoldoutJob) for job in self._jobs):
+            self._check_room_for_holdouts()
         _alarm(0)
         self.line.send(Booking(seconds, (bills, asked, text)))
         self.paid.append(self.line.recv())  # if there are no outcomes, the line is closed
@@ -370,11 +377,29 @@ class _Checker(_Planner):
 
         A settled plan that was sent back would have lost the keys that are known of it, and the time that they take.
         """
-        if not (opening := self.opening_of(request.session)):
+        if not (opening := self._sessions().get(request.session, b"")):
             self.catalog.sessions.find(self.holder, request.session)  # a checker has none, so this says why
-        sources = cast(OpenHoldoutJob, super().prepare(**opening or {}).job).sources
+        sources = self._job_of(opening).sources
         plan_step(request.scores, *sources)
         raise _NeedsSlot(Booking(self._time(sum((self._model.check(own, request.scores) for own in sources), Work()))))
+
+    def _check_room_for_holdouts(self) -> None:
+        """A reader keeps their plans outside its limit. Were they to fill the machine, one person could tip it over."""
+        held = []
+        for opening in self._sessions().values():
+            held.append(self._job_of(opening))
+            if self.memory.has_grown(plans=1):
+                raise QueryError(
+                    "The plans of your open holdouts and of this one take more memory than the server allows. Nothing "
+                    "was charged. Simplify this one, or ask the curator to run pinqpy reopen, which ends them all."
+                )
+
+    def _sessions(self) -> dict[str, bytes]:
+        self.line.send(OpenSessions())
+        return cast(dict[str, bytes], self.line.recv())
+
+    def _job_of(self, opening: bytes) -> OpenHoldoutJob:
+        return cast(OpenHoldoutJob, super().prepare(**self.requests.loads(opening)).job)
 
     def explain(self, query: Query, ask: RequestedBudget, text: str | None = None) -> Forecast:
         ready = self.prepare(query, ask, text)

@@ -24,6 +24,7 @@ from pinqpy.server import messages, workers
 from pinqpy.server.schedule import Schedule
 from pinqpy.strategy.aggregate import AggregateJob
 from pinqpy.validity import ReusableHoldout
+from pinqpy.validity.job import OpenHoldoutJob
 
 COUNT = {"sql": "SELECT k, COUNT(*) AS n FROM t GROUP BY k", "epsilon": 0.1}
 
@@ -282,3 +283,24 @@ def test_a_checker_times_all_the_keys_that_a_holdouts_step_works_out(curator, se
     holdout = ReusableHoldout(table, database["p"].with_columns(secret=col("n").cast("text")), epsilon=1)
     holdout.average(col("secret") > "a")
     assert len(list(tmp_path.glob("inferred-*"))) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the limit")
+def test_open_holdouts_share_the_room_of_one_plan(curator, serve, monkeypatch):
+    """Each plan takes 100 MiB, of 256."""
+    start = OpenHoldoutJob.__init__
+
+    def large(job, *args):
+        job.ballast = np.empty(100 * 2**20, np.int8)
+        start(job, *args)
+
+    monkeypatch.setattr(workers, "MACHINE_MEMORY", 3 * 2**31)
+    monkeypatch.setattr(OpenHoldoutJob, "__init__", large)
+    database = serve(curator).connect()
+    opening = partial(ReusableHoldout, database["t"], database["p"].with_columns(x="n"), epsilon=1)
+    holdouts = [opening(), opening()]
+    with pytest.raises(QueryError, match="open holdouts"):
+        opening()
+    assert all(own.average(col("x") > 4) > -99 for own in holdouts)
+    database["t"].noisy_count(epsilon=1)
+    assert database["t"].budget.spent.epsilon == 3
