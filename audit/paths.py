@@ -100,7 +100,8 @@ def audit(rounds, seed):
                     with vary():
                         tables.append((opener(records, {"epsilon": 1}, **declared), records))
                 for text in QUERIES:
-                    budget = random.choice(["delta", "rho"])
+                    # The first has ε at first, which some paths need, so that a short run reaches them all.
+                    budget = random.choice(["delta"] if number < 2 and text is QUERIES[0] else ["delta", "rho"])
                     options = {BUDGETS[budget][1]: 500, "delta": 0.01}
                     options |= {"max_rows": 2} if number % 4 in (0, 3) and "limit_rows" not in text else {}
                     check((budget, partial(_ask, text, options)), tables, vary, [], tally)

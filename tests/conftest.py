@@ -19,6 +19,12 @@ MAX_DELTA, pricing.MAX_DELTA = runpy.run_path(pricing.__file__)["MAX_DELTA"], 1
 
 
 @pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Not named for the test. An error that quotes a path would otherwise match words of the test's own name."""
+    return tmp_path_factory.mktemp("_")
+
+
+@pytest.fixture
 def limited_delta(monkeypatch):
     """The limit on a new budget's δ that users have."""
     monkeypatch.setattr(pricing, "MAX_DELTA", MAX_DELTA)

@@ -356,6 +356,7 @@ def test_a_spools_dictionaries_do_not_show_how_many_rows_it_has(values, monkeypa
             "INSERT INTO a VALUES ('a'), ('A'); CREATE VIEW t AS SELECT loose(id) AS id FROM a",
         ),
         ("t.sqlite", "CREATE TABLE t (id int COLLATE NOCASE); INSERT INTO t VALUES ('a'), ('A')"),
+        ("t.duckdb", "CREATE TABLE t (id interval); INSERT INTO t VALUES ('1 month'), ('30 days')"),
     ],
 )
 def test_a_units_spellings_are_counted_whatever_the_catalog_says(tmp_path, name, script):

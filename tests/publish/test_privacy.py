@@ -9,6 +9,7 @@ import pytest
 from harness.replay import Recorder, replay
 from pinqpy import BudgetExceeded, PrivateTable, QueryError, col
 from pinqpy.curator.protocol import RequestedBudget
+from pinqpy.expressions.tree import Literal
 from pinqpy.expressions.types import FLOAT, INT
 from pinqpy.mechanisms.histograms.axes import Categories, Edges, Even
 from pinqpy.mechanisms.histograms.privtree import PrivTree
@@ -59,6 +60,13 @@ def test_the_worst_neighbour_loses_the_whole_cost_and_no_more(method, cost, pers
 def test_a_scattered_person_is_bounded_once_by_a_max_rows_that_is_paid_for(method):
     tables = pair(300, [*range(0, 1024, 3), 5000, None], unit="u", epsilon=1)
     assert 0.1 < share_lost(lambda table: release_histogram(table, BINS, method=method, epsilon=1), *tables) <= 1 + 1e-9
+
+
+def test_the_bytes_beneath_a_null_choose_no_cell_even_if_a_job_lets_it_in(noise_off, monkeypatch):
+    monkeypatch.setattr("pinqpy.publish.job.conjoin", lambda _: Literal(True))
+    table = PrivateTable({"x": pa.array(np.array([7.0, 3.0]), mask=np.array([True, False]))}, epsilon=1)
+    histogram = release_histogram(table, {"x": range(11)}, method="flat", epsilon=1)
+    assert [histogram.count(x=(low, low + 1)) for low in (0, 3, 7)] == [1, 1, 0]
 
 
 VAST = {name: set(range(1000)) for name in "abcdef"}

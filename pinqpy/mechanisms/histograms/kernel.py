@@ -7,6 +7,7 @@ import numpy as np
 from pinqpy.engine.rows import Rows
 from pinqpy.engine.sums import SparseSums, Sums, merged
 from pinqpy.engine.totals import Kernel, kernel
+from pinqpy.expressions.types.arrays import chosen
 from pinqpy.mechanisms.histograms.axes import Ordered
 from pinqpy.mechanisms.histograms.cells import CellCounts
 from pinqpy.plan.totals import Tally
@@ -20,7 +21,9 @@ def _(measure: CellCounts, tally: Tally) -> Kernel:
             cells *= len(axis)
             if isinstance(axis, Ordered):
                 locate = axis.locate_single if tally.source.schema[axis.name].single else axis.locate
-                cells += locate(rows.values(value)[0]).clip(0, len(axis) - 1)  # so a row is always in one cell
+                values, known = rows.values(value)
+                values = values if known is None else chosen(known, values)  # other rows may decide what a null holds
+                cells += locate(values).clip(0, len(axis) - 1)  # so a row is always in one cell
             elif rows.groups is not None:
                 later_keys //= len(axis)
                 cells += rows.groups // later_keys % len(axis)

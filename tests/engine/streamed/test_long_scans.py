@@ -1,5 +1,6 @@
 """A long scan takes no more memory than a short one, shows that it runs, and can be stopped."""
 
+import gc
 import io
 import os
 import re
@@ -104,10 +105,12 @@ def test_ctrl_c_stops_a_scan_and_leaves_the_ledger_sound(files, tmp_path, monkey
         table = PrivateTable(files[1], epsilon=3, ledger=ledger)
         with monkeypatch.context() as patch:
             pieces, usual = during_reading(patch, press), signal.signal(signal.SIGINT, hear)
+            gc.disable()  # Hypothesis leaves a callback there, in which Python would drop the interrupt
             try:
                 with pytest.raises(KeyboardInterrupt):
                     table.noisy_sum("x", (0, 1), epsilon=1)
             finally:
+                gc.enable()
                 signal.signal(signal.SIGINT, usual)
         assert len(pieces) < 10  # of 20
         assert table.where("x >= 0").noisy_count(epsilon=1) == 200_000
