@@ -72,6 +72,8 @@ def first_failure(copy, tests, required=True):
     listing = "tests/test_audit.py::test_every_planted_fault_still_applies"
     result = run_pytest(copy, "-x", "-q", "-rfE", "--tb=no", "--deselect", listing, *tests)
     failed = re.search(r"^(?:FAILED|ERROR) (tests/\S+::\w+)", result.stdout, re.MULTILINE)
+    if crashed := result.returncode < 0 and re.search(r'/(tests/\S+)", line \d+ in (test_\w+)', result.stderr):
+        return "::".join(crashed.groups())
     if result.returncode and not failed and required:
         sys.exit(f"The tests did not run:\n{result.stdout}{result.stderr}")
     return failed and failed[1]

@@ -9,6 +9,7 @@ import pytest
 
 from pinqpy import DataError, PrivateTable
 from pinqpy.engine import codebook, offsets
+from pinqpy.engine.dictionaries import variety
 from pinqpy.engine.operators.ranks import ordinals
 from pinqpy.engine.operators.store import contiguous
 from pinqpy.engine.people import People
@@ -204,6 +205,11 @@ def test_one_person_has_many_keys_that_share_a_long_text(little_room, noise_off)
 def test_a_second_reading_samples_no_more_text_than_fits(little_room):
     table = opened({"s": pc.run_end_encode(TEXT)})
     assert [pa.concat_arrays(slices_of(*table)) for _ in range(2)] == [TEXT] * 2
+
+
+def test_a_sample_of_long_texts_is_only_as_many_as_fit():
+    texts = pa.chunked_array([[f"{number}{LONG}"] for number in range(30)], pa.large_string())
+    assert 0 < variety(texts, pa.string()) <= LIMIT // len(LONG)
 
 
 def test_views_of_lists_that_share_a_long_item(little_room):

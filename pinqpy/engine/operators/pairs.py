@@ -1,7 +1,7 @@
 """Each person's rows by key. One pass makes them, and they answer partition selection and every count after it."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from math import isqrt, prod
 from typing import Any, Self
 
@@ -151,7 +151,7 @@ class Grouped:
     rows_of_people: Codes
 
 
-@cache
+@lru_cache(maxsize=16)
 def _votes(most: int) -> Codes:
     """By their number k. Each is ⌊FIXED_POINT / √k⌋, so together they are at most FIXED_POINT in Euclidean length."""
     return np.array([0, *(isqrt(FIXED_POINT**2 // size) for size in range(1, most + 1))])
