@@ -42,7 +42,8 @@ def axis_of(field: Field, bins: Any) -> Axis:
     name, kind, what = field.name, field.type, f"The bins of {field.name!r}"
     ordered = kind in ORDERED
     if bins is None and field.keys is not None:
-        return Categories(name, field.keys, field.single)
+        keys = field.keys if len(field.keys) else pa.nulls(1, kind)  # filters have ruled out every row
+        return Categories(name, keys, field.single)
     if bins is None and kind == BOOL:
         bins = [False, True]
     if not ordered and (bins is None or isinstance(bins, even | Integral)):

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from benchmarks.harness import counting_pool
 from pinqpy.engine.codebook import Codebook
 from pinqpy.engine.operators.store import Store
 from pinqpy.engine.slices import Slice
@@ -13,8 +14,6 @@ from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Literal
 from pinqpy.expressions.types import arrays
 
-POOLS = []
-"""Each has to outlive the arrays that it made."""
 LONG, ROWS, MOST = "x" * 4_000, 50_000, 2**24
 TEXTS = ["", LONG, None, "é"]
 COLUMNS = {
@@ -30,8 +29,7 @@ COLUMNS = {
 
 def metered(work):
     default = pa.default_memory_pool()
-    POOLS.append(pool := pa.proxy_memory_pool(default))
-    pa.set_memory_pool(pool)
+    pa.set_memory_pool(pool := counting_pool())
     try:
         return work(), pool.max_memory()
     finally:

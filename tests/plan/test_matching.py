@@ -8,13 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+from benchmarks.harness import counting_pool
 from harness.hostile import colliding_texts, crowded_integers
 from pinqpy import Database
 from pinqpy.engine import slices
 from pinqpy.expressions.types import matching
 
-METERED = pa.proxy_memory_pool(pa.default_memory_pool())
-"""It has to outlive the arrays that it made."""
 NUMBERS = [None, *range(-20, 20)]
 VALUES = [
     pa.array(NUMBERS),
@@ -91,13 +90,13 @@ def test_a_long_key_takes_no_memory_for_the_rows_that_lack_it(search):
     """A server limits memory, and one person can decide whether there are any rows."""
     keys, default = pa.array(["x" * 100_000, None, *"abcdefgh"]), pa.default_memory_pool()
     values = pa.concat_arrays([keys, pa.array(["a", "z"] * 5_000)])
-    pa.set_memory_pool(METERED)
+    pa.set_memory_pool(pool := counting_pool())
     try:
         found = matching.positions(values, keys) if search == "positions" else matching.distinct(values)
     finally:
         pa.set_memory_pool(default)
     assert found == (pc.index_in(values, keys) if search == "positions" else values.unique())
-    assert 0 < METERED.max_memory() < 10 * values.nbytes
+    assert 0 < pool.max_memory() < 10 * values.nbytes
 
 
 def test_no_kernel_or_strategy_gives_values_to_arrows_own_tables():

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.shops import cdnow
-from pinqpy import PrivateTable, QueryError
+from pinqpy import PrivateTable, QueryError, lit
 from pinqpy.expressions.types import FLOAT, INT
 from pinqpy.mechanisms.histograms.axes import Even
 from pinqpy.publish import Histogram, even, release_histogram
@@ -335,3 +335,8 @@ def test_edges_part_32_bit_floats_as_where_does(bins):
 def test_no_32_bit_float_overflows_its_bins():
     assert exact({"x": np.float32([0])}, {"x": 4}, bounds={"x": (0, 1e-280)}).count() == 1
     assert exact({"x": np.float32([np.finfo("f4").max, -inf, inf])}, {"x": even(-1e300, 1e300, 4)}).count() == 1
+
+
+def test_a_column_whose_keys_a_filter_rules_out_has_an_empty_histogram(noise_off):
+    table = PrivateTable({"k": [1, 2]}, epsilon=1).with_columns(k=lit(None).cast(int)).where("k = 0")
+    assert release_histogram(table, {"k": None}, epsilon=1).count() == 0
