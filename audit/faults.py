@@ -71,7 +71,7 @@ def first_failure(copy, tests, required=True):
     """The test that fails first, or None. The one that checks the list itself would catch every fault."""
     listing = "tests/test_audit.py::test_every_planted_fault_still_applies"
     result = run_pytest(copy, "-x", "-q", "-rfE", "--tb=no", "--deselect", listing, *tests)
-    failed = re.search(r"^(?:FAILED|ERROR) (tests/\S+::\w+)", result.stdout, re.MULTILINE)
+    failed = re.search(r"^(?:FAILED|ERROR) (tests/[^\s:]+::\w+)", result.stdout, re.MULTILINE)
     if crashed := result.returncode < 0 and re.search(r'/(tests/\S+)", line \d+ in (test_\w+)', result.stderr):
         return "::".join(crashed.groups())
     if result.returncode and not failed and required:
