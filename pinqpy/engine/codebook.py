@@ -91,7 +91,7 @@ class Codebook:
         if len(values) * self.longest > offsets.MAX_BYTES:  # many rows could share their tag with one long value
             lengths = np.diff(self._ends.take([codes, codes + 1], mode="clip"), axis=0)[0]
             at = pa.array(codes, mask=~found | (lengths != sizes(values)))
-        stored = values_at(self.values, at)
+        stored = values_at(self.values, at, boundscheck=False)
         return np.asarray(found & ~truth(pc.equal(stored, values)))
 
     def _insert(self, distinct: pa.Array, tags: Codes) -> Codes:

@@ -47,7 +47,8 @@ class Slice:
 
     def take(self, rows: NDArray[np.intp]) -> "Slice":
         at = pa.array(rows)
-        return Slice({name: values_at(column, at) for name, column in self.columns.items()}, len(rows))
+        columns = {name: values_at(column, at, boundscheck=False) for name, column in self.columns.items()}
+        return Slice(columns, len(rows))
 
     def compact(self) -> "Slice":
         """The rows that count, with no mask."""

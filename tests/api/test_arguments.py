@@ -15,6 +15,7 @@ from pinqpy import Database, DataWarning, PrivateTable, QueryError, agg, coalesc
 
 ONE = {"epsilon": 1}
 DATA = {"city": ["Oslo", "Oslo", "Lima", "Pune"], "age": [30, 40, 50, 1000]}
+STRAY_INDEX = pa.DictionaryArray.from_arrays([0, 2**30], ["Oslo"], safe=False)
 
 
 @pytest.fixture
@@ -74,6 +75,8 @@ def test_the_bounds_of_groups_leave_out_other_rows(people):
         (lambda t: t.partition(["city", "age"]), "one column"),
         (lambda t: t.partition("city", keys={"town": ["Oslo"]}), "not a key"),
         (lambda t: t.group_by("city", "age", keys=[["Oslo", "Lima"], [30, 40]]), "whole groups"),
+        (lambda t: t.group_by("city", keys=STRAY_INDEX), "indices"),
+        (lambda t: t.where(col("city").is_in(STRAY_INDEX)), "indices"),
         (lambda t: t.group_by("city", "age", keys=[("Oslo", [30])]), "single values"),
         (lambda t: t.group_by("city", keys=pa.table({"city": [["Oslo"]]})), "single values"),
         (lambda t: t.where(col("city").is_in(pd.DataFrame(DATA))), "one column"),

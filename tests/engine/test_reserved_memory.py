@@ -79,3 +79,8 @@ def test_a_codebook_reserves_no_long_value_for_short_ones():
     (book := Codebook(pa.string())).add(pa.array(["a", LONG]))
     codes, peak = metered(lambda: book.add(pa.array(["a"] * ROWS)))
     assert set(codes) == {0} and peak < MOST
+
+
+def test_decoding_reads_nothing_beyond_a_dictionary():
+    with pytest.raises(pa.ArrowIndexError):
+        arrays.decoded(pa.DictionaryArray.from_arrays([0, 2**30], ["a"], safe=False))

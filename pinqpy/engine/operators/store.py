@@ -46,7 +46,7 @@ class Store:
 
     def take(self, rows: Rows | pa.Array) -> pa.Array:
         """At most `most_rows` values, in their logical type."""
-        values = values_at(self._values, rows)
+        values = values_at(self._values, rows, boundscheck=False)
         return values if values.type == self._type else recast(values, self._type)
 
     def take_all(self, rows: Rows | pa.Array) -> pa.ChunkedArray:

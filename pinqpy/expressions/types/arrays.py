@@ -119,8 +119,8 @@ def taken(values: NDArray[Any], at: NDArray[Any]) -> NDArray[Any]:
     return found
 
 
-def values_at(values: pa.Array, at: pa.Array | NDArray[Any]) -> pa.Array:
-    """`values.take(at)`, for positions that are in range or null, in memory that follows from its input and result.
+def values_at(values: pa.Array, at: pa.Array | NDArray[Any], boundscheck: bool = True) -> pa.Array:
+    """`pc.take`, in memory that follows from its input and result.
 
     Arrow first reserves the mean length of all texts for each one that it takes, null or not, in lists too. One long
     text would make that gigabytes, and so fail under a server's limit only if one person's rows are there.
@@ -130,7 +130,7 @@ def values_at(values: pa.Array, at: pa.Array | NDArray[Any]) -> pa.Array:
     elif isinstance(values, _LISTS):
         rows = np.asarray(numbers(at.drop_null()) if isinstance(at, pa.Array) else at, np.int64)
         values = _diluted_within(values, rows, rows + 1)
-    return pc.take(values, at, boundscheck=False)
+    return pc.take(values, at, boundscheck=boundscheck)
 
 
 def _diluted_within(lists: pa.Array, starts: NDArray[Any], stops: NDArray[Any]) -> pa.Array:

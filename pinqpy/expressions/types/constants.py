@@ -178,6 +178,8 @@ def as_array(values: Any, what: str) -> pa.Array:
         elif isinstance(values, Mapping) or not hasattr(values, "__len__"):
             values = list(values)
         array = values if isinstance(values, pa.Array | pa.ChunkedArray) else _infer(values)
+        if pa.types.is_dictionary(array.type):
+            array.validate(full=True)  # its indices, as opening does for a column
     except _ARROW_ERRORS as error:
         raise QueryError(f"{what} must be a list of values of one type: {error}.") from None
     kind = logical(array.type)
