@@ -76,8 +76,8 @@ class OpenCatalog(Catalog):
         if not isinstance(self.engine, LocalEngine):
             raise QueryError("A table on Spark cannot be pickled or copied. Open it again, with the same ledger=.")
         marks = Conversions(marks=self._conversions.marks)
-        copy = partial(OpenCatalog, periods=self.periods, today=self.today, _conversions=marks, _zones=self._zones)
-        return partial(copy, _encodings=self._encodings), (self.engine, self.scans)
+        seen: dict[str, Any] = {"_conversions": marks, "_zones": self._zones, "_encodings": self._encodings}
+        return partial(OpenCatalog, periods=self.periods, today=self.today, **seen), (self.engine, self.scans)
 
     @property
     def period_count(self) -> int:

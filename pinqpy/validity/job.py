@@ -120,9 +120,8 @@ def plan_step(scores: Scores, source: Plan, training: Plan) -> tuple[list[Range]
         ranges_of(Scores(scores.values, (0, 1)), training.schema)
     except QueryError as error:
         raise QueryError(f"In the training table: {error}") from None
-    return ranges, [
-        as_score(bounded.value) for bounded in ranges
-    ]  # so every average is over the rows that were counted
+    values = [as_score(bounded.value) for bounded in ranges]  # so every average is over the rows that were counted
+    return ranges, values
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def contiguous(column: pa.ChunkedArray) -> pa.Array:
         parts = (column.slice(*span) for span in fitting(spans(len(column), [column]), [column]))
         column = pa.chunked_array([decoded(chunk) for part in parts for chunk in part.chunks], column.type.value_type)
     is_long = column.num_chunks > 1 and joined_bytes(column) > MAX_BYTES
-    return whole(pa.chunked_array(recast(chunk, _wide(column.type)) for chunk in column.chunks) if is_long else column)
+    return whole(recast(column, _wide(column.type)) if is_long else column)
 
 
 def most_rows(values: pa.Array) -> int:

@@ -60,7 +60,6 @@ class FileSource:
             self._pieces = pieces_of(dataset)
             self.rows = sum(piece.rows for piece in self._pieces)
             self.is_large = self.rows > LARGE
-            self._keeps_codes = not self.is_large
             small = self._snapshot.bytes <= SMALL_BYTES
             unsigned = {name for name in self._types if stored.field(name).type == pa.uint64()}
             in_parallel(partial(self._inspect, set(self._types) if small else unsigned, unit), self._pieces)
@@ -78,7 +77,7 @@ class FileSource:
             pieces = self._on_days(pieces, test) if test.by_day and self._days else self._passing(pieces, test)
         if PERSON in columns and len(pieces) == len(self._pieces) and (held := self._holding(columns, coded)):
             return held.source.stream(columns, coded)
-        keys = coded & names if self._keeps_codes and len(pieces) == len(self._pieces) else ()
+        keys = coded & names if not self.is_large and len(pieces) == len(self._pieces) else ()
         encoded = {name: codes for name in keys if is_text(self._types[name]) and (codes := self._codes(name))}
         long = [name for name, (_, dictionary) in encoded.items() if offsets.longest(dictionary) > MAX_TEXT]
 
@@ -93,7 +92,7 @@ class FileSource:
                     rows.columns[PERSON] = whole(known.slice(start, rows.length)).cast(INT)
                 elif self._owner:
                     rows.columns[PERSON] = self._owner(rows.columns[self._unit])
-                    found += [rows.columns[PERSON].cast(pa.uint32())] if self._keeps_codes else []
+                    found += [] if self.is_large else [rows.columns[PERSON].cast(pa.uint32())]
                 start += rows.length
                 for at, length in offsets.fitting([(0, rows.length)], map(rows.columns.get, long)):
                     part = {name: rows.columns[name].slice(at, length) for name in columns}
@@ -151,7 +150,7 @@ class FileSource:
 
     @property
     def can_hold(self) -> bool:
-        return self._keeps_codes and self.rows > slices.SLICE_ROWS
+        return not self.is_large and self.rows > slices.SLICE_ROWS
 
     def _holding(self, columns: Set[str], coded: Set[str]) -> Held | None:
         """With `columns` in the order of their people, if all are of a kind to hold and there is room for them."""
