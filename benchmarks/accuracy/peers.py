@@ -7,7 +7,6 @@ import os
 import sys
 import tempfile
 import warnings
-from functools import cached_property
 from math import exp, sqrt
 from pathlib import Path
 from statistics import NormalDist
@@ -15,6 +14,7 @@ from statistics import NormalDist
 import numpy as np
 
 from benchmarks.accuracy.job import Job
+from pinqpy.cached import cached_property
 
 
 class OpenDP:

@@ -1,11 +1,11 @@
 """Expressions in Python. They describe a value for each row, and never hold one."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, NoReturn, cast
 
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions import tree as nodes
 from pinqpy.expressions.bind import cast_to

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from secrets import randbits
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.engine.buffers import Codes, address, is_integral, signed_type, valued
 from pinqpy.engine.operators.index import Index
 from pinqpy.expressions.types import matching

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.estimate.answers import Estimate, Floats, Interval, as_arrow, most_clipped
 from pinqpy.expressions.bind import bind, value_range
 from pinqpy.expressions.evaluate import evaluate

@@ -6,12 +6,13 @@ variance is taken, so noise that cancels leaves no trace in the interval.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, singledispatch
+from functools import singledispatch
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.estimate.answers import Estimate, Exact, Floats, Interval, Taken, most_clipped
 from pinqpy.estimate.derived import each_of
 from pinqpy.estimate.estimates import Count, Survivors, Total, whole_numbers

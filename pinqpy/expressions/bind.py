@@ -8,7 +8,6 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
 from itertools import zip_longest
 from math import inf
 from typing import Any, cast
@@ -17,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pinqpy.cached import attributes, cached_property
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.facts import Facts, merge, ranges_of, with_nulls
 from pinqpy.expressions.functions import FUNCTIONS
@@ -138,7 +138,7 @@ def _bind(expr: Expr, schema: Schema) -> Bound:
                 vars(part)["constant"] = call(part, args)
             return cast(Term, vars(part)["constant"])
         term = call(part, args)
-        if "bound" in vars(part) and (last := _last_bound(part, schema)) and "facts" in vars(last):
+        if "bound" in vars(part) and (last := _last_bound(part, schema)) and "facts" in attributes(last):
             inferred.append((term, last.facts))
         return term
 

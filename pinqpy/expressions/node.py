@@ -1,12 +1,12 @@
 """The base of everything in a plan: a frozen value that is known by a digest of its content."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from hashlib import sha256
 from typing import Any, ClassVar, dataclass_transform
 
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.expressions.types.constants import plain
 
 _CONSTANTS = {None: b"r4:None", True: b"r4:True", False: b"r5:False"}

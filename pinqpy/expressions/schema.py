@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from hashlib import sha256
 from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.types import STRING, as_keys

@@ -1,13 +1,13 @@
 """A fitted tree. All of it is public, and all that is done with it is free."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.types import FLOAT, INT, conform, logical
 from pinqpy.expressions.types.arrays import decoded, without_nan

@@ -1,12 +1,12 @@
 """Questions that cost budget. The curator has one job for each class."""
 
-from functools import cached_property
 from math import prod
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Field, Schema

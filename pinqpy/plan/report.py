@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Column, Expr, columns_of, post_order

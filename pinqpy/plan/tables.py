@@ -9,11 +9,12 @@ from copy import copy
 from dataclasses import replace
 from enum import Enum
 from fractions import Fraction
-from functools import cached_property, reduce
+from functools import reduce
 from typing import ClassVar, Self, TypeVar, cast
 
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import Bound, bind, bind_condition, merge, narrow, with_nulls
 from pinqpy.expressions.facts import Facts

@@ -1,12 +1,12 @@
 """Public tables that are written out in a plan, and what a public column's values say about it."""
 
 from dataclasses import replace
-from functools import cached_property
 from math import inf
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.types import DATE, FLOAT, INT, TIMESTAMP, canonical, logical, matching

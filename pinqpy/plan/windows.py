@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Self
 
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions.bind import bind, with_nulls
 from pinqpy.expressions.node import Node

@@ -9,13 +9,13 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cached_property
 from statistics import NormalDist
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.integers import Ints, add, multiply, narrow, widen
 from pinqpy.privacy.cost import Cost

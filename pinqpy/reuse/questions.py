@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from fractions import Fraction
-from functools import cached_property
 
 import numpy as np
 
+from pinqpy.cached import cached_property
 from pinqpy.estimate.answers import Answer, Columns, Estimate
 from pinqpy.estimate.estimates import Count, Total
 from pinqpy.estimate.rows import Rearranged

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from hashlib import sha256
 from multiprocessing.connection import Connection
 from sqlite3 import Connection as Sql
@@ -13,6 +13,7 @@ from typing import cast
 
 from pydantic_core import from_json, to_json
 
+from pinqpy.cached import cached_property
 from pinqpy.curator.local import pay_bills
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
 from pinqpy.estimate.answers import Amount

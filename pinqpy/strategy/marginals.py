@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache, cached_property
+from functools import cache
 from math import hypot, inf, nan, prod
 from statistics import harmonic_mean
 from typing import Any, NamedTuple, cast
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.estimate.answers import Amount, Columns, Estimate, Exact, Floats
 from pinqpy.estimate.estimates import Average, Cells, Total
 from pinqpy.estimate.marginals import Axes, Fit, Reconciled, cells_of, exposure, without_padding

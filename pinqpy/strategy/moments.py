@@ -1,11 +1,11 @@
 """Counts, sums, averages and variances of one value, from one set of cells."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import cast
 
 import numpy as np
 
+from pinqpy.cached import cached_property
 from pinqpy.estimate.answers import Estimate
 from pinqpy.estimate.estimates import Average, Cells, Count, Spread, Total
 from pinqpy.estimate.noise import NoiseModel

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
 from math import inf, log, sqrt
 from typing import Self
 
 import numpy as np
 
+from pinqpy.cached import cached_property
 from pinqpy.estimate.answers import Estimate, Exact, Floats
 from pinqpy.estimate.quantiles import Quantile
 from pinqpy.mechanisms.quantiles.intervals import CONFIDENCE, Intervals

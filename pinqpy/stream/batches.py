@@ -1,7 +1,6 @@
 """Reads the events that a producer hands over. Every complaint comes before anything changes."""
 
 from collections.abc import Mapping, Sized
-from functools import cached_property
 from hashlib import sha256
 from itertools import chain
 from numbers import Number
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.api.public import public_columns, public_table
+from pinqpy.cached import cached_property
 from pinqpy.engine.operators.index import Index
 from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.types import BINARY, BOOL, FLOAT, INT, NULL, STRING, as_keys, canonical, conform, logical

@@ -21,7 +21,6 @@ Nothing in this module reads a private table or charges a budget.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from math import erfc, exp, lgamma, log, log1p, pi, sqrt
 from typing import TYPE_CHECKING
 
@@ -30,6 +29,7 @@ from numpy.typing import ArrayLike
 
 from pinqpy.api.numbers import check_confidence
 from pinqpy.api.table import PrivateTable
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.estimate.answers import Floats
 from pinqpy.plan.limits import real, whole

@@ -7,10 +7,11 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import cache, cached_property
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any, get_args, get_type_hints
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Expr, post_order

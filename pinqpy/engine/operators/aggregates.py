@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.engine import slices
 from pinqpy.engine.buffers import Codes, run_sums
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick

@@ -1,7 +1,6 @@
 """Numbers the distinct keys of a table, and finds other rows' keys among them. Null equals null."""
 
 from dataclasses import replace
-from functools import cached_property
 from secrets import randbits
 from typing import Any
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.engine.operators.blocks import Rows, in_blocks, pick, shares_dictionary, table_of
 from pinqpy.engine.operators.digits import Digit, addresses, digits_of
 from pinqpy.engine.operators.store import Store, batches

@@ -1,11 +1,11 @@
 """Pairs rows that have equal keys."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.engine.buffers import both, is_integral
 from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.operators.index import Index, count_codes, rows_by_code

@@ -4,13 +4,14 @@ The reductions are those of a table in memory, and give the same in any order, s
 """
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.engine.operators.aggregates import Terms, Values, aggregate, answer, prepared
 from pinqpy.engine.operators.blocks import Rows, each_slice, gather
 from pinqpy.engine.operators.index import Index, number

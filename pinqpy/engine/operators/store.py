@@ -4,11 +4,11 @@ Arrow's strings and lists have 32-bit offsets, which a whole column, or many cop
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.engine.offsets import fitting, joined_bytes, longest
 from pinqpy.engine.operators.blocks import Rows
 from pinqpy.engine.slices import spans, whole

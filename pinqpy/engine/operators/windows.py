@@ -5,13 +5,14 @@ so the other columns are never moved.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.engine.operators.aggregates import aggregate, frame_totals, prepared
 from pinqpy.engine.operators.blocks import Rows, in_shares, pick, stream_of, table_of
 from pinqpy.engine.operators.index import number

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions.types.arrays import Value, without_nan
 from pinqpy.expressions.types.kinds import BOOL, DATE, FLOAT, INT, NULL, STRING, TIME, TIMESTAMP

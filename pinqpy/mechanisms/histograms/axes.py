@@ -1,7 +1,6 @@
 """The public bins of one column. Numbers, dates and times are handled as they are stored: as int64 or float64."""
 
 from fractions import Fraction
-from functools import cached_property
 from math import lcm, ulp
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Call, Column, Expr, Literal, conjoin

@@ -1,12 +1,12 @@
 """The public scale on which quantiles are sought."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.expressions.node import Node
 
 Cells = NDArray[np.int64]

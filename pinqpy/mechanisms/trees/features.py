@@ -5,13 +5,13 @@ A tree is complete and binary. Node 0 is the root, and node i sends a row to 2i 
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column

@@ -5,7 +5,6 @@ edges, and one for null; values beyond the edges are in the outer cells.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pinqpy.cached import cached_property
 from pinqpy.estimate.answers import Floats
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.tree import Column

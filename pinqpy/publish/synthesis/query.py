@@ -1,13 +1,13 @@
 """The query for a synthesizer, from arguments as users write them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from math import inf
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.errors import QueryError, did_you_mean
 from pinqpy.expressions.node import Node
 from pinqpy.expressions.schema import Field, Schema
