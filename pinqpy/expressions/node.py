@@ -7,6 +7,7 @@ from typing import Any, ClassVar, dataclass_transform
 import pyarrow as pa
 
 from pinqpy.cached import cached_property
+from pinqpy.errors import QueryError
 from pinqpy.expressions.types.constants import plain
 
 _CONSTANTS = {None: b"r4:None", True: b"r4:True", False: b"r5:False"}
@@ -68,5 +69,8 @@ def _encode(value: object) -> bytes:
         return b"(%b)" % b"".join([_encode(part) for part in value])
     if isinstance(value, pa.Array):
         return b"a" + _encode(value.type) + sha256(pa.record_batch([value], ["_"]).serialize()).digest()
-    text = repr(value).encode()
+    try:
+        text = repr(value).encode()
+    except ValueError:  # Python spells no longer integers
+        raise QueryError("A number has thousands of digits. The largest is about 1.8e308.") from None
     return b"r%d:%b" % (len(text), text)

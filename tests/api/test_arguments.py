@@ -90,6 +90,8 @@ def test_the_bounds_of_groups_leave_out_other_rows(people):
         (lambda t: t.noisy_count(within=10**400), "finite number"),
         (lambda t: t.join(public(DATA), how=pd.NA), "Use inner"),
         (lambda t: t.noisy_sum("age", max_total=10**400, **ONE), "too large"),
+        (lambda t: t.noisy_sum("age", (0, 10**5000), **ONE), "thousands of digits"),
+        (lambda t: t.take(10**5000, order_by="age"), "thousands of digits"),
         (lambda t: t.noisy_sum("age", (0, pd.NA), **ONE), "Use a number"),
         (lambda t: t.take(1, "age", descending=pd.NA), "a boolean"),
         (lambda t: t.take(1, "age", descending=["no"]), "True, False"),
