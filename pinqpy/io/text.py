@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 import tempfile
 from collections import Counter
@@ -26,6 +27,7 @@ from pinqpy.io.options import PROGRESS, ReadOptions, Settings
 from pinqpy.io.parts import Parts, unpacked
 
 BATCH_ROWS = 1 << 18
+LINE_BYTES = 2_000_000
 SPACES_ONLY = re.compile(r"\n[ \t]+$", re.MULTILINE)
 AS_FIRST_LINE = re.compile(r"\n(\ufeff*[ \t]+$|\ufeff+)", re.MULTILINE)
 """Those, and what only a file's start loses: byte-order marks."""
@@ -73,7 +75,8 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
                 escapechar='"',
                 allow_quoted_nulls=len(known or layout.names) > 1,  # in a single column, "" is a row and a blank is not
             )
-            cells, multiline = _rows(split, lines, options)
+            cells = _rows(split, os.path.getsize(path), lines)
+    multiline = options.multiline or _has_line_breaks(cells, options)
     # Only now, since the Greek question mark becomes a semicolon, which may be the delimiter.
     cells = pa.table(list(map(composed, cells.columns)), cells.column_names)
     table, judged = only_data(cells, layout, options)
@@ -82,8 +85,8 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
 
 @dataclass
 class _Lines:
-    """Those given to DuckDB, which can drop rows in silence: on one thread all from a quote that is never closed, and
-    on several all those of a thread that starts at a ragged row. So the rows must account for every line."""
+    """Those given to DuckDB, which drops all from a quote that is never closed, in silence. So the rows must account
+    for every line."""
 
     like_first: bool
     keeps_blanks: bool
@@ -103,19 +106,19 @@ class _Lines:
         return bool(len(cells) + sum(pc.sum(own).as_py() or 0 for own in breaks) == self.count)
 
 
-def _rows(split: Callable[..., duckdb.DuckDBPyRelation], lines: _Lines, options: ReadOptions) -> tuple[pa.Table, bool]:
-    """And whether cells may span lines. Then one thread reads them, since the others would guess where a row starts."""
-    if not options.multiline:
-        with suppress(duckdb.Error):  # a wrong guess, or a fault that is met again below
-            if lines.are_all_in(cells := split().to_arrow_table(BATCH_ROWS)) and not _has_line_breaks(cells, options):
-                return cells, False
-    cells = split(parallel=False).to_arrow_table(BATCH_ROWS)
+def _rows(split: Callable[..., duckdb.DuckDBPyRelation], size: int, lines: _Lines) -> pa.Table:
+    """By one thread, from one buffer that holds all `size` bytes.
+
+    Where a thread or a buffer starts, DuckDB reads by other rules, which can drop a row, add one or change a cell.
+    The lengths of the rows above would decide whose row is there.
+    """
+    cells = split(parallel=False, buffer_size=size + LINE_BYTES, max_line_size=LINE_BYTES).to_arrow_table(BATCH_ROWS)
     if not lines.are_all_in(cells):
         split().to_arrow_table(BATCH_ROWS)  # whose error has the line
         raise DataError(
             f'a quote in data row {len(cells) + 1} is not closed. Inside a quoted cell, write it twice: "".'
         )
-    return cells, options.multiline or _has_line_breaks(cells, options)
+    return cells
 
 
 def _split(head: list[str], skip: int, delimiter: str) -> list[Row]:

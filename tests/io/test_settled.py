@@ -531,6 +531,24 @@ def test_a_ragged_row_where_a_second_thread_starts_drops_no_other_rows():
         rows_of("t.csv", header=True)
 
 
+@pytest.mark.parametrize(
+    ("delimiter", "placed"),
+    [("§", {31_999_998: '"ann" §x\n'}), (",", {32_000_000: "\n,\n", 40_000_000: ' ",", \nann,x\n'})],
+)
+def test_no_row_is_read_otherwise_where_duckdb_would_start_a_buffer_or_a_thread(delimiter, placed):
+    """The first would keep a quote. In the second, a row that is added would make up for one that is dropped."""
+    end, body = f"{delimiter}p\n".encode(), b"\n"  # DuckDB sees the header as a blank line
+    for place, text in placed.items():
+        count, rest = divmod(place - len(body) - len(end) - 1, 100_000)
+        body += (b"p" * (100_000 - len(end)) + end) * count + b"p" * (rest + 1) + end + text.encode()
+
+    def read(content):
+        Path("t.csv").write_bytes(f"a{delimiter}b".encode() + content)
+        return [row for row in rows_of("t.csv", delimiter=delimiter, header=True) if row["b"] != "p"]
+
+    assert read(body) == read("".join(["\n", *placed.values()]).encode())
+
+
 @pytest.mark.parametrize("text", ["a,b\nsep=,\n", "a,b\n\ufeffsep=,\n", '"Ann\nsep=;\nLee",1\n'])
 def test_without_a_header_excels_hint_is_refused_below_the_first_line(text):
     Path("t.csv").write_text(text, "utf-8")
