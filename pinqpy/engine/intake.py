@@ -13,7 +13,7 @@ from pinqpy.engine.buffers import address, signed_type
 from pinqpy.engine.slices import SLICE_ROWS, in_parallel, spans, whole
 from pinqpy.errors import DataError, DataWarning
 from pinqpy.expressions.types import INT, STRING, conform, logical
-from pinqpy.expressions.types.arrays import decoded
+from pinqpy.expressions.types.arrays import bare, decoded
 
 VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _TEXTS = (pa.string(), pa.binary(), *VIEWS.values())
@@ -149,6 +149,7 @@ def _copied(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if (plain := without_view(array.type)) != array.type:
             return array.cast(plain)
         compact = pa.concat_arrays([array])  # copies all but the dictionaries and views inside other types
+        compact = bare(compact) if _is_usual(array.type) else compact  # `_packed` has made any other type usual
         is_flat = not array.type.num_fields and not isinstance(array, pa.ExtensionArray)
         return compact if is_flat else compact.copy_to(pa.default_cpu_memory_manager())
 
@@ -170,7 +171,7 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([pa.concat_arrays(column.chunks)])
     column = column if (plain := without_view(stored)) == stored else column.cast(plain)
     if len(column) and column.type in _TEXTS and offsets.joined_bytes(column) <= offsets.MAX_BYTES:
-        return pa.chunked_array([conform(pa.concat_arrays(column.chunks), kind)])
+        return pa.chunked_array([conform(bare(pa.concat_arrays(column.chunks)), kind)])
     is_scattered = len(column) and column.num_chunks > 8 + len(column) // 1_000  # each pass would join them anew
     if is_scattered or not _is_usual(column.type):
         column = _joined(column, kind)

@@ -16,7 +16,7 @@ from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.functions.table import Function, Term
 from pinqpy.expressions.pieces import pieces
 from pinqpy.expressions.types import BOOL
-from pinqpy.expressions.types.arrays import Mask, Value, entries_of, numbers, taken, truth, values_at, widened
+from pinqpy.expressions.types.arrays import Mask, Value, bare, entries_of, numbers, taken, truth, values_at, widened
 
 _FEW = 4
 
@@ -35,7 +35,7 @@ def evaluate(bound: Bound, columns: Mapping[str, pa.Array], length: int) -> pa.A
         return widened(columns[bound.steps[0].name])
     if bound.steps[-1].is_constant:
         return pa.repeat(bound.steps[-1].scalar, length or 1)[:length]  # Arrow fails to repeat a list 0 times
-    parts = [_rows(_run(bound, piece, masks=())) for piece, _ in pieces(bound, columns, length)]
+    parts = [bare(_rows(_run(bound, piece, masks=()))) for piece, _ in pieces(bound, columns, length)]
     return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 

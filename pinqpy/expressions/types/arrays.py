@@ -176,6 +176,28 @@ def only(keep: Value, value: Value) -> Value:
     return pc.if_else(keep, value, pa.scalar(None, value.type))
 
 
+def bare(array: pa.Array) -> pa.Array:
+    """The same values, with no text or items stored beneath a null. Arrow's `if_else` leaves them there.
+
+    No measure of a value counts those, and they overflow an array as any others do. So every column of text or lists
+    passes through here: as it is opened, and as it is computed. Taking rows, as all other steps do, leaves none.
+    """
+    return array.take(np.arange(len(array))) if _hides(array) else array
+
+
+def _hides(array: pa.Array) -> bool:
+    if isinstance(array, pa.FixedSizeListArray):
+        return bool(array.null_count) or _hides(array.flatten())
+    if not isinstance(array, _LISTS) and array.type not in _OFFSETS:
+        return False
+    if (known := present(array)) is not None:
+        width = _OFFSETS.get(array.type) or (np.int32 if isinstance(array, pa.ListArray) else np.int64)
+        ends = np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)[array.offset :]
+        if ((ends[1:] != ends[:-1]) & ~known).any():
+            return True
+    return isinstance(array, _LISTS) and _hides(array.flatten())
+
+
 def within_limits(values: NDArray[Any], type: pa.DataType, valid: Mask | None = None) -> pa.Array:
     """As `wrap`, and null too where a date or time lies beyond the limits of its type."""
     low, high = LIMITS[type]

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from pinqpy.expressions.types.arrays import (
     MAX_BYTES,
+    bare,
     decoded,
     map_items,
     numbers,
@@ -158,7 +159,7 @@ def _valid_text(text: pa.Array) -> pa.Array:
     try:
         text.validate(full=True)
     except pa.ArrowInvalid:
-        return only(pc.match_substring_regex(text.view(BINARY), _UTF8), text)
+        return bare(only(pc.match_substring_regex(text.view(BINARY), _UTF8), text))
     return text
 
 
