@@ -361,3 +361,16 @@ def test_a_numeric_with_a_fraction_is_no_unit_and_no_integer(run, url):
         PrivateTable(url, table="t", unit="id", read={"columns": {"id": {"type": "text"}}}, epsilon=1)
     with pytest.raises(DataError, match="not all integers"):
         rows(url, table="t", decimal=",", columns={"x": {"type": "integer"}})
+
+
+def test_no_connections_encoding_respells_a_person(run, url):
+    run("CREATE TABLE t AS SELECT 'JosÃ©'::text AS id")
+    with dbapi.connect(f"{url}&client_encoding=LATIN1") as connection, pytest.raises(DataError, match="is LATIN1"):
+        rows(connection, table="t")
+    with dbapi.connect(f"{url}&client_encoding=UTF8") as connection:
+        assert rows(connection, table="t") == rows(f"{url}&client_encoding=LATIN1", table="t") == [{"id": "JosÃ©"}]
+
+
+def test_an_address_is_read_as_it_is_exported(run, url):
+    run("CREATE TABLE t AS SELECT '10.0.0.1'::inet AS id, '{::1,10.0.0.0/8,NULL}'::inet[] AS seen")
+    assert rows(url, table="t") == [{"id": "10.0.0.1", "seen": ["::1", "10.0.0.0/8", None]}]

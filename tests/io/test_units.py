@@ -524,6 +524,21 @@ def test_a_number_that_stata_shows_as_a_time_is_no_unit():
         people("t.dta")
 
 
+def test_a_portable_file_names_nobody_by_a_number_that_may_be_rounded():
+    pyreadstat.write_por(pd.DataFrame({"ID": [30.0**10 - 1], "LONG": [30.0**10]}), "t.por")
+    assert PrivateTable("t.por", unit="ID", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+    with pytest.raises(DataError, match="rounded numbers"):
+        PrivateTable("t.por", unit="LONG", epsilon=1)
+
+
+def test_a_portable_file_names_nobody_by_a_character_that_it_does_not_define():
+    pyreadstat.write_por(pd.DataFrame({"ID": ["Ann"], "NAME": ["Josy"]}), file := Path("t.por"))
+    file.write_bytes(file.read_bytes().replace(b"Josy", "José".encode("cp1252")))
+    assert PrivateTable(file, unit="ID", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+    with pytest.raises(DataError, match="does not define"):
+        PrivateTable(file, unit="NAME", epsilon=1)
+
+
 def test_a_name_is_one_person_in_old_and_new_stata_files():
     frame = pd.DataFrame({"id": ["José"]})
     pyreadstat.write_dta(frame, "utf8.dta", version=13)

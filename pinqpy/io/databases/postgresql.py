@@ -56,6 +56,8 @@ COLUMNS = """
 LOOSE = """
     SELECT attcollation::regcollation::text FROM pg_attribute JOIN pg_collation c ON c.oid = attcollation
     WHERE attrelid = $1::regclass AND attname = $2 AND NOT collisdeterministic"""
+ENCODING = "SELECT pg_client_encoding()::text WHERE getdatabaseencoding() <> 'SQL_ASCII'"
+"""That in which text arrives. The driver takes it for UTF-8. A database in SQL_ASCII sends its bytes as they are."""
 ORIGIN = "SELECT concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database()), pg_backend_pid()"
 FOREIGN_KEYS = """
     SELECT DISTINCT own.attname, nspname, relname, target.attname FROM pg_constraint
@@ -96,6 +98,12 @@ class PostgreSQL(Connection):
             raise
         return connection
 
+    def read(self, options: ReadOptions) -> tuple[Spool, Settings]:
+        for (encoding,) in self.rows(ENCODING):
+            if encoding != "UTF8":  # the same text would be another through an address
+                raise DataError(f"its client_encoding is {encoding}. Connect with client_encoding=UTF8.")
+        return super().read(options)
+
     def relations(self) -> list[Relation]:
         return [Relation(*row) for row in self.rows(RELATIONS)]
 
@@ -122,6 +130,8 @@ class PostgreSQL(Connection):
     def _value(self, column: str, kind: Any, options: ReadOptions) -> str:
         (type, modifier, is_list), value = kind, self.quoted(column)
         lists = "[]" * is_list
+        if type == "inet":  # as it is shown and exported. Its cast to text adds /32
+            return f"{value}::text::text[]" if is_list else f"abbrev({value})"
         if type not in ("numeric", "money"):
             return f"{value}::{type if type in NATIVE else 'text'}{lists}"
         is_whole = modifier >= 4 and not 0 < (modifier - 4) & 0x7FF <= 1000  # those bits are its signed scale
