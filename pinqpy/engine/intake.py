@@ -171,7 +171,7 @@ def _packed(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([pa.concat_arrays(column.chunks)])
     column = column if (plain := without_view(stored)) == stored else column.cast(plain)
     if len(column) and column.type in _TEXTS and offsets.joined_bytes(column) <= offsets.MAX_BYTES:
-        return pa.chunked_array([conform(bare(pa.concat_arrays(column.chunks)), kind)])
+        return pa.chunked_array([conform(pa.concat_arrays(column.chunks), kind)])
     is_scattered = len(column) and column.num_chunks > 8 + len(column) // 1_000  # each pass would join them anew
     if is_scattered or not _is_usual(column.type):
         column = _joined(column, kind)

@@ -69,3 +69,11 @@ def test_opening_drops_what_a_source_stores_beneath_a_null(stored, start):
 def test_text_that_is_not_utf8_leaves_no_bytes():
     text = conform(pa.array([b"a", b"\xff" + LONG.encode()]).view(STRING), STRING)
     assert text.to_pylist() == ["a", None] and text.nbytes < 100
+
+
+@pytest.mark.parametrize("in_lists", [False, True])
+def test_a_null_of_a_fixed_size_leaves_no_bytes(in_lists):
+    nulls = pa.nulls(3, pa.binary(len(LONG)))
+    stored = pa.ListArray.from_arrays(ONE_EACH, nulls) if in_lists else nulls
+    column = read(*opened(pa.table({"s": stored})))
+    assert column.to_pylist() == stored.to_pylist() and column.nbytes < 100

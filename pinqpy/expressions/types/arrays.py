@@ -180,7 +180,7 @@ def bare(array: pa.Array) -> pa.Array:
     """The same values, with no text or items stored beneath a null. Arrow's `if_else` leaves them there.
 
     No measure of a value counts those, and they overflow an array as any others do. So every column of text or lists
-    passes through here: as it is opened, and as it is computed. Taking rows, as all other steps do, leaves none.
+    passes through here: as it is opened, conformed or computed. Taking rows, as all other steps do, leaves none.
     """
     return array.take(np.arange(len(array))) if _hides(array) else array
 

@@ -75,7 +75,7 @@ def conform(array: pa.Array, type: pa.DataType) -> pa.Array:
         return convert(conform(array, own), type)
     if type in (STRING, BINARY):
         array = _short_offsets(array, type)
-        return _valid_text(array) if type == STRING else array
+        return bare(_valid_text(array) if type == STRING else array)
     if pa.types.is_decimal(source):
         return _decimal(array, type)
     if pa.types.is_temporal(source):
@@ -159,7 +159,7 @@ def _valid_text(text: pa.Array) -> pa.Array:
     try:
         text.validate(full=True)
     except pa.ArrowInvalid:
-        return bare(only(pc.match_substring_regex(text.view(BINARY), _UTF8), text))
+        return only(pc.match_substring_regex(text.view(BINARY), _UTF8), text)
     return text
 
 
