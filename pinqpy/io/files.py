@@ -26,10 +26,13 @@ FORMATS = {
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
     **dict.fromkeys([*DELIMITED, ".zip"], "text"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonlines"),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "workbooks"),  # calamine drops some cells of an .xlsb file
-    **dict.fromkeys([".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"], "surveys"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls"], "workbooks"),
+    **dict.fromkeys([".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"], "surveys"),
 }
-"""By how a file's name ends, the module of this room that reads it."""
+"""By how a file's name ends, the module of this room that reads it.
+
+In .xlsb, .ods and .por files, which the same libraries open, one cell can change or drop others.
+"""
 COMPRESSIONS = (".gz", ".zst", ".bz2", ".lz4")
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 NO_CODEBOOK = "only Stata, SPSS and SAS files have a codebook. Leave out public_codebook, and list keys."

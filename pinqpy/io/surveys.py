@@ -21,7 +21,7 @@ from pinqpy.io.parts import Parts
 from pinqpy.io.sas import check_pages
 from pinqpy.io.units import check_exact
 
-READERS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
+READERS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 STORED = {"double": pa.float64(), "float": pa.float32(), "string": pa.string()}
 """The others are integers."""
 _SAS_DATES = r"(YYMM|MMYY|YYQR?|DDMMYY|MMDDYY|YYMMDD)[BCDNPS]?|MONYY|YYMON|W(EEK|ORD)DAT[EX]|JULIAN|(E|B|IS)8601DA"
@@ -38,7 +38,7 @@ _STATA = [
     (r"%-?t?d.*", "1960", "D", "D"),
     *((f"%-?t{letter}.*", "1960", unit, "D") for letter, unit in (("m", "M"), ("q", "3M"), ("h", "6M"))),
 ]
-MOMENTS = {"dta": _STATA, "sav": _SPSS, "por": _SPSS, "sas7bdat": _SAS, "xport": _SAS}
+MOMENTS = {"dta": _STATA, "sav": _SPSS, "sas7bdat": _SAS, "xport": _SAS}
 """The display formats that make a number a time: from when it counts, in what unit, and the result's unit."""
 
 Decode = Callable[[str], str]
@@ -67,8 +67,8 @@ def _rows(file: Path, options: ReadOptions, named: defaultdict[str, set[str | No
     """For each column that is not ASCII, it adds to `named` its own encoding, if a stated one overrules that."""
     readstat, format = library("pyreadstat", "survey"), READERS[file.suffix.lower()]
     reader = getattr(readstat, f"read_{format}")
-    if format in ("xport", "por"):
-        _check_records(file.read_bytes(), format)
+    if format == "xport":
+        _check_records(file.read_bytes())
     try:
         given, decode = _decoding(partial(reader, metadataonly=True), file, options)
         header = reader(file, metadataonly=True, **given, **({"user_missing": True} if format == "sav" else {}))[1]
@@ -104,10 +104,6 @@ def _rows(file: Path, options: ReadOptions, named: defaultdict[str, set[str | No
         if name == options.unit and MOMENTS[format] is _SAS and column.type == pa.float64():
             width = header.variable_storage_width[own]  # under LENGTH, SAS drops the last bytes of a float
             check_exact(name, column, 2 ** (8 * width - 11), f"in {width} bytes")
-        if name == options.unit and format == "por" and column.type == pa.float64():
-            check_exact(name, column, 30**10, "in a .por file")  # PSPP writes ten digits of base 30
-        if format == "por" and kind == pa.string() and pc.match_substring(column, "\ufffd").true_count:
-            options.doubt(name, "has a character that its .por file does not define", "Save it as a .sav file.")
         if column.type == pa.string():
             column = pc.if_else(pc.equal(column, ""), None, column)  # how all three store missing text
         elif moment := next(
@@ -130,17 +126,12 @@ def _rows(file: Path, options: ReadOptions, named: defaultdict[str, set[str | No
     return options.cast(pa.table(columns))
 
 
-def _check_records(content: bytes, format: str) -> None:
-    """These formats state no number of rows. They are made of records of 80 bytes."""
-    if format == "xport" and len(content) % 80:
+def _check_records(content: bytes) -> None:
+    """An .xpt file states no number of rows. It is made of records of 80 bytes."""
+    if len(content) % 80:
         raise DataError("it is cut short, or is no .xpt file. Save it again.")
-    if format == "xport" and content.count(b"HEADER RECORD*******MEMB") > 1:  # the rest would pass for rows
+    if content.count(b"HEADER RECORD*******MEMB") > 1:  # the rest would pass for rows
         raise DataError("it holds several data sets. Save each in a file of its own.")
-    # ReadStat fills a short line with spaces. If a cell's own line break made it, the rest of that cell passes for
-    # other rows, or for the end of the file. A line can be short otherwise only if no line has kept its last spaces.
-    lines = content.rstrip(b"\r\n\x1a ").splitlines()[:-1] if format == "por" else []
-    if any(len(line) < 80 for line in lines) and any(line.endswith(b" ") for line in lines):
-        raise DataError("a text has a line break, which a .por file cannot hold. Save it as a .sav file.")
 
 
 def _without_blanks(read: Callable[..., Any], names: list[str], header: Any) -> dict[str, list[Any]]:
@@ -172,8 +163,6 @@ def _decoding(read_header: Callable[..., Any], file: Path, options: ReadOptions)
     bytes of any other encoding.
     """
     given: dict[str, Any] = {"output_format": "dict"}
-    if file.suffix.lower() == ".por":  # it has its own table of characters
-        return given, str
     if not options.encoding and file.suffix.lower() == ".dta" and not _is_new_stata(file):
         return given | {"encoding": "latin1"}, _old_stata
     stated = options.encoding or read_header(file, **given)[1].file_encoding or "utf-8"

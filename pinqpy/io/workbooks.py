@@ -84,7 +84,7 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
 def _spelt(cells: Sequence[Any]) -> tuple[pa.Array, pa.Array]:
     """A column as text, and which of its cells are numbers. A formula gives its saved value, and an error null."""
     kinds = set(map(type, cells))
-    if datetime in kinds:  # to a spreadsheet a day is its midnight, which an .ods file can store in both ways
+    if datetime in kinds:  # to a spreadsheet a day is its midnight, which a file can store in both ways
         cells = [cell.date() if type(cell) is datetime and cell.time() == time.min else cell for cell in cells]
         kinds = set(map(type, cells))
     texts, numbers = [pa.nulls(len(cells), pa.string())], pa.repeat(False, len(cells))

@@ -1,5 +1,3 @@
-import zipfile
-
 from pinqpy.cli.main import dispatch
 from pinqpy.curator.opening import OpenCatalog
 from pinqpy.io.dataset import source_of
@@ -16,11 +14,3 @@ def rows(data, **read):
 
 def command(*arguments):
     dispatch([*map(str, arguments)])
-
-
-def save_ods(rows):
-    """As t.ods, from the XML of a sheet's rows."""
-    with zipfile.ZipFile("t.ods", "w") as book:
-        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        book.writestr("content.xml", f'<table:table table:name="S">{rows}</table:table>')

@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from pyarrow import feather
 
 from pinqpy import Database, DataError, DataWarning, PrivateTable
@@ -18,7 +19,6 @@ from pinqpy.cli.main import run
 from pinqpy.engine.slices import collect
 from pinqpy.io.inputs import to_table
 from tests.io.opened import rows as rows_of
-from tests.io.opened import save_ods
 
 BARE = 'version = 1\nledger = "t.ledger"\nbudget.epsilon = 9\n[tables.t]\nfile = "{}"\n'
 
@@ -317,10 +317,13 @@ def test_no_file_changes_how_another_files_values_are_spelt():
 
 
 def test_a_day_and_its_midnight_are_one_text_in_a_workbook(noise_off):
-    cells = (f'office:value-type="date" office:date-value="2024-01-01{clock}"' for clock in ("", "T00:00:00"))
-    rows = "".join(f"<table:table-row><table:table-cell {cell}/></table:table-row>" for cell in cells)
-    save_ods(rows)
-    as_text = PrivateTable("t.ods", read={"header": False, "columns": {"column1": {"type": "text"}}}, epsilon=1)
+    with xlsxwriter.Workbook("numbers.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, [1, 2])
+    with zipfile.ZipFile("numbers.xlsx") as book, zipfile.ZipFile("t.xlsx", "w") as dated:
+        for name in book.namelist():
+            part = book.read(name).replace(b"><v>1<", b' t="d"><v>2024-01-01<')
+            dated.writestr(name, part.replace(b"><v>2<", b' t="d"><v>2024-01-01T00:00:00<'))
+    as_text = PrivateTable("t.xlsx", read={"header": False, "columns": {"column1": {"type": "text"}}}, epsilon=1)
     assert as_text.where("column1 = '2024-01-01'").noisy_count(epsilon=1) == 2
 
 

@@ -208,15 +208,3 @@ def test_a_target_that_its_file_declares_missing_gives_its_key_to_nobody_else(no
     assert with_target("").noisy_count(epsilon=1, max_rows=1) == 1
     with pytest.raises(DataError, match=r"target a\.key has text that its file declares missing"):
         with_target("0")
-
-
-def test_no_line_break_in_a_cell_ends_a_portable_file():
-    notes = ["a" + " " * 90 + "b", "@" + "Z" * 100, "ok"]
-    pyreadstat.write_por(pd.DataFrame({"NOTE": notes}), file := Path("t.por"))
-    content = file.read_bytes()
-    for whole in (content, content + b"\r\n\x1a", b"\n".join(line.rstrip() for line in content.splitlines())):
-        file.write_bytes(whole)
-        assert read(file)["NOTE"].to_pylist() == notes
-    file.write_bytes(content.replace(b"@Z", b"\nZ"))  # as PSPP writes it
-    with pytest.raises(DataError, match="line break"):
-        read(file)

@@ -22,7 +22,7 @@ from pyarrow import feather
 
 from pinqpy import Database, DataError, PrivateTable, QueryError, Via, create_ledger
 from pinqpy.engine import slices
-from tests.io.opened import rows, save_ods
+from tests.io.opened import rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::pinqpy.DataWarning")
 
@@ -340,22 +340,6 @@ def test_a_key_is_in_the_zone_of_its_target():
     assert database.add_private("child", hours("Etc/UTC"), unit=via).noisy_count(epsilon=1, max_rows=1) == 2
 
 
-@pytest.mark.parametrize(
-    "cell",
-    [
-        "<draw:frame><draw:text-box><text:p>Call back</text:p></draw:text-box></draw:frame><text:p>a&amp;n</text:p>",
-        "<draw:frame><draw:image/><svg:title>Photo</svg:title></draw:frame><text:p>a&amp;n</text:p>",
-        "<text:p>a<![CDATA[&n]]></text:p>",
-        "<text:p><text:ruby><text:ruby-base>a&#38;n</text:ruby-base><text:ruby-text>x</text:ruby-text></text:ruby></text:p>",
-        "\n <text:h>a&amp;<text:span>n</text:span></text:h>\n",
-    ],
-)
-def test_an_ods_cell_is_the_text_of_its_own_paragraphs(cell):
-    row = '<table:table-row><table:table-cell office:value-type="string">{}</table:table-cell></table:table-row>'
-    save_ods("".join(map(row.format, ["<text:p>id</text:p>", "<text:p>a&amp;n</text:p>", cell])))
-    assert people("t.ods") == 1
-
-
 def test_a_formulas_value_that_would_be_read_in_part_is_refused():
     with xlsxwriter.Workbook("whole.xlsx") as book:
         book.add_worksheet().write_column(0, 0, ["id", "ann"])
@@ -416,13 +400,6 @@ def test_a_units_zone_and_a_files_width_are_seen_in_any_encoding(encoded):
     feather.write_feather(pa.table({"id": encoded(pa.array([2.0**24 + 1], "float32"))}), "t.arrow")
     with pytest.raises(DataError, match="rounded numbers"):
         people("t.arrow", read={"columns": {"id": {"type": "integer"}}})
-
-
-def test_a_table_in_an_ods_cell_does_not_end_the_sheet():
-    row = '<table:table-row><table:table-cell office:value-type="string">{}</table:table-cell></table:table-row>'
-    inner = f"<text:p>ann</text:p><table:table>{row.format('<text:p>x</text:p>')}</table:table>"
-    save_ods("".join(map(row.format, ["<text:p>id</text:p>", inner, "<text:p>ann</text:p>", "<text:p>bo</text:p>"])))
-    assert people("t.ods") == 2
 
 
 @pytest.mark.parametrize("twelve", [b"1<!-- -->2", b"1<?x?>2", b"1&#50;", b"&#x31;2"])
@@ -522,21 +499,6 @@ def test_a_number_that_stata_shows_as_a_time_is_no_unit():
     pyreadstat.write_dta(pd.DataFrame({"id": [700]}), "t.dta", variable_format={"id": "%tm"})
     with pytest.raises(DataError, match="shown as a time"):
         people("t.dta")
-
-
-def test_a_portable_file_names_nobody_by_a_number_that_may_be_rounded():
-    pyreadstat.write_por(pd.DataFrame({"ID": [30.0**10 - 1], "LONG": [30.0**10]}), "t.por")
-    assert PrivateTable("t.por", unit="ID", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
-    with pytest.raises(DataError, match="rounded numbers"):
-        PrivateTable("t.por", unit="LONG", epsilon=1)
-
-
-def test_a_portable_file_names_nobody_by_a_character_that_it_does_not_define():
-    pyreadstat.write_por(pd.DataFrame({"ID": ["Ann"], "NAME": ["Josy"]}), file := Path("t.por"))
-    file.write_bytes(file.read_bytes().replace(b"Josy", "José".encode("cp1252")))
-    assert PrivateTable(file, unit="ID", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
-    with pytest.raises(DataError, match="does not define"):
-        PrivateTable(file, unit="NAME", epsilon=1)
 
 
 def test_a_name_is_one_person_in_old_and_new_stata_files():

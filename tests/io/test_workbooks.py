@@ -139,3 +139,14 @@ def test_a_name_in_several_styles_keeps_its_spaces(runs, noise_off):
             keep = b' xml:space="preserve"'
             copy.writestr(name, own.read(name).replace(keep, b"").replace(b"<sst", b"<sst" + keep))
     assert PrivateTable("t.xlsx", unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+
+
+@pytest.mark.parametrize("name", ["t.ods", "t.xlsx", "t.xls"])
+def test_an_opendocument_file_is_refused_under_any_name(name):
+    row = '<table:table-row><table:table-cell office:value-type="float" office:value="1"/></table:table-row>'
+    with zipfile.ZipFile(name, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="S">{row}</table:table>')
+    with pytest.raises(DataError, match="Save it"):
+        read(name)
