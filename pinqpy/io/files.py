@@ -17,7 +17,7 @@ from pinqpy.engine.intake import flattened
 from pinqpy.errors import DataError
 from pinqpy.io.folders import UNFINISHED, refuse_stale
 from pinqpy.io.options import PROGRESS, ReadOptions, Settings, overlaid, type_name
-from pinqpy.io.parts import DELIMITED, Parts
+from pinqpy.io.parts import COMPRESSIONS, DELIMITED, Parts, decompressed
 
 __all__ = ["ReadOptions", "judge", "read"]
 
@@ -33,7 +33,6 @@ FORMATS = {
 
 In .xlsb, .ods and .por files, which the same libraries open, one cell can change or drop others.
 """
-COMPRESSIONS = (".gz", ".zst", ".bz2", ".lz4")
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 NO_CODEBOOK = "only Stata, SPSS and SAS files have a codebook. Leave out public_codebook, and list keys."
 
@@ -114,8 +113,14 @@ def _find(path: Path) -> tuple[Path, list[Path]]:
     else:
         found = [root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)]
         found = [file for file in found if not any(map(UNFINISHED.fullmatch, file.relative_to(root).parts))]
+    # A link to rows that would not be read stays, so that it is an error and they are not left out in silence.
+    found = [file for file in found if file.is_file() or not file.exists() or (path.is_dir() and _leaves(file, path))]
     # Excel keeps ~$NAME.xlsx beside a workbook that is open.
-    return root, sorted(file for file in found if file.is_file() and not re.fullmatch(r"~\$.*\.xls.?", file.name))
+    return root, sorted(file for file in found if not re.fullmatch(r"~\$.*\.xls.?", file.name))
+
+
+def _leaves(link: Path, folder: Path) -> bool:
+    return not link.resolve().is_relative_to(folder.resolve())
 
 
 def _check(path: Path, files: list[Path]) -> None:
@@ -131,7 +136,7 @@ def _check(path: Path, files: list[Path]) -> None:
 
 
 def _read_arrow(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
-    with pa.input_stream(str(file)) as stream:
+    with decompressed(file) as stream:
         content = stream.read_buffer()  # not mapped, since a source is a snapshot
     is_file = content[:6].to_pybytes() == b"ARROW1"
     table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(content).read_all()

@@ -17,7 +17,7 @@ from pinqpy.engine.intake import flattened
 from pinqpy.errors import DataError
 from pinqpy.io.cells import composed, connect, typed
 from pinqpy.io.options import JSON_TYPES, ReadOptions, Settings, overlaid, type_name
-from pinqpy.io.parts import Parts, without_rare
+from pinqpy.io.parts import Parts, decompressed, without_rare
 from pinqpy.io.text import BATCH_ROWS, SPACES_ONLY, copied, decoded
 
 JUDGING: dict[str, Any] = {
@@ -45,7 +45,7 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
 
     def rows(file: Path, options: ReadOptions) -> tuple[pa.Table, Settings]:
         with (
-            decoded(pa.input_stream(str(file)), options) as stream,
+            decoded(decompressed(file), options) as stream,
             copied(stream.readline().removeprefix("\ufeff"), stream, _tidied) as path,
         ):
             found = _judged_types(db, path)
@@ -152,6 +152,9 @@ def _select(db: duckdb.DuckDBPyConnection, path: str, types: dict[Keys, str]) ->
             inner.setdefault(keys[0], {})[keys[1:]] = type
         return {key: own.get(()) or str(db.struct_type(nested(own))) for key, own in inner.items()}
 
+    # On its way to Arrow, the name would end there, and could then be another key's.
+    if cut := next((name for name in map(".".join, types) if "\0" in name), None):
+        raise DataError(f"the key {cut!r} has a zero character. Rename it, or list the other columns.")
     return flattened(db.read_json(path, records="true", columns=nested(types)).to_arrow_table(BATCH_ROWS))
 
 

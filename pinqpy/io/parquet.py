@@ -10,7 +10,7 @@ import pyarrow.dataset as ds
 from pinqpy.engine.intake import flat_schema, flattened, without_view
 from pinqpy.engine.streamed.parquet import pieces_of
 from pinqpy.engine.streamed.pieces import fragments_of
-from pinqpy.expressions.types import INT, logical
+from pinqpy.expressions.types import BINARY, DATE, INT, STRING, logical
 from pinqpy.io.options import ReadOptions
 from pinqpy.io.parts import Parts
 from pinqpy.io.units import check_floats, may_become
@@ -73,10 +73,17 @@ def check_dataset(dataset: ds.Dataset, options: ReadOptions) -> None:
     """A curator's own dataset casts each file to its schema. That is held to the rules for a stated `type`."""
     kinds = {own.name: own.type for own in flat_schema(dataset.schema) if logical(own.type) is not None}
     for file in fragments_of(dataset):
-        for name, value in ds.get_partition_keys(file.partition_expression).items():
+        keys = ds.get_partition_keys(file.partition_expression)
+        for name, value in keys.items():
             if name in kinds:
                 options.check_partition(name, [value], kinds[name], 16)
-        if isinstance(getattr(file, "format", None), ds.CsvFileFormat | ds.JsonFileFormat):  # they store no types
+        if isinstance(format := getattr(file, "format", None), ds.CsvFileFormat):
+            # Its options choose the decimal mark, the formats of times and the words for true. Another's can differ.
+            for name in kinds.keys() - keys.keys():
+                if logical(kinds[name]) not in (INT, STRING, BINARY, DATE):
+                    fault = f"is parsed as {kinds[name]} by a dataset's own options for CSV"
+                    options.doubt(name, fault, "Give the path, or make it integers or text in the dataset's schema.")
+        if isinstance(format, ds.CsvFileFormat | ds.JsonFileFormat):  # they store no types
             continue
         for own in flat_schema(file.physical_schema):
             if (kind := kinds.get(own.name, own.type)) == own.type:

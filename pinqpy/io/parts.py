@@ -19,6 +19,7 @@ from pinqpy.expressions.types.sources import recast
 from pinqpy.io.options import TYPES, ReadOptions, Settings, type_name, warn
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt")
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 _WRITTEN = {
     "integer": r"0|-?[1-9]\d{0,17}",
     "float": r"-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?",
@@ -158,10 +159,14 @@ def pick(names: list[str], what: str, options: ReadOptions, usual: list[str]) ->
     return str(options.table)
 
 
+def decompressed(file: Path) -> pa.NativeFile:
+    return pa.input_stream(str(file), COMPRESSIONS.get(file.suffix.lower()))
+
+
 def unpacked(file: Path, options: ReadOptions) -> tuple[IO[bytes], Settings]:
     """The bytes of a file, or of the delimited text in a zip archive, and then which that is."""
     if file.suffix.lower() != ".zip":
-        return pa.input_stream(str(file)), {}
+        return decompressed(file), {}
     with zipfile.ZipFile(file) as archive:  # the member keeps it open
         names = [name for name in archive.namelist() if name.lower().endswith(DELIMITED) and "/._" not in name]
         distinct = [*dict.fromkeys(names)]

@@ -1,5 +1,6 @@
 """A folder or a glob is never read with stale or unfinished files."""
 
+import gzip
 from decimal import Decimal
 
 import pyarrow as pa
@@ -80,3 +81,19 @@ def test_arrow_files_unite_lists_of_decimals_and_of_floats(tmp_path):
             file.write(pa.table({"x": column}))
     items = PrivateTable(tmp_path, epsilon=1).select_many("x", max_rows=2)
     assert rows_of(items) == {(35.0,): 1, (0.5,): 1, (None,): 1}
+
+
+@pytest.mark.parametrize(("link", "target"), [("year=2", "../elsewhere"), ("2.parquet", "gone.parquet")])
+def test_rows_behind_a_link_are_not_left_out_in_silence(tmp_path, link, target):
+    write(tmp_path / "t/year=1/1.parquet", tmp_path / "elsewhere/1.parquet")
+    (tmp_path / "t/latest").symlink_to("year=1")
+    assert rows_of(PrivateTable(tmp_path / "t", epsilon=1)).total() == 2
+    (tmp_path / "t" / link).symlink_to(target)
+    with pytest.raises(DataError, match=link):
+        PrivateTable(tmp_path / "t", epsilon=1)
+
+
+@pytest.mark.parametrize(("name", "text"), [("T.CSV.GZ", b"x\n1\n"), ("T.JSONL.GZ", b'{"x": 1}\n')])
+def test_a_compressed_file_can_be_named_in_capitals(tmp_path, name, text):
+    (tmp_path / name).write_bytes(gzip.compress(text))
+    assert rows_of(PrivateTable(tmp_path / name, epsilon=1)) == {(1,): 1}

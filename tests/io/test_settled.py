@@ -557,3 +557,12 @@ def test_without_a_header_excels_hint_is_refused_below_the_first_line(text):
     Path("t.csv").write_text(text, "utf-8")
     with pytest.raises(DataError, match=r"has the line 'sep=.' below"):
         rows_of("t.csv", header=False)
+
+
+@pytest.mark.parametrize("nest", [lambda row: row, lambda row: {"in": row}])
+def test_no_json_key_is_cut_at_a_zero_to_pass_for_a_column_until_one_row_has_that(nest):
+    Path("t.jsonl").write_text(lines(*[nest({"a\0b": 1})] * 3))
+    with pytest.raises(DataError, match="zero character"):
+        rows_of("t.jsonl")
+    Path("t.jsonl").write_text(lines(*[nest({"a\0b": 1}) | {"c": 2}] * 3))
+    assert rows_of("t.jsonl", columns=["c"]) == [{"c": 2}] * 3

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 import xlsxwriter
-from pyarrow import feather
+from pyarrow import csv, feather
 
 from pinqpy import Database, DataError, PrivateTable, QueryError, Via, create_ledger
 from pinqpy.engine import slices
@@ -852,3 +852,20 @@ def test_what_a_reader_tidies_hides_no_other_spelling(unit):
     database.add_private("a", "a.csv", unit="id")
     with pytest.raises(DataError, match="are one value"):
         database.add_private("b", {"id": [unit]}, unit="id")
+
+
+@pytest.mark.parametrize(
+    ("unit", "read", "options"),
+    [
+        ("1.000", {"decimal": ",", "columns": {"u": {"type": "float"}}}, {}),
+        ("01/02/2024 10:00", {"date_formats": ["%d/%m/%Y %H:%M"]}, {"timestamp_parsers": ["%m/%d/%Y %H:%M"]}),
+    ],
+)
+def test_no_csv_dataset_parses_a_unit_otherwise_than_another_table(tmp_path, unit, read, options):
+    (file := tmp_path / "t.csv").write_text(f"u,n\n{unit},1\n")
+    dataset = ds.dataset(file, format=ds.CsvFileFormat(convert_options=csv.ConvertOptions(**options)))
+    database = Database(epsilon=1)
+    database.add_private("a", file, unit="u", read=read)
+    with pytest.raises(DataError, match="own options for CSV"):
+        database.add_private("b", dataset, unit="u")
+    assert PrivateTable(dataset, unit="n", epsilon=1).schema.names == ["u", "n"]
