@@ -77,7 +77,11 @@ class Openings:
     def open(self, beside_readers: bool) -> Opening:
         """Raises the opening's error, which is for the curator alone."""
         readers, public = self._start(beside_readers, b"")
-        return Opening(self._start(beside_readers, public)[0], readers)
+        try:
+            return Opening(self._start(beside_readers, public)[0], readers)
+        except BaseException:
+            readers.close()  # or the error's traceback would keep the data open
+            raise
 
     def _start(self, beside_readers: bool, public: bytes) -> tuple[ForkServer, bytes]:
         """A process that opens `public`. With none, it opens the data, and gives what is public of that."""

@@ -7,6 +7,7 @@ import resource
 import sys
 import time
 import weakref
+from contextlib import closing
 from fractions import Fraction
 from functools import partial, reduce
 
@@ -20,7 +21,7 @@ from pinqpy.expressions import bind as binding
 from pinqpy.expressions.bind import Bound
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Allocation, Concat
-from pinqpy.server import messages, workers
+from pinqpy.server import messages, openings, workers
 from pinqpy.server.schedule import Schedule
 from pinqpy.strategy.aggregate import AggregateJob
 from pinqpy.validity import ReusableHoldout
@@ -286,6 +287,18 @@ def test_a_checker_times_all_the_keys_that_a_holdouts_step_works_out(curator, se
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the limit")
+def test_an_opening_whose_checkers_fail_to_start_ends_its_readers(curator, monkeypatch):
+    def fail(public):
+        raise DataError("No checkers.")
+
+    ended, hang_up = [], openings._hang_up
+    monkeypatch.setattr(openings, "_hang_up", lambda orders: ended.append(orders) or hang_up(orders))
+    with closing(openings.Openings(partial(workers.Setup.of, curator, {}, Schedule()), fail)) as forks:
+        with pytest.raises(DataError, match="No checkers") as kept:
+            forks.open(beside_readers=False)
+        assert (len(ended), bool(kept.traceback)) == (1, True)
+
+
 def test_open_holdouts_share_the_room_of_one_plan(curator, serve, monkeypatch):
     """Each plan takes 100 MiB, of 256."""
     start = OpenHoldoutJob.__init__
