@@ -46,6 +46,9 @@ from pinqpy.strategy.jobs import Context, Job, prepare
 from pinqpy.strategy.public_keys import PublicKeys
 from pinqpy.waiting import elapsed
 
+Lookup = tuple[Callable[[str, bytes, Connection], list[bytes]], str, bytes]
+"""Among the kept answers: how to look, among whose, and for which name or topic."""
+
 
 @dataclass(frozen=True)
 class PreparedQuery:
@@ -67,6 +70,10 @@ class Bill(NamedTuple):
     account: Account
     request: bytes | None = None
     """The name under which a colleague's outcome could serve. It covers the cost and the periods."""
+
+    def repeated(self, purse: Purse) -> bytes | None:
+        """That name, if a colleague's outcome is to serve in place of this purse."""
+        return self.request if purse.granted == Cost() else None
 
 
 def pay_bills(
@@ -207,15 +214,13 @@ class LocalCurator:
     def _fill(
         self, orders: Sequence[Order], prepared: Sequence[Prepared], bills: Sequence[Bill], purses: Sequence[Purse]
     ) -> list[Outcome]:
-        """The ledger is read before any row. Others wait for its lock, and would see when those rows were done."""
-        shared = list(map(self._shared, bills, purses))
-        each = zip(shared, orders, prepared, purses, strict=True)
-        return [outcome or self._measure(order, own, purse) for outcome, order, own, purse in each]
+        each = zip(orders, prepared, bills, purses, strict=True)
+        return [self._shared(bill, purse) or self._measure(order, own, purse) for order, own, bill, purse in each]
 
     def _shared(self, bill: Bill, purse: Purse) -> Outcome | None:
-        if not (bill.request and purse.granted == Cost()):
+        if not (request := bill.repeated(purse)):
             return None
-        if (outcome := self._shelf(answers.COMMON).find(Outcome, bill.request)) is None:
+        if (outcome := self._shelf(answers.COMMON).find(Outcome, request)) is None:
             raise DataError("A kept answer is damaged. Restore the ledger, or state a new data_version.")
         return outcome
 
@@ -237,11 +242,12 @@ class LocalCurator:
         return replace(answer, notes=ready.notes + answer.notes, cost=Amount.of(price), worth=worth)
 
     def _shelf(self, holder: str) -> Shelf:
-        read = self.ledger.store.with_tables
-        return Shelf(
-            lambda name: read(partial(answers.named, holder, name)),
-            lambda topic: read(partial(answers.latest, holder, topic)),
-        )
+        return Shelf(lambda name: self._kept((answers.named, holder, name)),
+                     lambda topic: self._kept((answers.latest, holder, topic)))  # fmt: skip
+
+    def _kept(self, lookup: Lookup) -> list[bytes]:
+        find, holder, key = lookup
+        return self.ledger.store.with_tables(partial(find, holder, key))
 
     def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
         """Check and price a query. It reads no private row."""
@@ -265,15 +271,7 @@ class LocalCurator:
         context = Context(settle, keep, list_keys, self._count_rows, bool(self.terms), self.plans_again)
         job = prepare(query, context)
         prepared = self.gate.prepare(settled)
-        if job.is_free:
-            asked = Cost()
-        elif ask.within is None:
-            asked = Cost.of(ask.epsilon, ask.delta, ask.rho)
-        else:
-            asked = least_cost(job, ask, in_rho=bool(self.ledger.total.rho))
-        price, reuse = self.ledger.price(asked), None
-        if job.needs_delta and ask.delta is None:
-            asked = with_share_of_delta(asked, price, self.ledger.limit(prepared.account))
+        asked, reuse = self._cost_of(job, ask, prepared.account), None
         if self.terms and job.is_reusable and not job.is_free:
             context, shelf = replace(context, settle=cache(self._settle)), self._shelf(self.holder)
             setting = Setting(self.terms, self.catalog.opening, self.catalog.today, shelf, context, self._periods_of)
@@ -283,6 +281,18 @@ class LocalCurator:
                 raise QueryError(own.needs_delta)
         notes = dropped_rows(query.sources)
         return PreparedQuery(job, prepared, asked, text or describe(query), notes, cells, with_keys, reuse)
+
+    def _cost_of(self, job: Job, ask: RequestedBudget, account: Account) -> Cost:
+        if job.is_free:
+            asked = Cost()
+        elif ask.within is None:
+            asked = Cost.of(ask.epsilon, ask.delta, ask.rho)
+        else:
+            asked = least_cost(job, ask, in_rho=bool(self.ledger.total.rho))
+        price = self.ledger.price(asked)
+        if job.needs_delta and ask.delta is None:
+            return with_share_of_delta(asked, price, self.ledger.limit(account))
+        return asked
 
     def _periods_of(self, settled: Plan) -> frozenset[int] | None:
         return self.gate.prepare([settled]).account.periods

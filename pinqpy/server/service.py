@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import send_handle
 from sqlite3 import Connection as Sql
 from threading import Event, Semaphore, Thread
 from typing import cast
@@ -145,14 +146,14 @@ class _Turn:
             self.pair.dismiss(reader=False)
         if isinstance(booking, Reply):
             return booking
-        slot, result = self._book(booking)
+        slot, result = self._book(booking, checker)
         if isinstance(result, bytes):
             return self._record(slot.purses[0], self._finish(checker, slot, result))
         if booking.bill:
             self.pair.dismiss(reader=False)  # it waits for outcomes
         return self._record(slot.purses[0], Done(result)) if slot.purses else result
 
-    def _book(self, booking: Booking) -> tuple[Slot, Reply | bytes]:
+    def _book(self, booking: Booking, checker: Connection) -> tuple[Slot, Reply | bytes]:
         """Wait for a slot, pay for it, and have the reader fill it."""
         with self.service.slots:
             self.service.analyst(self.token)  # the wait for a slot can be long, and a revoked token buys nothing
@@ -166,8 +167,15 @@ class _Turn:
                 purses, remaining = self._charge(booking)
             except (BudgetExceeded, QueryError) as refusal:
                 return Slot(0), explained(refusal)
-            bill = booking.bill and booking.bill[:2]  # the text can be long, and is in the request
-            slot = Slot(self.service.schedule.end(booking.seconds), purses, remaining, bill)
+            briefs, briefed = Pipe()
+            with briefs, briefed:
+                if purses and not _is_ready(checker, purses, briefs):
+                    return Slot(0, purses), UNANSWERED  # no row was read, so it is no overrun
+                slot = Slot(self.service.schedule.end(booking.seconds), purses, remaining)
+                with suppress(OSError):
+                    reader.send((self.analyst, self.request, slot))
+                    if purses:
+                        send_handle(reader, briefed.fileno(), 0)
             if (result := self._read(reader, slot)) is None:
                 self.service.overruns.add(self.analyst.name, booking.seconds)
                 _LOG.error("A query of %s overran its %g s. See pinqpy overruns.", self.analyst.name, booking.seconds)
@@ -209,9 +217,7 @@ class _Turn:
             return purses, NOTHING  # nothing can be spent while the ledger cannot be read
 
     def _read(self, reader: Connection, slot: Slot) -> Reply | bytes | None:
-        """Let the reader read, and take its answer at the end of the slot. No trace of it is kept any earlier."""
-        with suppress(OSError):
-            reader.send((self.analyst, self.request, slot))
+        """Take the reader's answer at the end of the slot. No trace of it is kept any earlier."""
         with suppress(EOFError, OSError):
             if self.service.schedule.wait(slot.end, reader):
                 reader.recv()
@@ -254,6 +260,17 @@ class _Turn:
     @cached_property
     def _fingerprint(self) -> bytes:
         return sha256(f"{self.request.operation} {self.request.accepts} ".encode() + self.request.body).digest()
+
+
+def _is_ready(checker: Connection, purses: list[Purse], briefs: Connection) -> bool:
+    """Have the checker brief the reader. This returns when nobody else can hold that up."""
+    with suppress(EOFError, OSError):
+        checker.send(purses)
+        send_handle(checker, briefs.fileno(), 0)
+        if (failure := checker.recv()) is None:
+            return True
+        _LOG.error("%s", failure)  # the ledger's error, which may name the server's files
+    return False
 
 
 def _with_note(reply: Reply, note: str) -> Reply:

@@ -1,7 +1,7 @@
 """An analyst's requests take turns across all the servers on a ledger, as they do on one.
 
 So what an analyst has kept cannot change between a query's planning, its charge, its reading and its keeping. Reuse
-rests on that, and so does the length of a slot. A turn ends when its reply leaves, so waiting for one tells of no row.
+rests on that. A turn ends when its reply leaves, so waiting for one tells of no row.
 """
 
 import fcntl

@@ -11,6 +11,9 @@ noisy outcomes, and the server's process records the answer as it leaves.
 Work that a slot's price misses lets an analyst fill the slot so nearly that one person's rows decide whether it
 overruns. So formulas, intervals and the reply's text are not in the slot. The checker gets outcomes by value, as an
 analyst could, at a public time. Its time on them, and whether it fails, are then post-processing.
+
+The reader never uses the ledger. Others can keep it locked for seconds, which would fill a slot in the same way, and
+they would sense when the reader locked it. So the checker hands the reader all that it needs of the ledger (`Brief`).
 """
 
 import gc
@@ -24,7 +27,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import _lru_cache_wrapper
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
+from sqlite3 import Connection as Sql
 from time import monotonic, process_time
 from typing import Any, NoReturn, Self, cast
 
@@ -33,7 +38,7 @@ import sqlglot.dialects.duckdb  # noqa: F401
 
 import pinqpy.sql  # noqa: F401 (both are imported once, and not by each worker)
 from pinqpy.api.codec import Codec, RequestCodec
-from pinqpy.curator.local import Bill, LocalCurator, PreparedQuery
+from pinqpy.curator.local import Bill, LocalCurator, Lookup, PreparedQuery
 from pinqpy.curator.opening import OpenCatalog, use_one_thread
 from pinqpy.curator.protocol import Forecast, Record, RequestedBudget
 from pinqpy.errors import BudgetExceeded, DataError, QueryError
@@ -42,7 +47,7 @@ from pinqpy.io.dataset import Ceilings
 from pinqpy.plan.queries import CheckHoldout, Query, check_cells
 from pinqpy.plan.tables import Plan
 from pinqpy.privacy.cost import Cost
-from pinqpy.privacy.ledger import Ledger
+from pinqpy.privacy.ledger import Account, Ledger
 from pinqpy.privacy.purse import Purse
 from pinqpy.reuse.shelf import DOCUMENTS, Outcome
 from pinqpy.server import messages
@@ -52,7 +57,7 @@ from pinqpy.server.operations import Operations
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst
 from pinqpy.server.work import Model, Work
-from pinqpy.storage.answers import Entry
+from pinqpy.storage.answers import COMMON, Entry, named
 from pinqpy.strategy.batch import BatchJob
 from pinqpy.strategy.jobs import Job
 from pinqpy.validity.job import OpenHoldoutJob, plan_step
@@ -60,7 +65,7 @@ from pinqpy.validity.job import OpenHoldoutJob, plan_step
 MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 NOTHING = Amount(0, 0, 0)
 RECEIVING = 5
-"""Nanoseconds for a byte of a request to reach the reader."""
+"""Nanoseconds for a byte of a request, or of a kept answer, to reach the reader."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +113,14 @@ class Slot:
     purses: Sequence[Purse] = ()
     remaining: Amount = NOTHING
     """As it was right after the charge."""
-    bill: tuple[Sequence[Bill], Cost] | None = None
-    """That of the booking, which filled the purses."""
+
+
+@dataclass
+class Brief:
+    """What the checker found in the ledger. With it, the reader's plan is the checker's, whatever has changed since."""
+
+    asked: Cost = field(default_factory=Cost)
+    kept: dict[Lookup, list[bytes]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -224,7 +235,7 @@ class _Worker:
     def check(self, analyst: Analyst, request: Request) -> None:
         """Send a reply that needed no private row, or a booking, or the ledger's error.
 
-        After a booking with a bill, it waits for the slot's outcomes, and then sends what is `Done`.
+        After a booking with a bill, it briefs the reader, waits for the slot's outcomes, and then sends what is `Done`.
         It sends None if earlier requests have left it too large to measure this one, which is then for a new checker.
         """
         self._caches.clear()
@@ -272,7 +283,12 @@ class _Worker:
     def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Read:
         curator = self._setup.curator
         catalog, earlier = curator.catalog, curator.catalog.sessions.held_by(analyst.name)
-        reader = _Reader(curator.ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses, slot.bill)
+        brief = Brief()
+        if slot.purses:
+            with Connection(recv_handle(self._line)) as checker:
+                brief = checker.recv()
+        no_ledger = cast(Ledger, None)
+        reader = _Reader(no_ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses, brief)
         try:
             result: Reply | bytes = self._run(reader, request)
         except _Measured as measured:
@@ -336,12 +352,14 @@ class _Checker(_Planner):
     """Once the query's slot is over: that, and its outcomes."""
     recorded: list[tuple[bytes, Sequence[Entry]]] = field(default_factory=list)
     _started: float = field(default_factory=process_time)
+    _brief: Brief = field(default_factory=Brief)
     _jobs: list[Job] = field(default_factory=list)
     _work: list[Work] = field(default_factory=list)
     """Of what has been prepared, unless the analyst's own answers make it free."""
 
     def prepare(self, query: Query, ask: RequestedBudget, text: str | None = None) -> PreparedQuery:
         ready = super().prepare(query, ask, text)
+        self._brief.asked = ready.asked
         kept = ready.reuse.cells if ready.reuse else 0
         check_cells(max(ready.cells, kept), messages.MAX_CELLS, "the server's limit")
         if not ready.reuse or ready.reuse.orders:
@@ -358,9 +376,31 @@ class _Checker(_Planner):
             self._check_room_for_holdouts()
         _alarm(0)
         self.line.send(Booking(seconds, (bills, asked, text)))
-        self.paid.append(self.line.recv())  # if there are no outcomes, the line is closed
+        self._brief_reader(bills, self.line.recv())  # if the charge is refused, the line is closed
+        self.paid.append(self.line.recv())  # and so it is if there are no outcomes
         _alarm(messages.CHECK_SECONDS + seconds)
         return list(self.paid[0][0].purses)
+
+    def _brief_reader(self, bills: Sequence[Bill], purses: Sequence[Purse]) -> None:
+        """The slot starts once the ledger's lock is held, and before colleagues' outcomes are read.
+
+        So no wait is in the slot, and the time that those outcomes take is. They go straight to the reader: in the
+        server's process they would hold up other requests, and so show that a colleague had asked.
+        """
+        names = [name for bill, purse in zip(bills, purses, strict=True) if (name := bill.repeated(purse))]
+
+        def shared(db: Sql) -> dict[Lookup, list[bytes]]:
+            db.execute("SELECT 1 FROM terms").fetchall()  # a transaction's first read takes the lock
+            self.line.send(None)
+            return {(named, COMMON, name): named(COMMON, name, db) for name in names}
+
+        with Connection(recv_handle(self.line)) as reader:
+            reader.send(replace(self._brief, kept=self._brief.kept | self.ledger.store.with_tables(shared)))
+
+    def _kept(self, lookup: Lookup) -> list[bytes]:
+        if lookup not in self._brief.kept:
+            self._brief.kept[lookup] = super()._kept(lookup)
+        return self._brief.kept[lookup]
 
     def outcomes_of(self, read: Callable[[], Sequence[Outcome]]) -> Sequence[Outcome]:
         outcomes: Sequence[Outcome] = DOCUMENTS.loads(self.paid[0][1])
@@ -424,7 +464,7 @@ class _Checker(_Planner):
         """A slot has all that the reader does: it receives the request, plans it, and works."""
         if self.memory.has_grown(plans=1):
             raise MemoryError
-        work += Work(RECEIVING * self.size)
+        work += Work(RECEIVING * (self.size + sum(len(own) for found in self._brief.kept.values() for own in found)))
         return self.setup.schedule.seconds(work, process_time() - self._started, self.memory.most)
 
 
@@ -433,17 +473,16 @@ class _Reader(_Planner):
     """For one request, whose charge has been made, or else for a step of a session that was paid for earlier."""
 
     purses: Sequence[Purse] = ()
-    bill: tuple[Sequence[Bill], Cost] | None = None
+    brief: Brief = field(default_factory=Brief)
+
+    def _cost_of(self, job: Job, ask: RequestedBudget, account: Account) -> Cost:
+        return self.brief.asked
+
+    def _kept(self, lookup: Lookup) -> list[bytes]:
+        return self.brief.kept[lookup]
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
-        """The reader plans anew. It finds what the checker did, unless somebody has deleted the locks of `turns`.
-
-        Only the same bills at the same cost may use the purses. Otherwise an outcome would be kept under the name of a
-        cheaper request, and a colleague's cap would pay less than it is worth. No row bears on this refusal.
-        """
-        if self.bill != (bills, asked):
-            detail = "While this query waited, another server changed your kept answers. It stays charged. Ask again."
-            raise Refused(422, "Unanswered", detail)
+        """These are the bills that were paid: the reader has planned from the checker's request and its brief."""
         return list(self.purses)
 
     def outcomes_of(self, read: Callable[[], Sequence[Outcome]]) -> NoReturn:

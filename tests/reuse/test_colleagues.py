@@ -1,19 +1,22 @@
 """Between analysts, reuse saves the dataset's budget and nothing else."""
 
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime
 from functools import partial
 from shutil import rmtree
+from threading import Timer
 
 import pytest
 
-from pinqpy import BudgetExceeded, Database, Periods, ServerError, agg, col, connect, create_ledger
+from pinqpy import BudgetExceeded, Database, DataError, Periods, ServerError, agg, col, connect, create_ledger
 from pinqpy.api.extension import curator_of
 from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
-from pinqpy.reuse.orders import Order
 from pinqpy.server.schedule import Schedule
+from pinqpy.server.service import _Turn
+from pinqpy.server.workers import _Checker, _Worker
 from tests.served import Unscheduled
 
 AVERAGES = "SELECT shop, AVG(price) AS mean FROM t GROUP BY shop"
@@ -125,11 +128,12 @@ def test_an_answer_kept_by_another_server_meanwhile_gives_no_colleague_more_than
 
     quick, slow = (serve(curator_of(opened(rho=9)), schedule) for schedule in (None, Overtaken()))
     token, bob = quick.token("ann", rho=5), quick.connect("bob", rho=1)
-    with pytest.raises(ServerError, match="another server changed your kept answers"):
-        ask(connect(slow.url, token=token), 1)
+    hers = connect(slow.url, token=token)
+    ask(hers, 1)
     ask(bob, 0.75)
     ask(bob, 1)
-    assert [own.cost.rho for record in bob.budget.history() for own in record.measurements] == [0.75, 0.25]
+    spent = [[own.cost.rho for past in one.budget.history() for own in past.measurements] for one in (hers, bob)]
+    assert spent == [[1, 0.75], [0.75, 0.25]]
 
 
 def test_asking_two_servers_at_once_does_not_show_that_a_colleague_has_asked(opened, serve):
@@ -204,18 +208,58 @@ def test_a_colleagues_answer_writes_as_much_to_the_ledger_as_a_new_one(tmp_path,
     assert (written[0], db.budget.spent.epsilon) == (written[1], 2)
 
 
-def test_a_reader_takes_no_lock_on_the_ledger_once_it_has_read_a_row(tmp_path, serve, monkeypatch):
-    """Whoever then waited for the lock would learn how long the rows took."""
-    create_ledger(ledger := tmp_path / "days.ledger", epsilon=9)
+def test_a_reader_answers_while_the_ledger_is_locked(tmp_path, serve, monkeypatch):
+    """A wait would fill its slot, and whoever waited for its own lock would learn how long the rows took."""
+
+    def answer_under_lock(*args):
+        with closing(sqlite3.connect(ledger, timeout=30)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            return answer(*args)
+
+    create_ledger(ledger := tmp_path / "days.ledger", epsilon=9, delta=1e-6)
     db = Database(ledger=ledger, reuse=True, periods=Periods("year", since="2020-01-01"))
     db.add_private("t", {"day": [date(2020, 1, 1)]}, rows_per_unit=1, time="day")
-    store, run = curator_of(db).ledger.store, Order.run
-    monkeypatch.setattr(Order, "run", lambda *args: setattr(store, "transact", None) or run(*args))
+    answer = _Worker._answer
+    monkeypatch.setattr(_Worker, "_answer", answer_under_lock)
     server = serve(curator_of(db))
     for name, since, years in ("ann", 2021, 2), ("bob", 2020, 3):
         trend = f"SELECT year(day), COUNT(*) FROM t WHERE day >= '{since}-01-01' AND day < '2023-01-01' GROUP BY 1"
         assert len(server.connect(name, epsilon=9).sql(trend, epsilon=1)) == years
     assert db.budget.spent.epsilon == 1
+    assert server.connect("cy").sql("SELECT day, COUNT(*) FROM t GROUP BY day", epsilon=1).cost.delta > 0
+
+
+def test_a_slot_starts_after_the_wait_for_the_ledger(team, monkeypatch):
+    def charge_and_lock(*args):
+        paid = charge(*args)
+        other = sqlite3.connect(server.service.ledger.store.path, check_same_thread=False)
+        other.execute("BEGIN EXCLUSIVE")
+        Timer(0.3, lambda: events.append("free") or other.close()).start()
+        return paid
+
+    class Noted(Unscheduled):
+        def end(self, seconds):
+            events.append("slot")
+            return Schedule.end(self, seconds)
+
+    events, charge = [], _Turn._charge
+    _, server, *analysts = team({"epsilon": 3}, Noted())
+    monkeypatch.setattr(_Turn, "_charge", charge_and_lock)
+    for analyst in analysts:
+        analyst.sql(AVERAGES, epsilon=1)
+    assert events == ["free", "slot"] * 2
+
+
+def test_a_ledger_that_fails_right_after_a_charge_is_no_overrun(team, monkeypatch, caplog):
+    def fail(*args):
+        raise DataError("The disk has gone.")
+
+    monkeypatch.setattr(_Checker, "_brief_reader", fail)
+    _, server, ann, _ = team({"epsilon": 3})
+    with pytest.raises(ServerError, match="It stays charged"):
+        ann.sql(AVERAGES, epsilon=1)
+    assert (ann.budget.spent.epsilon, server.service.overruns.all()) == (1, [])
+    assert "The disk has gone." in caplog.text
 
 
 def test_an_answer_under_other_declared_bounds_is_not_given_again(tmp_path, sales, serve):
