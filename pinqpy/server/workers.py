@@ -237,11 +237,12 @@ class _Worker:
 
         After a booking with a bill, it briefs the reader, waits for the slot's outcomes, and then sends what is `Done`.
         It sends None if earlier requests have left it too large to measure this one, which is then for a new checker.
+        So only a new one refuses a request for its memory.
         """
         self._caches.clear()
-        if self._is_used and self._memory.has_grown(plans=0.5):
+        was_used, self._is_used = self._is_used, True
+        if was_used and self._memory.has_grown(plans=0.5):
             return self._line.send(None)
-        self._is_used = True
         _alarm(messages.CHECK_SECONDS)
         curator, outcome = self._setup.curator, object()
         checker = _Checker(
@@ -254,8 +255,10 @@ class _Worker:
             outcome = need.booking
         except DataError as error:
             outcome = error
-        except MemoryError:
-            raise
+        except MemoryError as error:
+            if checker.booked or not (was_used or isinstance(error, _NoRoomForHoldouts)):
+                raise
+            outcome = None if was_used else explained(error)
         except Exception as error:
             outcome = _unfinished(error) if checker.paid else explained(error)
         if checker.paid and isinstance(outcome, Reply):
@@ -315,6 +318,10 @@ class _NeedsSlot(Exception):
         self.booking = booking
 
 
+class _NoRoomForHoldouts(QueryError, MemoryError):
+    pass
+
+
 class _Measured(Exception):
     def __init__(self, outcomes: Sequence[Outcome]) -> None:
         self.outcomes = DOCUMENTS.dumps(tuple(outcomes))
@@ -348,6 +355,7 @@ class _Checker(_Planner):
     size: int
     """Of the request."""
     requests: RequestCodec
+    booked: list[Booking] = field(default_factory=list)
     paid: list[tuple[Slot, bytes]] = field(default_factory=list)
     """Once the query's slot is over: that, and its outcomes."""
     recorded: list[tuple[bytes, Sequence[Entry]]] = field(default_factory=list)
@@ -375,7 +383,8 @@ class _Checker(_Planner):
         if any(isinstance(job, OpenHoldoutJob) for job in self._jobs):
             self._check_room_for_holdouts()
         _alarm(0)
-        self.line.send(Booking(seconds, (bills, asked, text)))
+        self.booked.append(Booking(seconds, (bills, asked, text)))
+        self.line.send(self.booked[0])
         self._brief_reader(bills, self.line.recv())  # if the charge is refused, the line is closed
         self.paid.append(self.line.recv())  # and so it is if there are no outcomes
         _alarm(messages.CHECK_SECONDS + seconds)
@@ -429,7 +438,7 @@ class _Checker(_Planner):
         for opening in self._sessions().values():
             held.append(self._job_of(opening))
             if self.memory.has_grown(plans=1):
-                raise QueryError(
+                raise _NoRoomForHoldouts(
                     "The plans of your open holdouts and of this one take more memory than the server allows. Nothing "
                     "was charged. Simplify this one, or ask the curator to run pinqpy reopen, which ends them all."
                 )

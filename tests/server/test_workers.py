@@ -194,6 +194,31 @@ def test_memory_that_a_checker_has_kept_gets_no_later_query_refused(curator, ser
     assert [table.noisy_count(epsilon=3) for _ in range(3)] == pytest.approx([100] * 3, abs=10)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the limit")
+@pytest.mark.parametrize("kind", [AggregateJob, OpenHoldoutJob])
+def test_a_plan_that_fits_a_new_checker_is_not_refused_by_a_used_one(curator, serve, monkeypatch, kind):
+    """A plan has 256 MiB. An earlier request leaves 100, and the later one, or the two holdouts, take 200."""
+
+    def large(job, *args):
+        job.ballast = np.empty((200 if kind is AggregateJob else 100) * 2**20, np.int8)
+        start(job, *args)
+
+    def untidy(own, plan):
+        kept.append(np.empty(100 * 2**20, np.int8))
+        return balance(own, plan)
+
+    kept, start, balance = [], kind.__init__, type(curator).balance
+    monkeypatch.setattr(workers, "MACHINE_MEMORY", 3 * 2**31)
+    monkeypatch.setattr(kind, "__init__", large)
+    monkeypatch.setattr(type(curator), "balance", untidy)
+    database = serve(curator).connect()
+    opening = partial(ReusableHoldout, database["t"], database["p"].with_columns(x="n"))
+    for spent in 0, 1:
+        assert database.budget.spent.epsilon == spent
+        (database["t"].noisy_count if kind is AggregateJob else opening)(epsilon=1)
+    assert database.budget.spent.epsilon == 2
+
+
 def test_a_slot_allows_for_the_bytes_of_its_request(curator, serve, monkeypatch):
     monkeypatch.setattr("pinqpy.server.schedule.PLANNING_SECONDS", 60)
     server = serve(curator, Schedule())
