@@ -212,6 +212,7 @@ def test_a_reader_answers_while_the_ledger_is_locked(tmp_path, serve, monkeypatc
     """A wait would fill its slot, and whoever waited for its own lock would learn how long the rows took."""
 
     def answer_under_lock(*args):
+        monkeypatch.setattr("pinqpy.storage.sqlite.WAIT_SECONDS", 0)
         with closing(sqlite3.connect(ledger, timeout=30)) as other:
             other.execute("BEGIN EXCLUSIVE")
             return answer(*args)
