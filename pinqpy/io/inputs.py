@@ -129,6 +129,10 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
             column = pa.array(values) if is_a(values, "pandas", "Index") else _inferred(values)
         if column is not values and str(getattr(values, "dtype", "object")) == "object":
             _check_alike(values, column)
+        elif (
+            is_a(kind := getattr(values, "dtype", None), "pandas", "CategoricalDtype") and kind.categories.dtype == "O"
+        ):
+            _column(name, kind.categories)  # Arrow converts them as it does a list
         return column
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"Column {name!r} must hold values of one type, with None for gaps: {error}") from None
@@ -168,6 +172,8 @@ def _check_alike(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> N
         raise TypeError("it has NumPy's times in steps such as 10s. Convert them to a plain unit, as with astype")
     elif kind == pa.date32() and any(isinstance(own, datetime) for own in values):
         raise TypeError("it has timestamps among dates")
+    elif pa.types.is_time(kind) and any(own.utcoffset() for own in values):  # Arrow drops it
+        raise TypeError("it has times of day with an offset. Convert them to UTC, or to text")
     elif len(zones := {id(getattr(own, "tzinfo", None)) for own in values}) > 1:
         if id(None) in zones:
             raise TypeError("some of its times have a zone, and some have none")

@@ -223,7 +223,8 @@ class ReadOptions:
         if self.unit and logical(column.type) in (STRING, BINARY) and logical(kind) not in (STRING, BINARY):
 
             def texts() -> pa.ChunkedArray:
-                return pa.chunked_array([decoded(conform(chunk, STRING)) for chunk in values().chunks], STRING)
+                plain = (decoded(conform(chunk, logical(column.type))) for chunk in values().chunks)
+                return pa.chunked_array([conform(chunk.view(STRING), STRING) for chunk in plain], STRING)
 
             self.check_key(column.name, texts)
             if pa.types.is_floating(kind):

@@ -1,6 +1,7 @@
 """A workbook's sheet to columns, through calamine. Each cell is spelt out by itself, and then read as in a CSV file."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ from pinqpy.io.units import odd_cell
 
 LOST = "\ufffd\ufffd"
 """What the halves of a character become."""
+XLS = bytes.fromhex("d0cf11e0a1b11ae1")
+"""How such a file starts."""
 
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
@@ -43,6 +46,8 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
     calamine = library("python_calamine", "excel")
     try:
         with calamine.CalamineWorkbook.from_object(plain(file)) as book:
+            if _format(calamine, book, file) != file.suffix.lower().replace("xlsm", "xlsx"):
+                raise calamine.CalamineError("its content is in another format")
             sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
             shown = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
             name = pick([sheet.name for sheet in sheets], "sheet", options, shown)
@@ -79,6 +84,17 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
             options.doubt(own, fault, "Format its cells as text, or as plain numbers if they have up to 15 digits.")
     table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
     return table, {"table": name, **judged}
+
+
+def _format(calamine: Any, book: Any, file: Path) -> str | None:
+    """That in which calamine has opened it. Our checks go by the file's name, and calamine does so only if it is given
+    one that ends in small letters. Otherwise it tries every format that it knows."""
+    with suppress(calamine.TablesNotSupported):
+        with suppress(calamine.TablesNotLoaded):
+            _ = book.table_names
+        return ".xlsx"  # no other has tables
+    with file.open("rb") as stream:
+        return ".xls" if stream.read(len(XLS)) == XLS else None
 
 
 def _spelt(cells: Sequence[Any]) -> tuple[pa.Array, pa.Array]:

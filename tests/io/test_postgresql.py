@@ -374,3 +374,14 @@ def test_no_connections_encoding_respells_a_person(run, url):
 def test_an_address_is_read_as_it_is_exported(run, url):
     run("CREATE TABLE t AS SELECT '10.0.0.1'::inet AS id, '{::1,10.0.0.0/8,NULL}'::inet[] AS seen")
     assert rows(url, table="t") == [{"id": "10.0.0.1", "seen": ["::1", "10.0.0.0/8", None]}]
+
+
+def test_an_address_is_compared_with_other_units_as_it_is_read(run, url):
+    run("CREATE TABLE a AS SELECT '10.0.0.1'::inet AS id; CREATE TABLE b AS SELECT '10.0.0.1'::text AS id")
+    run("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    run("INSERT INTO a VALUES ('abcd::1'); CREATE TABLE c AS SELECT 'ABCD::1'::text COLLATE loose AS id")
+    database = Database(epsilon=1)
+    database.add_private("a", url, table="a", unit="id")
+    database.add_private("b", url, table="b", unit="id")
+    with pytest.raises(DataError, match="spell in two ways"):
+        database.add_private("c", url, table="c", unit="id")

@@ -4,7 +4,7 @@ import sqlite3
 import struct
 import zipfile
 from contextlib import closing
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 
@@ -606,6 +606,27 @@ def test_the_inner_bytes_of_a_unit_are_not_its_text(kind):
     assert people("t.arrow") == 1
     with pytest.raises(DataError, match="keep the type"):
         people("t.arrow", read=AS_TEXT)
+
+
+def test_no_time_of_day_loses_its_offset(noise_off):
+    utc, ahead = map(time.fromisoformat, ("01:00+00:00", "02:00+01:00"))
+    assert PrivateTable({"id": [utc, utc]}, unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+    with pytest.raises(DataError, match="with an offset"):
+        PrivateTable({"id": [utc, ahead]}, unit="id", epsilon=1)
+
+
+@pytest.mark.parametrize("values", [[date(2020, 1, 1), datetime(2020, 1, 2, 5)], [np.float32(2**24 + 1), 0.5]])
+def test_categories_are_checked_like_a_list(values):
+    column = pd.Categorical.from_codes([0, 1], pd.Index(values, dtype=object))
+    with pytest.raises(DataError, match="values of one type"):
+        PrivateTable(pd.DataFrame({"id": column}), epsilon=1)
+
+
+@pytest.mark.parametrize(("file", "write"), [("t.parquet", pq.write_table), ("t.arrow", feather.write_feather)])
+def test_bytes_can_be_read_as_floats_in_a_table_with_a_unit(file, write, noise_off):
+    write(pa.table({"id": [b"7", b"7.0", b"8"]}), file)
+    table = PrivateTable(file, unit="id", read={"columns": {"id": {"type": "float"}}}, epsilon=1)
+    assert table.noisy_count(epsilon=1, max_rows=1) == 2
 
 
 def test_a_narrow_nan_among_wider_numbers_is_a_gap():

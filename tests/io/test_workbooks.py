@@ -141,12 +141,26 @@ def test_a_name_in_several_styles_keeps_its_spaces(runs, noise_off):
     assert PrivateTable("t.xlsx", unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
 
 
-@pytest.mark.parametrize("name", ["t.ods", "t.xlsx", "t.xls"])
-def test_an_opendocument_file_is_refused_under_any_name(name):
+@pytest.mark.parametrize("runs", ["", "<r><t> a</t></r>"])
+@pytest.mark.parametrize("name", ["t.ods", "t.xlsx", "t.xls", "T.XLSX", "T.XLS"])
+def test_an_opendocument_file_is_refused_under_any_name(name, runs):
     row = '<table:table-row><table:table-cell office:value-type="float" office:value="1"/></table:table-row>'
     with zipfile.ZipFile(name, "w") as book:
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("object.xml", runs)
         book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         book.writestr("content.xml", f'<table:table table:name="S">{row}</table:table>')
     with pytest.raises(DataError, match="Save it"):
         read(name)
+
+
+@pytest.mark.parametrize("name", ["T.XLS", "T.XLSX", "T.XLSM"])
+def test_a_name_in_capitals_takes_no_workbook_past_the_checks_of_its_format(name):
+    save(sheet=[["note"], ["a😀b"]])
+    old, new = Path(__file__).with_name("data") / "whole.xls", Path("t.xlsx")
+    own, other = (file.read_bytes() for file in ((old, new) if name == "T.XLS" else (new, old)))
+    Path(name).write_bytes(own)
+    assert read(name, ReadOptions(header=True)).to_pylist() == [{"note": "a😀b"}]
+    Path(name).write_bytes(other)
+    with pytest.raises(DataError, match="another format"):
+        read(name, ReadOptions(header=True))

@@ -165,7 +165,7 @@ class PostgreSQL(Connection):
         type, _, is_list = kind
         if is_list or type in NATIVE - {"text"} | {"numeric", "money"}:
             return None
-        return f'{value}::text COLLATE "C"'
+        return f'{"abbrev" * (type == "inet")}({value})::text COLLATE "C"'  # as it is read
 
     def forms(self, text: str, relation: Relation, unit: str) -> list[str]:
         """Spelt out, since = fails between two collations, and is that of text if citext is not on the search path."""
