@@ -129,10 +129,8 @@ def _column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
             column = pa.array(values) if is_a(values, "pandas", "Index") else _inferred(values)
         if column is not values and str(getattr(values, "dtype", "object")) == "object":
             _check_alike(values, column)
-        elif (
-            is_a(kind := getattr(values, "dtype", None), "pandas", "CategoricalDtype") and kind.categories.dtype == "O"
-        ):
-            _column(name, kind.categories)  # Arrow converts them as it does a list
+        elif str(getattr(values, "dtype", None)) == "category" and values.dtype.categories.dtype == object:
+            _column(name, values.dtype.categories)  # Arrow converts them as it does a list
         return column
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"Column {name!r} must hold values of one type, with None for gaps: {error}") from None

@@ -54,7 +54,11 @@ class Parts:
     def named(self, file: Path) -> dict[str, str]:
         """What its key=value folders say of the table's columns."""
         pairs = re.findall(r"([^/=]+)=([^/]*)/", self._place(file)) if self.is_hive else []
-        return {unquote(key): unquote(value) for key, value in pairs if self.options.wants(unquote(key))}
+        try:  # with a mark in place of such bytes, a unit would differ from the same one in a file
+            return {unquote(k): unquote(v, errors="strict") for k, v in pairs if self.options.wants(unquote(k))}
+        except UnicodeError:
+            remedy = "Store that column in the files, or write a percent sign as %25."
+            raise DataError(f"a folder of {self._place(file)} has bytes that are not UTF-8. {remedy}") from None
 
     def _stored(self, key: str, held: list[pa.Schema]) -> pa.DataType | None:
         """The type that the table has from its files. In that of one file, 01234 or 0.1 could become another value."""

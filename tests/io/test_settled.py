@@ -420,6 +420,15 @@ def test_no_cell_of_an_xls_file_costs_another_a_character():
         rows_of(folder / "cut.xls", header=True)
 
 
+def test_no_folder_respells_a_persons_bytes():
+    table = pa.table({"id": [b"a\xff"], "x": [1]})
+    pq.write_to_dataset(table, "t", partition_cols=["id"])
+    pq.write_table(table, "t/other.parquet")
+    assert rows_of("t", columns=["x"]) == [{"x": 1}] * 2
+    with pytest.raises(DataError, match="not UTF-8"):
+        PrivateTable("t", unit="id", epsilon=1)
+
+
 def test_the_first_time_of_a_list_does_not_set_the_clock_of_the_others():
     noon = [datetime.fromisoformat(f"2024-01-01T12:00{offset}") for offset in ("+01:00", "+01:00", "+09:00")]
     assert to_table({"at": noon[:2]})["at"].to_pylist() == noon[:2]
