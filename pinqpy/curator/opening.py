@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pinqpy.engine import slices, spark, spellings, survey
 from pinqpy.engine.catalog import LocalEngine
@@ -191,6 +192,8 @@ class OpenCatalog(Catalog):
                     f"The Via key {column!r} is in the zone {own}, and its target is in {zone}. Each is read on its "
                     "own clock, so rows would go to other people. Convert both to UTC, as is assumed with no zone."
                 )
+        if via and target.type != STRING:
+            self._check_not_missing(parent, target)
         is_text, drops = schema[column].type == STRING, declared.missing_unit == "drop"
         if via and is_text and target.type == STRING:  # a key that is no target is an error below, unless it is dropped
             self._check_spellings([via, *[(name, column)] * drops])
@@ -204,6 +207,15 @@ class OpenCatalog(Catalog):
             self._check_one_owner(Scan(name, schema, Kind.PEOPLE), comparable(schema[owned], "one person's").name)
             known[owned] = replace(known[owned], identifies=True)
         return parents
+
+    def _check_not_missing(self, parent: Scan, target: Field) -> None:
+        if len(values := self._conversions.marks.missing(parent.name.lower(), target.type)):
+            held = self.engine.survey(parent.name, target.name, partial(pc.is_in, values))
+            if found := [value for mask in held for value in values.filter(mask).to_pylist()]:
+                raise DataError(
+                    f"The Via's target {parent.name}.{target.name} has the value {found[0]}, which in another spelling "
+                    "is among its table's `nulls`, so a key could lead to another person. Read both columns as text."
+                )
 
     def _check_spellings(self, columns: list[tuple[str, str]]) -> None:
         """Of some columns of text that name the same people, or the same rows of a parent."""

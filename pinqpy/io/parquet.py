@@ -79,6 +79,8 @@ def check_dataset(dataset: ds.Dataset, options: ReadOptions) -> None:
                 options.check_partition(name, [value], kinds[name], 16)
         if isinstance(format := getattr(file, "format", None), ds.CsvFileFormat):
             # Its options choose the decimal mark, the formats of times and the words for true. Another's can differ.
+            nulls, table = options.marks.nulls, options.role.column[0]
+            nulls[table] = [*{*nulls.get(table, ()), *format.default_fragment_scan_options.convert_options.null_values}]
             for name in kinds.keys() - keys.keys():
                 if logical(kinds[name]) not in (INT, STRING, BINARY, DATE):
                     fault = f"is parsed as {kinds[name]} by a dataset's own options for CSV"

@@ -87,7 +87,7 @@ class Parts:
         try:
             if pa.types.is_timestamp(kind):  # pyarrow and pandas write nanoseconds
                 bare = [text and re.sub(r"(?<=\.\d{6})0+$", "", text) for text in bare]
-            return pa.array(texts if "string" in str(kind) else bare, pa.string()).cast(kind)
+            return pa.array(texts if logical(kind) == TYPES["text"] else bare, pa.string()).cast(kind)
         except pa.ArrowException as error:
             remedy = self.options.say(key, type="text")
             raise DataError(f"a folder {key}=... does not fit {kind} ({error}). Rename it, or {remedy}.") from None

@@ -20,6 +20,7 @@ its own, as a collation is, must have one spelling of each value: `databases/con
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -58,6 +59,8 @@ class Marks:
 
     _marks: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
     """By column, the texts that are whole numbers under either mark."""
+    _fractions: dict[tuple[str, str], set[str]] = field(default_factory=dict)
+    """By column, the decimal marks that its texts have."""
     _formats: dict[tuple[str, str], dict[str, None]] = field(default_factory=dict)
     doubts: dict[tuple[str, str], str] = field(default_factory=dict)
     """The columns in which one key may have been read as another, each with the cause and the remedy.
@@ -70,14 +73,22 @@ class Marks:
     _people: set[tuple[str, str]] = field(default_factory=set)
 
     def check(self, name: str, texts: pa.ChunkedArray, mark: str, role: Role) -> None:
-        """Only a text with one mark before three digits fits both. To be whole, it needs 000 or an exponent."""
-        if all(text_bytes(chunk)[1].max(initial=0) <= ord("9") for chunk in texts.chunks):  # only for speed
-            texts = texts.filter(pc.ends_with(texts, "000"))
-        doubtful = texts.filter(pc.match_substring_regex(texts, r"^\D?[1-9]\d{0,2}(\D\d{3})*[.,](000$|\d{3}[eE])"))
+        """Only a text with one mark before three digits fits both. To be whole, it needs 000 or an exponent.
+
+        A target need not be whole. So no key may group its digits with a mark that starts a fraction there.
+        """
+        if any(ord(mark) in text_bytes(chunk)[1] for chunk in texts.chunks):
+            self._fractions.setdefault((role.column[0], name), set()).add(mark)
+        is_plain = all(text_bytes(chunk)[1].max(initial=0) <= ord("9") for chunk in texts.chunks)
+        some = texts.filter(pc.ends_with(texts, "000")) if is_plain else texts  # only for speed
+        doubtful = some.filter(pc.match_substring_regex(some, r"^\D?[1-9]\d{0,2}(\D\d{3})*[.,](000$|\d{3}[eE])"))
         found = dict.fromkeys(pc.unique(doubtful).to_pylist(), mark)
         self._marks.setdefault((role.column[0], name), {}).update(found)
         for other in self._met(name, role):
-            if text := next((text for text in found if self._marks.get(other, {}).get(text, mark) != mark), None):
+            twins = [text for text in found if self._marks.get(other, {}).get(text, mark) != mark]
+            for rival in self._fractions.get(other, set()) - {mark} if role.target else ():
+                twins += texts.filter(pc.match_substring(texts, rival))[:1].to_pylist()
+            for text in twins[:1]:
                 raise DataError(
                     f"the unit {text!r} is read with the decimal mark {mark!r}, and in {other[0]!r} with the other, so "
                     "one person could be read in two ways. State the same `decimal` for both, or store plain digits."
@@ -93,9 +104,20 @@ class Marks:
         if role.target in self.doubts:
             raise DataError(f"The Via's target {'.'.join(role.target)} {self.doubts[role.target]}")
         self.nulls.pop(role.column[0], None)
-        for noted in (self._marks, self._formats, self.doubts):
+        for noted in (self._marks, self._fractions, self._formats, self.doubts):
             for column in [column for column in noted if column[0] == role.column[0]]:
                 del noted[column]
+
+    def missing(self, table: str, kind: pa.DataType) -> pa.Array:
+        """The values that a table's `nulls` are to a reader that does not know them, as in a folder's name.
+
+        A target must hold none of them. With 0 among the `nulls`, a key 0 would lead to the person of 00.
+        """
+        values = [pa.array([], kind)]
+        for text in self.nulls.get(table, ()):
+            with suppress(pa.ArrowException):
+                values.append(pa.array([text.strip()]).cast(kind))
+        return pa.concat_arrays(values)
 
     def _met(self, name: str, role: Role) -> set[tuple[str, str]]:
         """If this is the unit, the earlier columns that name the same things."""

@@ -97,3 +97,12 @@ def test_rows_behind_a_link_are_not_left_out_in_silence(tmp_path, link, target):
 def test_a_compressed_file_can_be_named_in_capitals(tmp_path, name, text):
     (tmp_path / name).write_bytes(gzip.compress(text))
     assert rows_of(PrivateTable(tmp_path / name, epsilon=1)) == {(1,): 1}
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*/*.parquet", "**/*.parquet", "**"])
+def test_a_folder_that_cannot_be_read_is_not_left_out_in_silence(tmp_path, monkeypatch, pattern):
+    write(tmp_path / "a/1/t.parquet", tmp_path / "b/shut/t.parquet")
+    monkeypatch.setattr("os.access", lambda path, mode: path.name != "shut")  # no mode keeps a superuser out
+    with pytest.raises(DataError, match="shut cannot be read"):
+        PrivateTable(tmp_path / pattern, epsilon=1)
+    assert rows_of(PrivateTable(tmp_path / "a*/*/*.parquet", epsilon=1)).total() == 2

@@ -575,3 +575,27 @@ def test_no_json_key_is_cut_at_a_zero_to_pass_for_a_column_until_one_row_has_tha
         rows_of("t.jsonl")
     Path("t.jsonl").write_text(lines(*[nest({"a\0b": 1}) | {"c": 2}] * 3))
     assert rows_of("t.jsonl", columns=["c"]) == [{"c": 2}] * 3
+
+
+@pytest.mark.parametrize(("pattern", "usual"), [("*.csv", "ann.csv"), ("*/t.csv", "ann/t.csv"), ("[ab].csv", "a.csv")])
+def test_no_file_that_is_named_like_the_glob_hides_the_others(pattern, usual):
+    def write(name):
+        Path("d [1]", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("d [1]", name).write_text("x\n1\n")
+
+    write(usual)
+    start("bare", f"d [1]/{pattern}")
+    write(pattern)
+    with pytest.raises(DataError, match="exists, and is also a glob"):
+        rows()
+
+
+def test_a_file_of_wrapped_text_does_not_make_a_folders_text_null():
+    Path("d/k=NULL").mkdir(parents=True)
+    Path("d/k=b").mkdir()
+    for folder in ("k=NULL", "k=b"):
+        feather.write_feather(pa.table({"x": [1]}), f"d/{folder}/t.arrow")
+    start("bare", "d")
+    before = rows()[1]
+    feather.write_feather(pa.table({"x": [2], "k": pa.array(["1"], pa.json_())}), "d/z.arrow")
+    assert rows()[1][:2] == before

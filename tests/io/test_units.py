@@ -802,8 +802,39 @@ def test_a_key_that_is_null_in_its_target_leads_to_no_other_spelling(file):
     with pytest.raises(DataError, match="key '0' is among the `nulls` of 'a'"):
         database.add_private("b", file, read={"columns": columns}, **given)
     if file != "b.parquet":
+        Path("a.csv").write_text("id,key\n1,7\n2,0\n2,5\n")
+        database = Database(epsilon=1)
+        database.add_private("a", "a.csv", unit="id", read={"nulls": ["0"]})
         lines = database.add_private("b", file, read={"nulls": ["0"], "columns": columns}, **given)
         assert lines.noisy_count(epsilon=1, max_rows=1) == 1
+
+
+@pytest.mark.parametrize("by_dataset", [False, True])
+@pytest.mark.parametrize("keys", ["dataset", "b.jsonl", "b"])
+def test_no_target_holds_a_value_that_its_nulls_spell(by_dataset, keys):
+    Path("a.csv").write_text("id,key\n1,00\n2,0\n2,5\n")
+    Path("b.csv").write_text("key\n0\n5\n")
+    Path("b.jsonl").write_text('{"key": 0}\n{"key": 5}\n')
+    ds.write_dataset(
+        pa.table({"key": [0, 5], "n": [1, 1]}), "b", format="csv", partitioning=["key"], partitioning_flavor="hive"
+    )
+    database, format = Database(epsilon=1), ds.CsvFileFormat(convert_options=csv.ConvertOptions(null_values=["0"]))
+    if by_dataset:
+        database.add_private("a", ds.dataset("a.csv", format=format), unit="id")
+    else:
+        database.add_private("a", "a.csv", unit="id", read={"nulls": ["0"], "columns": {"key": {"type": "integer"}}})
+    data, read = (ds.dataset("b.csv", format="csv"), None) if keys == "dataset" else (keys, {"nulls": ["0"]})
+    with pytest.raises(DataError, match=r"a\.key has the value 0"):
+        database.add_private("b", data, read=read, unit=Via("key", "a", "key"), missing_unit="drop")
+
+
+def test_no_key_groups_digits_with_the_mark_of_its_targets_fractions():
+    Path("a.csv").write_text("id;key\n1;1.500\n2;1500\n")
+    Path("b.csv").write_text("key;n\n1.500;1\n")
+    database, read = Database(epsilon=1), {"decimal": ",", "columns": {"key": {"type": "float"}}}
+    database.add_private("a", "a.csv", unit="id", read={"decimal": "."})
+    with pytest.raises(DataError, match=r"'1\.500' is read with the decimal mark ','"):
+        database.add_private("b", "b.csv", read=read, unit=Via("key", "a", "key"))
 
 
 def test_no_key_is_tidied_into_a_text_that_is_null_in_its_target():
