@@ -129,7 +129,7 @@ class Dataset:
 def load(path: str | os.PathLike[str]) -> Dataset:
     """Read and check a dataset file. It opens neither the data nor the ledger."""
     check_address(path)
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     if file.suffix.lower() != ".toml":
         raise DataError(f"{file} is not a dataset file, whose name ends in .toml. `pinqpy init` drafts one from data.")
     try:
@@ -159,7 +159,10 @@ def parse(settings: dict[str, Any], path: Path) -> Dataset:
             raise DataError('there is no table. Add [tables.NAME] with file = "...".')
         folder = path.resolve().parent
         tables = {name: _table(name, table, folder, version) for name, table in settings["tables"].items()}
-        ledger, reuse = folder / Path(settings["ledger"]).expanduser(), {k: settings[k] for k in REUSE if k in settings}
+        ledger, reuse = (
+            folder / os.path.expanduser(settings["ledger"]),
+            {k: settings[k] for k in REUSE if k in settings},
+        )
         return Dataset(path, budget, ledger, _parents_first(tables), periods, reuse)
     except PinqError as error:
         raise DataError(f"In {path}: {error}") from None
@@ -261,7 +264,7 @@ def _location(settings: dict[str, Any], folder: Path) -> str | Path:
     check_address(stated)
     if {"url", "file"} <= settings.keys() or ("url" in settings) != bool(URL.match(stated)):
         raise DataError('give either url = "postgresql://user@host/database", or file = "..." with a path.')
-    return stated if "url" in settings else folder / Path(stated).expanduser()
+    return stated if "url" in settings else folder / os.path.expanduser(stated)
 
 
 def _ceilings(section: dict[str, Any], where: str, names: list[str]) -> dict[str, Any]:

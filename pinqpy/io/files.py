@@ -45,7 +45,7 @@ def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> 
 def judge(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Settings]:
     """The data, and the settings that were judged from its rows because `options` leave them open."""
     try:
-        root, files = _find(pattern := Path(path).expanduser().absolute())
+        root, files = _find(pattern := Path(os.path.expanduser(path)).absolute())
         _check(pattern, files)
         PROGRESS.info("reading %s", Path(path).name)
         formats = {_format(file) for file in files}

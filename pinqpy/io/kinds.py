@@ -24,7 +24,7 @@ def is_live(location: object) -> bool:
 
 def listing(location: Any) -> list[str]:
     """Nothing for one that is live, whose files do not show whether it has changed."""
-    return [] if is_live(location) else files.listing(Path(location).expanduser().absolute())
+    return [] if is_live(location) else files.listing(Path(os.path.expanduser(location)).absolute())
 
 
 def judge(location: Any, options: ReadOptions, connections: Connections | None = None) -> tuple[Any, Settings]:

@@ -599,3 +599,10 @@ def test_a_file_of_wrapped_text_does_not_make_a_folders_text_null():
     before = rows()[1]
     feather.write_feather(pa.table({"x": [2], "k": pa.array(["1"], pa.json_())}), "d/z.arrow")
     assert rows()[1][:2] == before
+
+
+def test_a_name_can_start_with_a_tilde_that_is_nobodys_home():
+    Path("~draft.csv").write_text("x\n1\n")
+    start("bare", "~draft.csv")
+    assert rows()[1] == ["{'x': 1}"]
+    assert rows_of("~draft.csv") == [{"x": 1}]
