@@ -127,6 +127,10 @@ def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa
         raise DataError(
             f"data row {row + 1} is all dashes, and none are under the header. Remove that row, or move it up there."
         )
+    if ruled and _dashes(table[1:2]) == 0:  # if both are people, the second is read only while the first is there
+        raise DataError(
+            f"two rows of dashes are under the header. Remove one, or if both are rows, {options.say(rule=False)}."
+        )
     table = table.slice(int(ruled), max(len(table) - ruled - (options.footer or 0), 0))
 
     if options.footer is None and len(table) > 1:

@@ -606,3 +606,10 @@ def test_a_name_can_start_with_a_tilde_that_is_nobodys_home():
     start("bare", "~draft.csv")
     assert rows()[1] == ["{'x': 1}"]
     assert rows_of("~draft.csv") == [{"x": 1}]
+
+
+def test_no_row_of_dashes_shields_the_next_from_being_the_rule():
+    Path("t.csv").write_text("u,x\n-,-\n--,--\nbob,q\n")
+    with pytest.raises(DataError, match="two rows of dashes"):
+        rows_of("t.csv", header=True, rule=True)
+    assert len(rows_of("t.csv", header=True, rule=False)) == 3
