@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from audit.offsets import LIMITS, measured
+from audit.thresholds import find, set_to
 from harness.spark import MARKS
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.people import People
@@ -42,6 +44,20 @@ def test_a_long_unit_is_one_number_in_the_order_of_rows_and_the_same_as_on_one_m
     (local := People()).expect(units.type)
     assert execution.people.words(rows.columns[PERSON]) == local.words(local.admit(units))
     assert execution.people.values(rows.columns[PERSON]) == units
+
+
+def test_the_units_of_a_partition_need_not_fit_in_one_array():
+    units = [pa.array([f"{number % 20:9000}"]) for number in range(30)]
+    pieces = [wire.Piece([wire.pack(unit)], 1) for unit in units]
+    schema = pa.schema({PERSON: pa.string()})
+    setting = Setting(1, [Input("t", schema, [PERSON])], frozenset(), 2**28)
+    limits = LIMITS | {"PIECE_BYTES": 10_000}
+    with set_to([(one, limits[one.name]) for one in find() if one.name in limits]), measured() as too_large:
+        execution = execution_on(setting, pieces, {})
+        codes = [rows.columns[PERSON] for task in execution.stream(scan_of("t", schema), [PERSON]) for rows in task()]
+        values = list(map(execution.people.values, codes))
+    assert not too_large
+    assert (execution.people.count, values) == (20, units)
 
 
 def test_text_that_travelled_as_a_dictionary_comes_in_slices_that_fit(monkeypatch):

@@ -10,16 +10,18 @@ from itertools import groupby
 from operator import attrgetter
 from tempfile import TemporaryFile
 
+import numpy as np
 import pyarrow as pa
 
+from pinqpy.cached import cached_property
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.codebook import is_text
 from pinqpy.engine.execution import Execution
-from pinqpy.engine.groups import Lookup
-from pinqpy.engine.operators.blocks import gather, stream_of
+from pinqpy.engine.operators.blocks import gather, pick, stream_of
 from pinqpy.engine.operators.index import Index
 from pinqpy.engine.operators.limits import limit
 from pinqpy.engine.operators.reading import own, read
+from pinqpy.engine.operators.store import Store
 from pinqpy.engine.people import People
 from pinqpy.engine.slices import PERSON, Slice, Stream
 from pinqpy.engine.sources import MemorySource, Source
@@ -27,6 +29,8 @@ from pinqpy.engine.spark.dealing import PIECE_BYTES, deal, rejoined, rows_of
 from pinqpy.engine.spark.wire import Piece, unpack
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.types import INT
+from pinqpy.expressions.types.arrays import taken
+from pinqpy.expressions.types.hashing import hash_rows
 from pinqpy.plan.tables import Kind, Scan, Take, Truncation
 
 
@@ -69,9 +73,9 @@ def execution_on(setting: Setting, pieces: Iterable[Piece], public: Mapping[str,
     inputs = {given.name: Pieces(given, received[i]) for i, given in enumerate(setting.inputs)}
     size = sum(source.size for source in inputs.values())
     units = [part for source in inputs.values() if PERSON in source.schema.names for part in source.units()]
-    people = _Residents(pa.chunked_array(units).unique() if units else pa.nulls(0))
+    people = _Residents(units)
     for source in inputs.values():
-        source.people, source.is_large = people.lookup, size > setting.room
+        source.people, source.is_large = people, size > setting.room
     sources: dict[str, Source] = {**{name: MemorySource(table) for name, table in public.items()}, **inputs}
     execution = Execution(sources, people, setting.salt)
     if size > setting.room:
@@ -102,16 +106,36 @@ def _contenders(execution: Execution, sources: dict[str, Source], shares: range,
 
 
 class _Residents(People):
-    """The people of one partition. Rows find their codes a slice at a time, so no memory follows their number."""
+    """The people of one partition. Rows find their codes a slice at a time, so no memory follows their number.
 
-    def __init__(self, units: pa.Array) -> None:
+    Their units are never in one plain array. Nothing bounds those together, so one person could make it overflow: a
+    Via gives long units to the rows of a small table, and a stage brings several tables' people together.
+    """
+
+    def __init__(self, parts: Sequence[pa.Array]) -> None:
         super().__init__()
-        self.expect(units.type)
-        if is_text(units.type):  # then a long unit is never copied for each row that a join gives its person
-            self.admit(units)
-            self.lookup = Lookup(self.names.values)
-        else:
-            self._listed, self.lookup = units, Lookup(units)
+        units = pa.table({PERSON: pa.chunked_array([part.unique() for part in parts] or [pa.array([], INT)])})
+        self._index = Index(units)
+        rows = np.sort(self._index.rows)  # people who come in runs get rising codes, which saves sorting them
+        self._codes, self._units = rows.searchsorted(self._index.rows), pick(units, rows)
+        if is_text(units[PERSON].type):  # then a long unit is never copied for each row that a join gives its person
+            self._hashes = np.concatenate([hash_rows([part], len(part), 1) for part in self._units[PERSON].chunks])
+            self._hashed = len(rows)
+
+    @property
+    def count(self) -> int:
+        return len(self._units)
+
+    def codes(self, units: pa.Array) -> pa.Array:
+        return pa.array(taken(self._codes, self._index.find([units], len(units))), INT)
+
+    def values(self, codes: pa.Array) -> pa.Array:
+        """For rows whose units fit in an array, as those of a slice did when it arrived."""
+        return self._store.take(codes)
+
+    @cached_property
+    def _store(self) -> Store:
+        return Store(self._units[PERSON])
 
 
 def _stored(pieces: Iterable[Piece], room: int) -> list[Piece]:
@@ -138,7 +162,7 @@ class Pieces:
         self.schema, self._given, self._pieces = given.schema, given, pieces
         self.size = sum(len(part) for piece in pieces for part in piece.parts)
         self.asked: set[str] = set()
-        self.people: Lookup | None = None
+        self.people: _Residents | None = None
         # A shuffle leaves many short pieces, which join up into slices.
         self._runs: list[list[Piece]] = [[]]
         rows = size = 0
@@ -166,6 +190,6 @@ class Pieces:
     def _read(self, names: Set[str], run: list[Piece]) -> Iterator[Slice]:
         columns = {name: rejoined(self._arrays(name, run), self.schema.field(name).type) for name in names}
         if PERSON in columns and self.people is not None:
-            columns[PERSON] = pa.array(self.people.find(columns[PERSON]), INT)
+            columns[PERSON] = self.people.codes(columns[PERSON])
         # Pieces were joined by their size as sent, in which a dictionary counts each value once.
         yield from offsets.fitted(Slice(columns, sum(piece.rows for piece in run)))
