@@ -23,12 +23,13 @@ import resource
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence, Set
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import _lru_cache_wrapper
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
+from sqlite3 import Blob
 from sqlite3 import Connection as Sql
 from time import monotonic, process_time
 from typing import Any, NoReturn, Self, cast
@@ -57,7 +58,7 @@ from pinqpy.server.operations import Operations
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.tokens import Analyst
 from pinqpy.server.work import Model, Work
-from pinqpy.storage.answers import COMMON, Entry, named
+from pinqpy.storage.answers import COMMON, Entry, is_sound, named, opened
 from pinqpy.strategy.batch import BatchJob
 from pinqpy.strategy.jobs import Job
 from pinqpy.validity.job import OpenHoldoutJob, plan_step
@@ -66,6 +67,8 @@ MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
 NOTHING = Amount(0, 0, 0)
 RECEIVING = 5
 """Nanoseconds for a byte of a request, or of a kept answer, to reach the reader."""
+PIECE = 2**15
+"""Bytes of a colleague's outcome that a checker holds at a time."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,15 @@ class Brief:
 
     asked: Cost = field(default_factory=Cost)
     kept: dict[Lookup, list[bytes]] = field(default_factory=dict)
+
+    @staticmethod
+    def received(checker: Connection) -> "Brief":
+        """With the colleagues' outcomes that follow it."""
+        brief, seals = cast(tuple[Brief, dict[bytes, int]], checker.recv())
+        for name, seal in seals.items():
+            content = b"".join(iter(checker.recv_bytes, b""))
+            brief.kept[named, COMMON, name] = [content] if is_sound(COMMON, name, content, seal) else []
+        return brief
 
 
 @dataclass(frozen=True)
@@ -271,7 +283,8 @@ class _Worker:
         _alarm(max(slot.end - monotonic(), 1e-6))
         try:
             self._memory.renew()
-            read = self._answer(analyst, request, slot)
+            # Rows have shaped this process's heap, so after the slot it allocates nothing large.
+            read = pickle.dumps(self._answer(analyst, request, slot))
             self._caches.clear()
             # Or a later, shorter slot would have to collect this one's garbage, and go through every open holdout.
             gc.collect()
@@ -281,7 +294,7 @@ class _Worker:
             self._line.send(None)
         finally:
             self._setup.schedule.fill(slot.end)
-        self._line.send(read)
+        self._line.send_bytes(read)
 
     def _answer(self, analyst: Analyst, request: Request, slot: Slot) -> Read:
         curator = self._setup.curator
@@ -289,7 +302,7 @@ class _Worker:
         brief = Brief()
         if slot.purses:
             with Connection(recv_handle(self._line)) as checker:
-                brief = checker.recv()
+                brief = Brief.received(checker)
         no_ledger = cast(Ledger, None)
         reader = _Reader(no_ledger, catalog, analyst.name, analyst.root, curator.terms, slot.purses, brief)
         try:
@@ -393,18 +406,28 @@ class _Checker(_Planner):
     def _brief_reader(self, bills: Sequence[Bill], purses: Sequence[Purse]) -> None:
         """The slot starts once the ledger's lock is held, and before colleagues' outcomes are read.
 
-        So no wait is in the slot, and the time that those outcomes take is. They go straight to the reader: in the
-        server's process they would hold up other requests, and so show that a colleague had asked.
-        """
-        names = [name for bill, purse in zip(bills, purses, strict=True) if (name := bill.repeated(purse))]
+        So no wait is in the slot, and the time that those outcomes take is. Nothing else may show that a colleague had
+        asked. They go straight to the reader: in the server's process they would hold up other requests. They are read
+        after the lock is given up, or another token's reply would wait for them. And they pass in small pieces, since a
+        large block would leave this process's allocator quicker at the reply.
 
-        def shared(db: Sql) -> dict[Lookup, list[bytes]]:
+        Where no colleague's outcome serves, the empty note that `pay_bills` has left takes the same steps.
+        """
+        each = zip(bills, purses, strict=True)
+        owners = {bill.request: COMMON if bill.repeated(purse) else self.holder for bill, purse in each if bill.request}
+
+        def shared(db: Sql) -> list[tuple[int, Blob]]:
             db.execute("SELECT 1 FROM terms").fetchall()  # a transaction's first read takes the lock
             self.line.send(None)
-            return {(named, COMMON, name): named(COMMON, name, db) for name in names}
+            return [opened(owner, name, unlocked) for name, owner in owners.items()]
 
-        with Connection(recv_handle(self.line)) as reader:
-            reader.send(replace(self._brief, kept=self._brief.kept | self.ledger.store.with_tables(shared)))
+        with Connection(recv_handle(self.line)) as reader, closing(self.ledger.store.unlocked()) as unlocked:
+            entries = self.ledger.store.with_tables(shared)
+            reader.send((self._brief, {name: seal for name, (seal, _) in zip(owners, entries, strict=True)}))
+            for _, content in entries:
+                while piece := content.read(PIECE):
+                    reader.send_bytes(piece)
+                reader.send_bytes(b"")
 
     def _kept(self, lookup: Lookup) -> list[bytes]:
         if lookup not in self._brief.kept:

@@ -7,9 +7,11 @@ and an entry's seal covers its holder and its name.
 import json
 from collections.abc import Iterable
 from secrets import token_bytes
-from sqlite3 import Connection
+from sqlite3 import Blob, Connection
 from typing import Any, NamedTuple
 from zlib import crc32
+
+from pinqpy.storage.sqlite import Damage
 
 COMMON = "*"
 """The holder of what any analyst may be given in place of a new answer. No analyst can have this name."""
@@ -64,6 +66,19 @@ def latest(holder: str, topic: bytes, db: Connection) -> list[bytes]:
     return _contents(db, holder, f"topic = ? ORDER BY rowid DESC LIMIT {LATEST}", topic)
 
 
+def opened(holder: str, name: bytes, db: Connection) -> tuple[int, Blob]:
+    """An entry's seal, and its content as yet unread. The time of this does not show its size."""
+    rows = db.execute("SELECT rowid, seal FROM reusable WHERE holder = ? AND name = ?", (holder, name)).fetchall()
+    if not rows:
+        raise Damage("a kept answer is missing")
+    [(row, seal)] = rows
+    return seal, db.blobopen("reusable", "content", row, readonly=True)
+
+
+def is_sound(holder: str, name: bytes, content: object, seal: int) -> bool:
+    return isinstance(content, bytes) and seal == _seal(holder, name, content)
+
+
 def is_unseen(holder: str, name: bytes, db: Connection) -> bool:
     """Whether there is a common entry of this name, and the holder has none.
 
@@ -89,9 +104,7 @@ def keep_checksums(version: str, table: str, found: dict[str, Any], db: Connecti
 def _contents(db: Connection, holder: str, test: str, value: bytes) -> list[bytes]:
     """A damaged entry is as if nobody had asked."""
     rows = db.execute(f"SELECT name, content, seal FROM reusable WHERE holder = ? AND {test}", (holder, value))
-    return [
-        content for name, content, seal in rows if isinstance(content, bytes) and seal == _seal(holder, name, content)
-    ]
+    return [content for name, content, seal in rows if is_sound(holder, name, content, seal)]
 
 
 def _seal(holder: str, name: bytes, content: bytes) -> int:

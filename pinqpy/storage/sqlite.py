@@ -71,6 +71,14 @@ class Store:
 
         return self._locked(run)
 
+    def unlocked(self) -> sqlite3.Connection:
+        """A reader of the file that takes no lock. Close it outside `transact`, since that ends this process's locks.
+
+        Look rows up with it only inside `transact`. Afterwards it can still read the blobs that it has opened, if their
+        rows never change: SQLite keeps a blob's first page in memory, and moves its other pages only in a VACUUM.
+        """
+        return self._locked(lambda: _connect(self.path, "mode=ro&immutable=1"))
+
     def select(self, selection: str, *parameters: object) -> list[Row]:
         return self.db.execute(f"SELECT {selection}", parameters).fetchall()
 
@@ -150,8 +158,8 @@ class Store:
         return DataError(f"The {self} is damaged or is no {self.format.name}: {error}. {self.format.if_damaged}")
 
 
-def _connect(path: Path | None) -> sqlite3.Connection:
-    address = f"{path.as_uri()}?mode=rw" if path else ":memory:"  # rw never creates a file
+def _connect(path: Path | None, options: str = "mode=rw") -> sqlite3.Connection:
+    address = f"{path.as_uri()}?{options}" if path else ":memory:"  # rw never creates a file
     db = _Opening(address, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     db.__class__ = _Open
     return db

@@ -1,6 +1,7 @@
 """Between analysts, reuse saves the dataset's budget and nothing else."""
 
 import sqlite3
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime
@@ -16,7 +17,7 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.service import _Turn
-from pinqpy.server.workers import _Checker, _Worker
+from pinqpy.server.workers import Brief, _Checker, _Worker
 from tests.served import Unscheduled
 
 AVERAGES = "SELECT shop, AVG(price) AS mean FROM t GROUP BY shop"
@@ -228,6 +229,47 @@ def test_a_reader_answers_while_the_ledger_is_locked(tmp_path, serve, monkeypatc
         assert len(server.connect(name, epsilon=9).sql(trend, epsilon=1)) == years
     assert db.budget.spent.epsilon == 1
     assert server.connect("cy").sql("SELECT day, COUNT(*) FROM t GROUP BY day", epsilon=1).cost.delta > 0
+
+
+def ask_for_many_cells(tmp_path, serve):
+    """Ann and then Bob, for an outcome of megabytes. It is more than a socket holds."""
+    create_ledger(ledger := tmp_path / "cells.ledger", epsilon=9)
+    db = Database(ledger=ledger, reuse=True)
+    db.add_private("t", {"k": [1]}, rows_per_unit=1, keys={"k": range(100_000)})
+    server = serve(curator_of(db))
+    hers, his = (server.connect(name).sql("SELECT k, COUNT(*) FROM t GROUP BY k", epsilon=1) for name in ("ann", "bob"))
+    assert db.budget.spent.epsilon == 1
+    return hers.to_arrow(), his.to_arrow()
+
+
+def test_others_write_to_the_ledger_while_a_colleagues_outcome_is_read(tmp_path, serve, monkeypatch):
+    """If the reply to a second token had to wait, it would show that a colleague had asked."""
+
+    def write_and_receive(checker):
+        checker.poll(30)
+        with closing(sqlite3.connect(tmp_path / "cells.ledger", timeout=1)) as other, other:
+            other.executemany("INSERT INTO reusable (content) VALUES (zeroblob(?))", [[n] for n in range(0, 9_000, 9)])
+        return received(checker)
+
+    received = Brief.received
+    monkeypatch.setattr(Brief, "received", write_and_receive)
+    hers, his = ask_for_many_cells(tmp_path, serve)
+    assert hers == his
+
+
+def test_a_checker_holds_little_of_a_colleagues_outcome_at_a_time(tmp_path, serve, monkeypatch):
+    """After a large block, its allocator would make the reply with fewer new pages, and so sooner."""
+
+    def traced(*args):
+        tracemalloc.start()
+        brief(*args)
+        (tmp_path / "peak").write_text(str(tracemalloc.get_traced_memory()[1]))
+        tracemalloc.stop()
+
+    brief = _Checker._brief_reader
+    monkeypatch.setattr(_Checker, "_brief_reader", traced)
+    ask_for_many_cells(tmp_path, serve)
+    assert int((tmp_path / "peak").read_text()) < 2**18
 
 
 def test_a_slot_starts_after_the_wait_for_the_ledger(team, monkeypatch):
