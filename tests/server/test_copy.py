@@ -12,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import hostile
-from pinqpy import Database, DataError, PrivateTable, Via
+from pinqpy import Database, DataError, DataWarning, PrivateTable, Via
 from pinqpy.engine import plain, slices
 from pinqpy.engine.streamed import source
 from pinqpy.engine.streamed.parquet import RowGroups
+from pinqpy.expressions.types.kinds import DEEPEST_LIST
 from pinqpy.io.dataset import Ceilings
 from pinqpy.server.work import units
 
@@ -153,3 +154,14 @@ def test_a_copy_that_cannot_be_written_names_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
     with pytest.raises(DataError, match=r"Cannot serve 't'.*gone.*TMPDIR"):
         served(ROWS, rows_per_unit=3)
+
+
+def test_the_deepest_lists_are_served_and_deeper_ones_left_out(serve):
+    cell, kind = "a", pa.string()
+    for _ in range(DEEPEST_LIST):
+        cell, kind = [cell], pa.list_(kind)
+    rows = pa.table({"deep": pa.array([cell] * 100, kind), "deeper": pa.array([[cell]] * 100, pa.list_(kind))})
+    with pytest.warns(DataWarning, match="'deeper' is left out"):
+        (db := Database(epsilon=9)).add_private("t", rows, rows_per_unit=1)
+    table = serve(db._curator).connect()["t"]
+    assert table.where("deep IS NOT NULL").noisy_count(epsilon=9) == pytest.approx(100, abs=5)

@@ -36,6 +36,8 @@ LIMITS = {
 """The types that are stored as integers, and the least and greatest of each: the years are 1 to 9999."""
 MAX_TEXT = 4_096
 """The most bytes in a text constant, and in text that a function has made longer."""
+DEEPEST_LIST = 63
+"""Lists within lists. Arrow cannot write a deeper column, as a server's copy of the data must."""
 
 _NAMES = {
     BOOL: "boolean bool",
@@ -74,15 +76,15 @@ def unwrapped(type: pa.DataType) -> pa.DataType:
     return unwrapped(type.value_type) if isinstance(type, pa.DictionaryType | pa.RunEndEncodedType) else type
 
 
-def logical(type: pa.DataType) -> pa.DataType | None:
-    """The logical type of a source column, or None if it has none."""
+def logical(type: pa.DataType, depth: int = 0) -> pa.DataType | None:
+    """The logical type of a source column, or None if it has none. It lies within `depth` lists."""
     if isinstance(type, pa.BaseExtensionType):
         # A period is stored as a count of months or the like, which would pass for an ordinary number.
-        return {"arrow.bool8": BOOL, "pandas.period": None}.get(type.extension_name, logical(type.storage_type))
+        return {"arrow.bool8": BOOL, "pandas.period": None}.get(type.extension_name, logical(type.storage_type, depth))
     if isinstance(type, pa.DictionaryType | pa.RunEndEncodedType):
-        return logical(type.value_type)
+        return logical(type.value_type, depth)
     if isinstance(type, _LISTS) and not isinstance(type, pa.MapType):
-        item = logical(type.value_type)
+        item = logical(type.value_type, depth + 1) if depth < DEEPEST_LIST else None
         return None if item is None else pa.list_(item)
     if pa.types.is_decimal(type):
         return INT if type.scale == 0 else FLOAT
@@ -127,7 +129,7 @@ def type_name(type: pa.DataType) -> str:
 def type_named(name: str) -> pa.DataType:
     """The logical type with this SQL, Python or Arrow name."""
     item = name.lower().strip()
-    nesting = min(item.count("[]"), 32)
+    nesting = min(item.count("[]"), DEEPEST_LIST)
     item = item.removesuffix("[]" * nesting)
     if item not in _BY_NAME:
         raise QueryError(f"There is no type {name!r}. {did_you_mean(name, _BY_NAME)}")
