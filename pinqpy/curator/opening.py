@@ -27,7 +27,7 @@ from pinqpy.io.databases.opening import Connections
 from pinqpy.io.inputs import check_files, to_arrow
 from pinqpy.io.options import ReadOptions, Settings
 from pinqpy.io.source import Kept, Source
-from pinqpy.io.units import EXACT, Conversions, Role
+from pinqpy.io.units import EXACT, Conversions, Role, has_early_times
 from pinqpy.optimize.periods import restrict
 from pinqpy.plan.aggregates import Agg
 from pinqpy.plan.declaration import Declaration, Via
@@ -184,6 +184,12 @@ class OpenCatalog(Catalog):
         column = schema[str(unit)].name
         if schema[column].type == FLOAT:  # as whole numbers with gaps are, in pandas
             self._check_whole(Scan(name, schema, Kind.ROWS), schema[column], widths.get(column))
+        has_early = partial(has_early_times, schema[column].type)
+        if schema[column].type in (DATE, TIMESTAMP) and any(self.engine.survey(name, column, has_early)):
+            raise DataError(
+                f"The unit {column!r} has a date before 1583 or a timestamp before 1901. Some programs store those by "
+                "another calendar, so one person could be read in two ways. Write it again from its origin, as text."
+            )
         if via and schema[column].type == target.type:
             # A time with no zone may be one that a reader has converted to UTC.
             own, zone = (self._zones[table].get(key, "UTC") for table, key in ((name, column), via))

@@ -142,6 +142,8 @@ def _leaves(link: Path, folder: Path) -> bool:
 
 
 def _check(path: Path, files: list[Path]) -> None:
+    if odd := next((name for name in map(str, files) if re.search("[\ud800-\udfff]", name)), None):  # Arrow opens none
+        raise DataError(f"the path {os.fsencode(odd)!r} is not in UTF-8. Rename its folder or file.")
     refuse_stale(files)
     if path.is_dir() and (unknown := [file for file in files if not _format(file)]):
         raise DataError(f"{unknown[0].name} in it is not a data file. Choose the files with a glob, such as *.parquet.")

@@ -22,6 +22,7 @@ its own, as a collation is, must have one spelling of each value: `databases/con
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -232,6 +233,13 @@ def check_exact(unit: str, floats: pa.Array | pa.ChunkedArray, exact: int, how: 
             f"the unit {unit!r} is stored {how}, and has rounded numbers of {exact:,} or more, so one person could be "
             "read in two ways, or two people as one. Write it again from its origin, as integers or text."
         )
+
+
+def has_early_times(kind: pa.DataType, times: pa.Array) -> bool:
+    """Spark 2, Hive and Spark's LEGACY mode store dates before October 1582 by the Julian calendar, and timestamps
+    before 1900 by other offsets too. Not every such file says so. No time is moved past these limits."""
+    first = pa.scalar(date(1583 if kind == pa.date32() else 1901, 1, 1)).cast(kind)
+    return bool(pc.less(times.cast(kind), first).true_count)
 
 
 def odd_cell(cells: Iterable[object]) -> object:

@@ -18,12 +18,11 @@ from pinqpy.io.layout import HEAD_LINES, Row, distinct, find_layout, only_data
 from pinqpy.io.markup import plain
 from pinqpy.io.options import ReadOptions, Settings, type_name
 from pinqpy.io.parts import Parts, pick
+from pinqpy.io.records import XLS, check_records
 from pinqpy.io.units import odd_cell
 
 LOST = "\ufffd\ufffd"
 """What the halves of a character become."""
-XLS = bytes.fromhex("d0cf11e0a1b11ae1")
-"""How such a file starts."""
 
 
 def read(parts: Parts) -> tuple[pa.Table, Settings]:
@@ -59,6 +58,8 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
         raise DataError("a number is too large for its format of a duration. Format it as a plain number.") from None
     except calamine.CalamineError as error:
         raise DataError(f"it is damaged, or is no {file.suffix} workbook ({error}). Save it again.") from None
+    if file.suffix.lower() == ".xls":
+        check_records(file.read_bytes())
     skip = options.skip or 0
     columns = [_spelt(cells[skip:]) for cells in zip(*rows, strict=True)]
     # An .xls file cuts its texts into records, wherever those before them end. calamine loses a character that is cut.

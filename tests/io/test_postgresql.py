@@ -385,3 +385,14 @@ def test_an_address_is_compared_with_other_units_as_it_is_read(run, url):
     database.add_private("b", url, table="b", unit="id")
     with pytest.raises(DataError, match="spell in two ways"):
         database.add_private("c", url, table="c", unit="id")
+
+
+def test_money_leads_to_nobody_since_each_session_has_its_own_scale(run, url):
+    run("CREATE TABLE t AS SELECT 1 AS id, 7::money AS code, 7.0 AS key")
+    database = Database(epsilon=1)
+    with pytest.raises(DataError, match="is money"):
+        database.add_private("a", url, table="t", unit="code")
+    database.add_private("a", url, table="t", unit="id")
+    with pytest.raises(DataError, match="is money"):
+        database.add_private("b", url, table="t", unit=Via("key", "a", "code"))
+    database.sql("SELECT COUNT(*) FROM a", epsilon=1, max_rows=1)  # ends its transaction

@@ -1,6 +1,7 @@
 """Under a dataset file, no row changes the schema or how another row is read."""
 
 import json
+import sys
 import tomllib
 import warnings
 import zipfile
@@ -613,3 +614,11 @@ def test_no_row_of_dashes_shields_the_next_from_being_the_rule():
     with pytest.raises(DataError, match="two rows of dashes"):
         rows_of("t.csv", header=True, rule=True)
     assert len(rows_of("t.csv", header=True, rule=False)) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_folder_whose_name_is_not_utf8_gets_a_clear_error():
+    (folder := Path("t/id=a\udcff")).mkdir(parents=True)
+    (folder / "a.csv").write_text("x\n1\n")
+    with pytest.raises(DataError, match="not in UTF-8"):
+        PrivateTable("t", unit="id", epsilon=1)

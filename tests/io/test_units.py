@@ -588,7 +588,7 @@ def test_a_formula_with_an_s_in_quotes_is_no_shared_text():
     assert people("t.xlsx") == 2
 
 
-@pytest.mark.parametrize("pair", [("7", "'\"7\"'::JSON"), ("'7'::BLOB", r"'\x37'")])
+@pytest.mark.parametrize("pair", [("7", "'\"7\"'::JSON"), ("7", "7::BIT"), ("'7'::BLOB", r"'\x37'")])
 def test_duckdb_units_that_do_not_compare_as_their_texts_have_one_type(pair):
     with duckdb.connect("t.duckdb") as db:
         db.execute("CREATE TABLE a AS SELECT {} AS id; CREATE TABLE b AS SELECT {} AS id".format(*pair))
@@ -921,3 +921,19 @@ def test_no_csv_dataset_parses_a_unit_otherwise_than_another_table(tmp_path, uni
     with pytest.raises(DataError, match="own options for CSV"):
         database.add_private("b", dataset, unit="u")
     assert PrivateTable(dataset, unit="n", epsilon=1).schema.names == ["u", "n"]
+
+
+@pytest.mark.parametrize(
+    ("plain", "legacy", "late"),
+    [
+        (date(1500, 1, 1), date(1500, 1, 10), date(1583, 1, 1)),
+        (datetime(1879, 12, 31, 23, 50, 39), datetime(1879, 12, 31, 23), datetime(1901, 1, 1)),
+    ],
+)
+def test_a_time_that_spark_stores_in_two_calendars_names_nobody(plain, legacy, late, noise_off):
+    """The first two are what it writes for one value in its two modes, in Paris."""
+    for name, time_ in {"a": plain, "b": legacy, "late": late}.items():
+        pq.write_table(pa.table({"id": [time_]}), f"{name}.parquet")
+    assert people("late.parquet", "late.parquet") == 1
+    with pytest.raises(DataError, match="another calendar"):
+        people("?.parquet")

@@ -1,6 +1,8 @@
+import struct
 import sys
 import zipfile
 from datetime import date, datetime, time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from pinqpy import Database, DataError, DataWarning, PrivateTable
 from pinqpy.cli.main import run
 from pinqpy.io.dataset import load as load_dataset
 from pinqpy.io.files import ReadOptions, read
+from pinqpy.io.records import XLS
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -164,3 +167,40 @@ def test_a_name_in_capitals_takes_no_workbook_past_the_checks_of_its_format(name
     Path(name).write_bytes(other)
     with pytest.raises(DataError, match="another format"):
         read(name, ReadOptions(header=True))
+
+
+def record(kind, content=b""):
+    return struct.pack("<2H", kind, len(content)) + content
+
+
+def save_xls(version, *cells):
+    """A compound file with a sector each for its table, its directory, its small table and its small streams."""
+    start = partial(struct.pack, "<2H12x", version)
+    name = b"\1\0S" if version == 0x600 else b"\1S"
+    sheet = record(0x85, struct.pack("<I2x", 34 + len(name)) + name)
+    book = b"".join([record(0x809, start(5)), sheet, record(10), record(0x809, start(16)), *cells, record(10)])
+    head = struct.pack("<16x5H10x2I4x5I", 62, 3, 0xFFFE, 9, 6, 1, 1, 4096, 2, 1, 2**32 - 2, 0) + bytes(4)
+    entries = (
+        struct.pack("<64sH2B3i36x2I4x", own.encode("utf-16-le"), 2 * len(own) + 2, kind, 1, -1, -1, child, at, size)
+        for own, kind, child, at, size in (("Root Entry", 5, 1, 3, 512), ("Workbook", 2, -1, 0, len(book)))
+    )
+    links = struct.pack("<4i", -3, -2, -2, -2), struct.pack("<8i", *range(1, 8), -2)
+    first, table, small = (own.ljust(512, b"\xff") for own in (XLS + head, *links))
+    Path("t.xls").write_bytes(first + table + b"".join(entries).ljust(512, b"\0") + small + book.ljust(512, b"\0"))
+
+
+@pytest.mark.parametrize("kind", [0xD6, 0x204, 0x207])
+def test_no_text_of_an_xls_file_is_read_in_part(kind):
+    formula = record(6, bytes(12) + b"\xff\xff" + bytes(6) + b"\3\0\x1e\1\0")
+    before, place = (formula, b"") if kind == 0x207 else (b"", bytes(6))
+    save_xls(0x600, before, record(kind, place + b"\6\0\0annlee"))
+    assert read("t.xls", ReadOptions(header=False)).to_pylist() == [{"column1": "annlee"}]
+    save_xls(0x600, before, record(kind, place + b"\6\0\0ann"), record(0x3C, b"\0lee"))
+    with pytest.raises(DataError, match="a long text"):
+        read("t.xls", ReadOptions(header=False))
+
+
+def test_no_encoding_is_guessed_for_a_workbook_from_before_excel_97():
+    save_xls(0x500, record(0x204, bytes(6) + b"\3\0" + "Аня".encode("cp1251")))
+    with pytest.raises(DataError, match="before Excel 97"):
+        read("t.xls", ReadOptions(header=False))

@@ -28,8 +28,8 @@ KEYS = """
     WHERE schema_name = ? AND table_name = ? AND constraint_type = ?"""
 AS_TEXT = re.compile(r"""("[^"]*"|'[^']*')|\b(?:UHUGEINT|BIGNUM|BIT|TIME WITH TIME ZONE)(?=$|[,)\[])""")
 """Quoted text in a type's name; or else a type that would reach Arrow as another number or time, or as inner bytes."""
-LIKE_ITS_TEXT = re.compile(r"VARCHAR|ENUM|UUID|U?[A-Z]*INT|BIGNUM|BIT|DECIMAL|FLOAT|DOUBLE|BOOLEAN|DATE|TIME")
-"""How the types start that meet another type as their text would. The JSON "7" equals 7, and a BLOB its escapes."""
+LIKE_ITS_TEXT = re.compile(r"VARCHAR|ENUM|UUID|U?[A-Z]*INT|BIGNUM|DECIMAL|FLOAT|DOUBLE|BOOLEAN|DATE|TIME")
+"""How the types start that meet another as their text would. 7 equals the JSON "7" and 32 BITs, a BLOB its escapes."""
 BATCH_ROWS = 2**17
 
 

@@ -25,8 +25,9 @@ NATIVE = {
     "timestamp",
     "timestamptz",
 }
-UNITS = NATIVE | {"varchar", "bpchar", "citext", "uuid", "enum", "numeric", "money", "inet", "macaddr", "json", "xml"}
-"""The types whose equal values are read alike, but for case or a collation. In jsonb, say, 1 equals 1.0."""
+UNITS = NATIVE | {"varchar", "bpchar", "citext", "uuid", "enum", "numeric", "inet", "macaddr", "json", "xml"}
+"""The types whose equal values are read alike, but for case or a collation. In jsonb, say, 1 equals 1.0. None may
+depend on a setting of the session, as money does on lc_monetary."""
 SESSION = [
     "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY",
     "SET LOCAL client_encoding = 'UTF8'",
@@ -112,6 +113,9 @@ class PostgreSQL(Connection):
 
     def fetch(self, relation: Relation, columns: dict[str, Any], options: ReadOptions) -> tuple[Spool, Settings]:
         for name, value in self.values(relation, columns, options).items():
+            if (type := columns[name][0]) not in UNITS:
+                remedy = "Open a view that makes it text or an integer, with one value for each person."
+                options.doubt(name, f"is {type}, in which a value could have several spellings", remedy)
             fractions = f"SELECT 1 FROM {self.named(relation)} WHERE strpos({value}, '.') > 0 LIMIT 1"
             if value.startswith("trim_scale(") and options.minds_fractions(name) and self.rows(fractions):
                 options.note_fraction(name)
@@ -147,11 +151,6 @@ class PostgreSQL(Connection):
         return type == "enum" and not is_list
 
     def spellings(self, relation: Relation, value: str, kind: Any, options: ReadOptions) -> int | None:
-        if kind[0] not in UNITS:
-            raise DataError(
-                f"the unit {options.unit!r} is {kind[0]}, in which one person could have several spellings. Open a "
-                "view that makes it text or an integer, with one value for each person."
-            )
         is_loose = kind[0] in ("citext", "bpchar") or self.rows(LOOSE, self.named(relation), options.unit)
         return self.count_distinct(relation, f'{value}::text COLLATE "C"') if is_loose else None
 
