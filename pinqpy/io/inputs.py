@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, time
 from functools import partial
 from importlib import import_module
 from itertools import chain, compress
@@ -164,13 +164,13 @@ def _check_alike(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> N
             _check_alike((own.get(field.name) for own in values), pc.struct_field(column, [i]))
     elif pa.types.is_list(kind):
         _check_alike(chain.from_iterable(values), pc.list_flatten(column))
-    elif any(issubclass(own, int | float) for own in set(map(type, values))):
+    elif any(issubclass(own, int | float | np.number) for own in set(map(type, values)) - {np.timedelta64}):
         raise TypeError("it has numbers among dates, times or durations")
     elif any(np.datetime_data(own.dtype)[1] > 1 for own in values if isinstance(own, np.datetime64 | np.timedelta64)):
         raise TypeError("it has NumPy's times in steps such as 10s. Convert them to a plain unit, as with astype")
     elif kind == pa.date32() and any(isinstance(own, datetime) for own in values):
         raise TypeError("it has timestamps among dates")
-    elif pa.types.is_time(kind) and any(own.utcoffset() for own in values):  # Arrow drops it
+    elif any(own.utcoffset() for own in values if isinstance(own, time)):  # Arrow drops it
         raise TypeError("it has times of day with an offset. Convert them to UTC, or to text")
     elif len(zones := {id(getattr(own, "tzinfo", None)) for own in values}) > 1:
         if id(None) in zones:
@@ -193,5 +193,5 @@ def _check_numbers(values: list[Any], column: pa.Array | pa.ChunkedArray) -> Non
             raise TypeError(f"it has a {own.__name__} of {exact:,} or more, which may be rounded, among wider numbers")
 
 
-def _is_on_another_clock(time: datetime, first: datetime) -> bool:
-    return time.utcoffset() != time.astimezone(first.tzinfo).utcoffset()
+def _is_on_another_clock(own: datetime, first: datetime) -> bool:
+    return own.utcoffset() != own.astimezone(first.tzinfo).utcoffset()

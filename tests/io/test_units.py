@@ -937,3 +937,17 @@ def test_a_time_that_spark_stores_in_two_calendars_names_nobody(plain, legacy, l
     assert people("late.parquet", "late.parquet") == 1
     with pytest.raises(DataError, match="another calendar"):
         people("?.parquet")
+
+
+@pytest.mark.parametrize("first", [date(2020, 1, 1), time(1)])
+def test_none_of_numpys_numbers_passes_for_a_time(first, noise_off):
+    assert people({"id": [1], "at": [pa.scalar(first)]}) == 1
+    with pytest.raises(DataError, match="numbers among"):
+        people({"id": [first, np.int64(5)]})
+
+
+def test_an_infinite_time_in_nanoseconds_is_null_with_a_zone_too():
+    with duckdb.connect("t.duckdb") as db:
+        db.execute("CREATE TABLE t (a TIMESTAMPTZ_NS, b TIMESTAMPTZ_NS[])")
+        db.execute("INSERT INTO t VALUES ('infinity', ['-infinity', '2020-01-01 00:00:00+00'])")
+    assert rows("t.duckdb", table="t") == [{"a": None, "b": [None, datetime(2020, 1, 1)]}]

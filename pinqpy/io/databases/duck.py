@@ -53,9 +53,9 @@ class AnyDuckDB(Connection):
 
     def _finite(self, value: str, kind: pa.DataType) -> str:
         """In nanoseconds, an infinite time would pass for one in 1677 or 2262."""
-        if kind == pa.timestamp("ns"):
-            return f"if(isfinite({value}), {value}, NULL)"
-        if "timestamp[ns]" not in str(kind):
+        if str(kind).startswith("timestamp[ns"):
+            return f"if({value} > '-infinity' AND {value} < 'infinity', {value}, NULL)"
+        if "timestamp[ns" not in str(kind):
             return value
         if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType):
             return f"[{self._finite('item', kind.value_type)} FOR item IN {value}]"
