@@ -5,6 +5,7 @@ Excel 97, it may guess the encoding.
 """
 
 import struct
+from functools import partial
 
 from pinqpy.errors import DataError
 
@@ -42,11 +43,11 @@ def _workbooks(content: bytes) -> list[bytes]:
         *others, more = _numbers(body[more * size : (more + 1) * size]) or [_LAST_SECTOR]
         places += others
     table = _numbers(b"".join(body[place * size : (place + 1) * size] for place in places))
-    entries = list(struct.iter_unpack("<64s52x2I4x", _chain(body, size, table, directory)))
-    large = body, size, table
-    small = _chain(*large, entries[0][1]), 64, _numbers(_chain(*large, small_table))
+    large = partial(_chain, body, size, table)
+    entries = list(struct.iter_unpack("<64s52x2I4x", large(directory)))
+    small = partial(_chain, large(entries[0][1]), 64, _numbers(large(small_table)))
     return [
-        _chain(*(small if length < least else large), start)[:length]
+        (small if length < least else large)(start)[:length]
         for name, start, length in entries
         if name.lower().startswith("workbook\0".encode("utf-16-le"))
     ]
