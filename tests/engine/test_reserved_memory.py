@@ -1,18 +1,21 @@
 """Arrow reserves the mean length of texts for each one that it copies, and a server limits memory."""
 
+import tracemalloc
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from benchmarks.harness import counting_pool
 from pinqpy.engine.codebook import Codebook
+from pinqpy.engine.operators.index import Index
 from pinqpy.engine.operators.store import Store
 from pinqpy.engine.slices import Slice
 from pinqpy.expressions.bind import bind
 from pinqpy.expressions.evaluate import evaluate
 from pinqpy.expressions.schema import Field, Schema
 from pinqpy.expressions.tree import Call, Column, Literal
-from pinqpy.expressions.types import arrays
+from pinqpy.expressions.types import arrays, matching
 
 LONG, ROWS, MOST = "x" * 4_000, 50_000, 2**24
 TEXTS = ["", LONG, None, "é"]
@@ -84,3 +87,18 @@ def test_a_codebook_reserves_no_long_value_for_short_ones():
 def test_decoding_reads_nothing_beyond_a_dictionary():
     with pytest.raises(pa.ArrowIndexError):
         arrays.decoded(pa.DictionaryArray.from_arrays([0, 2**30], ["a"], safe=False))
+
+
+@pytest.mark.parametrize("among", ["index", "list"])
+def test_long_texts_are_hashed_and_compared_in_less_memory_than_they_take(among):
+    keys, rows = pa.array([str(i).rjust(30_001, "x") for i in range(20)]), np.arange(2_000) % 20
+    index, texts = Index(pa.table({"s": keys})), keys.take(rows)
+    tracemalloc.start()
+    try:
+        found, peak = metered(
+            lambda: index.rows[index.find([texts], len(texts))] if among == "index" else matching.positions(texts, keys)
+        )
+        peak += tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(found, rows) and peak < texts.nbytes / 2

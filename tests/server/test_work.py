@@ -455,3 +455,12 @@ def test_a_long_name_is_priced_for_each_row_of_an_answer_and_for_each_step():
     rows = "(SELECT k AS NAME, k + 1 AS j FROM t)"
     rows = reduce(lambda rows, i: f"(SELECT DISTINCT * FROM {rows} WHERE j > {i})", range(11), rows)
     assert added(f"SELECT COUNT(*) FROM {rows}") > 20 * 22
+
+
+def test_long_keys_are_given_time_to_be_stored_if_they_can_be_distinct():
+    def nanoseconds(values):
+        (db := Database(epsilon=9, delta=1e-5)).add_private("t", {"s": ["a"]}, rows_per_unit=1)
+        ceilings = Ceilings(1_000, cell_bytes=30_000, columns={"s": Ceilings(values=values)})
+        return hostile.under(db._curator, {"t": ceilings}).work("SELECT s, COUNT(*) FROM t GROUP BY 1").nanoseconds
+
+    assert nanoseconds(1_000) - nanoseconds(100) > 3 * 900 * 30_000

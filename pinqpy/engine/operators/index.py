@@ -1,6 +1,7 @@
 """Numbers the distinct keys of a table, and finds other rows' keys among them. Null equals null."""
 
 from dataclasses import replace
+from functools import partial
 from secrets import randbits
 from typing import Any
 
@@ -16,7 +17,17 @@ from pinqpy.engine.operators.store import Store, batches
 from pinqpy.engine.owners import Owners
 from pinqpy.engine.slices import PERSON
 from pinqpy.expressions.types import matching
-from pinqpy.expressions.types.arrays import Mask, decoded, entries_are_less, numbers, sizes, taken, truth, values_at
+from pinqpy.expressions.types.arrays import (
+    Mask,
+    decoded,
+    entries_are_less,
+    in_pieces,
+    numbers,
+    sizes,
+    taken,
+    truth,
+    values_at,
+)
 from pinqpy.expressions.types.hashing import slots_of
 
 _CACHED_SLOTS = 2**22
@@ -193,14 +204,14 @@ class _Level:
         for key, values in zip((keys[column] for column in self.checked), self._owners, strict=True):
             own = decoded(key if len(rows) == len(key) else pc.take(key, rows, boundscheck=False))
             if len(rows) and values.is_long:
-                differs |= _differ_from_long(own, values, numbers(owners))
+                differs |= in_pieces(partial(_differ_from_long, values), own, numbers(owners))
             elif len(rows):
                 for part in batches(len(rows), values.most_rows):
                     differs[part] |= _differ(own[part], values.take(owners[part]))
         return differs
 
 
-def _differ_from_long(own: pa.Array, keys: Store, owners: Rows) -> NDArray[np.bool_]:
+def _differ_from_long(keys: Store, own: pa.Array, owners: Rows) -> NDArray[np.bool_]:
     """It copies no more of `keys` than `own` holds. A server's slot prices the values that are sought, and one
     person's rows can be many short ones that land on a long key."""
     differs: NDArray[np.bool_] = keys.sizes.take(owners) != sizes(own)

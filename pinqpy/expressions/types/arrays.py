@@ -1,5 +1,6 @@
 """Between Arrow and numpy without copies: what every kernel is made of."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -20,6 +21,8 @@ MAX_BYTES = 2**30
 _FEW = 2**14
 _RESERVED = 2**23
 """Bytes that Arrow may reserve in vain. A server's slot has that to spare."""
+_AT_ONCE = 2**22
+"""Bytes of values that are hashed or compared together."""
 _OFFSETS = {STRING: np.int32, BINARY: np.int32, pa.large_string(): np.int64, pa.large_binary(): np.int64}
 _LISTS = pa.ListArray, pa.LargeListArray
 
@@ -157,6 +160,17 @@ def _diluted(texts: pa.Array, count: int) -> pa.Array:
     more = 0, count - len(texts)
     valid = None if (known := present(texts)) is None else _pack(np.pad(known, more))
     return pa.Array.from_buffers(texts.type, count, [valid, pa.py_buffer(np.pad(ends, more, "edge")), data])
+
+
+def in_pieces(work: Callable[..., NDArray[Any]], values: pa.Array, *beside: Any) -> NDArray[Any]:
+    """`work(values, *beside)`, which gives an item for each row, on a few megabytes of `values` at a time.
+
+    Hashing or comparing text takes several times its memory, and new pages are slow. A slot allows for neither.
+    """
+    if not (half := len(values) // 2) or values.get_total_buffer_size() <= _AT_ONCE or values.nbytes <= _AT_ONCE:
+        return work(values, *beside)
+    halves = slice(half), slice(half, None)
+    return np.concatenate([in_pieces(work, *(own[rows] for own in (values, *beside))) for rows in halves])
 
 
 def chosen(mask: Mask, values: Any, others: Any = 0) -> NDArray[Any]:

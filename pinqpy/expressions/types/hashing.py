@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pinqpy.expressions.types.arrays import chosen, decoded, entries_are_less, numbers, present
+from pinqpy.expressions.types.arrays import chosen, decoded, entries_are_less, in_pieces, numbers, present
 
 Hashes = NDArray[np.uint64]
 
@@ -65,7 +65,7 @@ def _word(column: pa.Array, salt: int) -> Hashes:
     elif pa.types.is_nested(column.type):
         words = _hash_lists(column, salt)
     else:
-        words = _hash_bytes(column, salt)
+        words = in_pieces(lambda own: _hash_bytes(own, salt), column)
     known = present(column)
     return words if known is None else chosen(known, words, _constants(1, salt))
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pinqpy.expressions.types.arrays import Mask, decoded, numbers, present, values_at, wrap
+from pinqpy.expressions.types.arrays import Mask, decoded, in_pieces, numbers, present, truth, values_at, wrap
 from pinqpy.expressions.types.hashing import hash_rows
 from pinqpy.expressions.types.kinds import BINARY, FLOAT, INT, STRING
 
@@ -87,4 +87,7 @@ def _words(values: pa.Array, salt: int) -> pa.Array:
 
 
 def _agree(values: pa.Array, keys: pa.Array, found: pa.Array) -> bool:
-    return values.type not in _TEXTS or not pc.not_equal(values, values_at(keys, found)).true_count
+    def differ(own: pa.Array, at: pa.Array) -> Mask:
+        return np.asarray(truth(pc.not_equal(own, values_at(keys, at))))
+
+    return values.type not in _TEXTS or not in_pieces(differ, values, found).any()

@@ -10,6 +10,7 @@ from pinqpy.expressions.schema import Schema
 from pinqpy.expressions.tree import Expr
 from pinqpy.server.ceilings import Size
 from pinqpy.server.work.expressions import work_of
+from pinqpy.server.work.lengths import SHORT
 from pinqpy.server.work.units import CALL, MOST_ROWS, Work, call_time, combinations
 
 
@@ -89,7 +90,9 @@ class Shape:
         probe = 3 if distinct <= 2**12 else 12 if distinct <= 2**17 else 70
         time = sum(self.rows * probe * (4 if key.longest else 1) + key.total / 2 for key in keys)
         memory = 64 * distinct + sum(8 * self.rows + 2 * key.within(distinct).total for key in keys)
-        return Work(time + self.call * len(keys), memory)
+        # Distinct keys are copied several times, into new pages. A row's own price covers that for a short one.
+        long = sum(max(key.within(distinct).total - SHORT * self.rows, 0) for key in keys)
+        return Work(time + 4 * long + self.call * len(keys), memory + long)
 
     def hashing_lists(self) -> Work:
         """On top of `hashing`, where whole rows are compared."""
