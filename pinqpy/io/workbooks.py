@@ -59,7 +59,7 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
     except calamine.CalamineError as error:
         raise DataError(f"it is damaged, or is no {file.suffix} workbook ({error}). Save it again.") from None
     if file.suffix.lower() == ".xls":
-        check_records(file.read_bytes())
+        check_records(file)
     skip = options.skip or 0
     columns = [_spelt(cells[skip:]) for cells in zip(*rows, strict=True)]
     # An .xls file cuts its texts into records, wherever those before them end. calamine loses a character that is cut.
