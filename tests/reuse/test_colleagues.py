@@ -248,6 +248,7 @@ def test_others_write_to_the_ledger_while_a_colleagues_outcome_is_read(tmp_path,
     def write_and_receive(checker):
         checker.poll(30)
         with closing(sqlite3.connect(tmp_path / "cells.ledger", timeout=1)) as other, other:
+            other.execute("BEGIN EXCLUSIVE")
             other.executemany("INSERT INTO reusable (content) VALUES (zeroblob(?))", [[n] for n in range(0, 9_000, 9)])
         return received(checker)
 
