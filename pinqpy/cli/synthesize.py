@@ -1,5 +1,6 @@
 """`pinqpy synthesize`."""
 
+import os
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -44,7 +45,7 @@ def synthesize(
     saved, page = output.with_suffix(".synthesizer"), output.with_suffix(".html")
     for path in output, saved, page:  # find out before the charge whether they can be written
         write_new(path, b"")
-        path.expanduser().unlink()
+        os.unlink(os.path.expanduser(path))
     source = open_rows(dataset, table, where)
     with elapsed("Synthesizing"):
         model = publish.synthesize(

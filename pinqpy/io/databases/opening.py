@@ -53,7 +53,11 @@ class Connections:
             with delivering():
                 yield self._reminded(_borrowed(location))
             return
-        key = location if isinstance(location, str) and URL.match(location) else Path(location).expanduser().resolve()
+        key = (
+            location
+            if isinstance(location, str) and URL.match(location)
+            else Path(os.path.expanduser(location)).resolve()
+        )
         try:
             with delivering():
                 if key not in self._open:
