@@ -113,10 +113,10 @@ def _find(path: Path) -> tuple[Path, list[Path]]:
         found = [file for file in path.rglob("*") if not any(p[0] in "._" for p in file.relative_to(path).parts)]
     else:
         found = _matches(root, path.relative_to(root))
-    # Both ways of listing pass over a folder that they cannot read.
+    # Both ways of listing pass over a folder that they cannot read. Each Linux volume has one, which holds no rows.
     searched = [folder for above in path.relative_to(root).parents for folder in _matches(root, above)]
     for folder in (root, *searched, *found):
-        if folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK):
+        if folder.name != "lost+found" and folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK):
             raise DataError(f"the folder {folder} cannot be read. Allow that, or leave it out with a glob.")
     # A link to rows that would not be read stays, so that it is an error and they are not left out in silence.
     found = [file for file in found if file.is_file() or not file.exists() or (path.is_dir() and _leaves(file, path))]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 import duckdb
 import pyarrow as pa
@@ -59,8 +59,8 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
                 inexact = type == "DOUBLE" and name not in stated and options.types.get(name, "float") != "float"
                 if type in ("JSON", "HUGEINT") or inexact:
                     types[keys] = "VARCHAR"
-                else:  # it lowers the first, and reads "epoch" as the others
-                    types[keys] = re.sub(r"^(UUID|DATE|TIMESTAMP)(?=$|\[)", "VARCHAR", type)
+                else:  # it lowers the first, reads "epoch" as the next two, and the last may not fit in 64 bits
+                    types[keys] = re.sub(r"^(UUID|DATE|TIMESTAMP|HUGEINT)(?=$|\[)", "VARCHAR", type)
                 if type.startswith("JSON") or type == "HUGEINT" or inexact:
                     mixed.add(name)
             fields.update(own)
@@ -93,7 +93,11 @@ def _note_fractions(db: duckdb.DuckDBPyConnection, path: str, printed: list[Keys
 
 
 def _tidied(lines: str) -> str:
-    return normalize("NFC", SPACES_ONLY.sub("\n", "\n" + lines)[1:])
+    lines = SPACES_ONLY.sub("\n", "\n" + lines)[1:]
+    if is_normalized("NFC", lines):
+        return lines
+    # The letter that ends an escape must not take the accent after it.
+    return re.sub(r"(\\u\w{4}|\\.)|[^\\]+", lambda part: part[1] or normalize("NFC", part[0]), lines)
 
 
 def _left_to_folders(table: pa.Table, keys: Collection[str]) -> pa.Table:

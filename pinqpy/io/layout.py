@@ -1,6 +1,7 @@
 """Which rows of a CSV file or a sheet are a table's header and data. A person must not be taken for the header."""
 
 import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import count, zip_longest
@@ -107,8 +108,10 @@ def distinct(header: list[str]) -> list[str]:
     return list(names)
 
 
-def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa.Table, Settings]:
-    """`cells` with its names, and what was judged.
+def only_data(
+    cells: pa.Table, layout: Layout, options: ReadOptions, skipped: Iterable[Sequence[str]]
+) -> tuple[pa.Table, Settings]:
+    """`cells` with its names, and what was judged. `skipped` has the cells of each line that `skip` passes over.
 
     Blank rows and the footer are left out. So is a column with neither name nor values, unless the settings list it.
     """
@@ -131,7 +134,14 @@ def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa
         raise DataError(
             f"two rows of dashes are under the header. Remove one, or if both are rows, {options.say(rule=False)}."
         )
-    table = table.slice(int(ruled), max(len(table) - ruled - (options.footer or 0), 0))
+    end = max(len(table) - (options.footer or 0), int(ruled))
+    table, footer = table[int(ruled) : end], table[end:]
+    judged: Settings = {"skip": layout.skip, "header": layout.header, "rule": ruled}
+    # A header shows by its names that `skip` has passed over no row.
+    if options.is_kept and (options.footer or (options.skip and layout.header is False)):
+        named = [name for given, name in zip(layout.names, distinct(layout.names), strict=True) if given] or [*columns]
+        titles = skipped if layout.header is False else ()
+        judged["margins"] = _margins(table.select(named), footer.select(named), titles, options)
 
     if options.footer is None and len(table) > 1:
         labels = next(column for column in table.columns if column[-1].is_valid)
@@ -148,12 +158,48 @@ def only_data(cells: pa.Table, layout: Layout, options: ReadOptions) -> tuple[pa
                 f"the name {again[0]!r} and others are values too. Remove any repeat of the header. Or is the first "
                 f"line no header? {options.ask_for_header()}"
             )
-    return table, {"skip": layout.skip, "header": layout.header, "rule": ruled}
+    return table, judged
+
+
+def _margins(data: pa.Table, footer: pa.Table, titles: Iterable[Sequence[str]], options: ReadOptions) -> list[str]:
+    """How the rows that are left out by their place start.
+
+    In a file that lacked them, a person's row would be left out, but only while no other person's had that place. So
+    all that are left out must start as when the table was first opened, and none that is read may. A row is then read
+    if and only if its own start is not among these.
+    """
+    lines = ["|".join(cell.strip() for cell in cells) for cells in titles if any(map(str.strip, cells))]
+    found = _starts(pa.chunked_array([lines, *_joined(footer).chunks], pa.large_string())).to_pylist()
+    margins = sorted({*found} if options.margins is None else options.margins)
+    if odd := {*found} - {*margins}:
+        raise DataError(
+            f"`skip` or `footer` leaves out a row that starts like {min(odd)!r}, and such rows used to start like "
+            f"{str(margins)[1:-1] or 'a blank line'}. It could be a person's. Put back any lines that are gone."
+        )
+    if (row := pc.index(pc.is_in(_starts(_joined(data)), pa.array(margins, pa.large_string())), True).as_py()) >= 0:
+        raise DataError(
+            f"data row {row + 1} starts like one that `skip` or `footer` leaves out, so that one could be a person's. "
+            "Start each line that is not data with a word of its own, such as Total, or remove it and the setting."
+        )
+    return margins
+
+
+def _joined(table: pa.Table) -> pa.ChunkedArray:
+    cells = (pc.utf8_trim_whitespace(column.cast(pa.large_string()).fill_null("")) for column in table.columns)
+    return pc.binary_join_element_wise(*cells, pa.scalar("|", pa.large_string()))
+
+
+def _starts(lines: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Each up to its first word, with a space if its cell goes on, and 0 for any number: totals and dates change."""
+    for old, new in ((r"(?s)^(\PL*\pL*[\d ]?).*", r"\1"), (r"[^\pL|]*\d[^\pL|]*", "0"), (r"[^\pL|0 ]|\|+$", "")):
+        lines = pc.replace_substring_regex(lines, old, new)
+    return lines
 
 
 def _dashes(table: pa.Table) -> int:
-    """The first row with nothing but dashes and spaces, or -1."""
-    masks = (pc.match_substring_regex(column, "^[- ]*$").fill_null(True) for column in table.columns)
+    """The first row with nothing but dashes and spaces, or -1. An empty text is a single column's missing value."""
+    pattern = "^[- ]*$" if table.num_columns > 1 else "^[- ]+$"
+    masks = (pc.match_substring_regex(column, pattern).fill_null(True) for column in table.columns)
     return int(pc.index(reduce(pc.and_, masks), True).as_py()) if len(table) else -1
 
 

@@ -87,6 +87,10 @@ class ReadOptions:
     """Each one's own settings of `BY_COLUMN`."""
     layouts: Mapping[str, Settings] = field(default_factory=dict)
     """By file, where those of one table differ in their delimiter or skip."""
+    margins: Sequence[str] | None = None
+    """How the rows start that `skip` and `footer` leave out."""
+    is_kept: bool = False
+    """Whether a ledger keeps what is judged."""
     order: Sequence[str] = ()
     """Columns that the table must have. They come first."""
     others: bool = True

@@ -121,13 +121,15 @@ class Parts:
         """The settings that are still open, as they hold for all files."""
         first, *others = findings.values()
         judged = first | {key: any(own[key] for own in findings.values()) for key in {"rule", "multiline"} & {*first}}
+        if "margins" in first:
+            judged["margins"] = sorted({start for own in findings.values() for start in own.get("margins", ())})
         if others and first.get("header", True) is None:  # no person is the first row of several files
             judged["header"] = True
         layouts = {
             place: {key: own[key] for key in ("table", "delimiter", "skip") if key in own}
             for place, own in findings.items()
         }
-        if self.options.layouts or any(own.items() - first.items() for own in layouts.values()):
+        if self.options.layouts or not all(own.items() <= first.items() for own in layouts.values()):
             judged = {key: judged[key] for key in judged if key not in ("table", "delimiter", "skip")} | {
                 "layouts": layouts
             }

@@ -8,6 +8,7 @@ Under a dataset file, no row or file can change how another's values are read:
    openings have none. The order of day and month alone stays open, while both orders read every cell alike.
 3. Files are united only after each has its types, and by widening, which keeps each value. A width or a zone that
    would show, or round a folder's value, is kept in the ledger with the list of columns. A change is refused.
+4. A row that is left out by its place, as a footer is, must show by itself that it is no data: see `layout._margins`.
 
 A quote is not a value: under `multiline`, two stray ones make one cell of the rows between them.
 """
@@ -105,7 +106,7 @@ class Source:
         """
         settings = overlaid(kept.settings, self.settings)
         try:
-            options = self._options(settings, self._listed or kept.schema)
+            options = replace(self._options(settings, self._listed or kept.schema), is_kept=bool(self.version))
             if named and isinstance(named[0], str):
                 options = replace(options, marks=(conversions or Conversions()).marks)
                 options.marks.nulls[(role or Role()).column[0]] = options.nulls or ()

@@ -79,7 +79,8 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
     multiline = options.multiline or _has_line_breaks(cells, options)
     # Only now, since the Greek question mark becomes a semicolon, which may be the delimiter.
     cells = pa.table(list(map(composed, cells.columns)), cells.column_names)
-    table, judged = only_data(cells, layout, options)
+    skipped = (row.cells for line in head[:skip] for row in _split([line[: csv.field_size_limit()]], 0, delimiter))
+    table, judged = only_data(cells, layout, options, skipped)
     return table, {**member, "delimiter": delimiter, **judged, "multiline": multiline}
 
 

@@ -83,7 +83,8 @@ def _sheet(numeric: set[str], file: Path, options: ReadOptions) -> tuple[pa.Tabl
         if (cell := odd_cell(column)) is not None:
             fault = f"has the cell {cell}, and a workbook can name people only by whole numbers or text"
             options.doubt(own, fault, "Format its cells as text, or as plain numbers if they have up to 15 digits.")
-    table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options)
+    skipped = (_spelt(row)[0].fill_null("").to_pylist() for row in rows[:skip])
+    table, judged = only_data(pa.table(cells, names), layout._replace(names=names), options, skipped)
     return table, {"table": name, **judged}
 
 

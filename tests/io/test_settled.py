@@ -2,9 +2,13 @@
 
 import json
 import sys
+
+
+import sqlite3
 import tomllib
 import warnings
 import zipfile
+from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -622,3 +626,94 @@ def test_a_folder_whose_name_is_not_utf8_gets_a_clear_error():
     (folder / "a.csv").write_text("x\n1\n")
     with pytest.raises(DataError, match="not in UTF-8"):
         PrivateTable("t", unit="id", epsilon=1)
+
+
+def settle(file, settings):
+    Path("t.toml").write_text(BARE.format(file).replace("version = 1", "version = 2") + settings)
+    assert run(["init", "t.toml"]) == 0
+    return rows()[1]
+
+
+def save(name, text):
+    if name.endswith(".csv"):
+        Path(name).write_text(text)
+        return
+    with xlsxwriter.Workbook(name, {"strings_to_numbers": True}) as book:
+        sheet = book.add_worksheet()
+        for i, line in enumerate(text.splitlines()):
+            sheet.write_row(i, 0, line.split(","))
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+@pytest.mark.parametrize(
+    ("settings", "first", "later", "lacking", "twice"),
+    [
+        ("footer = 1", "u,x\nann,1\nTotal,1", "u,x\nbob,2\nTotal,2", "u,x\nann,1\nbob,2", "u,x\nTotal,1\nTotal,2"),
+        ("footer = 1", "u,x\nann,1\n,1", "u,x\nbob,2\n,2.5", "u,x\nann,1\nbob,2", "u,x\n,1\n,2"),
+        (
+            "footer = 1",
+            "u,x\nAll,1\nAll in May,1",
+            "u,x\nbo,2\nAll in June,2",
+            "u,x\nbo,1\nAll,2",
+            "u,x\nAll b,1\nAll c,2",
+        ),
+        ("skip = 1\nheader = false", "As of May\nann,1", "As of June\nbob,2", "ann,1\nbob,2", "As a,1\nAs b,2"),
+        ("skip = 1\nheader = false", "\nann,1", "\nbob,2", "ann,1\nbob,2", None),
+    ],
+)
+def test_no_person_takes_the_place_of_a_title_or_a_footer(name, settings, first, later, lacking, twice):
+    save(name, first)
+    assert len(settle(name, f"rows_per_unit = 1\n{settings}\n")) == 1
+    save(name, later)
+    assert len(rows()[1]) == 1
+    save(name, lacking)
+    with pytest.raises(DataError, match="used to start like"):
+        rows()
+    if twice:
+        save(name, twice)
+        with pytest.raises(DataError, match="data row 1 starts like"):
+            rows()
+
+
+def test_files_may_differ_in_their_footers_and_a_draft_leaves_them_to_the_ledger():
+    Path("d").mkdir()
+    Path("d/a.csv").write_text("u,x\nann,1\nTotal,1\n")
+    Path("d/b.csv").write_text("u,x\nbob,2\nSumme,2\n")
+    assert run(["init", "d", "--epsilon", "9", "--output", "t.toml", "--set", "footer=1"]) == 0
+    assert Database.open("t.toml")["d"].schema == Database.open("t.toml")["d"].schema
+    Path("d/c.csv").write_text("u,x\ncy,3\n")
+    with pytest.raises(DataError, match=r"in c\.csv.*'cy'"):
+        Database.open("t.toml")
+
+
+def test_a_missing_value_below_the_rule_is_no_second_rule():
+    Path("t.csv").write_text('x\n--\n""\n1\n')
+    assert rows_of("t.csv", header=True, rule=True) == [{"x": None}, {"x": 1}]
+
+
+def test_a_json_list_keeps_the_digits_of_numbers_past_64_bits_with_a_sign():
+    Path("t.jsonl").write_text(lines({"a": [2**64 - 1, -1]}))
+    assert settle("t.jsonl", "") == rows()[1] == [repr({"a": [str(2**64 - 1), "-1"]})]
+
+
+def test_no_json_escape_takes_the_accent_after_it():
+    Path("t.jsonl").write_text('{"e\u0301": "x\\n\u0303 \\u00ca\u0301 \\\\n\u0303"}\n', encoding="utf-8")
+    assert rows_of("t.jsonl") == [{"é": "x\n\u0303 \u1ebe \\ñ"}]
+
+
+def test_a_volumes_own_closed_folder_is_passed_over(monkeypatch):
+    Path("d/lost+found").mkdir(parents=True)
+    Path("d/a.csv").write_text("x\n1\n")
+    monkeypatch.setattr("os.access", lambda path, _: Path(path).name != "lost+found")
+    assert rows_of("d") == rows_of("d/**/*.csv") == [{"x": 1}]
+
+
+def test_a_database_can_have_a_name_with_a_tilde():
+    with closing(sqlite3.connect("~draft.db")) as db:
+        db.executescript("CREATE TABLE t (x INTEGER); INSERT INTO t VALUES (1)")
+    assert rows_of("~draft.db", table="t") == [{"x": 1}]
+
+
+def test_a_lakehouse_table_can_have_a_name_with_a_tilde():
+    pytest.importorskip("deltalake").write_deltalake(Path("~draft").absolute(), pa.table({"x": [1]}))
+    assert rows_of("~draft") == [{"x": 1}]
