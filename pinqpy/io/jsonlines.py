@@ -88,7 +88,10 @@ def _note_fractions(db: duckdb.DuckDBPyConnection, path: str, printed: list[Keys
     if minded := {keys: "JSON" for keys in printed if options.minds_fractions(".".join(keys))}:
         table = _select(db, path, minded)
         for name, cells in zip(table.column_names, table.columns, strict=True):
-            if pc.any(pc.match_substring_regex(cells, r"^-?\d+(\.\d*[1-9]0*$|[\d.]*[eE]-)")).as_py():
+            # DuckDB prints each float in one way, but leaves a number too large for one as its row spells it.
+            powers = cells.filter(pc.match_substring_regex(cells, r"^-?[\d.]+[eE]")).cast(pa.float64())
+            fractions = pc.match_substring_regex(cells, r"^-?\d+(\.\d*[1-9]0*$|[\d.]*[eE]-)")
+            if pc.any(fractions).as_py() or pc.any(pc.is_inf(powers)).as_py():
                 options.note_fraction(name)
 
 

@@ -215,9 +215,8 @@ class ReadOptions:
     def note_fraction(self, name: str) -> None:
         if self._groups_by_point(name):  # 1.234 would become 1234
             raise DataError(f"column {name!r} is not all integers. Mend it, or {self.say(name, type='float')}.")
-        self.doubt(
-            name, "has a number with a fraction, which may be spelt 1.1 or 1.10", "Store it as integers or as text."
-        )
+        fault = "has a number with a fraction or a large exponent, which has several spellings, like 1.1 and 1.10"
+        self.doubt(name, fault, "Store it as integers or as text.")
 
     def _groups_by_point(self, name: str) -> bool:
         return self.types.get(name) == "integer" and self.of_column(name, "decimal") == ","

@@ -1,10 +1,8 @@
 """Under a dataset file, no row changes the schema or how another row is read."""
 
 import json
-import sys
-
-
 import sqlite3
+import sys
 import tomllib
 import warnings
 import zipfile
@@ -717,3 +715,10 @@ def test_a_database_can_have_a_name_with_a_tilde():
 def test_a_lakehouse_table_can_have_a_name_with_a_tilde():
     pytest.importorskip("deltalake").write_deltalake(Path("~draft").absolute(), pa.table({"x": [1]}))
     assert rows_of("~draft") == [{"x": 1}]
+
+
+@pytest.mark.parametrize("other", ["", '{"u": "ann"}\n'])
+def test_a_json_number_too_large_for_a_float_is_no_unit(other):
+    Path("t.jsonl").write_text('{"u": 1e400}\n{"u": 10e399}\n' + other)
+    with pytest.raises(DataError, match="large exponent"):
+        PrivateTable("t.jsonl", unit="u", read={"columns": {"u": {"type": "text"}}}, epsilon=1)
