@@ -176,7 +176,10 @@ def _margins(data: pa.Table, footer: pa.Table, titles: Iterable[Sequence[str]], 
             f"`skip` or `footer` leaves out a row that starts like {min(odd)!r}, and such rows used to start like "
             f"{str(margins)[1:-1] or 'a blank line'}. It could be a person's. Put back any lines that are gone."
         )
-    if (row := pc.index(pc.is_in(_starts(_joined(data)), pa.array(margins, pa.large_string())), True).as_py()) >= 0:
+    # Only for speed: a row that starts like one has its word, or like it has no letter.
+    rows, words = _joined(data), "|".join(re.sub("[|0 ]", "", start) or r"^\PL*$" for start in margins)
+    rows = pc.if_else(pc.match_substring_regex(rows, words), rows, None)
+    if (row := pc.index(pc.is_in(_starts(rows), pa.array(margins, pa.large_string())), True).as_py()) >= 0:
         raise DataError(
             f"data row {row + 1} starts like one that `skip` or `footer` leaves out, so that one could be a person's. "
             "Start each line that is not data with a word of its own, such as Total, or remove it and the setting."
