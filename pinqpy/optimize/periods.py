@@ -79,7 +79,9 @@ def _beneath(step: t.Plan, conditions: Conditions) -> list[list[Expr]]:
             return [[*conditions, step.condition]]
         case t.Project():
             return [through(step, list(conditions))[1]]
-        case t.Explode() | t.Allocation() | t.Distinct() | t.Concat() | t.SetOperation():
+        case t.Explode():  # above it, the list's name stands for an item
+            return [_on(conditions, set(step.schema.names) - {step.column})]
+        case t.Allocation() | t.Distinct() | t.Concat() | t.SetOperation():
             return [list(conditions)] * len(step.inputs)
         case t.Group():
             return [_on(conditions, step.keys)]

@@ -107,6 +107,13 @@ def test_a_filter_narrows_the_charge_only_through_steps_that_it_commutes_with(st
     assert paid(steps(shop()["orders"])) == periods
 
 
+@pytest.mark.parametrize(("condition", "rows"), [("part = '03'", 32), ("length(part) = 2", 62), ("part > ''", 93)])
+def test_a_filter_on_the_items_of_a_list_made_from_the_time_is_not_asked_of_the_list(condition, rows):
+    lists = shop()["orders"].with_columns(part=expr("string_split(CAST(day AS VARCHAR), '-')"))
+    items = lists.select_many("part", max_rows=3).where(f"{condition} AND {MARCH}")
+    assert (paid(items), count(items)) == ({2}, rows)
+
+
 def test_each_period_has_the_whole_budget():
     table = shop(epsilon=1)["orders"]
     table.where(MARCH).noisy_count(epsilon=1, max_rows=1)
