@@ -4,11 +4,13 @@
 
 An array of 2 GiB fails a query, and one person's rows can decide that. Here 128 KiB stand for 2 GiB. No function of
 the engine or Arrow may return or hold a larger array with 32-bit offsets, and the limits must not change the rows.
+Where pyspark is installed, some cases run the Spark engine's stages in this process, from the opening on.
 """
 
 import sys
 import traceback
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -21,7 +23,8 @@ import pyarrow.parquet as pq
 from audit import thresholds
 from audit.search import search
 from harness.rows import rows_of
-from pinqpy import Database, agg, expr, window
+from harness.spark import without_cluster
+from pinqpy import Database, Via, agg, expr, window
 from pinqpy.expressions.types.kinds import MAX_TEXT
 
 PLANS = 10
@@ -157,7 +160,49 @@ def plan(random, database, people, depth):
     return steps[name]().select(*COLUMNS), f"{name}({text}; {key}, {value}, {how}, {count}, {order}, {far})"
 
 
-def case(_, random, tally):
+def on_spark(random, tally):
+    """Every total must also be that of the local engine. People have long names, to which a Via leads."""
+    people, every = random.random() < 0.7, thresholds.find()
+    limits = LIMITS | {"PIECE_BYTES": ROOM // random.choice([16, 128]), "ROW_BYTES": ROOM // 64}
+    limits |= random.choice([{}, {"ROOM": ROOM // 8}])
+    # Short rows come many to a slice, and each gets a copy of its person's name.
+    data = stored(rows(random, random.sample(LONG, random.choice([0, 1, 3]))), random, False)
+    names = {"u": [*range(5), 9], "name": [*"abcde", random.choice(["f", *LONG])]}
+    database, details = Database(epsilon=1e6, delta=0.01), f"with {limits}, of\n{data.schema}"
+    database.add_public("p", {"k": [0, 0, 1], "w": [LONG[0], "a", LONG[2]]})
+
+    def opening():
+        with without_cluster(database, 2, random.choice([1, 2])):
+            if people:
+                database.add_private("names", pa.table(names), unit="name")
+            database.add_private("t", data, **({"unit": Via("u", "names", "u")} if people else {"rows_per_unit": 1}))
+
+    def query():
+        table, text = plan(random, database, people, random.choice([0, 1, 1, 2, 2, 3]))
+        by, cut = random.choice([["s"], ["s", "x"], ["s", "z"], ["k"]]), people and random.random() < 0.3
+        asked.append(f"{text}, cut: {cut}, by {by}")
+        options = {"max_rows": 2} if people and not cut else {}
+        (table.limit_rows(3) if cut else table).group_by(*by).noisy_count(epsilon=1e-3, delta=1e-12, **options)
+
+    asked = ["the opening"]
+    with thresholds.set_to([(one, limits[one.name]) for one in every if one.name in limits]):
+        for step in opening, *[query] * PLANS:
+            tally.update(["pairs", "pairs on Spark"])
+            try:
+                with measured() as stacks:
+                    step()
+            except Exception as error:
+                yield f"Spark fails with {type(error).__name__}", f"{asked[-1]}, {details}\n{traceback.format_exc()}"
+                return
+            if stacks:
+                where = " > ".join(stacks[0][-3:])
+                yield f"an array is too large in {where}", f"{asked[-1]}, {details}\n{' > '.join(stacks[0])}"
+
+
+def case(number, random, tally):
+    if number % 4 == 1 and find_spec("pyspark"):
+        yield from on_spark(random, tally)
+        return
     people, in_file, every = random.random() < 0.6, random.random() < 0.3, thresholds.find("spark")
     limits = LIMITS | {name: 4 for name in ("LARGE", "BACKLOG", "_SMALL") if random.random() < 0.4}
     limits |= random.choice([{}, {"TAG_BITS": 1}, {"SLICE_BYTES": ROOM}])

@@ -4,6 +4,7 @@ import pickle
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -15,6 +16,7 @@ from harness.rows import totals_by_key
 from pinqpy.curator.opening import OpenCatalog
 from pinqpy.engine.catalog import LocalEngine
 from pinqpy.engine.operators.keys import HeldKeys
+from pinqpy.expressions.types import conform
 from pinqpy.io.inputs import to_arrow
 
 MARKS = [
@@ -119,14 +121,59 @@ def rehearse(database):
         for name, table in catalog.tables.items()
     }
     catalog._broadcasts, both.check = {}, lambda names: None
-    catalog.cluster = SimpleNamespace(
+    catalog.cluster = _cluster(catalog.cluster.buckets)
+    return database
+
+
+@contextmanager
+def without_cluster(database, rows, width=2):
+    """Private tables that it gets meanwhile go to both engines, and Spark's runs in this process throughout.
+
+    They are Arrow tables, which arrive in batches of so many `rows`. It needs pyspark, and no Java.
+    """
+    from pinqpy.engine.spark import catalog, worker
+
+    def opened(name, data, unit=None):
+        schema = spark._shapes.open(name, data.slice(0, 0), unit)
+        batches = [
+            pa.record_batch([conform(data[field.name].slice(start, rows), field.type) for field in schema], schema)
+            for start in range(0, len(data), rows)
+        ]
+        ingest = partial(worker.ingest, schema.types, spark.local.salt)
+        pieces = Listed([batches[part::width] for part in range(width)]).map(ingest, arrive=iter)
+        spark.tables[name] = catalog.Table(spark.cluster.freeze(pieces), schema)
+        return schema
+
+    own, cluster = database._curator.catalog, _cluster(lambda count: list(range(count)))
+    with mock.patch.object(catalog, "cluster_of", lambda _: cluster):
+        spark = catalog.SparkEngine(own.engine, SimpleNamespace(isStreaming=False, sparkSession=None))
+    spark.open, both = opened, Both(spark)
+    with mock.patch("pinqpy.engine.spark.engine_for", lambda *_: both):
+        yield database
+
+
+def _cluster(buckets):
+    from pinqpy.engine.spark.wire import Piece
+
+    def freeze(frame):
+        pieces = [piece for part in frame.parts for piece in part]
+        return SimpleNamespace(
+            frame=frame,
+            rows=sum(piece.rows for piece in pieces if not piece.place),
+            size=sum(len(part) for piece in pieces for part in piece.parts),
+            seals=frozenset(piece.seal for piece in pieces) - {None},
+            is_whole=lambda: True,
+            release=lambda: None,
+        )
+
+    return SimpleNamespace(
         nothing=lambda: Listed([[Piece()]]),
         union=lambda frames: Listed([part for frame in frames for part in frame.parts]),
         reusable=lambda frame: frame,
-        buckets=catalog.cluster.buckets,
+        freeze=freeze,
+        buckets=buckets,
         context=SimpleNamespace(broadcast=lambda table: SimpleNamespace(value=table)),
     )
-    return database
 
 
 @dataclass
@@ -139,14 +186,15 @@ class Listed:
     def width(self):
         return len(self.parts)
 
-    def map(self, work, public=None):
+    def map(self, work, public=None, arrive=None):
         from pinqpy.engine.spark import wire, worker
 
         def run(position, pieces):
             task = SimpleNamespace(partitionId=lambda: position)
             tables = {name: table.value for name, table in (public or {}).items()}
             with mock.patch.object(worker, "_task", lambda: task), np.errstate(all="ignore"):
-                return list(wire.loads(pickled)(map(wire.to_batch, pieces), tables))
+                batches = arrive(pieces) if arrive else map(wire.to_batch, pieces)
+                return [row for piece in wire.loads(pickled)(batches, tables) for row in wire.cut(piece)]
 
         pickled = wire.dumps(work)
         return Listed([run(position, pieces) for position, pieces in enumerate(self.parts)])
@@ -166,4 +214,6 @@ class Listed:
         return Listed([[piece for piece in pieces if homes[piece.bucket] == part] for part in range(width)])
 
     def answers(self):
-        return {piece.bucket: pickle.loads(piece.parts[0]) for part in self.parts for piece in part}
+        from pinqpy.engine.spark.wire import uncut
+
+        return {piece.bucket: pickle.loads(piece.parts[0]) for part in self.parts for piece in uncut(part)}

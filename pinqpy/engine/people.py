@@ -43,10 +43,15 @@ class People:
     def count(self) -> int:
         return self._span + len(self._listed) + len(self.names.values)
 
+    @property
+    def most_rows(self) -> int:
+        """How many copies of any one unit fit in an array."""
+        return max(offsets.MAX_BYTES // max(self.names.longest, 1), 1)
+
     def values(self, codes: pa.Array) -> pa.Array:
         """The units that `codes` stand for. Text has a dictionary if it might not fit in an array without."""
         codes = whole(codes)
-        if len(codes) * self.names.longest > offsets.MAX_BYTES:
+        if len(codes) > self.most_rows:
             used = codes.dictionary_encode()
             return pa.DictionaryArray.from_arrays(used.indices, self.names.values.take(used.dictionary))
         if len(self.names.values):

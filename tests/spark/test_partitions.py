@@ -9,7 +9,8 @@ import pytest
 
 from audit.offsets import LIMITS, measured
 from audit.thresholds import find, set_to
-from harness.spark import MARKS
+from harness.spark import MARKS, without_cluster
+from pinqpy import Database, Via
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.people import People
 from pinqpy.engine.slices import PERSON, Slice
@@ -58,6 +59,19 @@ def test_the_units_of_a_partition_need_not_fit_in_one_array():
         values = list(map(execution.people.values, codes))
     assert not too_large
     assert (execution.people.count, values) == (20, units)
+
+
+def test_a_via_copies_a_long_unit_for_no_more_rows_than_an_array_holds():
+    limits = LIMITS | {"PIECE_BYTES": 10_000}
+    with (
+        without_cluster(Database(epsilon=1e6), rows=8, width=1) as database,
+        set_to([(one, limits[one.name]) for one in find() if one.name in limits]),
+        measured() as too_large,
+    ):
+        database.add_private("people", pa.table({"id": [0, 1], "name": ["a", "b" * 31_000]}), unit="name")
+        orders = database.add_private("orders", pa.table({"id": [0, *[1] * 15]}), unit=Via("id", "people", "id"))
+    assert not too_large
+    assert orders.noisy_count(epsilon=1e5, max_rows=3) == 4
 
 
 def test_text_that_travelled_as_a_dictionary_comes_in_slices_that_fit(monkeypatch):

@@ -126,11 +126,15 @@ class _Residents(People):
     def count(self) -> int:
         return len(self._units)
 
+    @property
+    def most_rows(self) -> int:
+        return self._store.most_rows
+
     def codes(self, units: pa.Array) -> pa.Array:
         return pa.array(taken(self._codes, self._index.find([units], len(units))), INT)
 
     def values(self, codes: pa.Array) -> pa.Array:
-        """For rows whose units fit in an array, as those of a slice did when it arrived."""
+        """For at most `most_rows` rows, or those of a slice whose units arrived with it, and so fit in an array."""
         return self._store.take(codes)
 
     @cached_property

@@ -13,6 +13,7 @@ from pyspark import TaskContext
 
 from pinqpy.engine import slices
 from pinqpy.engine.execution import Execution
+from pinqpy.engine.operators import store
 from pinqpy.engine.operators.blocks import gather, stream_of
 from pinqpy.engine.operators.keys import HeldKeys, add_up
 from pinqpy.engine.operators.limits import contenders
@@ -97,11 +98,15 @@ def enrol_via(rows: Scan, key: str, parents: Scan, buckets: Sequence[int], execu
     known, people = gather(execution.stream(parents, [target.name, PERSON])), execution.people
     owner = owners(known[target.name], known[PERSON], target.type, "its target")
 
-    def owned(part: Slice) -> Slice:
-        return Slice(part.columns | {PERSON: people.values(owner(part.columns[key]))}, part.length)
+    def owned(part: Slice) -> Iterator[Slice]:
+        """The slice was cut to fit before it had units, and each row gets a copy of its own."""
+        for batch in store.batches(part.length, people.most_rows):
+            own = {name: column[batch] for name, column in part.columns.items()}
+            yield Slice(own | {PERSON: people.values(owner(own[key]))}, len(own[key]))
 
     names = rows.schema.names
-    return _by_person(map(owned, rows_of(execution.stream(rows, names))), names, buckets, execution)
+    parts = (own for part in rows_of(execution.stream(rows, names)) for own in owned(part))
+    return _by_person(parts, names, buckets, execution)
 
 
 def resettle(scan: Scan, names: Sequence[str], buckets: Sequence[int], execution: Execution) -> Iterator[Piece]:
