@@ -124,8 +124,8 @@ class LocalCurator:
         return cls(opened, OpenCatalog.under(opened, periods), terms=terms)
 
     def add_private(self, name: str, data: Any, declared: Declaration) -> Scan:
-        with elapsed("Opening"):
-            catalog, before = self.catalog, dict(self.catalog.scans)
+        with self.catalog.lock, elapsed("Opening"):
+            catalog, before = self.catalog, self.catalog.scans
             scan = catalog.add_private(name, data, declared, self.ledger)
             if self.terms:
                 closed = self.terms.closed(catalog.periods, catalog.today) if catalog.periods else 0
@@ -139,10 +139,11 @@ class LocalCurator:
             return scan
 
     def add_public(self, name: str, data: Any) -> Scan:
-        scan = self.catalog.add_public(name, data)
-        if self.terms:
-            self.terms.public[name] = name_by_content(self.catalog.engine, scan)
-        return scan
+        with self.catalog.lock:
+            scan = self.catalog.add_public(name, data)
+            if self.terms:
+                self.terms.public[name] = name_by_content(self.catalog.engine, scan)
+            return scan
 
     def tables(self) -> Mapping[str, Scan]:
         return self.catalog.scans

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
+from threading import Lock
 from typing import Any, cast
 
 import numpy as np
@@ -60,6 +61,9 @@ class OpenCatalog(Catalog):
     """By private table, its columns that have a zone. Each is read on that zone's clock."""
     _encodings: dict[str, str] = field(default_factory=dict)
     """By table with a unit, the one that is stated for it, or else UTF-8."""
+    lock: Lock = field(default_factory=Lock)
+    """Held while a table is added. Two at once would each number the people, and one person could then shift whom
+    all the others' rows are matched with. Queries take no lock, so `scans` is replaced and never changed."""
 
     @classmethod
     def under(cls, ledger: Ledger, periods: Periods | None) -> "OpenCatalog":
@@ -98,9 +102,8 @@ class OpenCatalog(Catalog):
         scan = Scan(name, Schema(tuple(self._open(name, to_arrow(spark.on_driver(data))))), Kind.PUBLIC)
         with self.engine.execution() as execution:
             table = execution.collect(scan)
-        self.scans[name] = replace(
-            scan, columns=Schema(tuple(observed(f, table[f.name].combine_chunks()) for f in scan.schema))
-        )
+        columns = Schema(tuple(observed(f, table[f.name].combine_chunks()) for f in scan.schema))
+        self.scans = self.scans | {name: replace(scan, columns=columns)}
         return self.scans[name]
 
     def add_private(self, name: str, data: Any, declared: Declaration, ledger: Ledger) -> Scan:
@@ -155,7 +158,7 @@ class OpenCatalog(Catalog):
             raise
         kind = Kind.ROWS if declared.unit is None else Kind.PEOPLE
         scan = Scan(name, Schema(tuple(known.values())), kind, declared.most_rows, (), self.periods, declared.time)
-        self.scans.update(parents | {name: scan})
+        self.scans = self.scans | parents | {name: scan}
         return scan
 
     def _check_name(self, name: str) -> None:

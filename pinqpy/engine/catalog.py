@@ -140,7 +140,8 @@ class LocalEngine:
     @contextmanager
     def execution(self) -> Iterator[Execution]:
         """The engine for one query. What it remembers between rounds is gone afterwards."""
-        with closing(Execution(self.sources, self.people, self.salt)) as execution:
+        # A copy of the sources, since another thread may add a table meanwhile.
+        with closing(Execution(self.sources.copy(), self.people, self.salt)) as execution:
             try:
                 yield execution
             except Exception:

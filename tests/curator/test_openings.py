@@ -3,12 +3,16 @@
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Barrier, BrokenBarrierError
 
 import pyarrow as pa
 import pytest
 
 from harness.rows import rows_of
-from pinqpy import BudgetExceeded, PrivateTable, create_ledger
+from pinqpy import BudgetExceeded, Database, PrivateTable, create_ledger
+from pinqpy.engine.people import People
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Part, Partition
 
@@ -46,3 +50,31 @@ def test_each_process_has_noise_of_its_own():
     """Two draws of 16 bytes agree once in 1e38 runs."""
     code = "from pinqpy.privacy.entropy import random_bytes; print(random_bytes(16))"
     assert len({subprocess.check_output([sys.executable, "-c", code]) for _ in range(2)}) == 2
+
+
+def test_tables_that_two_threads_add_agree_on_who_is_who(monkeypatch):
+    """Each finds that nobody is known yet, and waits for the other, which comes only if they run at once."""
+    together, count = Barrier(2, timeout=0.3), People.count.fget
+
+    def waiting(people):
+        found = count(people)
+        with suppress(BrokenBarrierError):
+            together.wait()
+        return found
+
+    monkeypatch.setattr(People, "count", property(waiting))
+    database, units = Database(epsilon=1), {"a": [0, 10**6, 10**7], "b": [10**6, 10**7]}
+    with ThreadPoolExecutor(2) as threads:
+        a, b = threads.map(lambda name: database.add_private(name, {"u": units[name]}, unit="u"), units)
+    assert rows_of(a.join(b, on="u")) == {(10**6,): 1, (10**7,): 1}
+
+
+def test_a_table_that_is_added_during_a_query_changes_nothing_that_the_query_walks_through():
+    database = Database(epsilon=1)
+    database.add_private("a", {"u": [1]}, unit="u")
+    catalog = database._curator.catalog
+    with catalog.engine.execution() as execution:
+        walks = iter(execution.sources), iter(catalog.scans)
+        database.add_private("b", {"u": [2]}, unit="u")
+        database.add_public("c", {"k": [3]})
+        assert list(map(list, walks)) == [["a"], ["a"]]

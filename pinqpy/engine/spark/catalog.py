@@ -149,7 +149,7 @@ class SparkEngine:
         return max([1 + sum(one.size for one in snapshots) // PARTITION_BYTES, *(one.frame.width for one in snapshots)])
 
     def setting(self, inputs: list[Input]) -> Setting:
-        seals = frozenset().union(*(table.snapshot.seals for table in self.tables.values()))
+        seals = frozenset().union(*(table.snapshot.seals for table in self.tables.copy().values()))
         return Setting(self.local.salt, inputs, seals, ROOM)
 
     def broadcast(self, scan: Scan) -> Any:
