@@ -1,14 +1,14 @@
 """What one task does with vast texts and totals. These need no cluster."""
 
 import pickle
+import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from audit.offsets import LIMITS, measured
-from audit.thresholds import find, set_to
+from harness.offsets import LIMITS, measured
 from harness.spark import MARKS, without_cluster
 from pinqpy import Database, Via
 from pinqpy.engine import offsets, slices
@@ -22,6 +22,16 @@ pytestmark = MARKS
 from pinqpy.engine.spark import wire, worker  # noqa: E402
 from pinqpy.engine.spark.dealing import deal  # noqa: E402
 from pinqpy.engine.spark.partition import Input, Setting, execution_on, scan_of  # noqa: E402
+
+
+@pytest.fixture
+def little_room(monkeypatch):
+    """Lowers each limit in every module that has it by name."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("pinqpy.")]
+    for name, value in (LIMITS | {"PIECE_BYTES": 10_000}).items():
+        for module in modules:
+            if name in vars(module):
+                monkeypatch.setattr(module, name, value)
 
 
 def task_on(table):
@@ -47,13 +57,12 @@ def test_a_long_unit_is_one_number_in_the_order_of_rows_and_the_same_as_on_one_m
     assert execution.people.values(rows.columns[PERSON]) == units
 
 
-def test_the_units_of_a_partition_need_not_fit_in_one_array():
+def test_the_units_of_a_partition_need_not_fit_in_one_array(little_room):
     units = [pa.array([f"{number % 20:9000}"]) for number in range(30)]
     pieces = [wire.Piece([wire.pack(unit)], 1) for unit in units]
     schema = pa.schema({PERSON: pa.string()})
     setting = Setting(1, [Input("t", schema, [PERSON])], frozenset(), 2**28)
-    limits = LIMITS | {"PIECE_BYTES": 10_000}
-    with set_to([(one, limits[one.name]) for one in find() if one.name in limits]), measured() as too_large:
+    with measured() as too_large:
         execution = execution_on(setting, pieces, {})
         codes = [rows.columns[PERSON] for task in execution.stream(scan_of("t", schema), [PERSON]) for rows in task()]
         values = list(map(execution.people.values, codes))
@@ -61,13 +70,8 @@ def test_the_units_of_a_partition_need_not_fit_in_one_array():
     assert (execution.people.count, values) == (20, units)
 
 
-def test_a_via_copies_a_long_unit_for_no_more_rows_than_an_array_holds():
-    limits = LIMITS | {"PIECE_BYTES": 10_000}
-    with (
-        without_cluster(Database(epsilon=1e6), rows=8, width=1) as database,
-        set_to([(one, limits[one.name]) for one in find() if one.name in limits]),
-        measured() as too_large,
-    ):
+def test_a_via_copies_a_long_unit_for_no_more_rows_than_an_array_holds(little_room):
+    with without_cluster(Database(epsilon=1e6), rows=8, width=1) as database, measured() as too_large:
         database.add_private("people", pa.table({"id": [0, 1], "name": ["a", "b" * 31_000]}), unit="name")
         orders = database.add_private("orders", pa.table({"id": [0, *[1] * 15]}), unit=Via("id", "people", "id"))
     assert not too_large
