@@ -159,10 +159,8 @@ def parse(settings: dict[str, Any], path: Path) -> Dataset:
             raise DataError('there is no table. Add [tables.NAME] with file = "...".')
         folder = path.resolve().parent
         tables = {name: _table(name, table, folder, version) for name, table in settings["tables"].items()}
-        ledger, reuse = (
-            folder / os.path.expanduser(settings["ledger"]),
-            {k: settings[k] for k in REUSE if k in settings},
-        )
+        ledger = folder / os.path.expanduser(settings["ledger"])
+        reuse = {key: settings[key] for key in REUSE if key in settings}
         return Dataset(path, budget, ledger, _parents_first(tables), periods, reuse)
     except PinqError as error:
         raise DataError(f"In {path}: {error}") from None

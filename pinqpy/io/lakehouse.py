@@ -39,11 +39,8 @@ def read(location: Any, options: ReadOptions) -> tuple[Spool, Settings]:
     if options.table is not None:
         raise DataError("it is one table, and has no others in it. Leave out table=.")
     with delivering():
-        table = (
-            _open(Path(os.path.expanduser(location)).absolute())
-            if isinstance(location, str | os.PathLike)
-            else location
-        )
+        is_path = isinstance(location, str | os.PathLike)
+        table = _open(Path(os.path.expanduser(location)).absolute()) if is_path else location
         return (_delta if is_a(table, "deltalake", "DeltaTable") else _iceberg)(table, options)
 
 

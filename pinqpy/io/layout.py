@@ -176,6 +176,8 @@ def _margins(data: pa.Table, footer: pa.Table, titles: Iterable[Sequence[str]], 
             f"`skip` or `footer` leaves out a row that starts like {min(odd)!r}, and such rows used to start like "
             f"{str(margins)[1:-1] or 'a blank line'}. It could be a person's. Put back any lines that are gone."
         )
+    if options.is_version_1:  # it must open as it did, also with a footer of bare numbers
+        return margins
     # Only for speed: a row that starts like one has its word, or like it has no letter.
     rows, words = _joined(data), "|".join(re.sub("[|0 ]", "", start) or r"^\PL*$" for start in margins)
     rows = pc.if_else(pc.match_substring_regex(rows, words), rows, None)

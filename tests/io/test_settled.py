@@ -673,6 +673,13 @@ def test_no_person_takes_the_place_of_a_title_or_a_footer(name, settings, first,
             rows()
 
 
+def test_a_version_1_file_still_opens_with_a_footer_of_bare_numbers():
+    Path("t.csv").write_text("u,x\n1,1\n2,2\n3,3\n")
+    Path("t.toml").write_text(BARE.format("t.csv") + "rows_per_unit = 1\nfooter = 1\n")
+    assert run(["init", "t.toml"]) == 0
+    assert len(rows()[1]) == len(rows()[1]) == 2
+
+
 def test_files_may_differ_in_their_footers_and_a_draft_leaves_them_to_the_ledger():
     Path("d").mkdir()
     Path("d/a.csv").write_text("u,x\nann,1\nTotal,1\n")

@@ -53,11 +53,8 @@ class Connections:
             with delivering():
                 yield self._reminded(_borrowed(location))
             return
-        key = (
-            location
-            if isinstance(location, str) and URL.match(location)
-            else Path(os.path.expanduser(location)).resolve()
-        )
+        is_url = isinstance(location, str) and URL.match(location)
+        key = str(location) if is_url else Path(os.path.expanduser(location)).resolve()
         try:
             with delivering():
                 if key not in self._open:
