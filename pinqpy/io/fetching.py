@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from pinqpy.engine.intake import check_names, flat_schema, flattened
 from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError, PinqError
+from pinqpy.expressions.types import INT, logical
 from pinqpy.expressions.types.sources import recast
 from pinqpy.io.options import PROGRESS, TYPES, ReadOptions, Settings, type_name
 
@@ -65,7 +66,25 @@ def _cast(part: pa.Table, casts: dict[str, pa.DataType], options: ReadOptions) -
             part = part.set_column(part.schema.get_field_index(name), name, recast(column, kind))
         except pa.ArrowException as error:
             raise DataError(f"column {name!r} cannot have the type {options.types[name]}: {error}") from None
+    for name in part.column_names:
+        _check_fits(name, part[name], options)
     return part
+
+
+def _check_fits(name: str, column: pa.ChunkedArray, options: ReadOptions) -> None:
+    """The engine would read a wider number as null. It has its own rule for a column of uint64."""
+    items = column
+    while (kind := logical(items.type)) is not None and kind.num_fields and items.type.num_fields:
+        items = pc.list_flatten(items)
+    is_wide = getattr(items.type, "precision", 0) > 18 or (items is not column and items.type == pa.uint64())
+    if kind == INT and is_wide:
+        try:
+            items.cast(INT)
+        except pa.ArrowInvalid:
+            remedy = f'{options.say(name, type="text")} or "float"' if items is column else "cast it in a view"
+            raise DataError(
+                f"column {name!r} has a whole number beyond 64 signed bits. To read it, {remedy}."
+            ) from None
 
 
 def _parsed(name: str, text: pa.ChunkedArray, options: ReadOptions) -> pa.ChunkedArray:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime, time
+from datetime import date, datetime, time, timedelta
 from functools import partial
 from importlib import import_module
 from itertools import chain, compress
@@ -28,6 +28,8 @@ from pinqpy.io.kinds import is_location, judge
 from pinqpy.io.options import ReadOptions
 from pinqpy.io.parts import without_rare
 from pinqpy.io.units import EXACT
+
+_TIMES = (date, time, timedelta, np.datetime64, np.timedelta64, pa.Scalar)
 
 
 def to_arrow(data: Any) -> Any:
@@ -164,7 +166,7 @@ def _check_alike(values: Iterable[Any], column: pa.Array | pa.ChunkedArray) -> N
             _check_alike((own.get(field.name) for own in values), pc.struct_field(column, [i]))
     elif pa.types.is_list(kind):
         _check_alike(chain.from_iterable(values), pc.list_flatten(column))
-    elif any(issubclass(own, int | float | np.number) for own in set(map(type, values)) - {np.timedelta64}):
+    elif pa.types.is_temporal(kind) and not all(issubclass(own, _TIMES) for own in set(map(type, values))):
         raise TypeError("it has numbers among dates, times or durations")
     elif any(np.datetime_data(own.dtype)[1] > 1 for own in values if isinstance(own, np.datetime64 | np.timedelta64)):
         raise TypeError("it has NumPy's times in steps such as 10s. Convert them to a plain unit, as with astype")

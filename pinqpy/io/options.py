@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 
 from pinqpy.engine.spellings import NO_BREAK
 from pinqpy.errors import DataError, DataWarning, did_you_mean
-from pinqpy.expressions.types import BINARY, FLOAT, INT, NULL, STRING, conform, logical
+from pinqpy.expressions.types import BINARY, DATE, FLOAT, INT, NULL, STRING, TIMESTAMP, conform, logical
 from pinqpy.expressions.types.arrays import decoded
 from pinqpy.expressions.types.sources import recast
-from pinqpy.io.units import EXACT, Conversions, Marks, Role, Stored, check_floats, may_become
+from pinqpy.io.units import EXACT, Conversions, Marks, Role, Stored, check_floats, has_early_times, may_become
 
 PROGRESS = logging.getLogger("pinqpy.opening")
 """Says how far a long read has come, at level INFO."""
@@ -223,6 +223,12 @@ class ReadOptions:
 
     def note_cast(self, column: pa.Field, kind: pa.DataType, values: Stored) -> None:
         """Arrow's cast is about to give a column this type. It knows only the decimal point, and only for floats."""
+        own = logical(column.type)
+        if self.conversions and own in (DATE, TIMESTAMP) and own != logical(kind):  # no later check sees them as times
+            times = (conform(chunk, own) for chunk in values().chunks)
+            if any(has_early_times(own, chunk) for chunk in times):
+                fault = "has a date before 1583 or a timestamp before 1901, which may be stored by another calendar"
+                self.doubt(column.name, fault, "Write it again from its origin, as text.")
         if self.unit and logical(column.type) in (STRING, BINARY) and logical(kind) not in (STRING, BINARY):
 
             def texts() -> pa.ChunkedArray:

@@ -405,6 +405,28 @@ def test_sqlites_spellings_are_counted_through_a_connection_that_is_passed(tmp_p
             PrivateTable(connection, table="t", unit="id", epsilon=1)
 
 
+@pytest.mark.parametrize("kind", ["HUGEINT", "DECIMAL(38, 0)"])
+def test_a_whole_number_beyond_64_bits_is_an_error_unless_it_gets_another_type(tmp_path, kind):
+    script = f"CREATE TABLE t AS SELECT {2**100}::{kind} AS n, [n] AS many, {2**63 - 1}::{kind} AS fits"
+    file = write(tmp_path / "t.duckdb", script)
+    for name in ("n", "many"):
+        with pytest.raises(DataError, match=f"'{name}' has a whole number beyond 64"):
+            rows(file, table="t", columns=[name])
+    assert rows(file, table="t", columns=["fits"]) == [{"fits": 2**63 - 1}]
+    for type, value in {"text": str(2**100), "float": 2.0**100}.items():
+        view = write(tmp_path / f"{type}.duckdb", f"CREATE TABLE t AS SELECT {2**100}::{kind} AS n")
+        assert rows(view, table="t", columns={"n": {"type": type}}) == [{"n": value}]
+
+
+def test_a_connection_that_gives_duckdbs_inner_bytes_is_refused():
+    with dbapi.connect() as connection, connection.cursor() as cursor:
+        cursor.execute("CREATE TABLE t AS SELECT 5::HUGEINT AS n; SET arrow_lossless_conversion = true")
+        with pytest.raises(DataError, match="arrow_lossless_conversion = false"):
+            rows(connection, table="t")
+        cursor.execute("SET arrow_lossless_conversion = false")
+        assert rows(connection, table="t") == [{"n": 5}]
+
+
 def test_duckdbs_types_that_arrow_would_change_are_text(tmp_path):
     script = f"""CREATE TABLE t AS SELECT '{2**128 - 1}'::UHUGEINT AS u, '10:00:00+01'::TIMETZ AS z, 5::BIGNUM AS n,
         '101'::BIT AS b, {{'UHUGEINT': [u], 'a BIT)': 'BIT)'::ENUM ('BIT)')}} AS s, 'infinity'::TIMESTAMP_NS AS i"""

@@ -599,13 +599,20 @@ def test_duckdb_units_that_do_not_compare_as_their_texts_have_one_type(pair):
         database.add_private("b", "t.duckdb", table="b", unit="id", read=AS_TEXT)
 
 
-@pytest.mark.parametrize("kind", [pa.uuid(), pa.opaque(pa.binary(16), "hugeint", "DuckDB")])
+@pytest.mark.parametrize("kind", [pa.uuid(), pa.opaque(pa.binary(16), "wide", "maker")])
 def test_the_inner_bytes_of_a_unit_are_not_its_text(kind):
     units = pa.ExtensionArray.from_storage(kind, pa.array([b"\7".ljust(16, b"\0")], pa.binary(16)))
     feather.write_feather(pa.table({"id": units}), "t.arrow")
     assert people("t.arrow") == 1
     with pytest.raises(DataError, match="keep the type"):
         people("t.arrow", read=AS_TEXT)
+
+
+def test_the_inner_bytes_of_duckdbs_numbers_name_nobody():
+    with duckdb.connect(config={"arrow_lossless_conversion": True}) as db:
+        fives = [db.sql(f"SELECT 5::{kind} AS id, 1 AS n").to_arrow_table() for kind in ("HUGEINT", "BIGNUM")]
+    with pytest.raises(QueryError, match="'id'"):
+        people(*fives)
 
 
 def test_no_time_of_day_loses_its_offset(noise_off):
@@ -937,13 +944,16 @@ def test_a_time_that_spark_stores_in_two_calendars_names_nobody(plain, legacy, l
     assert people("late.parquet", "late.parquet") == 1
     with pytest.raises(DataError, match="another calendar"):
         people("?.parquet")
+    with pytest.raises(DataError, match="another calendar"):
+        version_1([[plain], [legacy]])
 
 
+@pytest.mark.parametrize("number", [np.int64(5), np.True_, Decimal(5)])
 @pytest.mark.parametrize("first", [date(2020, 1, 1), time(1)])
-def test_none_of_numpys_numbers_passes_for_a_time(first, noise_off):
+def test_no_number_passes_for_a_time(first, number, noise_off):
     assert people({"id": [1], "at": [pa.scalar(first)]}) == 1
     with pytest.raises(DataError, match="numbers among"):
-        people({"id": [first, np.int64(5)]})
+        people({"id": [first, number]})
 
 
 def test_an_infinite_time_in_nanoseconds_is_null_with_a_zone_too():

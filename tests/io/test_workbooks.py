@@ -173,20 +173,27 @@ def record(kind, content=b""):
     return struct.pack("<2H", kind, len(content)) + content
 
 
-def save_xls(version, *cells):
-    """A compound file with a sector each for its table, its directory, its small table and its small streams."""
+def records(version, *cells, gap=b""):
     start = partial(struct.pack, "<2H12x", version)
     name = b"\1\0S" if version == 0x600 else b"\1S"
-    sheet = record(0x85, struct.pack("<I2x", 34 + len(name)) + name)
-    book = b"".join([record(0x809, start(5)), sheet, record(10), record(0x809, start(16)), *cells, record(10)])
+    sheet = record(0x85, struct.pack("<I2x", 34 + len(name) + len(gap)) + name)
+    return b"".join([record(0x809, start(5)), sheet, record(10), gap, record(0x809, start(16)), *cells, record(10)])
+
+
+def save_xls(version, *cells, gap=b"", name="Workbook", embedded=b""):
+    """A compound file with a sector each for its table, its directory, its small table and its small streams."""
+    book = records(version, *cells, gap=gap)
     head = struct.pack("<16x5H10x2I4x5I", 62, 3, 0xFFFE, 9, 6, 1, 1, 4096, 2, 1, 2**32 - 2, 0) + bytes(4)
-    entries = (
-        struct.pack("<64sH2B3i36x2I4x", own.encode("utf-16-le"), 2 * len(own) + 2, kind, 1, -1, -1, child, at, size)
-        for own, kind, child, at, size in (("Root Entry", 5, 1, 3, 512), ("Workbook", 2, -1, 0, len(book)))
+    entries = [("Root Entry", 5, -1, 1, 3, 512), (name, 2, 2 if embedded else -1, -1, 0, len(book))]
+    entries += [("MBD00000001", 1, -1, 3, 0, 0), ("Workbook", 2, -1, -1, 4, len(embedded))] * bool(embedded)
+    directory = b"".join(
+        struct.pack("<64sH2B3i36x2I4x", own.encode("utf-16-le"), 2 * len(own) + 2, kind, 1, -1, *places)
+        for own, kind, *places in entries
     )
-    links = struct.pack("<4i", -3, -2, -2, -2), struct.pack("<8i", *range(1, 8), -2)
+    links = struct.pack("<4i", -3, -2, -2, -2), struct.pack("<8i", 1, 2, 3, -2, 5, 6, 7, -2)
     first, table, small = (own.ljust(512, b"\xff") for own in (XLS + head, *links))
-    Path("t.xls").write_bytes(first + table + b"".join(entries).ljust(512, b"\0") + small + book.ljust(512, b"\0"))
+    streams = book.ljust(256, b"\0") + embedded.ljust(256, b"\0")
+    Path("t.xls").write_bytes(first + table + directory.ljust(512, b"\0") + small + streams)
 
 
 @pytest.mark.parametrize("kind", [0xD6, 0x204, 0x207])
@@ -200,7 +207,21 @@ def test_no_text_of_an_xls_file_is_read_in_part(kind):
         read("t.xls", ReadOptions(header=False))
 
 
-def test_no_encoding_is_guessed_for_a_workbook_from_before_excel_97():
-    save_xls(0x500, record(0x204, bytes(6) + b"\3\0" + "Аня".encode("cp1251")))
+def test_no_gap_before_a_sheet_hides_its_records():
+    save_xls(0x600, record(0x204, bytes(6) + b"\6\0\0ann"), record(0x3C, b"\0lee"), gap=bytes(2))
+    with pytest.raises(DataError, match="damaged"):
+        read("t.xls", ReadOptions(header=False))
+
+
+@pytest.mark.parametrize("name", ["Workbook", "WORKBOOK", "Book"])
+def test_an_embedded_workbook_is_neither_read_nor_held_against_the_file(name):
+    other = records(0x600, record(0x204, bytes(6) + b"\6\0\0bob"), record(0x3C, b"\0lee"))
+    save_xls(0x600, record(0x204, bytes(6) + b"\3\0\0ann"), name=name, embedded=other)
+    assert read("t.xls", ReadOptions(header=False)).to_pylist() == [{"column1": "ann"}]
+
+
+@pytest.mark.parametrize("own", [{}, {"name": "Book"}, {"name": "Book", "embedded": records(0x600)}])
+def test_no_encoding_is_guessed_for_a_workbook_from_before_excel_97(own):
+    save_xls(0x500, record(0x204, bytes(6) + b"\3\0" + "Аня".encode("cp1251")), **own)
     with pytest.raises(DataError, match="before Excel 97"):
         read("t.xls", ReadOptions(header=False))

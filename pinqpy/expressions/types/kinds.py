@@ -78,6 +78,8 @@ def unwrapped(type: pa.DataType) -> pa.DataType:
 
 def logical(type: pa.DataType, depth: int = 0) -> pa.DataType | None:
     """The logical type of a source column, or None if it has none. It lies within `depth` lists."""
+    if isinstance(type, pa.OpaqueType) and type.vendor_name == "DuckDB":
+        return None  # its inner bytes, in which the HUGEINT 5 is not the BIGNUM 5
     if isinstance(type, pa.BaseExtensionType):
         # A period is stored as a count of months or the like, which would pass for an ordinary number.
         return {"arrow.bool8": BOOL, "pandas.period": None}.get(type.extension_name, logical(type.storage_type, depth))

@@ -9,10 +9,11 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
+from pinqpy.engine.streamed.spool import Spool
 from pinqpy.errors import DataError
 from pinqpy.expressions.types import INT, STRING, logical
 from pinqpy.io.databases.connection import ONE_SPELLING, Connection, ForeignKey, Relation
-from pinqpy.io.options import ReadOptions
+from pinqpy.io.options import ReadOptions, Settings
 
 SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -35,6 +36,11 @@ BATCH_ROWS = 2**17
 
 class AnyDuckDB(Connection):
     """DuckDB's types, also through ADBC."""
+
+    def read(self, options: ReadOptions) -> tuple[Spool, Settings]:
+        if self.rows("SELECT 1 WHERE current_setting('arrow_lossless_conversion')"):
+            raise DataError("it gives some numbers as their inner bytes. Run SET arrow_lossless_conversion = false.")
+        return super().read(options)
 
     def is_enum(self, kind: pa.DataType) -> bool:
         return bool(pa.types.is_dictionary(kind))
