@@ -16,8 +16,13 @@ _HAS_REFERENCE = re.compile(rb"""[<:]c(?=[\s>])(?![^>]*\st\s*=\s*["']str["'])%b[
 """In a value other than a formula's text, as in 1&#50; for 12."""
 _HAS_ODD_INDEX = re.compile(rb"""t(?<=\st)\s*=\s*["']s["'](?!><v>\d{1,9}<)%b(?!(?:\s*0*\d{1,9}\s*)?<)""" % _TO_VALUE)
 """The number of a shared text, such as +1, that calamine would take for 0."""
-_LOOSE_RUN = re.compile(rb"r\s*/?>\s*<(?:[^\s:>/]+:)?t(?=\s*>(?:[\s&]|[^<]*[\s;]<))")
-"""The start of a run's text that may have a space at an end. calamine ignores an outer element's word to keep it."""
+_LOOSE_TEXT = re.compile(
+    rb"""<(?:!\[CDATA\[.*?]]>|!--.*?-->|((?:[^\s:>/]++:)?t)(?:\s(?:[^>"']|"[^"]*"|'[^']*')*+)?(?<!/)>"""
+    rb"(?![^\s&<][^<]*+(?<![\s;])</))",
+    re.DOTALL,
+)
+"""What only looks like tags; or else the tag of a text, unless that is one piece with plain characters at both ends.
+calamine ignores an outer element's word to keep spaces."""
 
 
 def plain(file: Path) -> Path | IO[bytes]:
@@ -30,13 +35,19 @@ def plain(file: Path) -> Path | IO[bytes]:
             "a cell's value has CDATA, a comment or other markup in it, and cannot be read. Save it again from a "
             "spreadsheet."
         )
-    if not any(map(_LOOSE_RUN.search, parts.values())):
+    if (kept := {name: _keeping_spaces(part) for name, part in parts.items()}) == parts:
         return file
     with zipfile.ZipFile(copy := io.BytesIO(), "w") as own:
-        for name, part in parts.items():
-            own.writestr(name, _LOOSE_RUN.sub(rb'\g<0> xml:space="preserve"', part))
+        for name, part in kept.items():
+            own.writestr(name, part)
     copy.seek(0)
     return copy
+
+
+def _keeping_spaces(part: bytes) -> bytes:
+    if b"<t" not in part and b":t" not in part:  # only for speed
+        return part
+    return _LOOSE_TEXT.sub(lambda found: b'<%b xml:space="preserve">' % found[1] if found[1] else found[0], part)
 
 
 def _has_pieces(part: bytes) -> bool:

@@ -144,6 +144,24 @@ def test_a_name_in_several_styles_keeps_its_spaces(runs, noise_off):
     assert PrivateTable("t.xlsx", unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
 
 
+@pytest.mark.parametrize(
+    ("text", "runs"),
+    [
+        ("a b", '<r><t>a</t></r><r><t xmlns:q="q"> b</t></r>'),
+        ("a b", "<r><t>a</t></r><r><t><![CDATA[ b]]></t></r>"),
+        ("a b", "<r><t>a</t></r><r><!-- bold --><t> b</t></r>"),
+        ("a b", "<t>a </t><r><t>b</t></r>"),
+        ("<r><t> b", "<t><![CDATA[<r><t> b]]></t>"),
+    ],
+)
+def test_a_text_is_one_person_however_its_runs_are_written(text, runs, noise_off):
+    save(only=[["id"], [f"x{text}"], ["runs"]])
+    with zipfile.ZipFile(Path("t.xlsx").rename("own.xlsx")) as own, zipfile.ZipFile("t.xlsx", "w") as copy:
+        for name in own.namelist():
+            copy.writestr(name, own.read(name).replace(b"<t>runs</t>", runs.replace("<t>", "<t>x", 1).encode()))
+    assert PrivateTable("t.xlsx", unit="id", epsilon=1).noisy_count(epsilon=1, max_rows=1) == 1
+
+
 @pytest.mark.parametrize("runs", ["", "<r><t> a</t></r>"])
 @pytest.mark.parametrize("name", ["t.ods", "t.xlsx", "t.xls", "T.XLSX", "T.XLS"])
 def test_an_opendocument_file_is_refused_under_any_name(name, runs):
