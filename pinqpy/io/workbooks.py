@@ -107,7 +107,7 @@ def _spelt(cells: Sequence[Any]) -> tuple[pa.Array, pa.Array]:
         kinds = set(map(type, cells))
     texts, numbers = [pa.nulls(len(cells), pa.string())], pa.repeat(False, len(cells))
     for kind in kinds - {type(None)}:
-        own = [cell if type(cell) is kind else None for cell in cells]
+        own = [cell if type(cell) is kind and cell != "" else None for cell in cells]  # as from a formula: it is blank
         if kind is float:
             values = pa.array(own, pa.float64())
             whole = pc.and_(pc.equal(values, pc.floor(values)), pc.less(pc.abs(values), 2.0**53))

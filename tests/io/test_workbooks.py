@@ -45,6 +45,17 @@ def test_cells_keep_their_values_wherever_the_table_starts(corner):
     assert load(list(columns), *zip(*columns.values(), strict=True), corner=corner) == columns
 
 
+def test_formulas_that_show_nothing_make_no_row():
+    with xlsxwriter.Workbook("own.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["n", 1])
+        sheet.write_formula(2, 0, '=IF(B3="","",B3)', None, "none")
+    with zipfile.ZipFile("own.xlsx") as own, zipfile.ZipFile("t.xlsx", "w") as copy:
+        for name in own.namelist():
+            copy.writestr(name, own.read(name).replace(b"<v>none</v>", b"<v></v>"))
+    assert read("t.xlsx", ReadOptions(header=True)).to_pydict() == {"n": [1]}
+
+
 def test_a_sheet_as_people_type_it():
     rows = [
         ["Staff"],
