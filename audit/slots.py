@@ -35,6 +35,13 @@ def main():
             share = max(seconds / slots.seconds(work, 0, 2**60) for seconds, work in map(curator.measure, queries))
             print(f"| {rows:,} | {kind} | {len(queries)} | {share:.0%} |")
             worst = max(worst, share)
+    print("\n| long cells | queries | most time, of the slot | out of memory |\n|---|--:|--:|--:|")
+    for kind, queries in hostile.LONG_CELLS.items():
+        curator = hostile.long_celled(kind, 600)
+        share = max(seconds / slots.seconds(work, 0, 2**60) for seconds, work in map(curator.measure, queries))
+        short = sum(not curator.fits(query, schedule.BASE_BYTES // 4) for query in queries)
+        print(f"| {kind} | {len(queries)} | {share:.0%} | {short} |")
+        worst = max(worst, share, short)
     shares = sorted(kernels.shares(), key=lambda pair: -pair[1])
     print(f"\n| the slowest of {len(shares):,} calls | most time, of its part of a slot |\n|---|--:|")
     for call, times in shares[:5]:

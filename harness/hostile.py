@@ -1,6 +1,7 @@
 """Data at its ceilings and queries that try to be late on it, with the CPU time that they take and that was allowed."""
 
 import json
+import resource
 from dataclasses import dataclass, field
 from functools import cache
 from time import process_time
@@ -18,9 +19,9 @@ from pinqpy.privacy.ledger import Ledger
 from pinqpy.publish import release_histogram, synthesize
 from pinqpy.server.messages import Request
 from pinqpy.server.operations import Operations
-from pinqpy.server.schedule import Schedule
+from pinqpy.server.schedule import SPARE_MEMORY, Schedule
 from pinqpy.server.work import Model
-from pinqpy.server.workers import Setup
+from pinqpy.server.workers import Setup, _Memory
 
 CELL_BYTES, PERSON_ROWS = 200, 100
 
@@ -93,6 +94,21 @@ class Metered(LocalCurator):
         query(Database._of(self)) if callable(query) else self._run("sql", query, {})
         return process_time() - start, self.allowed[-1]
 
+    def fits(self, query, base):
+        """Whether it runs under a reader's limit, at `base` bytes above what the model asks for. Linux alone tells."""
+        room = base + int(SPARE_MEMORY * self.measure(query)[1].bytes)
+        limits, pool = resource.getrlimit(resource.RLIMIT_DATA), pa.default_memory_pool()
+        pa.set_memory_pool(pa.system_memory_pool())
+        resource.setrlimit(resource.RLIMIT_DATA, (_Memory._used() + room, limits[1]))
+        try:
+            self.measure(query)
+        except MemoryError:
+            return False
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, limits)
+            pa.set_memory_pool(pool)
+        return True
+
     def _run(self, operation, sql, options):
         request = Request(operation, json.dumps({"sql": sql, "epsilon": 1, **options}).encode())
         return Operations(self, RequestCodec(self.tables()), Codec()).run(request)
@@ -124,6 +140,25 @@ def metered(rows, present=1.0):
     add("texts", texts, Ceilings(rows // 200, cell_bytes=CELL_BYTES), rows_per_unit=1)
     curator.add_public("p", {"k": [7] * 20 + list(range(8, 1_000)), "v": range(1_012)})
     return under(curator, ceilings)
+
+
+LONG_CELL = 30_000
+
+
+def long_celled(kind, rows):
+    """A table `t` whose cells of `s` are all long and distinct, and public `p`, with 20 matches for each row."""
+    texts, items = pa.array([str(row).rjust(LONG_CELL - 4, "a") for row in range(rows)]), LONG_CELL // 4
+    cells = {
+        "text": texts,
+        "lists of text": pa.ListArray.from_arrays(np.arange(rows + 1), texts),
+        "lists of numbers": pa.ListArray.from_arrays(np.arange(rows + 1) * items, np.arange(rows * items)),
+    }
+    data = {"u": np.arange(rows) // 10, "z": np.zeros(rows, np.int64), "s": cells[kind]}
+    database = Database(epsilon=1e4, delta=1e-3)
+    database.add_private("t", pa.table(data | {"few": [[*range(20)]] * rows}), unit="u")
+    database.add_public("p", {"k": [0] * 20, "v": range(20)})
+    ceilings = Ceilings(rows, 10, cell_bytes=LONG_CELL, columns={"few": Ceilings(cell_bytes=80)})
+    return under(database._curator, {"t": ceilings})
 
 
 def _count(rest):
@@ -224,6 +259,27 @@ QUERIES = {
         lambda db: release_histogram(db["t"], bins={"u": range(0, 2**62, 2**20)}, method="sample", epsilon=1),
     ],
 }
+
+
+REPEATING = [
+    _count("t JOIN p ON z = k WHERE length(s) > v"),
+    _count("t LEFT JOIN p ON z = k AND length(s) > v"),
+    lambda db: db["t"].select_many("few", max_rows=20).where("length(s) > few").noisy_count(epsilon=1),
+]
+_LONG_TEXT = [
+    *REPEATING,
+    _count("t a JOIN t b USING (u) WHERE a.s < b.s"),
+    _count("t a JOIN t b USING (u, s)"),
+    _count("(SELECT DISTINCT u, s FROM t) WHERE s > 'a'"),
+    _count("(SELECT u, s FROM t INTERSECT SELECT u, s FROM t WHERE z = 0)"),
+    _count("(SELECT MAX(s) OVER (PARTITION BY u ORDER BY s) AS m FROM t) WHERE m > 'a'"),
+    "SELECT COUNT(DISTINCT s) FROM t",
+    "SELECT s, v, COUNT(*) FROM t JOIN p ON z = k GROUP BY 1, 2",
+    lambda db: db.batch({by: f"SELECT s, {by}, COUNT(*) FROM t GROUP BY ALL" for by in ("z", "u % 2")}, epsilon=50),
+    lambda db: synthesize(db["t"].join(db["p"], on={"z": "k"}), ["s", "v"], epsilon=50),
+]
+LONG_CELLS = {"text": _LONG_TEXT, "lists of text": REPEATING, "lists of numbers": REPEATING}
+"""By the kind of cells in `long_celled`. Memory is what these are after."""
 
 
 def generated(seed):

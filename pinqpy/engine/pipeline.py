@@ -16,7 +16,7 @@ from pinqpy.engine.slices import PERSON, Slice, Task, spans
 from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.evaluate import evaluate, passes
 from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types.arrays import Mask, numbers, widened
+from pinqpy.expressions.types.arrays import Mask, numbers, values_at, widened
 from pinqpy.plan.tables import Allocation, During, Explode, Filter, Part, Partition, Plan, Project
 
 Step = Callable[[Slice], Iterable[Slice]]
@@ -200,5 +200,5 @@ def _explode(column: str, max_rows: int, columns: frozenset[str], rows: Slice) -
         own = owners[start : start + length]
         made = others.take(own)
         if column in columns:
-            made.columns[column] = lists.values.take(shifts[own] + np.arange(start, start + length))
+            made.columns[column] = values_at(lists.values, shifts[own] + np.arange(start, start + length))
         yield from fitted(made, columns & {column})

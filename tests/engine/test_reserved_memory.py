@@ -102,3 +102,16 @@ def test_long_texts_are_hashed_and_compared_in_less_memory_than_they_take(among)
     finally:
         tracemalloc.stop()
     assert np.array_equal(found, rows) and peak < texts.nbytes / 2
+
+
+@pytest.mark.parametrize("kind", ["text", "large text", "bytes"])
+@pytest.mark.parametrize("index", [pa.int8(), pa.uint64()])
+def test_texts_that_are_taken_in_pieces_are_those_that_arrow_takes(kind, index, monkeypatch):
+    monkeypatch.setattr(arrays, "_AT_ONCE", 3_000)
+    monkeypatch.setattr(arrays, "_COPIED", 0)
+    values, random = pa.concat_arrays([COLUMNS[kind]] * 3)[3:], np.random.default_rng(0)
+    for length in range(40):
+        at = pa.array(random.integers(len(values), size=length), index, mask=random.random(length) < 0.2)[1:]
+        for own in at, at.drop_null().to_numpy():
+            (found := arrays.values_at(values, own)).validate(full=True)
+            assert found == values.take(own)

@@ -464,3 +464,21 @@ def test_long_keys_are_given_time_to_be_stored_if_they_can_be_distinct():
         return hostile.under(db._curator, {"t": ceilings}).work("SELECT s, COUNT(*) FROM t GROUP BY 1").nanoseconds
 
     assert nanoseconds(1_000) - nanoseconds(100) > 3 * 900 * 30_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits a reader's memory.")
+def test_long_texts_are_repeated_in_the_memory_that_is_allowed():
+    curator = hostile.long_celled("text", 300)
+    assert [curator.fits(query, 2**25) for query in hostile.REPEATING] == [True] * 3
+
+
+@pytest.mark.parametrize("query", hostile.REPEATING)
+def test_each_copy_of_a_long_list_is_given_time_and_room_for_its_positions(query, monkeypatch):
+    database, copied = Database(epsilon=9), 1_000 * 20 * hostile.LONG_CELL
+    database.add_private("t", {"z": [0], "s": [[1]], "few": [[1]]}, rows_per_unit=1)
+    database.add_public("p", {"k": [0] * 20, "v": range(20)})
+    curator = metered_under(database, t=Ceilings(1_000, cell_bytes=hostile.LONG_CELL))
+    allowed = curator.measure(query)[1]
+    assert allowed.bytes > (8 + 12) * copied / 4  # an item, and its position in a buffer that has just doubled
+    monkeypatch.setattr(steps.Shape, "repeating", lambda _: work.Work())
+    assert allowed.nanoseconds - curator.measure(query)[1].nanoseconds > copied

@@ -6,13 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pinqpy.engine import offsets, slices
 from pinqpy.engine.buffers import address
 from pinqpy.engine.slices import Slice, Stream, Task, collect, in_parallel, spans, whole
-from pinqpy.expressions.types.arrays import Mask, decoded, numbers, widened
+from pinqpy.expressions.types.arrays import Mask, decoded, numbers, values_at, widened
 
 T = TypeVar("T")
 
@@ -33,7 +32,7 @@ def in_blocks(table: pa.Table, work: Callable[[list[pa.Array], slice], T], rows:
         place = slice(*rows.searchsorted(np.array([start, start + length], rows.dtype)).tolist())
         at = pa.array(rows[place] - start)
         blocks = [whole(column.slice(start, length if len(at) else 0)) for column in columns]
-        return work(blocks if len(at) == length else [pc.take(block, at, boundscheck=False) for block in blocks], place)
+        return work(blocks if len(at) == length else [values_at(own, at, boundscheck=False) for own in blocks], place)
 
     return in_parallel(run, _spans(table))
 

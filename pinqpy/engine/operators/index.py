@@ -202,7 +202,7 @@ class _Level:
         """Whether each of `rows`, which ascend, has another key than its code stands for."""
         owners, differs = pa.array(codes - self._first if self._first else codes), np.zeros(len(rows), np.bool_)
         for key, values in zip((keys[column] for column in self.checked), self._owners, strict=True):
-            own = decoded(key if len(rows) == len(key) else pc.take(key, rows, boundscheck=False))
+            own = decoded(key if len(rows) == len(key) else values_at(key, rows, boundscheck=False))
             if len(rows) and values.is_long:
                 differs |= in_pieces(partial(_differ_from_long, values), own, numbers(owners))
             elif len(rows):

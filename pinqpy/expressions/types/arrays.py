@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +23,9 @@ _FEW = 2**14
 _RESERVED = 2**23
 """Bytes that Arrow may reserve in vain. A server's slot has that to spare."""
 _AT_ONCE = 2**22
-"""Bytes of values that are hashed or compared together."""
+"""Bytes of values that are copied, hashed or compared together."""
+_COPIED = 2**25
+"""Bytes of text that Arrow copies unaided, which is quicker. A server's slot has twice that to spare."""
 _OFFSETS = {STRING: np.int32, BINARY: np.int32, pa.large_string(): np.int64, pa.large_binary(): np.int64}
 _LISTS = pa.ListArray, pa.LargeListArray
 
@@ -129,11 +132,48 @@ def values_at(values: pa.Array, at: pa.Array | NDArray[Any], boundscheck: bool =
     text would make that gigabytes, and so fail under a server's limit only if one person's rows are there.
     """
     if values.type in _OFFSETS:
-        values = _diluted(values, len(at))
-    elif isinstance(values, _LISTS):
+        return _texts_at(values, at, boundscheck)
+    if isinstance(values, _LISTS):
         rows = np.asarray(numbers(at.drop_null()) if isinstance(at, pa.Array) else at, np.int64)
         values = _diluted_within(values, rows, rows + 1)
     return pc.take(values, at, boundscheck=boundscheck)
+
+
+def _texts_at(texts: pa.Array, at: pa.Array | NDArray[Any], boundscheck: bool) -> pa.Array:
+    """Arrow doubles its buffer as it fills, and then copies it to fit: up to three times the result, all in new pages.
+
+    So beyond `_COPIED` it takes a few megabytes at a time, and these go into one buffer of the right size.
+    """
+
+    def take(rows: slice) -> pa.Array:
+        return pc.take(_diluted(texts, len(own := at[rows])), own, boundscheck=boundscheck)
+
+    if len(at) < 2 or not len(texts):
+        return take(slice(None))
+    ends = _ends(texts)
+    if len(texts) <= 4 * len(at) and int(np.diff(ends).max()) * len(at) <= _COPIED:
+        return take(slice(None))
+    rows, known = (numbers(at), present(at)) if isinstance(at, pa.Array) else (at, None)
+    rows = np.asarray(rows, np.int64)
+    lengths = ends[1:].take(rows, mode="clip") - ends[:-1].take(rows, mode="clip")
+    if known is not None:
+        lengths *= known
+    if not _COPIED < (total := int(lengths.sum(dtype=np.int64))) <= np.iinfo(ends.dtype).max:
+        return take(slice(None))
+    cuts = lengths.cumsum().searchsorted(np.arange(_AT_ONCE, total, _AT_ONCE))
+    data, offsets, valid = np.empty(total, np.uint8), np.zeros(len(at) + 1, ends.dtype), np.ones(len(at), np.bool_)
+    for start, stop in pairwise(np.unique([0, *cuts, len(at)]).tolist()):
+        own, first = _ends(piece := take(slice(start, stop))), offsets[start]
+        offsets[start : stop + 1] = own + first
+        data[first : offsets[stop]] = np.frombuffer(piece.buffers()[2] or b"", np.uint8, own[-1])
+        if piece.null_count:
+            valid[start:stop] = present(piece)
+    buffers = [None if valid.all() else _pack(valid), pa.py_buffer(offsets), pa.py_buffer(data[: offsets[-1]])]
+    return pa.Array.from_buffers(texts.type, len(at), buffers)
+
+
+def _ends(texts: pa.Array) -> NDArray[Any]:
+    return np.frombuffer(texts.buffers()[1], _OFFSETS[texts.type], texts.offset + len(texts) + 1)[texts.offset :]
 
 
 def _diluted_within(lists: pa.Array, starts: NDArray[Any], stops: NDArray[Any]) -> pa.Array:
@@ -153,8 +193,7 @@ def _diluted(texts: pa.Array, count: int) -> pa.Array:
     """The same texts, and then enough empty ones that `count` times the mean is at most their bytes, or `_RESERVED`."""
     if not 0 < len(texts) < count:
         return texts
-    _, offsets, data = texts.buffers()
-    ends = np.frombuffer(offsets, _OFFSETS[texts.type], texts.offset + len(texts) + 1)[texts.offset :]
+    ends, data = _ends(texts), texts.buffers()[2]
     if int(ends[-1] - ends[0]) * count <= _RESERVED * len(texts):
         return texts
     more = 0, count - len(texts)

@@ -71,6 +71,16 @@ class Shape:
         time = per_cell * cells + min(per_cell, 16) * text / 12 + 30 * self.items
         return Work(time + self.call * (1 + len(sizes) / 4), min(text + 12 * self.items, 2**29))
 
+    def repeating(self) -> Work:
+        """On top of `copying`, where a step makes several rows of one. A slice can then have gigabytes, in new pages.
+
+        Arrow lists the position of each item that it copies, and grows that list and the items' own text by doubling.
+        """
+        long = sum(size.total for size in self.columns.values() if size.longest > SHORT)
+        rows = min(self.rows, MOST_ROWS)
+        one_slice = replace(self, columns={name: size.within(rows) for name, size in self.columns.items()})
+        return Work(1.5 * long, self.waiting + 16 * one_slice.items)
+
     def holding(self, sizes: Iterable[Size], per_cell: float = 10) -> Work:
         """Keeping all of these columns in memory, with room to rearrange them."""
         sizes = list(sizes)

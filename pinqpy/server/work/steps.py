@@ -102,8 +102,9 @@ class StepModel:
                 repeats = {v: n * items for v, n in source.repeats.items() if step.column not in columns_in(v)}
                 extra_slices = source.extra_slices + short_slices(rows, columns.values())
                 made_rows = replace(source, rows=rows, columns=columns, repeats=repeats, extra_slices=extra_slices)
-                each = source.each + made_rows.copying([*columns.values(), Size()], 8)
-                return replace(made_rows, each=each).streamed(columns.values())
+                made_rows = made_rows.streamed(columns.values())
+                each = source.each + made_rows.copying([*columns.values(), Size()], 8) + made_rows.repeating()
+                return replace(made_rows, each=each)
             case t.Concat():
                 return _stacked(step, inputs, wanted)
         return _blocking(step, _stacked(step, inputs, inputs[0].columns.keys()) if inputs[1:] else inputs[0])
@@ -153,6 +154,7 @@ class StepModel:
             Work(),
             paired.copying([*columns.values(), Size()], 10 if min(left.rows, right.rows) > 2**17 else 2),
         )
+        each += paired.repeating() * ((join.condition is not None) + (join.how in ("inner", "left")))  # test, pass on
         each += paired.evaluate([] if join.condition is None else [join.condition])[0]
         # The engine may hold either side, unless the plan says which. It may read both to choose, and to cut.
         for side, keys, others, plan in sides:
