@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, nullcontext
 from datetime import date, datetime
 from decimal import Decimal
@@ -20,6 +21,7 @@ from pinqpy import Database, PrivateTable, Via, create_ledger
 from pinqpy.api.extension import curator_of
 from pinqpy.engine.streamed import spool
 from pinqpy.errors import DataError, QueryError
+from pinqpy.io.databases.connection import Connection
 from tests.io.opened import command, rows
 
 SHOP = """
@@ -541,3 +543,18 @@ def test_duckdbs_wide_numbers_are_compared_with_text_too(tmp_path, kind):
     database.add_private("a", file, table="a", unit="id")
     with pytest.raises(DataError, match="spell in two ways"):
         database.add_private("b", file, table="b", unit="id")
+
+
+def test_a_query_does_not_close_the_connection_that_another_thread_reads_a_table_from(file, monkeypatch):
+    database, read, queries = Database(epsilon=1e9), Connection.read, []
+    first = database.add_private("first", {"id": [1]}, unit="id")
+
+    def read_beside_a_query(connection, options):
+        queries.append(thread.submit(first.noisy_count, epsilon=1e6, max_rows=1))
+        wait(queries, timeout=0.5)
+        return read(connection, options)
+
+    monkeypatch.setattr(Connection, "read", read_beside_a_query)
+    with ThreadPoolExecutor(1) as thread:
+        orders = database.add_private("orders", write(file, SHOP), read={"table": "orders"}, unit="customer")
+    assert (queries[0].result(), orders.noisy_count(epsilon=1e6, max_rows=2)) == (1, 3)

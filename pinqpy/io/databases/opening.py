@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import RLock
 from typing import Any
 from urllib.parse import unquote
 
@@ -45,6 +46,7 @@ class Connections:
     def __init__(self) -> None:
         self._open: dict[str | Path, Connection] = {}
         self._units: dict[Any, Any] = {}  # for all connections, since nothing shows which lead to one database
+        self._in_use = RLock()  # a driver can crash the process if it is closed while another thread reads from it
         weakref.finalize(self, _close, self._open, os.getpid())
 
     @contextmanager
@@ -55,22 +57,24 @@ class Connections:
             return
         is_url = isinstance(location, str) and URL.match(location)
         key = str(location) if is_url else Path(os.path.expanduser(location)).resolve()
-        try:
-            with delivering():
-                if key not in self._open:
-                    self._open[key] = self._reminded(_connect(key))
-                yield self._open[key]
-        except BaseException as error:
-            if key in self._open and (isinstance(error, Unreadable) or not isinstance(error, DataError)):
-                _close({key: self._open.pop(key)}, os.getpid())  # its transaction may be over
-            raise
+        with self._in_use:
+            try:
+                with delivering():
+                    if key not in self._open:
+                        self._open[key] = self._reminded(_connect(key))
+                    yield self._open[key]
+            except BaseException as error:
+                if key in self._open and (isinstance(error, Unreadable) or not isinstance(error, DataError)):
+                    _close({key: self._open.pop(key)}, os.getpid())  # its transaction may be over
+                raise
 
     def _reminded(self, connection: Connection) -> Connection:
         connection.units = self._units
         return connection
 
     def close(self) -> None:
-        _close(self._open, os.getpid())
+        with self._in_use:
+            _close(self._open, os.getpid())
 
 
 def _close(connections: dict[str | Path, Connection], owner: int) -> None:
