@@ -124,26 +124,23 @@ class LocalCurator:
         return cls(opened, OpenCatalog.under(opened, periods), terms=terms)
 
     def add_private(self, name: str, data: Any, declared: Declaration) -> Scan:
-        with self.catalog.lock, elapsed("Opening"):
-            catalog, before = self.catalog, self.catalog.scans
-            scan = catalog.add_private(name, data, declared, self.ledger)
+        def check(scan: Scan) -> None:
             if self.terms:
+                catalog = self.catalog
                 closed = self.terms.closed(catalog.periods, catalog.today) if catalog.periods else 0
                 files = data.files() if isinstance(data, Source) and catalog.engine.in_files(name) else []
-                try:
-                    check_version(catalog.engine, self.ledger, self.terms, scan, closed, files)
-                except BaseException:
-                    catalog.scans = before
-                    catalog.engine.drop(name)
-                    raise
-            return scan
+                check_version(catalog.engine, self.ledger, self.terms, scan, closed, files)
+
+        with self.catalog.lock, elapsed("Opening"):
+            return self.catalog.add_private(name, data, declared, self.ledger, check)
 
     def add_public(self, name: str, data: Any) -> Scan:
-        with self.catalog.lock:
-            scan = self.catalog.add_public(name, data)
+        def note_content(scan: Scan) -> None:
             if self.terms:
                 self.terms.public[name] = name_by_content(self.catalog.engine, scan)
-            return scan
+
+        with self.catalog.lock:
+            return self.catalog.add_public(name, data, note_content)
 
     def tables(self) -> Mapping[str, Scan]:
         return self.catalog.scans

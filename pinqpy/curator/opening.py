@@ -44,6 +44,13 @@ from pinqpy.strategy.sessions import Sessions
 
 _ZONES = dict.fromkeys(["Etc/UTC", "utc", "+00:00", "Z"], "UTC")
 
+Finish = Callable[[Scan], None]
+"""The last step of a table's opening, before any query can name it."""
+
+
+def _nothing(scan: Scan) -> None:
+    pass
+
 
 @dataclass
 class OpenCatalog(Catalog):
@@ -96,17 +103,20 @@ class OpenCatalog(Catalog):
         self.connections.close()  # with the first query, the opening is over
         super().check(plans)
 
-    def add_public(self, name: str, data: Any) -> Scan:
+    def add_public(self, name: str, data: Any, finish: Finish = _nothing) -> Scan:
         self._check_name(name)
         data = data.read_public(self.connections) if isinstance(data, Source) else data
         scan = Scan(name, Schema(tuple(self._open(name, to_arrow(spark.on_driver(data))))), Kind.PUBLIC)
         with self.engine.execution() as execution:
             table = execution.collect(scan)
         columns = Schema(tuple(observed(f, table[f.name].combine_chunks()) for f in scan.schema))
-        self.scans = self.scans | {name: replace(scan, columns=columns)}
-        return self.scans[name]
+        finish(scan := replace(scan, columns=columns))
+        self.scans = self.scans | {name: scan}
+        return scan
 
-    def add_private(self, name: str, data: Any, declared: Declaration, ledger: Ledger) -> Scan:
+    def add_private(
+        self, name: str, data: Any, declared: Declaration, ledger: Ledger, finish: Finish = _nothing
+    ) -> Scan:
         source = data if isinstance(data, Source) else Source()
         stored = ledger.store.with_tables(partial(source.recall, name)) if source.version else Kept()
         kept = source.valid(stored)
@@ -153,11 +163,12 @@ class OpenCatalog(Catalog):
             ledger.store.declare(name, replace(declared.privacy_unit, periods=periods, time=declared.time))
             if source.version and found != stored:
                 ledger.store.with_tables(partial(source.keep, name, stored, found), write=True)
+            kind = Kind.ROWS if declared.unit is None else Kind.PEOPLE
+            scan = Scan(name, Schema(tuple(known.values())), kind, declared.most_rows, (), self.periods, declared.time)
+            finish(scan)
         except BaseException:
             self.engine.drop(name)
             raise
-        kind = Kind.ROWS if declared.unit is None else Kind.PEOPLE
-        scan = Scan(name, Schema(tuple(known.values())), kind, declared.most_rows, (), self.periods, declared.time)
         self.scans = self.scans | parents | {name: scan}
         return scan
 

@@ -79,7 +79,7 @@ def check_version(engine: Engine, ledger: Ledger, terms: Terms, scan: Scan, clos
 
 def marks_of_opening(terms: Terms) -> list[Entry]:
     """To keep with any answer, so that a later opening can tell that it is about rows that have been replaced."""
-    marks = (_mark(terms, table, revision) for table, revision in terms.revisions.items())
+    marks = (_mark(terms, table, revision) for table, revision in terms.revisions.copy().items())
     return [Entry(name_of(mark), None, mark, b"", common=True) for mark in marks]
 
 

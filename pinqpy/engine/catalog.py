@@ -140,8 +140,8 @@ class LocalEngine:
     @contextmanager
     def execution(self) -> Iterator[Execution]:
         """The engine for one query. What it remembers between rounds is gone afterwards."""
-        # A copy of the sources, since another thread may add a table meanwhile.
-        with closing(Execution(self.sources.copy(), self.people, self.salt)) as execution:
+        # Copies, since another thread may add a table meanwhile, and arrays are sized by the number of people.
+        with closing(Execution(self.sources.copy(), self.people.so_far(), self.salt)) as execution:
             try:
                 yield execution
             except Exception:

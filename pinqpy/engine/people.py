@@ -1,7 +1,9 @@
 """Who is who. Every table of a catalog marks a person's rows with the same small integer."""
 
 from collections.abc import Callable
+from copy import copy
 from threading import Lock
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +41,12 @@ class People:
         """Takes the list's place for text and bytes."""
         self._hashes, self._hashed, self._lock = np.zeros(0, np.uint64), 0, Lock()
 
+    def so_far(self) -> Self:
+        """To read from, while others are enrolled. Arrays are only ever replaced or added to, so it can share them."""
+        known = copy(self)
+        known.names = copy(self.names)
+        return known
+
     @property
     def count(self) -> int:
         return self._span + len(self._listed) + len(self.names.values)
@@ -51,7 +59,7 @@ class People:
     def values(self, codes: pa.Array) -> pa.Array:
         """The units that `codes` stand for. Text has a dictionary if it might not fit in an array without."""
         codes = whole(codes)
-        if len(codes) > self.most_rows:
+        if len(self.names.values) and len(codes) > self.most_rows:
             used = codes.dictionary_encode()
             return pa.DictionaryArray.from_arrays(used.indices, self.names.values.take(used.dictionary))
         if len(self.names.values):

@@ -12,7 +12,10 @@ import pytest
 
 from harness.rows import rows_of
 from pinqpy import BudgetExceeded, Database, PrivateTable, create_ledger
+from pinqpy.curator import local
+from pinqpy.engine.contributions import Adder
 from pinqpy.engine.people import People
+from pinqpy.errors import DataError
 from pinqpy.expressions.tree import Column
 from pinqpy.plan.tables import Part, Partition
 
@@ -78,3 +81,35 @@ def test_a_table_that_is_added_during_a_query_changes_nothing_that_the_query_wal
         database.add_private("b", {"u": [2]}, unit="u")
         database.add_public("c", {"k": [3]})
         assert list(map(list, walks)) == [["a"], ["a"]]
+
+
+@pytest.mark.parametrize("unit", [int, "person {}".format])
+def test_people_who_are_enrolled_during_a_query_do_not_fail_it(monkeypatch, unit):
+    """The codes of 126 people in two groups just fit in a byte."""
+    database, start = Database(epsilon=1e9), Adder.__init__
+    rows = {"u": list(map(unit, range(126))), "g": [0, 1] * 63, "x": [1.5] * 126}
+    table = database.add_private("a", rows, unit="u", keys={"g": [0, 1]})
+
+    def start_and_enrol(adder, *arguments):
+        start(adder, *arguments)
+        if "b" not in database._curator.tables():
+            database.add_private("b", {"u": list(map(unit, range(1000, 1005)))}, unit="u")
+
+    monkeypatch.setattr(Adder, "__init__", start_and_enrol)
+    sums = table.concat(table).group_by("g").noisy_sum("x", epsilon=1e6)
+    assert "b" in database._curator.tables()
+    assert sums.to_arrow().column(1).to_pylist() == pytest.approx([189, 189], abs=10)
+
+
+def test_no_query_can_name_a_table_whose_version_is_yet_to_be_checked(monkeypatch):
+    """Its answer would be kept under that version, and be given again for the right rows."""
+    database, seen = Database(epsilon=1, reuse=True, data_version="1"), []
+
+    def refuse(*_):
+        seen.append(list(database._curator.tables()))
+        raise DataError("The rows have changed.")
+
+    monkeypatch.setattr(local, "check_version", refuse)
+    with pytest.raises(DataError, match="have changed"):
+        database.add_private("a", {"u": [1]}, unit="u")
+    assert seen == [[]]
