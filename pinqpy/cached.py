@@ -1,4 +1,4 @@
-"""Cached properties of objects that threads share.
+"""Cached properties and copies of objects that threads share.
 
 Python 3.11 makes an object's `__dict__` when it is first asked for, and may collect garbage halfway through. If another
 thread asks for it then, there are two dictionaries over the same memory, and some later collection ends the process.
@@ -8,8 +8,11 @@ thread asks for it then, there are two dictionaries over the same memory, and so
 import functools
 import os
 import sys
+from copy import copy
 from threading import RLock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+T = TypeVar("T")
 
 _lock = RLock()
 if hasattr(os, "register_at_fork"):
@@ -20,6 +23,12 @@ def attributes(shared: object) -> dict[str, Any]:
     """`vars`, for an object that another thread may be using."""
     with _lock:
         return vars(shared)
+
+
+def copied(shared: T) -> T:
+    """`copy.copy`, which asks for the `__dict__` too."""
+    attributes(shared)
+    return copy(shared)
 
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):

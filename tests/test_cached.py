@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from pinqpy.cached import attributes, cached_property
+from pinqpy.cached import attributes, cached_property, copied
 
 
 class Shared:
@@ -15,7 +15,7 @@ class Shared:
         return sum(self.rows)
 
 
-@pytest.mark.parametrize("use", [lambda shared: shared.total, attributes], ids=["property", "attributes"])
+@pytest.mark.parametrize("use", [lambda shared: shared.total, attributes, copied])
 def test_a_thread_that_runs_during_a_collection_gets_the_same_attributes(use):
     """For each collection in turn that the first use can start, another thread uses the object in the middle of it."""
 

@@ -1,7 +1,6 @@
 """Who is who. Every table of a catalog marks a person's rows with the same small integer."""
 
 from collections.abc import Callable
-from copy import copy
 from threading import Lock
 from typing import Self
 
@@ -9,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pinqpy.cached import copied
 from pinqpy.engine import layout, offsets, slices
 from pinqpy.engine.codebook import Codebook, is_text, written
 from pinqpy.engine.dictionaries import encode, indices
@@ -43,8 +43,8 @@ class People:
 
     def so_far(self) -> Self:
         """To read from, while others are enrolled. Arrays are only ever replaced or added to, so it can share them."""
-        known = copy(self)
-        known.names = copy(self.names)
+        known = copied(self)
+        known.names = copied(self.names)
         return known
 
     @property
