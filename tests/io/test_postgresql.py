@@ -5,6 +5,7 @@ import traceback
 import uuid
 from datetime import date, datetime, time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from adbc_driver_postgresql import dbapi
@@ -179,6 +180,18 @@ def test_the_tables_of_an_opening_share_a_snapshot_that_ends_with_the_first_quer
     assert shop.sql(JOIN, epsilon=1).to_arrow().to_pylist() == [{"total": 150}]
     PrivateTable(url, table="customers", epsilon=1)
     assert has_others(run, 0)
+
+
+def test_a_query_in_a_forked_child_leaves_its_parents_snapshot_alone(run, url, noise_off):
+    run(SHOP)
+    shop = Database(epsilon=10)
+    orders = shop.add_private("orders", url, table="orders", unit="customer")
+    run("INSERT INTO lines VALUES (1, 100)")
+    with mock.patch("pinqpy.io.databases.opening.os", wraps=os) as child:
+        child.getpid.return_value = os.getpid() + 1
+        orders.noisy_count(epsilon=1)
+    shop.add_private("lines", url, table="lines", unit=Via("order_id", "orders", "id"))
+    assert shop.sql(JOIN, epsilon=1).to_arrow().to_pylist() == [{"total": 150}]
 
 
 @pytest.mark.parametrize(

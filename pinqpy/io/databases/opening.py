@@ -42,12 +42,16 @@ def is_database(location: object) -> bool:
     return bool(URL.match(text)) or (text.lower().endswith(SUFFIXES) and os.path.isfile(text))
 
 
+Key = tuple[int, str | Path]
+"""A process and a database. A forked child must neither use its parent's transaction nor end it."""
+
+
 class Connections:
     def __init__(self) -> None:
-        self._open: dict[str | Path, Connection] = {}
+        self._open: dict[Key, Connection] = {}
         self._units: dict[Any, Any] = {}  # for all connections, since nothing shows which lead to one database
         self._in_use = RLock()  # a driver can crash the process if it is closed while another thread reads from it
-        weakref.finalize(self, _close, self._open, os.getpid())
+        weakref.finalize(self, _close, self._open)
 
     @contextmanager
     def to(self, location: Any) -> Iterator[Connection]:
@@ -56,16 +60,16 @@ class Connections:
                 yield self._reminded(_borrowed(location))
             return
         is_url = isinstance(location, str) and URL.match(location)
-        key = str(location) if is_url else Path(os.path.expanduser(location)).resolve()
+        key = os.getpid(), str(location) if is_url else Path(os.path.expanduser(location)).resolve()
         with self._in_use:
             try:
                 with delivering():
                     if key not in self._open:
-                        self._open[key] = self._reminded(_connect(key))
+                        self._open[key] = self._reminded(_connect(key[1]))
                     yield self._open[key]
             except BaseException as error:
                 if key in self._open and (isinstance(error, Unreadable) or not isinstance(error, DataError)):
-                    _close({key: self._open.pop(key)}, os.getpid())  # its transaction may be over
+                    _close({key: self._open.pop(key)})  # its transaction may be over
                 raise
 
     def _reminded(self, connection: Connection) -> Connection:
@@ -74,13 +78,13 @@ class Connections:
 
     def close(self) -> None:
         with self._in_use:
-            _close(self._open, os.getpid())
+            _close(self._open)
 
 
-def _close(connections: dict[str | Path, Connection], owner: int) -> None:
-    while connections and owner == os.getpid():  # a forked child must not end its parent's transaction
+def _close(connections: dict[Key, Connection]) -> None:
+    for key in [key for key in connections if key[0] == os.getpid()]:
         with suppress(Exception):  # nothing was written, so nothing can be lost
-            connections.popitem()[1].close()
+            connections.pop(key).close()
 
 
 def _connect(location: str | Path) -> Connection:
