@@ -275,7 +275,7 @@ _LONG_TEXT = [
     _count("(SELECT MAX(s) OVER (PARTITION BY u ORDER BY s) AS m FROM t) WHERE m > 'a'"),
     "SELECT COUNT(DISTINCT s) FROM t",
     "SELECT s, v, COUNT(*) FROM t JOIN p ON z = k GROUP BY 1, 2",
-    lambda db: db.batch({by: f"SELECT s, {by}, COUNT(*) FROM t GROUP BY ALL" for by in ("z", "u % 2")}, epsilon=50),
+    lambda db: db.batch({by: f"SELECT s, {by} > 0, COUNT(*) FROM t GROUP BY ALL" for by in "zu"}, epsilon=50),
     lambda db: synthesize(db["t"].join(db["p"], on={"z": "k"}), ["s", "v"], epsilon=50),
 ]
 LONG_CELLS = {"text": _LONG_TEXT, "lists of text": REPEATING, "lists of numbers": REPEATING}
