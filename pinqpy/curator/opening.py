@@ -142,7 +142,7 @@ class OpenCatalog(Catalog):
         del data  # the engine has its own copy
         try:
             schema = Schema(tuple(fields))
-            found = Kept(judged, source.schema(kept, fields), source.spellings)
+            found = Kept(judged, source.schema(kept, fields), source.spellings, source.stated)
             known = {f.name: f for f in schema}
             for column, bounds in (declared.bounds or {}).items():
                 bounds = as_bounds(bounds, _item_type(schema[column]), f"The bounds of {column!r}")

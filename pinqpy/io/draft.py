@@ -81,7 +81,8 @@ def draft(
 
 def _table(name: str, stated: Settings, names: Iterable[str], judged: Settings, is_first: bool) -> str:
     # What no setting can say is left to the ledger.
-    table = stated | {key: own for key, own in overlaid(judged, stated).items() if key not in ("layouts", "margins")}
+    unsaid = ("layouts", "margins", "pinned")
+    table = stated | {key: own for key, own in overlaid(judged, stated).items() if key not in unsaid}
     columns = {column: table["columns"].get(column, {}) for column in names}
     for key in BY_COLUMN[:-1]:  # said once, if the columns that it may bear on agree
         kinds = ("date", "timestamp") if key == "date_formats" else ("integer", "float")

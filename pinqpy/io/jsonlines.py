@@ -93,6 +93,10 @@ def _note_fractions(db: duckdb.DuckDBPyConnection, path: str, printed: list[Keys
             fractions = pc.match_substring_regex(cells, r"^-?\d+(\.\d*[1-9]0*$|[\d.]*[eE]-)")
             if pc.any(fractions).as_py() or pc.any(pc.is_inf(powers)).as_py():
                 options.note_fraction(name)
+            # It leaves these as they are spelt too. They are not JSON, and only Python's spellings are let through.
+            words = cells.filter(pc.match_substring_regex(cells, "^-?[iInN]")).unique().to_pylist()
+            for word in sorted({*words} - {"null", "NaN", "Infinity", "-Infinity"})[:1]:
+                options.doubt(name, f"has the number {word}, which has several spellings", "Put it in quotes.")
 
 
 def _tidied(lines: str) -> str:

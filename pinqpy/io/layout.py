@@ -22,6 +22,8 @@ MANY = 20
 NUMBER_OR_DATE = re.compile(r"[-+]?\d[-\d.,/: ]*")
 YEAR = re.compile(r"(19|20)\d\d")
 TOTAL = re.compile(r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|合计|合計|итого):?", re.IGNORECASE)
+_PADDING = '"\ufeff' + "".join(filter(str.isspace, map(chr, range(0x3001))))
+"""What a cell may lose on becoming a name."""
 
 
 class Row(NamedTuple):
@@ -137,11 +139,12 @@ def only_data(
     end = max(len(table) - (options.footer or 0), int(ruled))
     table, footer = table[int(ruled) : end], table[end:]
     judged: Settings = {"skip": layout.skip, "header": layout.header, "rule": ruled}
+    if options.is_kept and layout.header is not False and not options.is_version_1:
+        judged["pinned"] = _pinned(table, layout, options)
     # A header shows by its names that `skip` has passed over no row.
     if options.is_kept and (options.footer or (options.skip and layout.header is False)):
-        named = [name for given, name in zip(layout.names, distinct(layout.names), strict=True) if given] or [*columns]
         titles = skipped if layout.header is False else ()
-        judged["margins"] = _margins(table.select(named), footer.select(named), titles, options)
+        judged["margins"] = _margins(_in_place(table, layout), _in_place(footer, layout), titles, options)
 
     if options.footer is None and len(table) > 1:
         labels = next(column for column in table.columns if column[-1].is_valid)
@@ -161,6 +164,45 @@ def only_data(
     return table, judged
 
 
+def _pinned(data: pa.Table, layout: Layout, options: ReadOptions) -> list[str]:
+    """In a file that lacked its header, the first row that spells the table's names would pass for one.
+
+    That is harmless if all such rows have them in the same places, and no lines are skipped above: the columns are then
+    the same whichever comes first, and the row that is lost has the same values. So smoker may be a value of smoker.
+    Other such rows are refused, unless the first opening had one, as under the names 0, 1 and 2. Then it returns the
+    header, which must stay as it is.
+    """
+
+    def spells(name: str, places: Iterable[str]) -> pa.ChunkedArray:
+        names = pa.array([own.strip(_PADDING) for own in (name, re.sub(r"_\d+$", "", name))])  # a repeat is numbered
+        masks = (pc.is_in(pc.utf8_trim(data[place], _PADDING), names) for place in places)
+        return reduce(pc.or_, masks, pa.repeat(False, len(data)))
+
+    if options.pinned and not layout.skip:
+        if layout.names != [*options.pinned]:
+            raise DataError(f"its header must stay {str(options.pinned)[1:-1]}, since its rows can spell those names.")
+        return layout.names
+    names = zip(layout.names, distinct(layout.names), strict=True)
+    listed = [name for given, name in names if given and options.wants(name)]
+    for name in listed:
+        data = data.filter(spells(name, data.column_names))
+    for name in listed:
+        if pc.any(spells(name, [own for own in data.column_names if own != name or layout.skip])).as_py():
+            if options.pinned is None and not layout.skip:
+                return layout.names
+            raise DataError(
+                f"a data row has {name!r} and any other names of the table's columns, so it could pass for the header. "
+                "Remove that row, rename a column, or list one more."
+            )
+    return []
+
+
+def _in_place(table: pa.Table, layout: Layout) -> pa.Table:
+    """With the empty columns that were left out, so that no row's start depends on whether another has filled one."""
+    empty = pa.nulls(len(table), pa.string())
+    return pa.table({name: table[name] if name in table.column_names else empty for name in distinct(layout.names)})
+
+
 def _margins(data: pa.Table, footer: pa.Table, titles: Iterable[Sequence[str]], options: ReadOptions) -> list[str]:
     """How the rows that are left out by their place start.
 
@@ -169,6 +211,7 @@ def _margins(data: pa.Table, footer: pa.Table, titles: Iterable[Sequence[str]], 
     if and only if its own start is not among these.
     """
     lines = ["|".join(cell.strip() for cell in cells) for cells in titles if any(map(str.strip, cells))]
+    lines = lines if options.is_version_1 else [re.sub(NO_BREAK, " ", line) for line in lines]  # as in a row
     found = _starts(pa.chunked_array([lines, *_joined(footer).chunks], pa.large_string())).to_pylist()
     margins = sorted({*found} if options.margins is None else options.margins)
     if odd := {*found} - {*margins}:

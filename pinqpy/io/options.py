@@ -89,6 +89,8 @@ class ReadOptions:
     """By file, where those of one table differ in their delimiter or skip."""
     margins: Sequence[str] | None = None
     """How the rows start that `skip` and `footer` leave out."""
+    pinned: Sequence[str] | None = None
+    """The header, if rows could pass for it."""
     is_kept: bool = False
     """Whether a ledger keeps what is judged."""
     order: Sequence[str] = ()

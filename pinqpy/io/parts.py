@@ -20,6 +20,8 @@ from pinqpy.io.options import TYPES, ReadOptions, Settings, type_name, warn
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt")
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
+_LAYOUT = ("table", "delimiter", "skip")
+"""The settings in which the files of one table may differ."""
 _WRITTEN = {
     "integer": r"0|-?[1-9]\d{0,17}",
     "float": r"-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?",
@@ -98,10 +100,15 @@ class Parts:
         """All the rows, and what `reader` judged of the files. Their columns may differ unless they must be `alike`."""
         tables, findings, options = [], {}, self.options
         for file in self.files:
-            own = options.layouts.get(self._place(file)) or next(iter(options.layouts.values()), {})
-            own = {key: value for key, value in own.items() if getattr(options, key) is None}
+            # A new file is laid out like the first, but a new archive's member has a name of its own.
+            free = {"table"} if file.suffix.lower() == ".zip" else set()
+            first = {key: value for key, value in next(iter(options.layouts.values()), {}).items() if key not in free}
+            layout = options.layouts.get(self._place(file), first)
+            own = {key: value for key, value in layout.items() if getattr(options, key) is None}
             try:
                 table, findings[self._place(file)] = reader(file, replace(options, **own))
+                if layout and {*_LAYOUT} & {*findings[self._place(file)]} - {*layout, *free}:  # it would not be kept
+                    raise DataError("its format is not that of the files that the table had.")
                 tables.append(
                     table.select(
                         [i for i, name in enumerate(table.column_names) if options.wants(name)]
@@ -123,16 +130,13 @@ class Parts:
         judged = first | {key: any(own[key] for own in findings.values()) for key in {"rule", "multiline"} & {*first}}
         if "margins" in first:
             judged["margins"] = sorted({start for own in findings.values() for start in own.get("margins", ())})
+        if "pinned" in first:
+            judged["pinned"] = max(own.get("pinned", []) for own in findings.values())
         if others and first.get("header", True) is None:  # no person is the first row of several files
             judged["header"] = True
-        layouts = {
-            place: {key: own[key] for key in ("table", "delimiter", "skip") if key in own}
-            for place, own in findings.items()
-        }
+        layouts = {place: {key: own[key] for key in _LAYOUT if key in own} for place, own in findings.items()}
         if self.options.layouts or not all(own.items() <= first.items() for own in layouts.values()):
-            judged = {key: judged[key] for key in judged if key not in ("table", "delimiter", "skip")} | {
-                "layouts": layouts
-            }
+            judged = {key: judged[key] for key in judged if key not in _LAYOUT} | {"layouts": layouts}
         return {key: value for key, value in judged.items() if getattr(self.options, key) in (None, {})}
 
     def _place(self, file: Path) -> str:
@@ -176,7 +180,9 @@ def unpacked(file: Path, options: ReadOptions) -> tuple[IO[bytes], Settings]:
     with zipfile.ZipFile(file) as archive:  # the member keeps it open
         names = [name for name in archive.namelist() if name.lower().endswith(DELIMITED) and "/._" not in name]
         distinct = [*dict.fromkeys(names)]
-        name = pick(distinct, "CSV file", options, [name for name in distinct if not name.lower().endswith(".txt")])
+        # Once layouts are kept, a choice would not be, and one person's ann.csv could hide everybody's rows.txt.
+        usual = [] if options.layouts else [name for name in distinct if not name.lower().endswith(".txt")]
+        name = pick(distinct, "CSV file", options, usual)
         if names.count(name) > 1:  # only the last would be read
             raise DataError(f"it has several files named {name!r}. Pack it again, with one file for each name.")
         try:

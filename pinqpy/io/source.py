@@ -5,10 +5,12 @@ Under a dataset file, no row or file can change how another's values are read:
 1. A value is a function of its own cell, its own file's header, and the settings, among which is its column's type.
    Readers look at other cells only to judge a setting that is open, or to refuse the opening.
 2. Settings come from the dataset file. One that it leaves open is judged once and kept in the ledger, so later
-   openings have none. The order of day and month alone stays open, while both orders read every cell alike.
+   openings have none: one that would judge another is refused, unless the curator has changed the settings. The order
+   of day and month alone stays open, while both orders read every cell alike.
 3. Files are united only after each has its types, and by widening, which keeps each value. A width or a zone that
    would show, or round a folder's value, is kept in the ledger with the list of columns. A change is refused.
 4. A row that is left out by its place, as a footer is, must show by itself that it is no data: see `layout._margins`.
+   And no row may be able to take the header's place to any effect: see `layout._pinned`.
 
 A quote is not a value: under `multiline`, two stray ones make one cell of the rows between them.
 """
@@ -40,6 +42,8 @@ class Kept:
     """Each column's stated type, and its type as analysts saw it."""
     spellings: Settings = field(default_factory=dict)
     """The stated settings under which some columns were judged to be text."""
+    stated: Settings = field(default_factory=dict)
+    """All that the curator had stated."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,10 @@ class Source:
     @property
     def spellings(self) -> Settings:
         return {key: self.settings[key] for key in ("nulls", "date_formats", "decimal") if key in self.settings}
+
+    @property
+    def stated(self) -> Settings:
+        return self.settings | {"suffix": getattr(self.path, "suffix", "")}
 
     def valid(self, kept: Kept) -> Kept:
         """What still holds. A curator who states `nulls` may do so to make numbers of a column that was text."""
@@ -128,6 +136,8 @@ class Source:
             judged["header"] = True
         columns = judged["columns"].items()
         judged["columns"] = {name: {k: v for k, v in own.items() if v is not None} for name, own in columns}
+        if kept.stated == self.stated and (late := _left_open(judged, settings, kept.schema)):
+            raise DataError(f"{os.fspath(self.path)} now needs {late[0]}, and did not before. {self._remedy}")
         return data, overlaid(kept.settings, judged)
 
     def codebook(self, data: Any) -> dict[str, list[str | None]]:
@@ -186,6 +196,20 @@ class Source:
 
     def _key(self, table: str) -> tuple[str, str]:
         return table, str(self.revision)
+
+
+def _left_open(judged: Settings, settings: Settings, names: Iterable[str]) -> list[str]:
+    """What was judged and is not among `settings`, as when CSV files follow Parquet, or cells follow folders' names.
+
+    Types are left to `Source.schema`, and a `json` that repeats the type says nothing new. Formats of dates may be
+    judged late: see `cells._Column._moments`.
+    """
+    late = [f"the setting {key!r}" for key in judged if key not in settings]
+    for name in names:
+        own, found = settings["columns"].get(name, {}), judged["columns"].get(name, {})
+        known = {"type", "date_formats", *settings, *own, *["json"] * (found.get("json") == own.get("type"))}
+        late += [f"the setting {key!r} for {name!r}" for key in found if key not in known]
+    return late
 
 
 def _seen(column: Field) -> str:

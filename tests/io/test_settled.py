@@ -729,3 +729,90 @@ def test_a_json_number_too_large_for_a_float_is_no_unit(other):
     Path("t.jsonl").write_text('{"u": 1e400}\n{"u": 10e399}\n' + other)
     with pytest.raises(DataError, match="large exponent"):
         PrivateTable("t.jsonl", unit="u", read={"columns": {"u": {"type": "text"}}}, epsilon=1)
+
+
+def test_json_infinity_names_a_person_in_one_spelling_only():
+    read = {"columns": {"u": {"type": "text"}}}
+    Path("t.jsonl").write_text('{"u": Infinity}\n{"u": NaN}\n{"u": "inf"}\n')
+    assert PrivateTable("t.jsonl", unit="u", read=read, epsilon=1).schema
+    Path("t.jsonl").write_text('{"u": Infinity}\n{"u": inf}\n')
+    with pytest.raises(DataError, match="several spellings"):
+        PrivateTable("t.jsonl", unit="u", read=read, epsilon=1)
+
+
+@pytest.mark.parametrize("first", ["d/a.parquet", "d/x=1.5/a.csv"])
+def test_a_setting_that_is_first_needed_later_waits_for_the_curator(first):
+    Path(first).parent.mkdir(parents=True)
+    if first.endswith(".csv"):
+        Path(first).write_text("y\n1\n")
+    else:
+        pq.write_table(pa.table({"y": [1], "x": [1.5]}), first)
+    settle("d", "rows_per_unit = 1\n")
+    Path(first).unlink()
+    Path("d/a.csv").write_text('x,y\n1.234,1\n"3,5",2\n')
+    with pytest.raises(DataError, match=r"did not before.*revision = 2"):
+        rows()
+    Path("t.toml").write_text(Path("t.toml").read_text() + 'decimal = ","\n')
+    assert rows()[1] == rows()[1] == [repr({"y": 1, "x": 1234.0}), repr({"y": 2, "x": 3.5})]
+
+
+def pack(name, *members):
+    with zipfile.ZipFile(name, "w") as archive:
+        for member in members:
+            archive.writestr(member, "x,y\n1,2\n")
+
+
+def test_a_new_archive_has_its_own_member_and_no_other_can_hide_it():
+    Path("d").mkdir()
+    pack("d/1.zip", "1.csv")
+    pack("d/2.zip", "2.csv", "README.txt")
+    settle("d", "rows_per_unit = 1\n")
+    pack("d/3.zip", "3.txt")
+    assert len(rows()[1]) == 3
+    pack("d/3.zip", "3.txt", "ann.csv")
+    with pytest.raises(DataError, match="To choose one"):
+        rows()
+
+
+def test_files_that_differ_in_layout_cannot_change_their_format():
+    Path("d").mkdir()
+    save("d/a.csv", "x,y\n1,2\n")
+    save("d/b.csv", "x;y\n1;2\n")
+    settle("d", "rows_per_unit = 1\n")
+    Path("d/a.csv").unlink()
+    Path("d/b.csv").unlink()
+    save("d/a.xlsx", "x,y\n1,2\n")
+    with pytest.raises(DataError, match="format is not that"):
+        rows()
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_no_person_takes_the_place_of_the_header(name):
+    save(name, "smoker,y\nsmoker,1\nno,2")
+    assert len(settle(name, "rows_per_unit = 1\nheader = true\ncolumns.smoker = {}\n")) == 2
+    save(name, "smoker,1\n2,smoker\nyes,no")
+    with pytest.raises(DataError, match="pass for the header"):
+        rows()
+
+
+@pytest.mark.parametrize("row", ["Report\u00a0b,2", '  " Report",2'])
+def test_a_line_that_is_read_as_a_row_is_no_title(row):
+    save("t.csv", "Report\nann,1\n")
+    settle("t.csv", "rows_per_unit = 1\nskip = 1\nheader = false\n")
+    Path("t.csv").write_text(f"{row}\nbob,3\n", encoding="utf-8")
+    with pytest.raises(DataError, match="`skip`"):
+        rows()
+
+
+def test_a_footer_may_have_its_word_in_a_column_with_no_name():
+    save("t.csv", ",x,y\n0,1,2\n1,2,2\nTotal,3,4\n")
+    assert len(settle("t.csv", "rows_per_unit = 1\nfooter = 1\n")) == len(rows()[1]) == 2
+
+
+def test_rows_may_spell_the_names_from_the_start_and_the_header_then_stays():
+    save("t.csv", "0,1\n1,0\n0,0\n")
+    assert run(["init", "t.csv", "--epsilon", "9", "--output", "t.toml", "--set", "header=true"]) == 0
+    assert rows() == rows()
+    save("t.csv", "1,0\n0,0\n")
+    with pytest.raises(DataError, match="header must stay"):
+        rows()
