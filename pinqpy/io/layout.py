@@ -167,8 +167,9 @@ def only_data(
 def _pinned(data: pa.Table, layout: Layout, options: ReadOptions) -> list[str]:
     """In a file that lacked its header, the first row that spells the table's names would pass for one.
 
-    That is harmless if all such rows have them in the same places, and no lines are skipped above: the columns are then
-    the same whichever comes first, and the row that is lost has the same values. So smoker may be a value of smoker.
+    That is harmless if all such rows have them in the same places, no lines are skipped above, and no folder gives a
+    column that one could name too: the columns are then the same whichever comes first, and the row that is lost has
+    the same values. So smoker may be a value of smoker.
     Other such rows are refused, unless the first opening had one, as under the names 0, 1 and 2. Then it returns the
     header, which must stay as it is.
     """
@@ -183,18 +184,18 @@ def _pinned(data: pa.Table, layout: Layout, options: ReadOptions) -> list[str]:
             raise DataError(f"its header must stay {str(options.pinned)[1:-1]}, since its rows can spell those names.")
         return layout.names
     names = zip(layout.names, distinct(layout.names), strict=True)
-    listed = [name for given, name in names if given and options.wants(name)]
+    listed = [name for given, name in names if given and options.wants(name) and name not in options.in_folders]
     for name in listed:
         data = data.filter(spells(name, data.column_names))
-    for name in listed:
-        if pc.any(spells(name, [own for own in data.column_names if own != name or layout.skip])).as_py():
-            if options.pinned is None and not layout.skip:
-                return layout.names
-            raise DataError(
-                f"a data row has {name!r} and any other names of the table's columns, so it could pass for the header. "
-                "Remove that row, rename a column, or list one more."
-            )
-    return []
+    moved = (spells(name, [own for own in data.column_names if own != name or layout.skip]) for name in listed)
+    if not (options.in_folders and len(data)) and not any(pc.any(mask).as_py() for mask in moved):
+        return []
+    if options.pinned is None and not layout.skip:
+        return layout.names
+    raise DataError(
+        f"a data row has all the names {listed}, so it could pass for the header. Remove that row, rename a column, or "
+        "list one more."
+    )
 
 
 def _in_place(table: pa.Table, layout: Layout) -> pa.Table:

@@ -91,6 +91,8 @@ class ReadOptions:
     """How the rows start that `skip` and `footer` leave out."""
     pinned: Sequence[str] | None = None
     """The header, if rows could pass for it."""
+    in_folders: Sequence[str] = ()
+    """The columns that this file's folders give, unless it holds them itself."""
     is_kept: bool = False
     """Whether a ledger keeps what is judged."""
     order: Sequence[str] = ()

@@ -105,8 +105,9 @@ class Parts:
             first = {key: value for key, value in next(iter(options.layouts.values()), {}).items() if key not in free}
             layout = options.layouts.get(self._place(file), first)
             own = {key: value for key, value in layout.items() if getattr(options, key) is None}
+            given = [*self.named(file)]
             try:
-                table, findings[self._place(file)] = reader(file, replace(options, **own))
+                table, findings[self._place(file)] = reader(file, replace(options, **own, in_folders=given))
                 if layout and {*_LAYOUT} & {*findings[self._place(file)]} - {*layout, *free}:  # it would not be kept
                     raise DataError("its format is not that of the files that the table had.")
                 tables.append(

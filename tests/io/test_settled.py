@@ -816,3 +816,12 @@ def test_rows_may_spell_the_names_from_the_start_and_the_header_then_stays():
     save("t.csv", "1,0\n0,0\n")
     with pytest.raises(DataError, match="header must stay"):
         rows()
+
+
+def test_no_person_passes_for_a_header_that_hides_a_folders_value():
+    Path("d/y=k").mkdir(parents=True)
+    save("d/y=k/a.csv", "s,z\na,b\n")
+    settle("d", "rows_per_unit = 1\nheader = true\ncolumns.s = {}\ncolumns.y = {}\n")
+    save("d/y=k/a.csv", "s,y\ns,q\na,b\n")
+    with pytest.raises(DataError, match="pass for the header"):
+        rows()
