@@ -7,8 +7,9 @@ may as well be two names stay two: 1.1 and 1.10, 7 and 007, the hex ids 10e4 and
 import json
 from collections.abc import Callable, Collection
 from functools import partial
-from itertools import permutations
+from itertools import permutations, product
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -52,18 +53,20 @@ def garbled(survey: Survey, encodings: Collection[str]) -> tuple[str, str] | Non
     """Two texts that are the same bytes, in two of these `encodings`. Then one of them was likely stated wrongly."""
     if len(encodings) < 2:
         return None
-    texts = pa.chunked_array(survey(_beyond_ascii), STRING).unique()
+    texts = pa.chunked_array(survey(_encodings_differ_on), STRING).unique()
     values = _as_text(texts)[0]  # a reader may have tidied what it garbled, as the no-break space that à becomes
-    for written, read in permutations(sorted(encodings), 2):
-        others = _as_text(pa.array([_recoded(text, written, read) for text in texts.to_pylist()], STRING))[0]
+    apart = [normalize("NFD", text) for text in texts.to_pylist()]  # and composed accents that the bytes had apart
+    for (written, read), forms in product(permutations(sorted(encodings), 2), (texts.to_pylist(), apart)):
+        others = _as_text(pa.array([_recoded(text, written, read) for text in forms], STRING))[0]
         places = pc.index_in(pc.if_else(pc.equal(others, values), None, others), values)
         if (first := pc.index(places.is_valid(), True).as_py()) >= 0:
             return texts[first].as_py(), texts[places[first].as_py()].as_py()
     return None
 
 
-def _beyond_ascii(text: pa.Array) -> pa.Array:
-    return (text := _plain(text)).filter(pc.invert(pc.string_is_ascii(text))).unique().cast(STRING)
+def _encodings_differ_on(text: pa.Array) -> pa.Array:
+    """All but ASCII, in which Japanese encodings give two bytes other meanings."""
+    return (text := _plain(text)).filter(pc.match_substring_regex(text, r"[~\\]|[^\x00-\x7f]")).unique().cast(STRING)
 
 
 def _recoded(text: str, written: str, read: str) -> str:

@@ -698,6 +698,8 @@ def encoded_people(*tables):
         ("zoe\u0308", "utf-8", None, "cp1252"),
         ("Dvořák", "cp1250", "cp1250", "cp1252"),
         ("王伟", "utf-8", None, "gbk"),
+        ("Рои\u0306", "utf-8", None, "latin1"),  # the first reading is composed, and the second loses a byte
+        ("a~b", "utf-8", None, "shift_jis_2004"),
     ],
 )
 def test_a_wrong_encoding_splits_no_person_between_tables(unit, written, right, wrong, step):
