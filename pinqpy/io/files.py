@@ -1,6 +1,5 @@
 """Files to Arrow. Whatever is wrong or doubtful about a file is said here, at opening."""
 
-import glob
 import os
 import re
 import zlib
@@ -15,7 +14,8 @@ import pyarrow as pa
 
 from pinqpy.engine.intake import flattened
 from pinqpy.errors import DataError
-from pinqpy.io.folders import UNFINISHED, refuse_stale
+from pinqpy.io.folders import refuse_stale
+from pinqpy.io.listing import find, names_in
 from pinqpy.io.options import PROGRESS, ReadOptions, Settings, overlaid, type_name
 from pinqpy.io.parts import COMPRESSIONS, DELIMITED, Parts, decompressed
 
@@ -45,7 +45,7 @@ def read(path: str | os.PathLike[str], options: ReadOptions = ReadOptions()) -> 
 def judge(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, Settings]:
     """The data, and the settings that were judged from its rows because `options` leave them open."""
     try:
-        root, files = _find(pattern := Path(os.path.expanduser(path)).absolute())
+        root, files = find(pattern := Path(os.path.expanduser(path)).absolute())
         _check(pattern, files)
         PROGRESS.info("reading %s", Path(path).name)
         formats = {_format(file) for file in files}
@@ -78,7 +78,7 @@ def _read(format: str | None, parts: Parts, pattern: Path) -> tuple[Any, Setting
             raise DataError("Parquet has nulls of its own. Leave out `nulls`, and use nullif in queries.")
         from pinqpy.io.parquet import read_parquet
 
-        return read_parquet(parts, partial(listing, pattern)), {}
+        return read_parquet(parts, partial(names_in, pattern)), {}
     table, judged = parts.read(_read_arrow) if format == "arrow" else import_module(f"pinqpy.io.{format}").read(parts)
     if options.order or options.types:
         table = table.select(options.chosen(table.column_names))
@@ -96,49 +96,6 @@ def _format(file: Path) -> str | None:
         return FORMATS.get(name.suffix)
     format = FORMATS.get(name.with_suffix("").suffix)
     return None if format in ("workbooks", "surveys") else format
-
-
-def listing(pattern: Path) -> list[str]:
-    return list(map(str, _find(pattern)[1]))
-
-
-def _find(path: Path) -> tuple[Path, list[Path]]:
-    """The deepest folder that `path` names outright, and the files."""
-    root = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    _refuse_two_meanings(path)
-    if path.is_file():
-        return root, [path]
-    if path.is_dir():
-        # Names that start with . or _ are the markers and unfinished work of Spark and its like.
-        found = [file for file in path.rglob("*") if not any(p[0] in "._" for p in file.relative_to(path).parts)]
-    else:
-        found = _matches(root, path.relative_to(root))
-    # Both ways of listing pass over a folder that they cannot read. Each Linux volume has one, which holds no rows.
-    searched = [folder for above in path.relative_to(root).parents for folder in _matches(root, above)]
-    for folder in (root, *searched, *found):
-        if folder.name != "lost+found" and folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK):
-            raise DataError(f"the folder {folder} cannot be read. Allow that, or leave it out with a glob.")
-    # A link to rows that would not be read stays, so that it is an error and they are not left out in silence.
-    found = [file for file in found if file.is_file() or not file.exists() or (path.is_dir() and _leaves(file, path))]
-    # Excel keeps ~$NAME.xlsx beside a workbook that is open.
-    return root, sorted(file for file in found if not re.fullmatch(r"~\$.*\.xls.?", file.name))
-
-
-def _refuse_two_meanings(path: Path) -> None:
-    """A name that exists is taken as it stands. So one person's file named *.csv would hide all that the glob finds."""
-    for own in (path, *path.parents):
-        is_both = glob.escape(own.name) != own.name and own.exists()
-        if is_both and (others := {*glob.glob(own.name, root_dir=own.parent)} - {own.name}):
-            raise DataError(f"{own} exists, and is also a glob that finds {min(others)!r}. Rename it.")
-
-
-def _matches(root: Path, pattern: Path) -> list[Path]:
-    names = map(Path, glob.glob(str(pattern), root_dir=root, recursive=True))
-    return [root / name for name in names if not any(map(UNFINISHED.fullmatch, name.parts))]
-
-
-def _leaves(link: Path, folder: Path) -> bool:
-    return not link.resolve().is_relative_to(folder.resolve())
 
 
 def _check(path: Path, files: list[Path]) -> None:

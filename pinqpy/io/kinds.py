@@ -9,6 +9,7 @@ from typing import Any
 from pinqpy.errors import DataError
 from pinqpy.io import files, lakehouse
 from pinqpy.io.databases.opening import Connections, check_address, is_database
+from pinqpy.io.listing import names_in
 from pinqpy.io.options import PROGRESS, ReadOptions, Settings
 
 
@@ -24,7 +25,7 @@ def is_live(location: object) -> bool:
 
 def listing(location: Any) -> list[str]:
     """Nothing for one that is live, whose files do not show whether it has changed."""
-    return [] if is_live(location) else files.listing(Path(os.path.expanduser(location)).absolute())
+    return [] if is_live(location) else names_in(Path(os.path.expanduser(location)).absolute())
 
 
 def judge(location: Any, options: ReadOptions, connections: Connections | None = None) -> tuple[Any, Settings]:

@@ -9,8 +9,8 @@ Under a dataset file, no row or file can change how another's values are read:
    of day and month alone stays open, while both orders read every cell alike.
 3. Files are united only after each has its types, and by widening, which keeps each value. A width or a zone that
    would show, or round a folder's value, is kept in the ledger with the list of columns. A change is refused.
-4. A row that is left out by its place, as a footer is, must show by itself that it is no data: see `layout._margins`.
-   And no row may be able to take the header's place to any effect: see `layout._pinned`.
+4. A row that is left out by its place, as a footer is, must show by itself that it is no data: see `body._margins`.
+   And no row may be able to take the header's place to any effect: see `body._pinned`.
 
 A quote is not a value: under `multiline`, two stray ones make one cell of the rows between them.
 """

@@ -21,8 +21,9 @@ import pyarrow.compute as pc
 
 from pinqpy.errors import DataError
 from pinqpy.expressions.types.arrays import text_bytes
+from pinqpy.io.body import only_data
 from pinqpy.io.cells import composed, connect, typed
-from pinqpy.io.layout import HEAD_LINES, Row, find_layout, only_data
+from pinqpy.io.layout import HEAD_LINES, Row, find_layout
 from pinqpy.io.options import PROGRESS, ReadOptions, Settings
 from pinqpy.io.parts import Parts, unpacked
 

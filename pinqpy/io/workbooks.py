@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pinqpy.errors import DataError
+from pinqpy.io.body import only_data
 from pinqpy.io.cells import composed, typed
 from pinqpy.io.extras import library
-from pinqpy.io.layout import HEAD_LINES, Row, distinct, find_layout, only_data
+from pinqpy.io.layout import HEAD_LINES, Row, distinct, find_layout
 from pinqpy.io.markup import plain
 from pinqpy.io.options import ReadOptions, Settings, type_name
 from pinqpy.io.parts import Parts, pick
