@@ -6,6 +6,7 @@ drop a step of `allocate`, and with it that cap.
 """
 
 from contextlib import suppress
+from math import inf
 
 from pinqpy.errors import QueryError
 from pinqpy.optimize.filters import BOUNDARIES, rewrite
@@ -44,6 +45,13 @@ def optimize(plan: Plan, repeats: Repeats) -> Plan:
 
 def _improved(plan: Plan, joins: Joins) -> Plan:
     with suppress(QueryError):  # the new plan would pass a limit of size that the old one keeps
-        if (better := rewrite(plan, joins)) != plan and stabilities(better)[better] <= stabilities(plan)[plan]:
+        if (better := rewrite(plan, joins)) != plan and stabilities(better)[better] <= _as_written(plan):
             return better
     return plan
+
+
+def _as_written(plan: Plan) -> float:
+    """Its stability. A cross product may have none that is allowed, until its filters have become keys."""
+    with suppress(QueryError):
+        return stabilities(plan)[plan]
+    return inf

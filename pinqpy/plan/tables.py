@@ -117,7 +117,8 @@ class Scan(Plan):
     protects: Kind
     rows_per_unit: int = 1
     unique: tuple[str, ...] = ()
-    """The columns that a Via refers to, in which no value repeats. Only the optimizer reads this."""
+    """The columns that a Via refers to, in which no value repeats. The optimizer reads this, and so does a
+    server's model of time. No analyst can claim it there, since a table is sent as its name alone."""
     periods: Periods | None = None
     """Those of the budget, for a private table."""
     time: str | None = None

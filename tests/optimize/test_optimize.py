@@ -202,6 +202,17 @@ def test_private_tables_keep_the_order_in_which_their_matches_are_bounded():
     assert stabilities(plan)[plan] == (2 + 2) * 2
 
 
+def test_a_cross_product_is_judged_by_its_stability_once_it_has_keys(monkeypatch):
+    monkeypatch.setattr("pinqpy.privacy.stability.MAX_ROWS", 8)
+    engine, (a, b) = scans("a", "b")
+    private = engine.open(pa.table({"c": [0, 1], "cc": [1, 2]}))
+    keys = call("and", call("eq", *columns("a", "c")), call("eq", *columns("b", "cc")))
+    plan = Filter(Join(Join(private, a, (), ()), b, (), ()), keys)
+    better = optimize(plan, engine.repeats)
+    assert stabilities(better)[better] == 1
+    assert engine.rows(better) == engine.rows(plan)
+
+
 def test_an_or_of_ands_gives_a_key_and_filters_for_each_side():
     engine, (a, b) = scans("a", "b")
     key, aa, bb = call("eq", *columns("a", "b")), Column("aa"), Column("bb")
