@@ -131,7 +131,7 @@ class LocalCurator:
                 files = data.files() if isinstance(data, Source) and catalog.engine.in_files(name) else []
                 check_version(catalog.engine, self.ledger, self.terms, scan, closed, files)
 
-        with self.catalog.lock, elapsed("Opening"):
+        with self.catalog.adding(), elapsed("Opening"):
             return self.catalog.add_private(name, data, declared, self.ledger, check)
 
     def add_public(self, name: str, data: Any) -> Scan:
@@ -139,7 +139,7 @@ class LocalCurator:
             if self.terms:
                 self.terms.public[name] = name_by_content(self.catalog.engine, scan)
 
-        with self.catalog.lock:
+        with self.catalog.adding():
             return self.catalog.add_public(name, data, note_content)
 
     def tables(self) -> Mapping[str, Scan]:

@@ -1,9 +1,11 @@
 """Opening tables: the curator's act, and the only one that may complain about the data."""
 
 import codecs
+import os
 import shlex
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
@@ -68,9 +70,8 @@ class OpenCatalog(Catalog):
     """By private table, its columns that have a zone. Each is read on that zone's clock."""
     _encodings: dict[str, str] = field(default_factory=dict)
     """By table with a unit, the one that is stated for it, or else UTF-8."""
-    lock: Lock = field(default_factory=Lock)
-    """Held while a table is added. Two at once would each number the people, and one person could then shift whom
-    all the others' rows are matched with. Queries take no lock, so `scans` is replaced and never changed."""
+    _locks: dict[int, Lock] = field(default_factory=dict)
+    """By process, since a forked child has no thread that would release its parent's."""
 
     @classmethod
     def under(cls, ledger: Ledger, periods: Periods | None) -> "OpenCatalog":
@@ -100,8 +101,28 @@ class OpenCatalog(Catalog):
         return restrict(plan, self.periods, self.period_count, only) if self.periods else plan
 
     def check(self, plans: Iterable[Plan]) -> None:
-        self.connections.close()  # with the first query, the opening is over
+        # With the first query, the opening is over. But a driver can crash if it is closed while a table is read.
+        if (lock := self._lock()).acquire(blocking=False):
+            try:
+                self.connections.close()
+            finally:
+                lock.release()
         super().check(plans)
+
+    @contextmanager
+    def adding(self) -> Iterator[None]:
+        """One table at a time. Two at once would each number the people, and one person could then shift whom all the
+        others' rows are matched with. Queries do not wait for it, so `scans` is replaced and never changed."""
+        with (own := self._lock()):
+            if any(lock.locked() for lock in self._locks.values() if lock is not own):
+                raise QueryError(
+                    "This process was forked while a table was being added, so it cannot add another. "
+                    "Fork once the tables are open, or open the database again here."
+                )
+            yield
+
+    def _lock(self) -> Lock:
+        return self._locks.setdefault(os.getpid(), Lock())
 
     def add_public(self, name: str, data: Any, finish: Finish = _nothing) -> Scan:
         self._check_name(name)

@@ -112,10 +112,11 @@ class People:
             codes = self.names.add(units)
         except pa.ArrowCapacityError:
             raise DataError("The distinct units take over 2 GiB. Name people by numbers, or use Spark.") from None
-        with self._lock:
-            new = self.names.values[self._hashed :]
-            self._hashes = written(self._hashes, self._hashed, hash_rows([new], len(new), 1))
-            self._hashed += len(new)
+        if codes.max(initial=-1) >= self._hashed:  # so a query takes no lock, which a fork may have left held
+            with self._lock:
+                new = self.names.values[self._hashed :]
+                self._hashes = written(self._hashes, self._hashed, hash_rows([new], len(new), 1))
+                self._hashed += len(new)
         return indices(codes).cast(INT)
 
     def enrol(self, units: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

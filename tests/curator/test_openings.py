@@ -1,22 +1,29 @@
 """What one opening of the data must not share with the next."""
 
+import os
 import pickle
+import signal
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from threading import Barrier, BrokenBarrierError
 
 import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 
 from harness.rows import rows_of
 from pinqpy import BudgetExceeded, Database, PrivateTable, create_ledger
 from pinqpy.curator import local
+from pinqpy.engine import people
 from pinqpy.engine.contributions import Adder
 from pinqpy.engine.people import People
-from pinqpy.errors import DataError
+from pinqpy.errors import DataError, QueryError
 from pinqpy.expressions.tree import Column
+from pinqpy.io.databases.connection import Connection
 from pinqpy.plan.tables import Part, Partition
 
 
@@ -59,8 +66,8 @@ def test_tables_that_two_threads_add_agree_on_who_is_who(monkeypatch):
     """Each finds that nobody is known yet, and waits for the other, which comes only if they run at once."""
     together, count = Barrier(2, timeout=0.3), People.count.fget
 
-    def waiting(people):
-        found = count(people)
+    def waiting(known):
+        found = count(known)
         with suppress(BrokenBarrierError):
             together.wait()
         return found
@@ -113,3 +120,39 @@ def test_no_query_can_name_a_table_whose_version_is_yet_to_be_checked(monkeypatc
     with pytest.raises(DataError, match="have changed"):
         database.add_private("a", {"u": [1]}, unit="u")
     assert seen == [[]]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("where", [(Connection, "read"), (people, "written")], ids=["reading", "enrolling"])
+def test_a_child_that_is_forked_during_an_opening_waits_for_nothing(monkeypatch, tmp_path, where):
+    monkeypatch.setattr("pinqpy.engine.streamed.source.LARGE", 0)  # each query then looks up its people
+    create_ledger(tmp_path / "ledger", epsilon=1e9)
+    pq.write_table(pa.table({"u": ["Ann", "Bo"]}), tmp_path / "a.parquet")
+    with closing(sqlite3.connect(tmp_path / "b.sqlite")) as file:
+        file.executescript("CREATE TABLE b (u TEXT); INSERT INTO b VALUES ('Cy')")
+    database, step, statuses = Database(ledger=tmp_path / "ledger"), getattr(*where), []
+    first = database.add_private("a", ds.dataset(tmp_path / "a.parquet"), unit="u")
+
+    def fork():
+        if child := os.fork():
+            return statuses.append(os.waitpid(child, 0)[1])
+        status = 1
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(20)
+            assert first.noisy_count(epsilon=1e6, max_rows=1) == 2
+            with pytest.raises(QueryError, match="forked while"):
+                database.add_private("c", {"u": ["Di"]}, unit="u")
+            status = 0
+        finally:
+            os._exit(status)
+
+    def step_beside_a_fork(*arguments):
+        monkeypatch.setattr(*where, step)
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(fork).result()
+        return step(*arguments)
+
+    monkeypatch.setattr(*where, step_beside_a_fork)
+    second = database.add_private("b", tmp_path / "b.sqlite", table="b", unit="u")
+    assert (statuses, second.noisy_count(epsilon=1e6, max_rows=1)) == ([0], 1)

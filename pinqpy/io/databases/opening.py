@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from threading import RLock
 from typing import Any
 from urllib.parse import unquote
 
@@ -50,7 +49,6 @@ class Connections:
     def __init__(self) -> None:
         self._open: dict[Key, Connection] = {}
         self._units: dict[Any, Any] = {}  # for all connections, since nothing shows which lead to one database
-        self._in_use = RLock()  # a driver can crash the process if it is closed while another thread reads from it
         weakref.finalize(self, _close, self._open)
 
     @contextmanager
@@ -61,24 +59,22 @@ class Connections:
             return
         is_url = isinstance(location, str) and URL.match(location)
         key = os.getpid(), str(location) if is_url else Path(os.path.expanduser(location)).resolve()
-        with self._in_use:
-            try:
-                with delivering():
-                    if key not in self._open:
-                        self._open[key] = self._reminded(_connect(key[1]))
-                    yield self._open[key]
-            except BaseException as error:
-                if key in self._open and (isinstance(error, Unreadable) or not isinstance(error, DataError)):
-                    _close({key: self._open.pop(key)})  # its transaction may be over
-                raise
+        try:
+            with delivering():
+                if key not in self._open:
+                    self._open[key] = self._reminded(_connect(key[1]))
+                yield self._open[key]
+        except BaseException as error:
+            if key in self._open and (isinstance(error, Unreadable) or not isinstance(error, DataError)):
+                _close({key: self._open.pop(key)})  # its transaction may be over
+            raise
 
     def _reminded(self, connection: Connection) -> Connection:
         connection.units = self._units
         return connection
 
     def close(self) -> None:
-        with self._in_use:
-            _close(self._open)
+        _close(self._open)
 
 
 def _close(connections: dict[Key, Connection]) -> None:
