@@ -16,13 +16,16 @@ from pinqpy.engine.slices import PERSON, Slice, Task, spans
 from pinqpy.expressions.bind import Bound, bind
 from pinqpy.expressions.evaluate import evaluate, passes
 from pinqpy.expressions.tree import Column
-from pinqpy.expressions.types.arrays import Mask, numbers, values_at, widened
+from pinqpy.expressions.types.arrays import Mask, bytes_at, numbers, values_at, widened
 from pinqpy.plan.tables import Allocation, During, Explode, Filter, Part, Partition, Plan, Project
 
 Step = Callable[[Slice], Iterable[Slice]]
 
 _SPARSE = 6
 """Copying the rows that count pays, before more work on them, when at most one in so many does."""
+_THINNED = 2**24
+"""The most bytes of text and lists in such a copy. A few rows can have all of a slice's bytes, and each copy stays
+while later steps work on it. A server's slot takes filters to pass every row, so it has only spare room for these."""
 _TESTS = 16
 """The most that are followed down to a source, which keeps the work linear."""
 
@@ -153,7 +156,12 @@ def is_sparse(rows: Slice) -> bool:
 
 
 def _thinned(rows: Slice) -> Slice:
-    return rows.compact() if is_sparse(rows) else rows
+    if rows.mask is None or not is_sparse(rows):
+        return rows
+    if not rows.columns:
+        return rows.compact()
+    at = rows.mask.nonzero()[0]
+    return rows.take(at) if sum(bytes_at(column, at) for column in rows.columns.values()) <= _THINNED else rows
 
 
 def _compile_projection(plan: Project, needs: Needs) -> tuple[Step, Needs]:

@@ -1,12 +1,14 @@
 """Arrow reserves the mean length of texts for each one that it copies, and a server limits memory."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from benchmarks.harness import counting_pool
+from pinqpy.engine import pipeline
 from pinqpy.engine.codebook import Codebook
 from pinqpy.engine.operators.index import Index
 from pinqpy.engine.operators.store import Store
@@ -115,3 +117,23 @@ def test_texts_that_are_taken_in_pieces_are_those_that_arrow_takes(kind, index, 
         for own in at, at.drop_null().to_numpy():
             (found := arrays.values_at(values, own)).validate(full=True)
             assert found == values.take(own)
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_the_bytes_of_some_rows_are_those_of_their_copy(kind):
+    values, rows = pa.concat_arrays([COLUMNS[kind]] * 3)[1:], np.array([0, 1, 3, 4, 10])
+    copy, items = values.take(rows), 0
+    while pa.types.is_nested(copy.type):
+        items += len(copy := copy.flatten())
+    text = sum(len(own.as_buffer()) for own in copy if own.is_valid) if copy.type != pa.int64() else 0
+    assert arrays.bytes_at(values, rows) == 8 * items + text
+    assert arrays.bytes_at(values[:0], rows[:0]) == 0
+
+
+@pytest.mark.parametrize("cell", ["x" * 2**16, ["x" * 2**16], [1] * 2**13], ids=["text", "texts", "numbers"])
+def test_a_filter_copies_the_few_rows_that_pass_only_if_they_are_short(cell):
+    cells = pa.array([cell] * 100 + [None] * 900)
+    rows = Slice(dict.fromkeys("abc", cells), 1_000, np.arange(1_000) < 100)
+    [long], [short] = pipeline.thin(rows), pipeline.thin(replace(rows, mask=rows.mask[::-1]))
+    assert long is rows
+    assert (short.length, short.mask) == (100, None)

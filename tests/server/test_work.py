@@ -482,3 +482,21 @@ def test_each_copy_of_a_long_list_is_given_time_and_room_for_its_positions(query
     assert allowed.bytes > (8 + 12) * copied / 4  # an item, and its position in a buffer that has just doubled
     monkeypatch.setattr(steps.Shape, "repeating", lambda _: work.Work())
     assert allowed.nanoseconds - curator.measure(query)[1].nanoseconds > copied
+
+
+def test_each_step_that_copies_lists_is_given_eight_bytes_for_a_number():
+    database, items = Database(epsilon=9), 1_000 * hostile.LONG_CELL / 4
+    database.add_private("t", {"s": [[1]], "few": [[1]]}, rows_per_unit=1)
+    ceilings = Ceilings(1_000, cell_bytes=hostile.LONG_CELL, columns={"few": Ceilings(cell_bytes=4)})
+    curator = metered_under(database, t=ceilings)
+
+    def allowed(copies):
+        def query(db):
+            rows = db["t"]
+            for _ in range(copies):
+                rows = rows.with_columns(one=expr("few")).select_many("one", max_rows=1)
+            rows.where("length(s) > one").noisy_count(epsilon=1)
+
+        return curator.measure(query)[1].bytes
+
+    assert allowed(13) - allowed(3) >= 10 * 8 * items

@@ -139,6 +139,17 @@ def values_at(values: pa.Array, at: pa.Array | NDArray[Any], boundscheck: bool =
     return pc.take(values, at, boundscheck=boundscheck)
 
 
+def bytes_at(values: pa.Array, rows: NDArray[Any]) -> int:
+    """Of the text and the items that `values_at` would copy, at 8 for an item. It reads only these rows' offsets."""
+    starts, stops, total = rows, rows + 1, 0
+    while isinstance(values, _LISTS) and len(values):
+        starts, stops = map(numbers(values.offsets).take, (starts, stops))
+        values, total = values.values, total + 8 * int((stops - starts).sum())
+    if values.type in _OFFSETS and len(values):
+        total += int((_ends(values).take(stops) - _ends(values).take(starts)).sum())
+    return total
+
+
 def _texts_at(texts: pa.Array, at: pa.Array | NDArray[Any], boundscheck: bool) -> pa.Array:
     """Arrow doubles its buffer as it fills, and then copies it to fit: up to three times the result, all in new pages.
 

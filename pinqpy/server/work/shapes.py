@@ -54,10 +54,18 @@ class Shape:
         work = sum((work for work, _ in results), at_once)
         return replace(work, scratch=work.scratch + self.waiting), sizes
 
-    def streamed(self, made: Iterable[Size]) -> "Shape":
+    def streamed(self, made: Iterable[str]) -> "Shape":
         """With a slice of these new columns waiting, and a mask or the positions of its rows."""
+        own = self._one_slice(made)
+        return replace(self, waiting=self.waiting + own._bytes([*own.columns.values(), Size()]))
+
+    def _one_slice(self, columns: Iterable[str]) -> "Shape":
         rows = min(self.rows, MOST_ROWS)
-        return replace(self, waiting=self.waiting + sum(8 * rows + size.within(rows).total for size in [*made, Size()]))
+        return replace(self, rows=rows, columns={name: self.columns[name].within(rows) for name in columns})
+
+    def _bytes(self, sizes: Iterable[Size]) -> float:
+        """In memory. A ceiling counts 4 bytes for an item of a list, and a number takes 8."""
+        return sum(8 * self.rows + size.total for size in sizes) + 4 * self.items
 
     def naming(self) -> Work:
         """Arrow copies the names of a slice's columns whenever a step builds a table of them."""
@@ -77,14 +85,12 @@ class Shape:
         Arrow lists the position of each item that it copies, and grows that list and the items' own text by doubling.
         """
         long = sum(size.total for size in self.columns.values() if size.longest > SHORT)
-        rows = min(self.rows, MOST_ROWS)
-        one_slice = replace(self, columns={name: size.within(rows) for name, size in self.columns.items()})
-        return Work(1.5 * long, self.waiting + 16 * one_slice.items)
+        return Work(1.5 * long, self.waiting + 16 * self._one_slice(self.columns).items)
 
     def holding(self, sizes: Iterable[Size], per_cell: float = 10) -> Work:
         """Keeping all of these columns in memory, with room to rearrange them."""
         sizes = list(sizes)
-        memory = sum(8 * self.rows + size.total for size in sizes) + 4 * self.items
+        memory = self._bytes(sizes)
         return Work(self.copying(sizes, per_cell).nanoseconds, memory, memory)
 
     def sorting(self, keys: list[Size]) -> Work:

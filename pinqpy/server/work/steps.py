@@ -86,11 +86,11 @@ class StepModel:
             case t.Project():
                 outputs = {name: step.value(name) for name in wanted}
                 work, sizes = inputs[0].evaluate(outputs.values())
-                made = [size for size, value in zip(sizes, outputs.values(), strict=True) if type(value) is not Column]
+                columns = dict(zip(outputs, sizes, strict=True))
+                made = {name: columns[name] for name, value in outputs.items() if type(value) is not Column}
                 names: dict[Expr, Expr] = {value: Column(name) for name, value in outputs.items()}
                 kept = {frozenset(map(names.__getitem__, v)): n for v, n in source.repeats.items() if v <= names.keys()}
-                each = source.each + work + source.copying(made, 0.5)
-                columns = dict(zip(outputs, sizes, strict=True))
+                each = source.each + work + source.copying(made.values(), 0.5)
                 return replace(source, columns=columns, repeats=kept, each=each).streamed(made)
             case t.Explode():
                 lists = source.columns[step.column]
@@ -102,7 +102,7 @@ class StepModel:
                 repeats = {v: n * items for v, n in source.repeats.items() if step.column not in columns_in(v)}
                 extra_slices = source.extra_slices + short_slices(rows, columns.values())
                 made_rows = replace(source, rows=rows, columns=columns, repeats=repeats, extra_slices=extra_slices)
-                made_rows = made_rows.streamed(columns.values())
+                made_rows = made_rows.streamed(columns)
                 each = source.each + made_rows.copying([*columns.values(), Size()], 8) + made_rows.repeating()
                 return replace(made_rows, each=each)
             case t.Concat():
@@ -149,7 +149,7 @@ class StepModel:
         extra_slices = max(left.extra_slices, right.extra_slices) + short
         both = Schema(join.left.schema.fields + join.right.schema.fields)
         waiting = max(left.waiting, right.waiting)  # only one side streams
-        paired = Shape(both, pairs, columns, extra_slices=extra_slices, waiting=waiting).streamed(columns.values())
+        paired = Shape(both, pairs, columns, extra_slices=extra_slices, waiting=waiting).streamed(columns)
         once, each = (
             Work(),
             paired.copying([*columns.values(), Size()], 10 if min(left.rows, right.rows) > 2**17 else 2),
