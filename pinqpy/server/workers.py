@@ -23,14 +23,13 @@ import resource
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence, Set
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import _lru_cache_wrapper
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from sqlite3 import Blob
-from sqlite3 import Connection as Sql
 from time import monotonic, process_time
 from typing import Any, NoReturn, Self, cast
 
@@ -416,13 +415,13 @@ class _Checker(_Planner):
         each = zip(bills, purses, strict=True)
         owners = {bill.request: COMMON if bill.repeated(purse) else self.holder for bill, purse in each if bill.request}
 
-        def shared(db: Sql) -> list[tuple[int, Blob]]:
-            db.execute("SELECT 1 FROM terms").fetchall()  # a transaction's first read takes the lock
+        def shared() -> list[tuple[int, Blob]]:
+            unlocked = afterwards.enter_context(closing(self.ledger.store.unlocked()))
             self.line.send(None)
             return [opened(owner, name, unlocked) for name, owner in owners.items()]
 
-        with Connection(recv_handle(self.line)) as reader, closing(self.ledger.store.unlocked()) as unlocked:
-            entries = self.ledger.store.with_tables(shared)
+        with Connection(recv_handle(self.line)) as reader, ExitStack() as afterwards:
+            entries = self.ledger.store.transact(shared)
             reader.send((self._brief, {name: seal for name, (seal, _) in zip(owners, entries, strict=True)}))
             for _, content in entries:
                 while piece := content.read(PIECE):

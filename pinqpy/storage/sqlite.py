@@ -74,10 +74,12 @@ class Store:
     def unlocked(self) -> sqlite3.Connection:
         """A reader of the file that takes no lock. Close it outside `transact`, since that ends this process's locks.
 
-        Look rows up with it only inside `transact`. Afterwards it can still read the blobs that it has opened, if their
-        rows never change: SQLite keeps a blob's first page in memory, and moves its other pages only in a VACUUM.
+        Make it and look rows up with it inside one `transact`: it notes the file's size at once, and takes a file that
+        has grown for a damaged one. Afterwards it can still read the blobs that it has opened, if their rows never
+        change: SQLite keeps a blob's first page in memory, and moves its other pages only in a VACUUM.
         """
-        return self._locked(lambda: _connect(self.path, "mode=ro&immutable=1"))
+        self.select("1 FROM sqlite_schema LIMIT 1")  # a transaction's first read takes the lock
+        return _connect(self.path, "mode=ro&immutable=1")
 
     def select(self, selection: str, *parameters: object) -> list[Row]:
         return self.db.execute(f"SELECT {selection}", parameters).fetchall()

@@ -294,6 +294,21 @@ def test_a_slot_starts_after_the_wait_for_the_ledger(team, monkeypatch):
     assert events == ["free", "slot"] * 2
 
 
+def test_a_query_is_answered_though_the_ledger_grew_while_its_checker_waited(team, monkeypatch):
+    def charge_and_grow(*args):
+        paid = charge(*args)
+        other = sqlite3.connect(server.service.ledger.store.path, check_same_thread=False)
+        other.execute("BEGIN EXCLUSIVE")
+        other.execute("INSERT INTO reusable (content) VALUES (zeroblob(100000))")
+        Timer(0.3, lambda: other.commit() or other.close()).start()
+        return paid
+
+    charge = _Turn._charge
+    _, server, ann, bob = team({"epsilon": 3})
+    monkeypatch.setattr(_Turn, "_charge", charge_and_grow)
+    assert ann.sql(AVERAGES, epsilon=1).to_arrow() == bob.sql(AVERAGES, epsilon=1).to_arrow()
+
+
 def test_a_ledger_that_fails_right_after_a_charge_is_no_overrun(team, monkeypatch, caplog):
     def fail(*args):
         raise DataError("The disk has gone.")
