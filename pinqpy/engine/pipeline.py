@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pinqpy.engine import slices
 from pinqpy.engine.buffers import both
 from pinqpy.engine.groups import Lookup
 from pinqpy.engine.offsets import copies, fitted
@@ -23,9 +24,6 @@ Step = Callable[[Slice], Iterable[Slice]]
 
 _SPARSE = 6
 """Copying the rows that count pays, before more work on them, when at most one in so many does."""
-_THINNED = 2**24
-"""The most bytes of text and lists in such a copy. A few rows can have all of a slice's bytes, and each copy stays
-while later steps work on it. A server's slot takes filters to pass every row, so it has only spare room for these."""
 _TESTS = 16
 """The most that are followed down to a source, which keeps the work linear."""
 
@@ -156,12 +154,17 @@ def is_sparse(rows: Slice) -> bool:
 
 
 def _thinned(rows: Slice) -> Slice:
+    """A few rows can have all of a slice's bytes, and each copy stays while later steps work on it.
+
+    A server's slot takes every filter to pass every row, so it has only its spare room for these copies.
+    """
     if rows.mask is None or not is_sparse(rows):
         return rows
     if not rows.columns:
         return rows.compact()
     at = rows.mask.nonzero()[0]
-    return rows.take(at) if sum(bytes_at(column, at) for column in rows.columns.values()) <= _THINNED else rows
+    copied = sum(bytes_at(column, at) for column in rows.columns.values())
+    return rows.take(at) if copied <= slices.SLICE_BYTES // 2 else rows
 
 
 def _compile_projection(plan: Project, needs: Needs) -> tuple[Step, Needs]:
