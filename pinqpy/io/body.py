@@ -14,6 +14,10 @@ from pinqpy.io.layout import Layout, distinct
 from pinqpy.io.options import ReadOptions, Settings
 
 TOTAL = re.compile(r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|合计|合計|итого):?", re.IGNORECASE)
+_CALENDAR = (
+    r"(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
+    r"|(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?)"
+)
 _PADDING = '"\ufeff' + "".join(filter(str.isspace, map(chr, range(0x3001))))
 """What a cell may lose on becoming a name."""
 
@@ -130,8 +134,9 @@ def _margins(data: pa.Table, footer: pa.Table, titles: Iterable[Sequence[str]], 
         )
     if options.is_version_1:  # it must open as it did, also with a footer of bare numbers
         return margins
-    # Only for speed: a row that starts like one has its word, or like it has no letter.
-    rows, words = _joined(data), "|".join(re.sub("[|0 ]", "", start) or r"^\PL*$" for start in margins)
+    # Only for speed: a row that starts like one has its word, or like it has none but a date's.
+    words = "|".join(re.sub("[|0 ]", "", start) or rf"^(\PL|{_CALENDAR})*$" for start in margins)
+    rows = _joined(data)
     rows = pc.if_else(pc.match_substring_regex(rows, words), rows, None)
     if (row := pc.index(pc.is_in(_starts(rows), pa.array(margins, pa.large_string())), True).as_py()) >= 0:
         raise DataError(
@@ -148,7 +153,13 @@ def _joined(table: pa.Table) -> pa.ChunkedArray:
 
 def _starts(lines: pa.ChunkedArray) -> pa.ChunkedArray:
     """Each up to its first word, with a space if its cell goes on, and 0 for any number: totals and dates change."""
-    for old, new in ((r"(?s)^(\PL*\pL*[\d ]?).*", r"\1"), (r"[^\pL|]*\d[^\pL|]*", "0"), (r"[^\pL|0 ]|\|+$", "")):
+    for old, new in (
+        (rf"\b{_CALENDAR}\b", "0"),
+        (r"^(\PL*)Grand (\pL)", r"\1\2"),  # a pivot table's Grand Total is unlike Grand Rapids
+        (r"(?s)^(\PL*\pL*[\d ]?).*", r"\1"),
+        (r"[^\pL|]*\d[^\pL|]*", "0"),
+        (r"[^\pL|0 ]|\|+$", ""),
+    ):
         lines = pc.replace_substring_regex(lines, old, new)
     return lines
 

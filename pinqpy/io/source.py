@@ -124,9 +124,8 @@ class Source:
         except Unreadable:
             raise
         except DataError as error:
-            raise DataError(
-                f"{error} {self._remedy}" if any(kept.settings.get("columns", {}).values()) else str(error)
-            ) from None
+            is_bound = "margins" in kept.settings or any(kept.settings.get("columns", {}).values())
+            raise DataError(f"{error} {self._remedy}" if is_bound else str(error)) from None
         if judged.get("header", True) is None:
             if not (was_opened or self.settings.get("skip") or {*named, *settings["columns"]} & {*data.schema.names}):
                 raise DataError(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import IO
 from unicodedata import normalize
@@ -81,8 +81,9 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
     # Only now, since the Greek question mark becomes a semicolon, which may be the delimiter.
     cells = pa.table(list(map(composed, cells.columns)), cells.column_names)
     is_watched = options.is_kept and layout.header is False and not options.is_version_1
-    if is_watched and any(map(_has_late_quote, head[:skip])):
-        raise DataError("a line that `skip` leaves out has spaces before its first quote. Remove the spaces.")
+    # DuckDB takes such a quote for text and `_split` for a quote, so the line could start otherwise as a row.
+    if is_watched and any('  "' in line for line in head[:skip]):
+        raise DataError("a line that `skip` leaves out has spaces before a quote. Remove the spaces.")
     skipped = (row.cells for line in head[:skip] for row in _split([line[: csv.field_size_limit()]], 0, delimiter))
     table, judged = only_data(cells, layout, options, skipped)
     return table, {**member, "delimiter": delimiter, **judged, "multiline": multiline}
@@ -134,11 +135,6 @@ def _split(head: list[str], skip: int, delimiter: str) -> list[Row]:
             rows.append(Row(start, skip + reader.line_num, [normalize("NFC", cell.strip()) for cell in cells]))
             start = rows[-1].end
     return [row for row in rows if any(row.cells)]
-
-
-def _has_late_quote(line: str) -> bool:
-    """DuckDB takes it for text and `_split` for a quote, so the line would start otherwise as a row than as a title."""
-    return '  "' in "".join(takewhile(lambda character: not character.isalpha(), line))
 
 
 def _fit(rows: list[Row]) -> tuple[int, int]:

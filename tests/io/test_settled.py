@@ -655,6 +655,22 @@ def save(name, text):
             "u,x\nbo,1\nAll,2",
             "u,x\nAll b,1\nAll c,2",
         ),
+        (
+            "footer = 1",
+            "u,x\nMay Li,1\nMay sum,1",
+            "u,x\nbo,2\nJune sum,2",
+            "u,x\nbo,1\nMay Li,2",
+            "u,x\nJuly sum,1\n6 sum,2",
+        ),
+        ("footer = 1", "u,x\nann,1\nMon 1-Jan,", "u,x\nbo,2\nThu 1-Feb,", "u,x\nann,1\nbo,2", "u,x\nMAY,\nFri 1-Mar,"),
+        (
+            "footer = 1",
+            "u,x\nGrand Rapids,1\nGrand Total,1",
+            "u,x\nbo,2\nTotal,2",
+            "u,x\nbo,1\nGrand Rapids,2",
+            "u,x\nGrand Total,1\nTotal,2",
+        ),
+        ("skip = 1\nheader = false", "May sales\nann,1", "June sales\nbob,2", "ann,1\nbob,2", None),
         ("skip = 1\nheader = false", "As of May\nann,1", "As of June\nbob,2", "ann,1\nbob,2", "As a,1\nAs b,2"),
         ("skip = 1\nheader = false", "\nann,1", "\nbob,2", "ann,1\nbob,2", None),
     ],
@@ -673,6 +689,14 @@ def test_no_person_takes_the_place_of_a_title_or_a_footer(name, settings, first,
             rows()
 
 
+def test_a_quote_after_a_month_makes_no_title_of_a_row():
+    Path("t.csv").write_text('May,",a"\nann,1\n')
+    settle("t.csv", "rows_per_unit = 1\nskip = 1\nheader = false\n")
+    Path("t.csv").write_text('May,  ",a"\nann,1\n')
+    with pytest.raises(DataError, match="spaces before a quote"):
+        rows()
+
+
 def test_a_version_1_file_still_opens_with_a_footer_of_bare_numbers():
     Path("t.csv").write_text("u,x\n1,1\n2,2\n3,3\n")
     Path("t.toml").write_text(BARE.format("t.csv") + "rows_per_unit = 1\nfooter = 1\n")
@@ -687,7 +711,7 @@ def test_files_may_differ_in_their_footers_and_a_draft_leaves_them_to_the_ledger
     assert run(["init", "d", "--epsilon", "9", "--output", "t.toml", "--set", "footer=1"]) == 0
     assert Database.open("t.toml")["d"].schema == Database.open("t.toml")["d"].schema
     Path("d/c.csv").write_text("u,x\ncy,3\n")
-    with pytest.raises(DataError, match=r"in c\.csv.*'cy'"):
+    with pytest.raises(DataError, match=r"in c\.csv.*'cy'.*revision = 2"):
         Database.open("t.toml")
 
 
