@@ -76,6 +76,10 @@ def read(parts: Parts) -> tuple[pa.Table, Settings]:
     # A draft also leaves out the rare keys at the top. One that most rows have, if only with null, is nobody's data.
     rare = [name for name in fields if options.place == "init" and 2 * rows_with[name] <= len(table)]
     table = without_rare(table, [*rare, *(name for name, keys in fields.items() if len(keys) > 1)], options)
+    for place, field in enumerate(table.schema):
+        if field.type == pa.null() and field.name in options.types.keys() - stated.keys():  # its values may come later
+            table = table.set_column(place, field.name, pa.nulls(len(table), pa.string()))
+            mixed.add(field.name)
     holds = {field.name: _holds(field.type, field.name in mixed) for field in table.schema if field.name in fields}
     table = pa.table(list(map(composed, table.columns)), table.column_names)  # an accent may be escaped
     table, columns = typed(table, options, quoted=fields.keys() - mixed)

@@ -7,7 +7,7 @@ import tomllib
 import warnings
 import zipfile
 from contextlib import closing
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -702,6 +702,16 @@ def test_a_version_1_file_still_opens_with_a_footer_of_bare_numbers():
     Path("t.toml").write_text(BARE.format("t.csv") + "rows_per_unit = 1\nfooter = 1\n")
     assert run(["init", "t.toml"]) == 0
     assert len(rows()[1]) == len(rows()[1]) == 2
+
+
+@pytest.mark.parametrize(
+    ("type", "value"), [("text", "a"), ("integer", 3), ("float", 1.234), ("boolean", True), ("date", date(2024, 1, 31))]
+)
+def test_a_json_field_with_a_stated_type_may_get_its_first_value_later(type, value):
+    Path("t.jsonl").write_text('{"n": null}\n')
+    assert len(settle("t.jsonl", f'rows_per_unit = 1\ncolumns.n.type = "{type}"\n')) == 1
+    Path("t.jsonl").write_text(json.dumps({"n": value}, default=str))
+    assert rows()[1] == [repr({"n": value})]
 
 
 def test_files_may_differ_in_their_footers_and_a_draft_leaves_them_to_the_ledger():
