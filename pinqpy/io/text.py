@@ -65,6 +65,7 @@ def _cells(db: duckdb.DuckDBPyConnection, file: Path, options: ReadOptions) -> t
         # Nor may the first row's width decide what is blank, since a row below it may end in more delimiters.
         known = options.order if layout.header is False and [*options.order] == ["column1"] else ()
         with copied("\n" * above + "".join(head[above:]), stream, lines.tidied) as path:
+            _widen_footer(path, options.footer or 0, delimiter.encode(), len(layout.names))
             split = partial(
                 db.read_csv,
                 path,
@@ -110,6 +111,18 @@ class _Lines:
         """Each line starts a row, or follows a line break in a cell."""
         breaks = (pc.count_substring_regex(own, r"\n" if self.keeps_blanks else r"\n+") for own in _suspects(cells))
         return bool(len(cells) + sum(pc.sum(own).as_py() or 0 for own in breaks) == self.count)
+
+
+def _widen_footer(path: str, footer: int, delimiter: bytes, width: int) -> None:
+    """Give a line such as (61 rows) the cells that it lacks. Only rows that are left out can have the last lines."""
+    if footer:
+        with open(path, "r+b") as copy:
+            start = copy.seek(max(os.path.getsize(path) - LINE_BYTES, 0))
+            lines = copy.read().split(b"\n")
+            for i in [i for i, line in enumerate(lines) if line and (i or not start)][-footer:]:
+                lines[i] += delimiter * (width - 1 - re.sub(b'"[^"]*"', b"", lines[i]).count(delimiter))
+            copy.seek(start)
+            copy.write(b"\n".join(lines))
 
 
 def _rows(split: Callable[..., duckdb.DuckDBPyRelation], size: int, lines: _Lines) -> pa.Table:

@@ -200,3 +200,11 @@ def test_no_break_spaces_are_spaces_except_under_version_1():
 def test_a_greek_question_mark_is_no_delimiter(tmp_path):
     (file := tmp_path / "t.csv").write_text("asked;n\nti\u037e;1\nzoe\u0308;2\n", encoding="utf-8")
     assert read(file).to_pydict() == {"asked": ["ti;", "zo\u00eb"], "n": [1, 2]}
+
+
+@pytest.mark.parametrize("footer", ["(2 rows)\n", "\n(2 rows affected)\n\n", '"Source: a, b"', "Total,3\nby Ann\n"])
+def test_a_footer_may_have_fewer_cells_than_a_row(footer):
+    count = len([*filter(None, footer.splitlines())])
+    assert load(f"n,x,y\na,1,5\nb,2,6\n{footer}", footer=count) == {"n": ["a", "b"], "x": [1, 2], "y": [5, 6]}
+    with pytest.raises(DataError, match="line 3 has fewer cells"):
+        load(f"n,x,y\na,1,5\nb,2\n{footer}", footer=count)
