@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from scipy.stats import laplace, norm
 
+from benchmarks.harness import peak_bytes
 from harness import hostile
 from pinqpy import Database, DataError, Periods, PrivateTable, QueryError, Via, expr
 from pinqpy.curator.protocol import RequestedBudget
@@ -500,3 +501,36 @@ def test_each_step_that_copies_lists_is_given_eight_bytes_for_a_number():
         return curator.measure(query)[1].bytes
 
     assert allowed(13) - allowed(3) >= 10 * 8 * items
+
+
+@pytest.mark.parametrize(
+    "joined",
+    [
+        "few WHERE EXISTS (SELECT 1 FROM {} b WHERE few.u = b.u AND b.s < few.x)",
+        "few LEFT JOIN {} b USING (u) WHERE s < x OR x IS NULL",
+        "{} b LEFT JOIN p ON u = k WHERE k < length(s) OR k IS NULL",
+    ],
+    ids=["semi", "right is held", "left is held"],
+)
+def test_joins_are_given_room_for_both_copies_of_the_side_that_they_hold(joined):
+    database, cell = Database(epsilon=9), 2**14
+    database.add_private("t", {"u": range(100), "s": ["a" * cell] * 100}, unit="u")
+    database.add_private("few", {"u": [0], "x": ["b"]}, unit="u")
+    database.add_public("p", {"k": range(5_000)})
+    curator = metered_under(database, t=Ceilings(100, 1, cell_bytes=cell), few=Ceilings(1, 1, cell_bytes=4))
+    sides = (f"(SELECT * FROM (FROM t UNION ALL FROM t) WHERE u <> {person})" for person in range(8))
+    rows = " UNION ALL ".join(f"SELECT u FROM {joined.format(side)}" for side in sides)
+    query = f"SELECT COUNT(*) FROM ({rows})"
+    peak = peak_bytes(lambda: Database._of(curator).sql(query, epsilon=1, max_rows=1))
+    assert 8 * 200 * cell < peak < 1.2 * curator.allowed[-1].bytes
+
+
+def test_a_chain_of_joins_is_given_room_for_the_keys_that_wait_at_each():
+    database, cell, joins = Database(epsilon=9), 2**14, range(12)
+    database.add_private("t", {"s": ["a" * cell] * 200}, rows_per_unit=1)
+    database.add_public("p", {"k": ["a"], "v": [0]})
+    curator = metered_under(database, t=Ceilings(200, cell_bytes=cell))
+    chain = " ".join(f"LEFT JOIN p p{n} ON p{n}.k = substr(s, {2 + n}) AND p{n}.k = substr(s, {50 + n})" for n in joins)
+    query = f"SELECT COUNT(*) FROM t {chain} WHERE length(s) > {' + '.join(f'coalesce(p{n}.v, 0)' for n in joins)}"
+    peak = peak_bytes(lambda: Database._of(curator).sql(query, epsilon=1))
+    assert 12 * 200 * cell < peak < curator.allowed[-1].bytes

@@ -7,7 +7,7 @@ from math import inf
 import pyarrow as pa
 
 from pinqpy.expressions.schema import Schema
-from pinqpy.expressions.tree import Expr
+from pinqpy.expressions.tree import Column, Expr
 from pinqpy.server.ceilings import Size
 from pinqpy.server.work.expressions import work_of
 from pinqpy.server.work.lengths import SHORT
@@ -58,6 +58,11 @@ class Shape:
         """With a slice of these new columns waiting, and a mask or the positions of its rows."""
         own = self._one_slice(made)
         return replace(self, waiting=self.waiting + own._bytes([*own.columns.values(), Size()]))
+
+    def waiting_with(self, keys: Iterable[Expr]) -> float:
+        """The keys that a join works out for a slice stay with it, while later steps work on its pairs."""
+        rows, (_, sizes) = min(self.rows, MOST_ROWS), self.evaluate(key for key in keys if type(key) is not Column)
+        return self.waiting + sum(8 * rows + size.within(rows).total for size in sizes)
 
     def _one_slice(self, columns: Iterable[str]) -> "Shape":
         rows = min(self.rows, MOST_ROWS)

@@ -148,7 +148,7 @@ class StepModel:
         short = short_slices(pairs, [*left.columns.values(), *right.columns.values()])
         extra_slices = max(left.extra_slices, right.extra_slices) + short
         both = Schema(join.left.schema.fields + join.right.schema.fields)
-        waiting = max(left.waiting, right.waiting)  # only one side streams
+        waiting = max(side.waiting_with(keys) for side, keys, _, _ in sides)  # only one side streams
         paired = Shape(both, pairs, columns, extra_slices=extra_slices, waiting=waiting).streamed(columns)
         once, each = (
             Work(),
@@ -157,17 +157,22 @@ class StepModel:
         each += paired.repeating() * ((join.condition is not None) + (join.how in ("inner", "left")))  # test, pass on
         each += paired.evaluate([] if join.condition is None else [join.condition])[0]
         # The engine may hold either side, unless the plan says which. It may read both to choose, and to cut.
+        indexes = if_held = 0.0
         for side, keys, others, plan in sides:
             work, sizes = side.evaluate(keys)
             sizes += [Size()] * same_person
             each += side.each + work + side.hashing(sizes, right.rows if right.rows <= 2**12 else inf) * 0.5
             once += side.once
             if join.matches is None or plan.kind is t.Kind.PUBLIC:
-                once += side.each + work + side.hashing(sizes).kept() + side.holding(side.columns.values())
+                index, holding = side.hashing(sizes).kept(), side.holding(side.columns.values())
+                once += side.each + work + index + holding
+                indexes, if_held = indexes + index.held, max(if_held, index.held + holding.held)
             if join.pairs_people and others > MAX_MATCHES:  # a pass looks for keys that are crowded on this side too
                 once += side.each + work + side.hashing(sizes)
                 if min(of_left, of_right) > MAX_MATCHES:  # they are cut, and the join starts again
                     once += side.each + work + side.holding(side.columns.values()) + side.sorting([Size()] * 2)
+        # The held side stays twice: as it was gathered, and in one array to take rows from. The other needs no index.
+        once += Work(held=max(if_held - indexes, 0))
         if join.how in ("semi", "anti"):
             return replace(left, once=once + Work(each.nanoseconds), each=each, waiting=paired.waiting)
         repeats = {
