@@ -534,3 +534,14 @@ def test_a_chain_of_joins_is_given_room_for_the_keys_that_wait_at_each():
     query = f"SELECT COUNT(*) FROM t {chain} WHERE length(s) > {' + '.join(f'coalesce(p{n}.v, 0)' for n in joins)}"
     peak = peak_bytes(lambda: Database._of(curator).sql(query, epsilon=1))
     assert 12 * 200 * cell < peak < curator.allowed[-1].bytes
+
+
+def test_a_chain_of_joins_is_given_room_for_the_canonical_floats_that_wait_at_each():
+    database, rows, names, joins = Database(epsilon=9), 10_000, [f"k{n}" for n in range(20)], range(12)
+    database.add_private("t", {"x": np.full(rows, -0.0)}, rows_per_unit=1)
+    database.add_public("p", dict.fromkeys([*names, "v"], np.ones(1)))
+    curator = metered_under(database, t=Ceilings(rows))
+    chain = " ".join(f"LEFT JOIN p p{n} ON " + " AND ".join(f"p{n}.{name} = x" for name in names) for n in joins)
+    query = f"SELECT COUNT(*) FROM t {chain} WHERE {' + '.join(f'coalesce(p{n}.v, 0)' for n in joins)} = 0"
+    peak = peak_bytes(lambda: Database._of(curator).sql(query, epsilon=1))
+    assert 12 * 20 * 8 * rows < peak < curator.allowed[-1].bytes

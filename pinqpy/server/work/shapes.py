@@ -59,10 +59,13 @@ class Shape:
         own = self._one_slice(made)
         return replace(self, waiting=self.waiting + own._bytes([*own.columns.values(), Size()]))
 
-    def waiting_with(self, keys: Iterable[Expr]) -> float:
-        """The keys that a join works out for a slice stay with it, while later steps work on its pairs."""
+    def waiting_with(self, keys: tuple[Expr, ...]) -> float:
+        """The keys that a join works out for a slice stay with it, while later steps work on its pairs.
+
+        A column of text serves as it is, but one of floats is copied to make it canonical.
+        """
         rows, (_, sizes) = min(self.rows, MOST_ROWS), self.evaluate(key for key in keys if type(key) is not Column)
-        return self.waiting + sum(8 * rows + size.within(rows).total for size in sizes)
+        return self.waiting + 8 * rows * len(keys) + sum(size.within(rows).total for size in sizes)
 
     def _one_slice(self, columns: Iterable[str]) -> "Shape":
         rows = min(self.rows, MOST_ROWS)
