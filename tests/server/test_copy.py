@@ -2,6 +2,7 @@
 
 import tempfile
 from datetime import date
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,8 @@ from hypothesis import strategies as st
 from harness import hostile
 from pinqpy import Database, DataError, DataWarning, PrivateTable, Via
 from pinqpy.engine import plain, slices
+from pinqpy.engine.plain import PlainSource
+from pinqpy.engine.slices import Slice
 from pinqpy.engine.streamed import source
 from pinqpy.engine.streamed.parquet import RowGroups
 from pinqpy.expressions.types.kinds import DEEPEST_LIST
@@ -165,3 +168,11 @@ def test_the_deepest_lists_are_served_and_deeper_ones_left_out(serve):
         (db := Database(epsilon=9)).add_private("t", rows, rows_per_unit=1)
     table = serve(db._curator).connect()["t"]
     assert table.where("deep IS NOT NULL").noisy_count(epsilon=9) == pytest.approx(100, abs=5)
+
+
+def test_the_copy_keeps_no_bytes_beneath_a_null_even_from_a_source_that_does():
+    text = pa.array(["a", "b" * 10_000])
+    hiding = pa.Array.from_buffers(text.type, 2, [pa.py_buffer(b"\1"), *text.buffers()[1:]])
+    source = Mock(schema=pa.schema({"s": text.type}), stream=lambda *_: [lambda: [Slice({"s": hiding}, 2)]])
+    [[rows]] = (task() for task in PlainSource(source, has_people=False).stream({"s"}, set()))
+    assert rows.columns["s"].to_pylist() == ["a", None] and rows.columns["s"].nbytes < 100
