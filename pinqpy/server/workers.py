@@ -123,6 +123,8 @@ class Brief:
 
     asked: Cost = field(default_factory=Cost)
     kept: dict[Lookup, list[bytes]] = field(default_factory=dict)
+    bill: tuple[Sequence[Bill], Cost] | None = None
+    """That of the booking, which filled the purses."""
 
     @staticmethod
     def received(checker: Connection) -> "Brief":
@@ -395,6 +397,7 @@ class _Checker(_Planner):
         if any(isinstance(job, OpenHoldoutJob) for job in self._jobs):
             self._check_room_for_holdouts()
         _alarm(0)
+        self._brief.bill = bills, asked
         self.booked.append(Booking(seconds, (bills, asked, text)))
         self.line.send(self.booked[0])
         self._brief_reader(bills, self.line.recv())  # if the charge is refused, the line is closed
@@ -513,7 +516,12 @@ class _Reader(_Planner):
         return self.brief.kept[lookup]
 
     def charge_each(self, bills: Sequence[Bill], asked: Cost, text: str) -> list[Purse]:
-        """These are the bills that were paid: the reader has planned from the checker's request and its brief."""
+        """The reader plans anew, in another process. Only the bills that were paid may use the purses.
+
+        Otherwise it could read periods or parts that nothing was charged to. No row bears on this refusal.
+        """
+        if self.brief.bill != (bills, asked):
+            raise Refused(422, "Unanswered", "The server planned this query in two ways. It stays charged. Report it.")
         return list(self.purses)
 
     def outcomes_of(self, read: Callable[[], Sequence[Outcome]]) -> NoReturn:

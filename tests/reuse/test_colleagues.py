@@ -17,7 +17,7 @@ from pinqpy.privacy.cost import Cost
 from pinqpy.privacy.ledger import Account, Cap, Ledger, Part
 from pinqpy.server.schedule import Schedule
 from pinqpy.server.service import _Turn
-from pinqpy.server.workers import Brief, _Checker, _Worker
+from pinqpy.server.workers import Brief, _Checker, _Reader, _Worker
 from tests.served import Unscheduled
 
 AVERAGES = "SELECT shop, AVG(price) AS mean FROM t GROUP BY shop"
@@ -271,6 +271,15 @@ def test_a_checker_holds_little_of_a_colleagues_outcome_at_a_time(tmp_path, serv
     monkeypatch.setattr(_Checker, "_brief_reader", traced)
     ask_for_many_cells(tmp_path, serve)
     assert int((tmp_path / "peak").read_text()) < 2**18
+
+
+def test_a_reader_whose_bills_are_not_those_that_were_paid_answers_nothing(team, monkeypatch):
+    bill = _Reader._bill
+    monkeypatch.setattr(_Reader, "_bill", lambda *args: bill(*args)._replace(account=Account()))
+    _, server, ann, _ = team({"epsilon": 3})
+    with pytest.raises(ServerError, match="in two ways"):
+        ann.sql(AVERAGES, epsilon=1)
+    assert (ann.budget.spent.epsilon, server.service.overruns.all()) == (1, [])
 
 
 def test_a_slot_starts_after_the_wait_for_the_ledger(team, monkeypatch):
